@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace rayenv::agent {
+
+// The first 96 bits of the text's SHA-256, in hex: short, as it goes into paths that scripts embed.
+std::string digest(std::string_view text);
+
+}  // namespace rayenv::agent

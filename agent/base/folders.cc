@@ -1,0 +1,81 @@
+#include "agent/base/folders.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+namespace rayenv::agent {
+namespace {
+
+// Visits `path` and then, without following links, all that is under it.
+template <class Visit>
+void walk(const fs::path& root, const Visit& visit) {
+  for (std::vector<fs::path> pending{root}; !pending.empty();) {
+    const auto path = std::move(pending.back());
+    pending.pop_back();
+    struct stat info {};
+    if (::lstat(path.c_str(), &info) != 0) continue;
+    visit(path, info);
+    if (S_ISDIR(info.st_mode)) std::ranges::move(list_folder(path), std::back_inserter(pending));
+  }
+}
+
+}  // namespace
+
+Status make_private_folder(const fs::path& folder) {
+  const auto action = "cannot make the folder " + folder.string();
+  std::error_code problem;
+  fs::create_directories(folder.parent_path(), problem);
+  if (problem) return system_error(action, problem.value());
+  if (::mkdir(folder.c_str(), 0700) != 0 && errno != EEXIST) return system_error(action);
+  struct stat info {};
+  if (::lstat(folder.c_str(), &info) != 0) return system_error(action);
+  if (!S_ISDIR(info.st_mode) || info.st_uid != ::geteuid()) {
+    return error(action + ": something that is not this user's folder has that name");
+  }
+  if (::chmod(folder.c_str(), 0700) != 0) return system_error(action);
+  return {};
+}
+
+Status remove_tree(const fs::path& root) {
+  std::error_code problem;
+  fs::remove_all(root, problem);
+  if (problem) {
+    walk(root, [](const fs::path& path, const struct stat& info) {
+      if (S_ISDIR(info.st_mode)) ::chmod(path.c_str(), 0700);
+    });
+    fs::remove_all(root, problem);
+  }
+  return problem ? system_error("cannot remove " + root.string(), problem.value()) : Status();
+}
+
+std::vector<fs::path> list_folder(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  std::error_code problem;
+  for (fs::directory_iterator entry(folder, problem), end; !problem && entry != end;
+       entry.increment(problem)) {
+    entries.push_back(entry->path());
+  }
+  std::ranges::sort(entries);
+  return entries;
+}
+
+uint64_t tree_size_bytes(const fs::path& root) {
+  uint64_t total = 0;
+  walk(root, [&](const fs::path&, const struct stat& info) {
+    if (S_ISREG(info.st_mode)) total += static_cast<uint64_t>(info.st_size);
+  });
+  return total;
+}
+
+Status replace_file(const fs::path& path, std::string_view data, mode_t mode) {
+  const fs::path draft = path.string() + ".tmp";
+  auto status = write_file(draft, data, mode);
+  if (status.ok() && ::rename(draft.c_str(), path.c_str()) != 0) {
+    status = system_error("cannot write " + path.string());
+  }
+  if (!status.ok()) ::unlink(draft.c_str());
+  return status;
+}
+
+}  // namespace rayenv::agent

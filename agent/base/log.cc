@@ -1,0 +1,98 @@
+#include "agent/base/log.h"
+
+#include <spdlog/sinks/rotating_file_sink.h>
+#include <spdlog/sinks/stdout_sinks.h>
+
+#include <limits>
+#include <map>
+
+namespace rayenv::agent {
+namespace {
+
+using Sink = std::shared_ptr<spdlog::sinks::sink>;
+
+Sink with_ray_pattern(Sink sink) {
+  sink->set_pattern("%Y-%m-%d %H:%M:%S,%e\t%l rayenv -- %v");
+  return sink;
+}
+
+struct Logs {
+  LogSettings settings{.folder = {}, .filename = {}, .level = Level::kWarning};
+  Sink agent = with_ray_pattern(std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  std::mutex mutex;  // Guards files.
+  // One sink for each file, so that one owner rotates it.
+  std::map<fs::path, std::weak_ptr<spdlog::sinks::sink>> files;
+};
+
+Logs& logs() {
+  static Logs instance;
+  return instance;
+}
+
+Result<Sink> open_file(const std::string& name) {
+  auto& all = logs();
+  const auto path = (all.settings.folder / name).lexically_normal();
+  const std::lock_guard lock(all.mutex);
+  std::erase_if(all.files, [](const auto& file) { return file.second.expired(); });
+  if (auto open = all.files[path].lock()) return open;
+  try {
+    const bool rotate = all.settings.rotate_bytes > 0 && all.settings.backup_count > 0;
+    auto sink = with_ray_pattern(std::make_shared<spdlog::sinks::rotating_file_sink_mt>(
+        path, rotate ? all.settings.rotate_bytes : std::numeric_limits<size_t>::max(),
+        all.settings.backup_count));
+    all.files[path] = sink;
+    return sink;
+  } catch (const spdlog::spdlog_ex& problem) {
+    return error(problem.what());
+  }
+}
+
+void emit(const Sink& sink, Level level, std::string_view message) {
+  if (level < logs().settings.level) return;
+  constexpr std::array kLevels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
+                               spdlog::level::err};
+  try {
+    sink->log({"", kLevels.at(static_cast<size_t>(level)), message});
+    sink->flush();
+  } catch (const spdlog::spdlog_ex&) {
+    // A full disk must not fail the work that is being logged, and there is nowhere to say so.
+  }
+}
+
+}  // namespace
+
+Status start_logging(LogSettings settings) {
+  logs().settings = std::move(settings);
+  if (logs().settings.filename.empty()) return {};
+  RAYENV_ASSIGN(sink, open_file(logs().settings.filename));
+  logs().agent = sink;
+  return {};
+}
+
+void log(Level level, std::string_view message) { emit(logs().agent, level, message); }
+
+Status JobLog::add_job(const std::string& job_id, const Strings& extra_files) {
+  if (logs().settings.filename.empty()) return {};
+  Strings names = extra_files;
+  std::erase(names, "");
+  if (!job_id.empty()) names.push_back("runtime_env_setup-" + job_id + ".log");
+  for (const auto& name : names) {
+    const auto sink = open_file(name);
+    if (!sink.ok()) {
+      if (contains(extra_files, name)) return sink.status().context("config.log_files");
+      log(Level::kWarning, sink.status().message());
+      continue;
+    }
+    const std::lock_guard lock(mutex_);
+    if (std::find(sinks_.begin(), sinks_.end(), *sink) == sinks_.end()) sinks_.push_back(*sink);
+  }
+  return {};
+}
+
+void JobLog::write(Level level, std::string_view message) const {
+  const std::lock_guard lock(mutex_);
+  if (sinks_.empty()) log(level, message);
+  for (const auto& sink : sinks_) emit(sink, level, message);
+}
+
+}  // namespace rayenv::agent

@@ -1,0 +1,44 @@
+// The agent's log and the jobs' setup logs.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <rayenv/files.hpp>
+#include <rayenv/text.hpp>
+
+namespace spdlog::sinks {
+class sink;
+}
+
+namespace rayenv::agent {
+
+enum class Level : uint32_t { kDebug, kInfo, kWarning, kError };
+
+struct LogSettings {
+  fs::path folder;
+  std::string filename;  // Of the agent's log. Empty: all logs go to stderr.
+  size_t rotate_bytes = 0;
+  size_t backup_count = 0;
+  Level level = Level::kInfo;
+};
+
+// Call once, before any thread starts. Until then warnings and errors go to stderr.
+Status start_logging(LogSettings settings);
+
+// Writes to the agent's log.
+void log(Level level, std::string_view message);
+
+// Writes to the setup logs of the jobs that were added, or to the agent's log if there are none.
+// A file is open only while some JobLog uses it.
+class JobLog {
+ public:
+  // `extra_files` are relative to the log folder, as in Ray's config.log_files.
+  Status add_job(const std::string& job_id, const Strings& extra_files = {});
+  void write(Level level, std::string_view message) const;
+
+ private:
+  mutable std::mutex mutex_;  // Guards sinks_.
+  std::vector<std::shared_ptr<spdlog::sinks::sink>> sinks_;
+};
+
+}  // namespace rayenv::agent

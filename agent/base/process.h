@@ -1,0 +1,33 @@
+// Every child of the agent starts here.
+#pragma once
+
+#include <functional>
+#include <rayenv/files.hpp>
+#include <stop_token>
+
+#include "agent/base/environ.h"
+
+namespace rayenv::agent {
+
+struct ProcessSpec {
+  Strings argv;
+  Environ env;
+  fs::path cwd;  // Empty: the agent's.
+};
+
+// The executable file that `name` means under this PATH, from `cwd` if it is relative.
+Result<fs::path> find_executable(const std::string& name, const Environ& env, const fs::path& cwd);
+
+// Runs a command to its end in a process group of its own, and then kills what is left of that
+// group. A stop sends the group SIGTERM, and SIGKILL soon after. Output goes to `on_line`, except
+// that stdout goes to `captured` if that is not null. Any exit status but 0 is an error that
+// ends with the last lines.
+Status run_process(const ProcessSpec& spec, const std::stop_token& stop,
+                   const std::function<void(std::string_view)>& on_line,
+                   std::string* captured = nullptr);
+
+// A descriptor that becomes readable when the process ends, whoever its parent is.
+Result<UniqueFd> open_pidfd(pid_t pid);
+void send_signal(const UniqueFd& pidfd, int signal);
+
+}  // namespace rayenv::agent

@@ -1,0 +1,28 @@
+// Keeps secrets out of logs and messages.
+#pragma once
+
+#include "agent/base/environ.h"
+
+namespace rayenv::agent {
+
+// Hides the credentials and queries of URLs, and the values of the variables it was given.
+class Redactor {
+ public:
+  // Starts with those of the node's variables whose names suggest a secret.
+  Redactor();
+
+  // The value will read as ${NAME}. Short values are left alone, since hiding "1" or "true"
+  // would ruin every message: under 8 bytes, or under 4 if the name suggests a secret.
+  void add(const std::string& name, std::string_view value);
+
+  // The result is valid UTF-8, so it fits in JSON and in a protobuf string.
+  std::string operator()(std::string_view text) const;
+
+ private:
+  std::vector<std::pair<std::string, std::string>> secrets_;  // Value, then name. Longest first.
+};
+
+// Replaces each byte that is not part of valid UTF-8 with '?'.
+std::string to_utf8(std::string text);
+
+}  // namespace rayenv::agent

@@ -1,0 +1,44 @@
+// Threads for work that may block.
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <list>
+#include <mutex>
+#include <stop_token>
+#include <thread>
+
+namespace rayenv::agent {
+
+using Clock = std::chrono::steady_clock;
+
+// Starts every task at once, on an idle thread or a new one, so that no task waits for another.
+// Threads that stay idle end.
+class Tasks {
+ public:
+  // Waits for all tasks, including those that they post.
+  ~Tasks();
+
+  void post(std::function<void()> task);
+  // False if some task still runs at the deadline.
+  bool wait_until_idle(Clock::time_point deadline);
+
+ private:
+  void work(std::list<std::jthread>::iterator self);
+
+  std::mutex mutex_;  // Guards all below.
+  std::condition_variable posted_;
+  std::condition_variable finished_;
+  std::deque<std::function<void()>> queue_;
+  std::list<std::jthread> threads_;
+  std::list<std::jthread> ended_;  // To be joined.
+  size_t unfinished_ = 0;
+  bool stopping_ = false;
+};
+
+// False if stopped before the time has passed.
+bool sleep_for(std::chrono::milliseconds time, const std::stop_token& stop);
+
+}  // namespace rayenv::agent

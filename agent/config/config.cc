@@ -1,0 +1,166 @@
+#include "agent/config/config.h"
+
+#include "agent/config/yaml_document.h"
+
+namespace rayenv::agent {
+namespace {
+
+constexpr std::string_view kPluginPrefix = "RAY_RUNTIME_ENV_PLUGIN_";
+
+// `load` is on, off or the path of a .so, which is relative to `base`.
+Status choose_plugin(PluginConfig& plugin, const std::string& load, const fs::path& base) {
+  const auto word = to_lower(load);
+  if (contains({"on", "1", "true"}, word)) {
+    plugin.enabled = true;
+  } else if (contains({"off", "0", "false"}, word)) {
+    plugin.enabled = false;
+  } else if (load.find('/') != std::string::npos || load.ends_with(".so")) {
+    plugin.enabled = true;
+    plugin.path = (base / load).lexically_normal();
+  } else {
+    return error("'" + load + "' is not on, off or the path of a .so")
+        .hint("rayenv does not run Python plugins; start a node that needs one with RAYENV=0");
+  }
+  return {};
+}
+
+class FileReader {
+ public:
+  FileReader(const YamlDocument& file, Config& config) : file_(file), config_(config) {}
+
+  Status read() {
+    const Value root(file_.json(), "");
+    if (!root.present()) return {};
+    RAYENV_TRY(check_keys(root, {"cache_dir", "log_level", "plugins", "store_size", "unknown_fields",
+                                 "worker_hook_timeout_seconds"}));
+    RAYENV_ASSIGN(keys, root.keys());
+    for (const auto& key : keys) {
+      if (key != "plugins" && root[key].present()) RAYENV_TRY(at(root[key], read_setting(root[key])));
+    }
+    const auto plugins = root["plugins"];
+    if (!plugins.present()) return {};
+    RAYENV_TRY(at(plugins, plugins.keys().status()));
+    for (const auto& name : plugins.keys().value_or({})) {
+      RAYENV_TRY(read_plugin(plugins[name], config_.plugins[to_lower(name)]));
+    }
+    return {};
+  }
+
+ private:
+  Status at(const Value& value, const Status& status) const {
+    return status.context(file_.place(value.path()));
+  }
+
+  Status check_keys(const Value& section, const Strings& known) const {
+    const auto keys = section.keys();
+    if (!keys.ok()) {
+      return at(section, section.path().empty() ? error("the file must hold 'key: value' lines")
+                                                : keys.status());
+    }
+    for (const auto& key : *keys) {
+      if (contains(known, key)) continue;
+      return at(section[key],
+                error("unknown key '" + section[key].path() + "'").hint(suggest(key, known)));
+    }
+    return {};
+  }
+
+  static Result<size_t> choice(const Value& value, const Strings& words) {
+    RAYENV_ASSIGN(word, value.string());
+    const auto found = std::ranges::find(words, to_lower(word));
+    if (found != words.end()) return static_cast<size_t>(found - words.begin());
+    return error(value.path() + " cannot be '" + word + "'").hint(suggest(word, words));
+  }
+
+  Status read_setting(const Value& value) {
+    if (value.path() == "log_level") {
+      RAYENV_ASSIGN(index, choice(value, {"debug", "info", "warning", "error"}));
+      config_.log_level = static_cast<Level>(index);
+    } else if (value.path() == "unknown_fields") {
+      RAYENV_ASSIGN(index, choice(value, {"notice", "error"}));
+      config_.unknown_fields_fail = index == 1;
+    } else if (value.path() == "worker_hook_timeout_seconds") {
+      RAYENV_ASSIGN(seconds, value.integer(1, 3600));
+      config_.worker_hook_timeout = std::chrono::seconds(seconds);
+    } else if (value.path() == "store_size") {
+      RAYENV_ASSIGN(size_bytes, value.size_bytes());
+      config_.store_size_bytes = size_bytes;
+    } else {
+      RAYENV_ASSIGN(folder, value.string());
+      config_.cache_dir = file_.folder() / folder;
+    }
+    return {};
+  }
+
+  Status read_plugin(const Value& section, PluginConfig& plugin) const {
+    plugin.origin = plugin.options_place = file_.place(section.path());
+    if (!section.present()) return {};
+    RAYENV_TRY(check_keys(section, {"load", "options", "priority"}));
+    if (const auto load = section["load"]; load.present()) {
+      const auto text = load.string().value_or(to_json_text(load.json()));
+      RAYENV_TRY(at(load, choose_plugin(plugin, text, file_.folder()).context(load.path())));
+    }
+    if (const auto priority = section["priority"]; priority.present()) {
+      const auto number = priority.integer(0, 100);
+      RAYENV_TRY(at(priority, number.status()));
+      plugin.priority = *number;
+    }
+    if (const auto options = section["options"]; options.present()) {
+      const auto names = options.keys();
+      RAYENV_TRY(at(options, names.status()));
+      plugin.options = to_json_text(options.json());
+      plugin.options_place = file_.place(options.path());
+      for (const auto& name : *names) plugin.option_places[name] = file_.place(options[name].path());
+    }
+    return {};
+  }
+
+  const YamlDocument& file_;
+  Config& config_;
+};
+
+Status read_variables(const Environ& variables, Config& config) {
+  std::error_code ignored;
+  const auto here = fs::current_path(ignored);
+  if (const auto folder = lookup(variables, "RAYENV_CACHE_DIR"); !folder.empty()) {
+    config.cache_dir = here / folder;
+  }
+  if (!contains({"", "[]"}, trim(lookup(variables, "RAY_RUNTIME_ENV_PLUGINS")))) {
+    return error("RAY_RUNTIME_ENV_PLUGINS names Python plugins, which rayenv does not run")
+        .hint("unset it, or start this node with RAYENV=0");
+  }
+  for (const auto& [variable, value] : variables) {
+    if (!variable.starts_with(kPluginPrefix) || value.empty()) continue;
+    const auto name = to_lower(variable.substr(kPluginPrefix.size()));
+    if (name == "schemas") continue;  // Ray's own variable.
+    auto& plugin = config.plugins[name];
+    plugin.origin = variable;
+    RAYENV_TRY(choose_plugin(plugin, value, here).context(variable));
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<Config> Config::load(const Environ& variables, const std::optional<Strings>& only_plugins) {
+  Config config;
+  if (const auto path = lookup(variables, "RAYENV_CONFIG"); !path.empty()) {
+    const auto file = YamlDocument::read(path);
+    RAYENV_TRY(file.status().code() == RAYENV_NOT_FOUND ? file.status().context("RAYENV_CONFIG")
+                                                        : file.status());
+    RAYENV_TRY(FileReader(*file, config).read());
+  }
+  RAYENV_TRY(read_variables(variables, config));
+  if (only_plugins) {
+    config.bundled_plugins_on = false;
+    for (auto& [name, plugin] : config.plugins) plugin.enabled = false;
+    for (const auto& name : *only_plugins) {
+      auto& plugin = config.plugins[to_lower(std::string(trim(name)))];
+      plugin.enabled = true;
+      if (plugin.path.empty()) plugin.origin = "--runtime-env-plugins";
+    }
+  }
+  return config;
+}
+
+}  // namespace rayenv::agent

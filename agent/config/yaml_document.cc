@@ -1,0 +1,83 @@
+#include "agent/config/yaml_document.h"
+
+#include <yaml-cpp/yaml.h>
+
+namespace rayenv::agent {
+
+// Aliases can make a short file endless.
+constexpr int kMostValues = 100000;
+constexpr int kDeepest = 32;
+
+class YamlDocument::Converter {
+ public:
+  explicit Converter(YamlDocument& document) : document_(document) {}
+
+  // NOLINTNEXTLINE(misc-no-recursion): bounded by kDeepest
+  Status convert(const YAML::Node& node, const std::string& path, int depth, Json& out) {
+    if (depth > kDeepest) return fail(node.Mark(), "values are nested more than 32 deep");
+    if (++values_ > kMostValues) return fail(node.Mark(), "there are more than 100000 values");
+    if (node.IsScalar()) out = scalar(node);
+    if (node.IsSequence()) {
+      out = Json::array();
+      for (const auto& item : node) {
+        const auto item_path = path + "[" + std::to_string(out.size()) + "]";
+        RAYENV_TRY(convert(item, item_path, depth + 1, out.emplace_back()));
+      }
+    }
+    if (node.IsMap()) {
+      out = Json::object();
+      for (const auto& member : node) {
+        const auto& key = member.first.Scalar();
+        const auto member_path = path.empty() ? key : path + "." + key;
+        if (out.contains(key)) return fail(member.first.Mark(), member_path + " is given twice");
+        document_.lines_[member_path] = member.first.Mark().line + 1;
+        RAYENV_TRY(convert(member.second, member_path, depth + 1, out[key]));
+      }
+    }
+    return {};
+  }
+
+  Status fail(const YAML::Mark& mark, const std::string& message) const {
+    return error(document_.name_ + ":" + std::to_string(std::max(mark.line, 0) + 1) + ": " + message);
+  }
+
+ private:
+  static Json scalar(const YAML::Node& node) {
+    const auto& text = node.Scalar();
+    if (node.Tag() != "?") return text;  // Quoted, or tagged.
+    if (contains({"true", "yes", "on"}, to_lower(text))) return true;
+    if (contains({"false", "no", "off"}, to_lower(text))) return false;
+    auto number = Json::parse(text, nullptr, false);
+    return number.is_number() ? number : Json(text);
+  }
+
+  YamlDocument& document_;
+  int values_ = 0;
+};
+
+Result<YamlDocument> YamlDocument::read(const fs::path& path) {
+  RAYENV_ASSIGN(text, read_file(path));
+  YamlDocument document;
+  document.name_ = path.string();
+  std::error_code ignored;
+  document.folder_ = fs::absolute(path, ignored).parent_path();
+  Converter converter(document);
+  try {
+    auto nodes = YAML::LoadAll(text);
+    while (!nodes.empty() && nodes.back().IsNull()) nodes.pop_back();
+    if (nodes.size() > 1) {
+      return converter.fail(nodes[1].Mark(), "a second document begins").hint("remove the '---'");
+    }
+    if (!nodes.empty()) RAYENV_TRY(converter.convert(nodes[0], "", 0, document.json_));
+  } catch (const YAML::Exception& problem) {
+    return converter.fail(problem.mark, "not valid YAML: " + problem.msg);
+  }
+  return document;
+}
+
+std::string YamlDocument::place(const std::string& path) const {
+  const auto line = lines_.find(path);
+  return name_ + ":" + std::to_string(line == lines_.end() ? 1 : line->second);
+}
+
+}  // namespace rayenv::agent

@@ -1,0 +1,31 @@
+// A YAML file as JSON that remembers its lines.
+#pragma once
+
+#include <map>
+#include <rayenv/files.hpp>
+#include <rayenv/value.hpp>
+
+namespace rayenv::agent {
+
+class YamlDocument {
+ public:
+  // Unquoted numbers and booleans (true, yes, on and their opposites) get those types. A repeated
+  // key is an error, and so is a second document.
+  static Result<YamlDocument> read(const fs::path& path);
+
+  const Json& json() const { return json_; }
+  // Absolute.
+  const fs::path& folder() const { return folder_; }
+  // FILE:LINE of the key that a Value's path names.
+  std::string place(const std::string& path) const;
+
+ private:
+  class Converter;
+
+  std::string name_;
+  fs::path folder_;
+  Json json_;
+  std::map<std::string, int> lines_;
+};
+
+}  // namespace rayenv::agent

@@ -1,0 +1,49 @@
+#include "agent/env/env.h"
+
+#include "agent/base/process.h"
+
+namespace rayenv::agent {
+
+Status Env::build(CallInputs inputs, const std::function<void(const std::string&)>& on_step) {
+  inputs.env_id = spec.id;
+  inputs.runtime_env = spec.text;
+  for (const auto hook : {Hook::kValidate, Hook::kCreate}) {
+    for (const auto& step : steps) {
+      if (inputs.stop.stop_requested()) return {RAYENV_CANCELLED, "the setup was cancelled"};
+      on_step(step.plugin->name());
+      inputs.spec = step.spec;
+      if (hook == Hook::kCreate) ++created;
+      RAYENV_TRY(step.plugin->call(hook, inputs, scope));
+    }
+  }
+  const auto status = check_launchable(scope.edits, node_environ());
+  return {status.code(), scope.redact(status.message())};
+}
+
+void Env::destroy() {
+  CallInputs inputs{.runtime_env = spec.text, .env_id = spec.id};
+  while (created > 0) {
+    const auto& step = steps[--created];
+    inputs.spec = step.spec;
+    if (const auto status = step.plugin->call(Hook::kDeleteEnv, inputs, scope); !status.ok()) {
+      log(Level::kError, "deleting env " + spec.id + ": " + status.message());
+    }
+  }
+  scope.leases.clear();
+}
+
+Status check_launchable(const Edits& edits, const Environ& base) {
+  std::error_code ignored;
+  if (!edits.cwd().empty() && !fs::is_directory(edits.cwd(), ignored)) {
+    return error("the working folder " + edits.cwd() + " does not exist");
+  }
+  // A wrapper may look for the interpreter somewhere else, such as in an image.
+  const auto wrapper = edits.wrapper();
+  const auto command = wrapper.empty() ? edits.interpreter() : wrapper;
+  if (command.empty()) return {};
+  return find_executable(command.front(), edits.worker_env(base), edits.cwd())
+      .status()
+      .context(wrapper.empty() ? "the env's interpreter" : "the env's wrapper");
+}
+
+}  // namespace rayenv::agent

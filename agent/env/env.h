@@ -1,0 +1,28 @@
+// One environment, and the hooks that set it up and take it down.
+#pragma once
+
+#include "agent/env/spec.h"
+
+namespace rayenv::agent {
+
+// Once built, it does not change until it is deleted.
+struct Env {
+  // Runs every validate and then every create, and checks that a worker could start. After a
+  // failure, destroy undoes what ran. `on_step` is told each plugin's name before its hook.
+  Status build(CallInputs inputs, const std::function<void(const std::string&)>& on_step);
+  // Runs delete_env, in reverse, for each plugin whose create began, and lets go of the store.
+  void destroy();
+
+  EnvSpec spec;
+  std::vector<PluginSpec> steps;
+  Scope scope;
+  size_t created = 0;  // How many of the steps.
+};
+
+// Holding one keeps the env from being deleted.
+using EnvRef = std::shared_ptr<const Env>;
+
+// Fails if the folder, the interpreter or the wrapper that the edits name is not there.
+Status check_launchable(const Edits& edits, const Environ& base);
+
+}  // namespace rayenv::agent

@@ -1,0 +1,214 @@
+#include "agent/env/env_manager.h"
+
+namespace rayenv::agent {
+namespace {
+
+constexpr int32_t kDefaultTimeoutSeconds = 600;
+constexpr size_t kFailuresKept = 32;
+
+std::chrono::milliseconds since(Clock::time_point start) {
+  return std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - start);
+}
+
+}  // namespace
+
+struct EnvManager::Entry {
+  Env env;  // The build's alone until `outcome` is set.
+  std::optional<Status> outcome;
+  size_t pins = 0;
+  std::stop_source stop;
+  std::shared_ptr<JobLog> log = std::make_shared<JobLog>();  // Null once built.
+  std::string step;                                          // The plugin that is running.
+  std::set<std::string> jobs;                                // Those that have had the notices.
+  Strings notices;
+  Clock::time_point start = Clock::now();
+  std::chrono::milliseconds setup_time = {};
+};
+
+EnvManager::EnvManager(const PluginSet& plugins, FieldRules rules, Tasks& tasks, Notifier notifier)
+    : plugins_(plugins), rules_(std::move(rules)), tasks_(tasks), notifier_(std::move(notifier)) {}
+
+Result<EnvRef> EnvManager::acquire(const EnvRequest& request) {
+  RAYENV_TRY(check_id("job_id", request.job_id));
+  if (request.timeout_seconds < -1) {
+    return error("setup_timeout_seconds must be positive, or -1 for no limit");
+  }
+  RAYENV_ASSIGN(spec, EnvSpec::parse(request.serialized));
+  EnvRef env;  // Outlives the lock.
+  std::unique_lock lock(mutex_);
+  RAYENV_ASSIGN(entry, join(spec, request));
+  env = pin(entry);
+  RAYENV_TRY(await(lock, *entry, request.timeout_seconds));
+  return env;
+}
+
+Result<EnvManager::EntryPtr> EnvManager::join(const EnvSpec& spec, const EnvRequest& request) {
+  if (stopping_) return error("the node is stopping");
+  const bool is_new = !entries_.contains(spec.id);
+  auto entry = is_new ? std::make_shared<Entry>() : entries_[spec.id];
+  if (entry->log) RAYENV_TRY(entry->log->add_job(request.job_id, request.log_files));
+  if (is_new) {
+    entry->env.spec = spec;
+    auto plan = plan_env(spec, plugins_, rules_);
+    if (!plan.ok()) {
+      record_failure(*entry, plan.status());
+      return plan.status();
+    }
+    entry->env.steps = std::move(plan->steps);
+    entry->notices = std::move(plan->notices);
+    for (const auto& notice : entry->notices) entry->log->write(Level::kWarning, notice);
+    entries_[spec.id] = entry;
+    tasks_.post([this, entry, job_id = request.job_id] { build(entry, job_id); });
+  }
+  if ((!entry->outcome || !entry->notices.empty()) && entry->jobs.insert(request.job_id).second) {
+    for (const auto& notice : entry->notices) notifier_(request.job_id, notice);
+  }
+  return entry;
+}
+
+Status EnvManager::await(std::unique_lock<std::mutex>& lock, Entry& entry, int32_t timeout_seconds) {
+  const auto seconds = timeout_seconds == 0 ? kDefaultTimeoutSeconds : timeout_seconds;
+  const auto over = [&] { return entry.outcome.has_value() || stopping_; };
+  if (seconds < 0) {
+    changed_.wait(lock, over);
+  } else {
+    changed_.wait_for(lock, std::chrono::seconds(seconds), over);
+  }
+  if (entry.outcome) return *entry.outcome;
+  if (stopping_) return error("the node is stopping");
+  const auto place = entry.step.empty() ? "while an earlier setup of the same env was being undone"
+                                        : "in the plugin " + entry.step;
+  auto status =
+      error("the setup timed out after " + std::to_string(seconds) + " s, " + place)
+          .hint(R"(raise setup_timeout_seconds: runtime_env={"config": {"setup_timeout_seconds": )" +
+                std::to_string(int64_t{seconds} * 2) + "}}");
+  record_failure(entry, status);
+  return status;
+}
+
+void EnvManager::build(const EntryPtr& entry, const std::string& job_id) {
+  const auto& spec = entry->env.spec;
+  CallInputs inputs{.job_id = job_id, .stop = entry->stop.get_token(), .log = entry->log};
+  inputs.notify = [&](const std::string& notice) {
+    const std::lock_guard lock(mutex_);
+    entry->notices.push_back(notice);
+    for (const auto& job : entry->jobs) notifier_(job, notice);
+  };
+  std::unique_lock lock(mutex_);
+  // The hooks of one env never overlap, so an earlier life of it has to end first.
+  if (!changed_.wait(lock, inputs.stop, [&] { return !occupied_.contains(spec.id); })) return;
+  occupied_.insert(spec.id);
+  lock.unlock();
+
+  inputs.log->write(Level::kInfo,
+                    "setting up env " + spec.id + " with " + rayenv::join(spec.fields, ", "));
+  const auto status = entry->env.build(inputs, [&](const std::string& plugin) {
+    const std::lock_guard step_lock(mutex_);
+    entry->step = plugin;
+  });
+  if (!status.ok()) destroy(*entry);
+
+  lock.lock();
+  entry->outcome = status;
+  entry->setup_time = since(entry->start);
+  if (status.ok()) {
+    entry->log->write(Level::kInfo, "env " + spec.id + " is ready after " +
+                                        std::to_string(entry->setup_time.count()) + " ms");
+    if (entry->pins == 0) tasks_.post([this, entry] { destroy(*entry); });
+  } else {
+    if (entry->pins > 0) record_failure(*entry, status);
+    forget(*entry);
+  }
+  entry->log = nullptr;
+  changed_.notify_all();
+}
+
+void EnvManager::destroy(Entry& entry) {
+  entry.env.destroy();
+  log(Level::kInfo, "deleted env " + entry.env.spec.id);
+  const std::lock_guard lock(mutex_);
+  occupied_.erase(entry.env.spec.id);
+  changed_.notify_all();
+}
+
+void EnvManager::record_failure(const Entry& entry, const Status& status) {
+  const auto& spec = entry.env.spec;
+  entry.log->write(Level::kError, "env " + spec.id + " failed: " + status.message());
+  std::erase_if(failures_, [&](const EnvInfo& info) { return info.spec.id == spec.id; });
+  failures_.push_front({spec, "failed", 0, since(entry.start), status.message()});
+  if (failures_.size() > kFailuresKept) failures_.pop_back();
+}
+
+void EnvManager::forget(const Entry& entry) {
+  const auto listed = entries_.find(entry.env.spec.id);
+  if (listed != entries_.end() && listed->second.get() == &entry) entries_.erase(listed);
+}
+
+EnvRef EnvManager::pin(const EntryPtr& entry) {
+  ++entry->pins;
+  return {&entry->env, [this, entry](const Env*) { unpin(entry); }};
+}
+
+void EnvManager::unpin(const EntryPtr& entry) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (--entry->pins > 0) return;
+    forget(*entry);
+    if (entry->outcome && entry->outcome->ok()) tasks_.post([this, entry] { destroy(*entry); });
+  }
+  entry->stop.request_stop();
+}
+
+EnvRef EnvManager::find(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  const auto listed = entries_.find(id);
+  return listed != entries_.end() && listed->second->outcome ? pin(listed->second) : nullptr;
+}
+
+void EnvManager::add_reference(const EnvRef& env) {
+  const std::lock_guard lock(mutex_);
+  if (!stopping_) references_.emplace(env->spec.id, env);
+}
+
+Status EnvManager::drop_reference(const std::string& id) {
+  EnvRef dropped;  // Outlives the lock.
+  const std::lock_guard lock(mutex_);
+  auto reference = references_.extract(id);
+  if (!reference) return error("env " + id + " has no reference to drop");
+  dropped = std::move(reference.mapped());
+  return {};
+}
+
+void EnvManager::keep(const EnvRef& env) {
+  const std::lock_guard lock(mutex_);
+  if (!stopping_) kept_.try_emplace(env->spec.id, env);
+}
+
+std::vector<EnvInfo> EnvManager::list() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<EnvInfo> infos;
+  for (const auto& [id, entry] : entries_) {
+    if (entry->outcome) {
+      infos.push_back({entry->env.spec, "ready", static_cast<int>(references_.count(id)),
+                       entry->setup_time, "", entry->env.scope.facts});
+    } else {
+      infos.push_back({entry->env.spec, "building", static_cast<int>(entry->pins), since(entry->start)});
+    }
+  }
+  for (const auto& failure : failures_) {
+    if (!entries_.contains(failure.spec.id)) infos.push_back(failure);
+  }
+  return infos;
+}
+
+void EnvManager::stop() {
+  decltype(references_) references;  // These two outlive the lock.
+  decltype(kept_) kept;
+  const std::lock_guard lock(mutex_);
+  stopping_ = true;
+  references.swap(references_);
+  kept.swap(kept_);
+  changed_.notify_all();
+}
+
+}  // namespace rayenv::agent

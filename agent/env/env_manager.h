@@ -1,0 +1,80 @@
+// The environments in use: one build for each, shared by all who wait, and counted.
+#pragma once
+
+#include <set>
+
+#include "agent/env/env.h"
+
+namespace rayenv::agent {
+
+// Has a job's driver print a message. Must not block.
+using Notifier = std::function<void(const std::string& job_id, const std::string& message)>;
+
+struct EnvRequest {
+  std::string serialized;
+  std::string job_id = {};
+  int32_t timeout_seconds = 0;  // As in Ray: 0 is 600, and -1 is no limit.
+  Strings log_files = {};
+};
+
+struct EnvInfo {
+  EnvSpec spec;
+  std::string state;  // "building", "ready" or "failed".
+  int references = 0;
+  std::chrono::milliseconds setup_time = {};
+  std::string error = {};
+  Facts facts = {};
+};
+
+class EnvManager {
+ public:
+  EnvManager(const PluginSet& plugins, FieldRules rules, Tasks& tasks, Notifier notifier);
+
+  // Blocks until the env is ready, has failed or has timed out. A build is cancelled when its last
+  // waiter has gone. A failure is not cached: the next request tries again.
+  Result<EnvRef> acquire(const EnvRequest& request);
+  // The ready env with this id, or null.
+  EnvRef find(const std::string& id);
+
+  // References that are held by count, for callers that cannot hold an EnvRef.
+  void add_reference(const EnvRef& env);
+  Status drop_reference(const std::string& id);
+  // Keeps the env until stop, for callers that never say when they are done.
+  void keep(const EnvRef& env);
+
+  // Those in use, then the latest failures.
+  std::vector<EnvInfo> list() const;
+
+  // Cancels the builds, refuses new ones, and drops the counted references.
+  void stop();
+
+ private:
+  struct Entry;
+  using EntryPtr = std::shared_ptr<Entry>;
+
+  // Those marked * need mutex_.
+  Result<EntryPtr> join(const EnvSpec& spec, const EnvRequest& request);  // *
+  Status await(std::unique_lock<std::mutex>& lock, Entry& entry, int32_t timeout_seconds);  // *
+  void record_failure(const Entry& entry, const Status& status);                            // *
+  void forget(const Entry& entry);                                                          // *
+  EnvRef pin(const EntryPtr& entry);  // *, but the result must be dropped without it.
+  void unpin(const EntryPtr& entry);
+  void build(const EntryPtr& entry, const std::string& job_id);
+  void destroy(Entry& entry);
+
+  const PluginSet& plugins_;
+  const FieldRules rules_;
+  Tasks& tasks_;
+  const Notifier notifier_;
+
+  mutable std::mutex mutex_;  // Guards all below, and the entries apart from their env.
+  std::condition_variable_any changed_;
+  std::map<std::string, EntryPtr> entries_;
+  std::set<std::string> occupied_;  // Ids whose hooks have begun and are not yet undone.
+  std::deque<EnvInfo> failures_;
+  bool stopping_ = false;
+  std::multimap<std::string, EnvRef> references_;
+  std::map<std::string, EnvRef> kept_;
+};
+
+}  // namespace rayenv::agent

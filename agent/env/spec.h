@@ -1,0 +1,38 @@
+// A runtime env as it arrives, and its division among the plugins.
+#pragma once
+
+#include "agent/plugins/plugin_set.h"
+
+namespace rayenv::agent {
+
+struct EnvSpec {
+  // Equal envs get equal text and ids, however they were spelled.
+  static Result<EnvSpec> parse(std::string_view serialized);
+
+  std::string id;
+  std::string text;  // JSON.
+  Strings fields;
+};
+
+struct FieldRules {
+  Strings ray_fields;  // All that this version of Ray defines.
+  bool unknown_fields_fail = false;
+};
+
+struct PluginSpec {
+  const Plugin* plugin;
+  std::string spec;  // JSON object of the plugin's fields.
+};
+
+struct EnvPlan {
+  std::vector<PluginSpec> steps;  // In running order.
+  Strings notices;                // For the driver.
+};
+
+// Fails for a field that this node ought to serve and cannot.
+Result<EnvPlan> plan_env(const EnvSpec& env, const PluginSet& plugins, const FieldRules& rules);
+
+// Fails unless a worker's or a job's id is safe as part of a file or unit name.
+Status check_id(const std::string& what, const std::string& id);
+
+}  // namespace rayenv::agent

@@ -1,0 +1,75 @@
+// rayenv-launch SOCKET ENTRY_SCRIPT PYTHON setup_worker.py ARG...
+//
+// Stands in front of the raylet's worker command. It waits until the agent has run the per-worker
+// hooks on this process, and then becomes the worker.
+#include <cstdio>
+#include <cstdlib>
+
+#include "agent/base/c_strings.h"
+#include "agent/launch/wire.h"
+#include "agent/launch/worker_command.h"
+
+namespace rayenv::agent {
+namespace {
+
+void complain(const Status& status) {
+  std::fprintf(stderr, "rayenv-launch: %s\n", status.message().c_str());
+}
+
+Result<Strings> ask(const fs::path& socket_path, const Strings& request) {
+  RAYENV_ASSIGN(socket, connect_to(socket_path));
+  RAYENV_TRY(send_message(socket, request));
+  return receive_message(socket);
+}
+
+// Returns only on failure.
+Status become_worker(const Strings& reply) {
+  RAYENV_ASSIGN(command, unpack_command(reply, 2));
+  const auto& cwd = reply[1];
+  if (!cwd.empty() && ::chdir(cwd.c_str()) != 0) return system_error("cannot enter " + cwd);
+  auto variables = c_strings(command.env);
+  char** const inherited = std::exchange(environ, variables.data());  // For the new PATH.
+  ::execvp(command.argv[0].c_str(), c_strings(command.argv).data());
+  auto status = system_error("cannot run " + command.argv[0]);
+  environ = inherited;
+  return status;
+}
+
+// With no agent to start a stand-in, this process has to fail the lease itself: the raylet
+// answers an early exit by trying again for ever.
+Status refuse(const WorkerCommand& command, const std::string& entry_script, const Status& cause) {
+  if (command.language != "python") return error("this worker cannot start without the agent");
+  ::setenv(kRefusalVariable, cause.message().c_str(), 1);
+  auto argv = command.args_through({entry_script});
+  argv.insert(argv.begin(), command.python);
+  ::execvp(argv[0].c_str(), c_strings(argv).data());
+  return system_error("cannot run " + argv[0]);
+}
+
+Status launch(const Strings& args) {
+  if (args.size() < 3) return error("Ray runs this for each worker; it is not for use by hand");
+  const auto& socket = args[0];
+  WireCommand stock{{args.begin() + 2, args.end()}, {}};
+  for (char** entry = environ; *entry != nullptr; ++entry) stock.env.emplace_back(*entry);
+  RAYENV_ASSIGN(command, WorkerCommand::parse(stock.argv));
+
+  const auto reply = ask(socket, pack_command({"start"}, stock));
+  if (!reply.ok()) {
+    const auto cause = reply.status().context("the rayenv agent did not answer");
+    complain(cause);
+    return refuse(command, args[1], cause);
+  }
+  // From here on the agent sees an exit, and tells the driver.
+  if (reply->front() != "ok") return error(reply->back());
+  auto status = become_worker(*reply);
+  (void)ask(socket, {"failed", command.worker_id, status.message()});
+  return status;
+}
+
+}  // namespace
+}  // namespace rayenv::agent
+
+int main(int argc, char** argv) {
+  rayenv::agent::complain(rayenv::agent::launch({argv + 1, argv + argc}));
+  return 1;
+}

@@ -1,0 +1,38 @@
+// Messages on the launch socket, which the launcher and the workers' entry script connect to.
+//
+// A connection carries one request and its reply. A message is a 32-bit size, in the machine's byte
+// order, and then that many bytes of words, each ended by NUL. The first word is the verb:
+//
+//   start N ARG{N} NAME=VALUE...    the raylet's command and variables, from the process itself
+//   ready WORKER_ID                 the worker has registered with the raylet
+//   failed WORKER_ID CAUSE          it is about to exit without having registered
+//   grant WORKER_ID JOB_ID JSON     it holds a lease and has not run user code under it
+//
+// The reply is `error MESSAGE` or `ok`; to start, `ok CWD N ARG{N} NAME=VALUE...`.
+// Both ends come from one installation, so this format is private and has no version.
+#pragma once
+
+#include <chrono>
+#include <rayenv/files.hpp>
+#include <rayenv/text.hpp>
+#include <span>
+
+namespace rayenv::agent {
+
+Result<UniqueFd> listen_on(const fs::path& socket);
+Result<UniqueFd> connect_to(const fs::path& socket);
+// Bounds each later send and receive.
+void set_patience(const UniqueFd& socket, std::chrono::seconds patience);
+
+Status send_message(const UniqueFd& socket, const Strings& words);
+Result<Strings> receive_message(const UniqueFd& socket);
+
+// The `N ARG{N} NAME=VALUE...` part of a message.
+struct WireCommand {
+  Strings argv;
+  Strings env;
+};
+Strings pack_command(Strings head, const WireCommand& command);
+Result<WireCommand> unpack_command(const Strings& words, size_t head_size);
+
+}  // namespace rayenv::agent

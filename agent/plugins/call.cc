@@ -1,0 +1,247 @@
+#include "agent/plugins/call.h"
+
+#include <rayenv/value.hpp>
+
+#include "agent/base/process.h"
+#include "agent/store/fetch.h"
+
+namespace rayenv::agent {
+namespace {
+
+rayenv_str view(std::string_view text) { return {text.data(), text.size()}; }
+std::string copy(rayenv_str text) { return {text.data, text.data + text.size}; }
+void give(const rayenv_sink* out, std::string_view text) { out->write(out->context, view(text)); }
+
+Strings copy(const rayenv_str* texts, uint64_t count) {
+  Strings list;
+  for (uint64_t i = 0; i < count; ++i) list.push_back(copy(texts[i]));
+  return list;
+}
+
+}  // namespace
+
+struct HostCall::Table {
+  static HostCall& self(const rayenv_call* call) { return *static_cast<HostCall*>(call->host_data); }
+
+  // Runs `Status body(HostCall&)`, and turns its error or exception into a recorded code.
+  template <class Body>
+  static rayenv_code serve(const rayenv_call* call, const Body& body) noexcept {
+    Status status;
+    try {
+      status = body(self(call));
+    } catch (const std::exception& problem) {
+      status = error(problem.what());
+    }
+    if (!status.ok()) self(call).error_ = status.message();
+    return status.code();
+  }
+
+  static void set_error(const rayenv_call* call, rayenv_str text) noexcept {
+    self(call).error_ = copy(text);
+  }
+  static void get_error(const rayenv_call* call, const rayenv_sink* out) noexcept {
+    give(out, self(call).error_);
+  }
+  static void log(const rayenv_call* call, uint32_t level, rayenv_str text) noexcept {
+    self(call).log(std::min(static_cast<Level>(level), Level::kError), copy(text));
+  }
+  static void notify(const rayenv_call* call, rayenv_str text) noexcept {
+    auto& host = self(call);
+    host.log(Level::kWarning, copy(text));
+    if (host.inputs_.notify) host.inputs_.notify(host.plugin_ + ": " + host.scope_.redact(copy(text)));
+  }
+  static rayenv_code wait(const rayenv_call* call, uint32_t milliseconds) noexcept {
+    return serve(call, [&](HostCall& host) {
+      return sleep_for(std::chrono::milliseconds(milliseconds), host.inputs_.stop)
+                 ? Status()
+                 : Status(RAYENV_CANCELLED, "cancelled");
+    });
+  }
+  static rayenv_code edit(const rayenv_call* call, const rayenv_edit* edit) noexcept {
+    return serve(call, [&](HostCall& host) { return host.edit(*edit); });
+  }
+  static void get_launch(const rayenv_call* call, const rayenv_sink* out) noexcept {
+    const auto& base = self(call).inputs_.base_env;
+    give(out, self(call).scope_.edits.describe(base ? *base : node_environ()));
+  }
+  static rayenv_code set_fact(const rayenv_call* call, rayenv_str name, rayenv_str value) noexcept {
+    return serve(call, [&](HostCall& host) { return host.set_fact(copy(name), copy(value)); });
+  }
+  static rayenv_code get_fact(const rayenv_call* call, rayenv_str name,
+                              const rayenv_sink* out) noexcept {
+    return serve(call, [&](HostCall& host) -> Status {
+      RAYENV_ASSIGN(value, host.get_fact(copy(name)));
+      give(out, value);
+      return {};
+    });
+  }
+  static rayenv_code serve_every_worker(const rayenv_call* call) noexcept {
+    return serve(call, [](HostCall& host) {
+      host.every_worker_ = true;
+      return host.only_in({Hook::kInit}, "serve_every_worker");
+    });
+  }
+
+  static rayenv_code run(const rayenv_call* call, const rayenv_command* command,
+                         const rayenv_sink* out) noexcept {
+    return serve(call, [&](HostCall& host) -> Status {
+      std::string captured;
+      RAYENV_TRY(host.run(*command, out != nullptr ? &captured : nullptr));
+      if (out != nullptr) give(out, captured);
+      return {};
+    });
+  }
+  static void get_job_env(const rayenv_call* call, const rayenv_sink* out) noexcept {
+    give(out, to_json_text(self(call).scope_.edits.setup_env(node_environ())));
+  }
+  static rayenv_code open(const rayenv_call* call, rayenv_str key, const rayenv_sink* path,
+                          uint32_t* ready) noexcept {
+    return serve(call, [&](HostCall& host) -> Status {
+      RAYENV_ASSIGN(lease, host.open_entry(copy(key)));
+      give(path, lease->entry().path.native());
+      *ready = lease->ready() ? 1 : 0;
+      return {};
+    });
+  }
+  static rayenv_code publish(const rayenv_call* call, rayenv_str key) noexcept {
+    return serve(call, [&](HostCall& host) { return host.publish_entry(copy(key)); });
+  }
+  static rayenv_code unpack(const rayenv_call* call, rayenv_str uri, uint32_t flags,
+                            const rayenv_sink* path) noexcept {
+    return serve(call, [&](HostCall& host) -> Status {
+      RAYENV_ASSIGN(folder, host.unpack(copy(uri), flags));
+      give(path, folder.native());
+      return {};
+    });
+  }
+
+  static const void* extension(const rayenv_call* /*call*/, rayenv_str name) noexcept {
+    static constexpr rayenv_ext_run kRun{sizeof(kRun), run, get_job_env};
+    static constexpr rayenv_ext_store kStore{sizeof(kStore), open, publish};
+    static constexpr rayenv_ext_fetch kFetch{sizeof(kFetch), unpack};
+    const auto wanted = copy(name);
+    if (wanted == RAYENV_EXT_RUN) return &kRun;
+    if (wanted == RAYENV_EXT_STORE) return &kStore;
+    if (wanted == RAYENV_EXT_FETCH) return &kFetch;
+    return nullptr;
+  }
+
+  static constexpr rayenv_host kHost{
+      sizeof(rayenv_host), set_error, get_error, log,      notify,
+      wait,                edit,      get_launch, set_fact, get_fact,
+      serve_every_worker,  extension};
+};
+
+HostCall::HostCall(const Services& services, const std::string& plugin, const std::string& options,
+                   Hook hook, const CallInputs& inputs, Scope& scope)
+    : services_(services),
+      plugin_(plugin),
+      hook_(hook),
+      inputs_(inputs),
+      scope_(scope),
+      abi_{.struct_size = sizeof(rayenv_call),
+           .host = &Table::kHost,
+           .host_data = this,
+           .options = view(options),
+           .spec = view(inputs.spec),
+           .runtime_env = view(inputs.runtime_env),
+           .env_id = view(inputs.env_id),
+           .job_id = view(inputs.job_id),
+           .worker_id = view(inputs.worker_id),
+           .worker_type = view(inputs.worker_type),
+           .language = view(inputs.language),
+           .pid = inputs.pid,
+           .grant = view(inputs.grant),
+           .entry_key = view(inputs.entry_key),
+           .entry_path = view(inputs.entry_path)} {}
+
+Status HostCall::finish(rayenv_code code) const {
+  if (code == RAYENV_OK) return {};
+  const auto cause = error_.empty() ? "failed and gave no reason" : scope_.redact(error_);
+  // A message about a field starts with its name, which is often the plugin's too.
+  const bool named = cause.starts_with(plugin_) && cause.size() > plugin_.size() &&
+                     std::string_view(" .[:").find(cause[plugin_.size()]) != std::string::npos;
+  return {code == RAYENV_CANCELLED ? code : RAYENV_FAILED, named ? cause : plugin_ + ": " + cause};
+}
+
+void HostCall::log(Level level, std::string_view message) const {
+  inputs_.log->write(level, plugin_ + ": " + scope_.redact(message));
+}
+
+Status HostCall::only_in(std::initializer_list<Hook> hooks, const std::string& service) const {
+  if (std::ranges::find(hooks, hook_) != hooks.end()) return {};
+  return error(service + " is not available in this hook").hint("see <rayenv/plugin.h>");
+}
+
+Status HostCall::edit(const rayenv_edit& edit) {
+  if (edit.struct_size < offsetof(rayenv_edit, arg_count) + sizeof(edit.arg_count)) {
+    return error("rayenv_edit.struct_size is not set");
+  }
+  if (hook_ != Hook::kWrapWorker || edit.kind != RAYENV_EDIT_WRAP) {
+    RAYENV_TRY(only_in({Hook::kCreate, Hook::kCreateForWorker}, "this edit"));
+  }
+  Edit change{plugin_,         edit.kind,        edit.flags,
+              copy(edit.name), copy(edit.value), copy(edit.args, edit.arg_count)};
+  if (edit.kind == RAYENV_EDIT_SET_ENV && (edit.flags & RAYENV_EDIT_SETUP_ONLY) == 0) {
+    scope_.redact.add(change.name, change.value);
+  }
+  return scope_.edits.add(std::move(change));
+}
+
+Status HostCall::set_fact(const std::string& name, const std::string& value) {
+  if (name.starts_with("node.")) return error("facts named node.* are the host's");
+  const auto& owner = scope_.fact_owners.try_emplace(to_utf8(name), plugin_).first->second;
+  if (owner != plugin_) {
+    return error("the plugins " + owner + " and " + plugin_ + " both set the fact '" + name + "'");
+  }
+  scope_.facts[to_utf8(name)] = to_utf8(value);
+  return {};
+}
+
+Result<std::string> HostCall::get_fact(const std::string& name) const {
+  const auto& facts = name.starts_with("node.") ? services_.node_facts : scope_.facts;
+  if (const auto fact = facts.find(name); fact != facts.end()) return fact->second;
+  return Status(RAYENV_NOT_FOUND, "nothing has published the fact '" + name + "'");
+}
+
+Status HostCall::run(const rayenv_command& command, std::string* captured) const {
+  if (command.struct_size < offsetof(rayenv_command, flags) + sizeof(command.flags)) {
+    return error("rayenv_command.struct_size is not set");
+  }
+  ProcessSpec spec{copy(command.args, command.arg_count), node_environ(), copy(command.cwd)};
+  if ((command.flags & RAYENV_RUN_JOB_ENV) != 0) spec.env = scope_.edits.setup_env(spec.env);
+  for (const auto& entry : copy(command.env, command.env_count)) {
+    const auto equals = entry.find('=');
+    if (equals == std::string::npos) {
+      spec.env.erase(entry);
+    } else {
+      spec.env[entry.substr(0, equals)] = entry.substr(equals + 1);
+    }
+  }
+  return run_process(spec, inputs_.stop, [this](std::string_view line) { log(Level::kInfo, line); }, captured);
+}
+
+Result<const Store::Lease*> HostCall::open_entry(const std::string& key) {
+  RAYENV_TRY(only_in({Hook::kCreate, Hook::kCreateForWorker}, "the store"));
+  unpublished_.erase(key);  // A second try would otherwise wait for the first.
+  RAYENV_ASSIGN(lease, services_.store.open(plugin_, key, inputs_.stop));
+  if (lease->ready()) return scope_.leases.emplace_back(std::move(lease)).get();
+  return (unpublished_[key] = std::move(lease)).get();
+}
+
+Status HostCall::publish_entry(const std::string& key) {
+  auto draft = unpublished_.extract(key);
+  if (!draft) return error("cannot publish a store entry that this call is not building");
+  draft.mapped()->publish();
+  scope_.leases.push_back(std::move(draft.mapped()));
+  return {};
+}
+
+Result<fs::path> HostCall::unpack(const std::string& uri, uint32_t flags) {
+  RAYENV_TRY(only_in({Hook::kCreate, Hook::kCreateForWorker}, "fetching"));
+  RAYENV_ASSIGN(lease, fetch_archive(services_.store, services_.gcs, uri,
+                                     (flags & RAYENV_FETCH_STRIP_TOP) != 0, inputs_.stop));
+  return scope_.leases.emplace_back(std::move(lease))->entry().path;
+}
+
+}  // namespace rayenv::agent

@@ -1,0 +1,101 @@
+// The host's side of one hook call.
+#pragma once
+
+#include "agent/base/log.h"
+#include "agent/base/redact.h"
+#include "agent/plugins/edits.h"
+#include "agent/ray/gcs.h"
+#include "agent/store/store.h"
+
+namespace rayenv::agent {
+
+enum class Hook {
+  kInit,
+  kValidate,
+  kCreate,
+  kDeleteEnv,
+  kEvict,
+  kCreateForWorker,
+  kWrapWorker,
+  kAttachWorker,
+  kUpdateForWorker,
+  kDeleteForWorker,
+};
+
+using Facts = std::map<std::string, std::string>;
+
+// What the hooks of one env, or of one worker, build up together. A worker's starts as a copy of
+// its env's.
+struct Scope {
+  Edits edits;
+  Facts facts;
+  std::map<std::string, std::string> fact_owners;
+  std::vector<std::shared_ptr<Store::Lease>> leases;
+  Redactor redact;
+};
+
+// What the node offers every call.
+struct Services {
+  Store& store;
+  Gcs& gcs;
+  Facts node_facts;
+};
+
+// The members up to entry_path are those of rayenv_call.
+struct CallInputs {
+  std::string spec = {};
+  std::string runtime_env = {};
+  std::string env_id = {};
+  std::string job_id = {};
+  std::string worker_id = {};
+  std::string worker_type = {};
+  std::string language = {};
+  pid_t pid = 0;
+  std::string grant = {};
+  std::string entry_key = {};
+  std::string entry_path = {};
+
+  std::stop_token stop = {};
+  std::shared_ptr<const JobLog> log = std::make_shared<JobLog>();
+  std::function<void(const std::string&)> notify = {};
+  std::shared_ptr<const Environ> base_env = {};  // Before any edit. Null: the node's.
+};
+
+// One call in progress. It lives on the stack of the thread that runs the hook.
+class HostCall {
+ public:
+  HostCall(const Services& services, const std::string& plugin, const std::string& options,
+           Hook hook, const CallInputs& inputs, Scope& scope);
+  HostCall(const HostCall&) = delete;
+  HostCall& operator=(const HostCall&) = delete;
+
+  const rayenv_call* abi() const { return &abi_; }
+  // The hook's code as a Status that names the plugin and holds no secret.
+  Status finish(rayenv_code code) const;
+  bool serves_every_worker() const { return every_worker_; }
+
+ private:
+  struct Table;  // The C functions.
+
+  void log(Level level, std::string_view message) const;
+  Status edit(const rayenv_edit& edit);
+  Status set_fact(const std::string& name, const std::string& value);
+  Result<std::string> get_fact(const std::string& name) const;
+  Status run(const rayenv_command& command, std::string* captured) const;
+  Result<const Store::Lease*> open_entry(const std::string& key);
+  Status publish_entry(const std::string& key);
+  Result<fs::path> unpack(const std::string& uri, uint32_t flags);
+  Status only_in(std::initializer_list<Hook> hooks, const std::string& service) const;
+
+  const Services& services_;
+  const std::string& plugin_;
+  const Hook hook_;
+  const CallInputs& inputs_;
+  Scope& scope_;
+  rayenv_call abi_;
+  std::string error_;
+  bool every_worker_ = false;
+  std::map<std::string, std::unique_ptr<Store::Lease>> unpublished_;
+};
+
+}  // namespace rayenv::agent

@@ -1,0 +1,155 @@
+#include "agent/plugins/edits.h"
+
+#include <rayenv/value.hpp>
+
+namespace rayenv::agent {
+namespace {
+
+constexpr size_t kLongestString = 131071;  // Linux's MAX_ARG_STRLEN, less the NUL.
+
+bool has(const Edit& edit, uint32_t flag) { return (edit.flags & flag) != 0; }
+bool has_nul(const std::string& text) { return text.find('\0') != std::string::npos; }
+
+bool is_about_variable(const Edit& edit) {
+  return edit.kind == RAYENV_EDIT_SET_ENV || edit.kind == RAYENV_EDIT_UNSET_ENV ||
+         edit.kind == RAYENV_EDIT_PREPEND_PATH;
+}
+
+std::string subject(const Edit& edit) {
+  if (is_about_variable(edit)) return "the variable " + to_json_text(edit.name);
+  switch (edit.kind) {
+    case RAYENV_EDIT_CWD:
+      return "the working folder";
+    case RAYENV_EDIT_INTERPRETER:
+      return "the interpreter";
+    case RAYENV_EDIT_ENTRYPOINT:
+      return "the entry point";
+    case RAYENV_EDIT_MOUNT:
+      return "a mount";
+    default:
+      return "a wrapper";
+  }
+}
+
+// What is wrong with the edit, or null.
+const char* fault_of(const Edit& edit) {
+  if (has_nul(edit.name) || has_nul(edit.value) || std::ranges::any_of(edit.args, has_nul)) {
+    return "it holds a NUL byte";
+  }
+  if (edit.name.size() + 1 + edit.value.size() > kLongestString) {
+    return "it is longer than the 128KiB that Linux allows";
+  }
+  if (edit.kind == RAYENV_EDIT_INTERPRETER || edit.kind == RAYENV_EDIT_WRAP) {
+    return edit.args.empty() ? "the command is empty" : nullptr;
+  }
+  if (!is_about_variable(edit)) return edit.value.starts_with('/') ? nullptr : "the path is not absolute";
+  if (edit.name.empty() || edit.name.find('=') != std::string::npos) {
+    return "a name must not be empty or hold '='";
+  }
+  if (edit.kind == RAYENV_EDIT_PREPEND_PATH &&
+      (edit.value.empty() || edit.value.find(':') != std::string::npos)) {
+    return "a path entry must not be empty or hold ':'";
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+Status Edits::add(Edit edit) {
+  if (edit.kind < RAYENV_EDIT_SET_ENV || edit.kind > RAYENV_EDIT_WRAP) {
+    return error("unknown kind of edit " + std::to_string(edit.kind)).hint("upgrade rayenv");
+  }
+  if (const char* fault = fault_of(edit)) return error("cannot set " + subject(edit) + ": " + fault);
+  if (edit.kind >= RAYENV_EDIT_PREPEND_PATH) {
+    list_.push_back(std::move(edit));
+    return {};
+  }
+  // A setup-only variable has a slot of its own, since workers never see it.
+  const Slot slot = !is_about_variable(edit) ? Slot{edit.kind, ""}
+                    : has(edit, RAYENV_EDIT_SETUP_ONLY) ? Slot{0, edit.name}
+                                                        : Slot{RAYENV_EDIT_SET_ENV, edit.name};
+  const auto [place, is_new] = singles_.try_emplace(slot, list_.size());
+  if (is_new) {
+    list_.push_back(std::move(edit));
+    return {};
+  }
+  auto& held = list_[place->second];
+  const bool overrides = has(edit, RAYENV_EDIT_OVERRIDE);
+  if (held.owner == edit.owner || (overrides && !has(held, RAYENV_EDIT_OVERRIDE))) {
+    held = std::move(edit);
+  } else if (overrides == has(held, RAYENV_EDIT_OVERRIDE) &&
+             std::tie(held.kind, held.value, held.args) != std::tie(edit.kind, edit.value, edit.args)) {
+    return error("the plugins " + held.owner + " and " + edit.owner + " both set " + subject(edit))
+        .hint("take it out of one of their fields");
+  }
+  return {};
+}
+
+void Edits::set_variables(Environ& variables, bool setup_only) const {
+  for (const auto& edit : list_) {
+    if (has(edit, RAYENV_EDIT_SETUP_ONLY) != setup_only) continue;
+    if (edit.kind == RAYENV_EDIT_UNSET_ENV) variables.erase(edit.name);
+    if (edit.kind != RAYENV_EDIT_SET_ENV) continue;
+    auto value = has(edit, RAYENV_EDIT_EXPAND) ? expand_references(edit.value, variables) : edit.value;
+    // References can double a value at every step. One that is too long fails at exec.
+    value.resize(std::min(value.size(), kLongestString + 1));
+    variables[edit.name] = std::move(value);
+  }
+}
+
+Environ Edits::worker_env(const Environ& base) const {
+  Environ variables = base;
+  set_variables(variables, false);
+  for (const auto& edit : list_) {
+    if (edit.kind != RAYENV_EDIT_PREPEND_PATH) continue;
+    auto& list = variables[edit.name];
+    list = list.empty() ? edit.value : edit.value + ":" + list;
+    const auto inherited = lookup(base, edit.name);
+    if (has(edit, RAYENV_EDIT_KEEP_NODE) && !inherited.empty() && !list.ends_with(":" + inherited)) {
+      list += ":" + inherited;
+    }
+  }
+  if (!cwd().empty()) variables["PWD"] = cwd();
+  return variables;
+}
+
+Environ Edits::setup_env(Environ base) const {
+  set_variables(base, true);
+  set_variables(base, false);
+  return base;
+}
+
+const Edit& Edits::single(uint32_t kind) const {
+  static const Edit kNone;
+  const auto place = singles_.find({kind, ""});
+  return place == singles_.end() ? kNone : list_[place->second];
+}
+
+Strings Edits::wrapper() const {
+  Strings prefix;
+  for (const auto& edit : list_) {
+    if (edit.kind == RAYENV_EDIT_WRAP) prefix.insert(prefix.begin(), edit.args.begin(), edit.args.end());
+  }
+  return prefix;
+}
+
+std::string Edits::describe(const Environ& base) const {
+  const auto variables = worker_env(base);
+  Json env = Json::object();
+  Json mounts = Json::array();
+  for (const auto& edit : list_) {
+    if (edit.kind == RAYENV_EDIT_MOUNT) {
+      mounts.push_back({{"path", edit.value}, {"read_only", has(edit, RAYENV_EDIT_READ_ONLY)}});
+    } else if (is_about_variable(edit) && !has(edit, RAYENV_EDIT_SETUP_ONLY)) {
+      env[edit.name] = variables.contains(edit.name) ? Json(variables.at(edit.name)) : Json();
+    }
+  }
+  return to_json_text({{"env", env},
+                       {"cwd", cwd()},
+                       {"interpreter", interpreter()},
+                       {"entrypoint", entrypoint()},
+                       {"mounts", mounts},
+                       {"wrapper", wrapper()}});
+}
+
+}  // namespace rayenv::agent

@@ -1,0 +1,85 @@
+#include "agent/plugins/plugin_set.h"
+
+#include "agent/base/folders.h"
+
+namespace rayenv::agent {
+
+PluginSet::~PluginSet() {
+  while (!plugins_.empty()) plugins_.pop_back();
+}
+
+Status PluginSet::load(const Config& config, const fs::path& bundled_folder,
+                       const Services& services) {
+  auto wanted = config.plugins;
+  Strings bundled;
+  for (const auto& file : list_folder(bundled_folder)) {
+    if (file.extension() != ".so") continue;
+    auto& plugin = wanted[bundled.emplace_back(file.stem())];
+    plugin.enabled = plugin.enabled.value_or(config.bundled_plugins_on);
+    if (plugin.path.empty()) plugin.path = file;
+  }
+  for (const auto& [name, plugin] : wanted) {
+    if (plugin.enabled == false) {
+      off_fields_[name] = name;
+      // Only a bundled file is trusted to be opened just for its list of fields.
+      if (plugin.path.parent_path() != bundled_folder) continue;
+      const auto off = Plugin::load(plugin.path, services);
+      for (const auto& field : off.ok() ? (*off)->fields() : Strings()) off_fields_[field] = name;
+    } else if (plugin.path.empty()) {
+      return error(plugin.origin + ": there is no bundled plugin named '" + name + "'")
+          .hint("give the path of its .so, or " + suggest(name, bundled));
+    } else {
+      RAYENV_TRY(add(name, plugin, services));
+    }
+  }
+  std::ranges::sort(plugins_, {}, [](const auto& plugin) {
+    return std::make_pair(plugin->priority(), plugin->name());
+  });
+  return {};
+}
+
+Status PluginSet::add(const std::string& name, const PluginConfig& config,
+                      const Services& services) {
+  const auto blame = [&](const Status& status) {
+    return config.origin.empty() ? status : status.context(config.origin);
+  };
+  auto loaded = Plugin::load(config.path, services);
+  RAYENV_TRY(blame(loaded.status()));
+  auto& plugin = *loaded;
+  if (to_lower(plugin->name()) != name) {
+    return blame(error(config.path.string() + " is the plugin '" + plugin->name() + "', not '" +
+                       name + "'")
+                     .hint("load it under its own name"));
+  }
+  for (const auto& field : plugin->fields()) {
+    if (const auto* other = serving(field)) {
+      return error("the plugins " + other->name() + " and " + plugin->name() +
+                   " both serve the field '" + field + "'")
+          .hint("switch one off with RAY_RUNTIME_ENV_PLUGIN_<NAME>=off");
+    }
+  }
+  RAYENV_TRY(plugin->start(config));
+  plugins_.push_back(std::move(plugin));
+  return {};
+}
+
+const Plugin* PluginSet::named(const std::string& name) const {
+  for (const auto& plugin : plugins_) {
+    if (plugin->name() == name) return plugin.get();
+  }
+  return nullptr;
+}
+
+const Plugin* PluginSet::serving(const std::string& field) const {
+  for (const auto& plugin : plugins_) {
+    if (contains(plugin->fields(), field)) return plugin.get();
+  }
+  return nullptr;
+}
+
+std::string PluginSet::switched_off(const std::string& field) const {
+  const auto off = off_fields_.find(field);
+  return off == off_fields_.end() ? "" : off->second;
+}
+
+}  // namespace rayenv::agent

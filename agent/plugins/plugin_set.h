@@ -1,0 +1,33 @@
+// The node's plugins, in the order in which they run.
+#pragma once
+
+#include "agent/plugins/plugin.h"
+
+namespace rayenv::agent {
+
+class PluginSet {
+ public:
+  PluginSet() = default;
+  PluginSet(const PluginSet&) = delete;
+  PluginSet& operator=(const PluginSet&) = delete;
+  // Shuts the plugins down in reverse.
+  ~PluginSet();
+
+  // Loads and starts those that the configuration turns on. Any fault is an error.
+  Status load(const Config& config, const fs::path& bundled_folder, const Services& services);
+
+  const std::vector<std::unique_ptr<Plugin>>& in_order() const { return plugins_; }
+  // Null if there is none.
+  const Plugin* named(const std::string& name) const;
+  const Plugin* serving(const std::string& field) const;
+  // The name of the plugin that would serve the field if it were on, or "".
+  std::string switched_off(const std::string& field) const;
+
+ private:
+  Status add(const std::string& name, const PluginConfig& config, const Services& services);
+
+  std::vector<std::unique_ptr<Plugin>> plugins_;
+  std::map<std::string, std::string> off_fields_;
+};
+
+}  // namespace rayenv::agent

@@ -1,0 +1,26 @@
+// The cluster's token and TLS files, found as Ray finds them.
+#pragma once
+
+#include <rayenv/result.hpp>
+
+#include "agent/base/environ.h"
+
+namespace rayenv::agent {
+
+struct Credentials {
+  struct Tls {
+    std::string authority;  // PEM text, all three.
+    std::string certificate;
+    std::string key;
+  };
+
+  static Result<Credentials> load(const Environ& variables);
+
+  // Whether an Authorization header's value carries the token. Takes constant time.
+  bool accepts(std::string_view authorization) const;
+
+  std::string token;  // Empty: token auth is off.
+  std::optional<Tls> tls;
+};
+
+}  // namespace rayenv::agent

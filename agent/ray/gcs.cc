@@ -1,0 +1,120 @@
+#include "agent/ray/gcs.h"
+
+#include <grpcpp/create_channel.h>
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/impl/codegen/proto_utils.h>
+#include <grpcpp/security/credentials.h>
+
+#include <boost/algorithm/hex.hpp>
+#include <future>
+#include <mutex>
+
+#include "proto/gcs.pb.h"
+
+namespace rayenv::agent {
+namespace {
+
+using Message = google::protobuf::MessageLite;
+using std::chrono::system_clock;
+
+constexpr int kKeyNotFound = 17;  // Ray's StatusCode::NotFound.
+constexpr auto kNoticePatience = std::chrono::seconds(5);
+
+}  // namespace
+
+class Gcs::Client {
+ public:
+  Client(std::string address, std::string cluster_id, Credentials credentials)
+      : address_(std::move(address)),
+        cluster_id_(std::move(cluster_id)),
+        credentials_(std::move(credentials)) {}
+
+  grpc::Status call(const std::string& method, const Message& request, Message& reply,
+                    system_clock::time_point deadline, const std::stop_token& stop = {}) {
+    std::call_once(connected_, [this] { connect(); });
+    grpc::ClientContext context;
+    context.set_deadline(deadline);
+    if (!cluster_id_.empty()) context.AddMetadata("ray_cluster_id", cluster_id_);
+    if (!credentials_.token.empty()) {
+      context.AddMetadata("authorization", "Bearer " + credentials_.token);
+    }
+    const auto done = std::make_shared<std::promise<grpc::Status>>();
+    grpc::TemplatedGenericStub<Message, Message>(channel_).UnaryCall(
+        &context, method, {}, &request, &reply,
+        [done](const grpc::Status& status) { done->set_value(status); });
+    const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
+    return done->get_future().get();
+  }
+
+  Status to_status(const grpc::Status& status) const {
+    if (status.ok()) return {};
+    return {status.error_code() == grpc::CANCELLED ? RAYENV_CANCELLED : RAYENV_FAILED,
+            "the call to GCS at " + address_ + " failed: " + status.error_message()};
+  }
+
+ private:
+  void connect() {
+    grpc::ChannelArguments arguments;
+    arguments.SetMaxReceiveMessageSize(-1);  // A package is one message of up to 512 MiB.
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+    arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 2000);
+    const auto& tls = credentials_.tls;
+    channel_ = grpc::CreateCustomChannel(
+        address_,
+        tls ? grpc::SslCredentials({tls->authority, tls->key, tls->certificate})
+            : grpc::InsecureChannelCredentials(),
+        arguments);
+  }
+
+  const std::string address_;
+  const std::string cluster_id_;
+  const Credentials credentials_;
+  std::once_flag connected_;
+  std::shared_ptr<grpc::Channel> channel_;
+};
+
+Gcs::Gcs(std::string address, std::string cluster_id, Credentials credentials)
+    : client_(std::make_unique<Client>(std::move(address), std::move(cluster_id),
+                                       std::move(credentials))) {}
+
+Gcs::~Gcs() = default;
+
+Result<std::string> Gcs::get_package(const std::string& uri, const std::stop_token& stop) {
+  ray::rpc::InternalKVGetRequest request;
+  request.set_key(uri);
+  ray::rpc::InternalKVGetReply reply;
+  RAYENV_TRY(client_->to_status(client_->call("/ray.rpc.InternalKVGcsService/InternalKVGet", request,
+                                              reply, system_clock::time_point::max(), stop)));
+  if (reply.status().code() == kKeyNotFound) {
+    return error("GCS has no such package")
+        .hint("submit the job again; if its upload is slow, raise "
+              "RAY_RUNTIME_ENV_TEMPORARY_REFERENCE_EXPIRATION_S");
+  }
+  if (reply.status().code() != 0) return error("GCS refused: " + reply.status().message());
+  return std::move(*reply.mutable_value());
+}
+
+Status Gcs::tell_driver(const std::string& job_id, const std::string& message) {
+  ray::rpc::ReportJobErrorRequest request;
+  auto& notice = *request.mutable_job_error();
+  // GCS aborts on an id of another size.
+  if (job_id.size() != 8 || job_id.find_first_not_of("0123456789abcdef") != std::string::npos) {
+    return error("'" + job_id + "' is not the id of a job with a driver");
+  }
+  notice.set_job_id(boost::algorithm::unhex(job_id));
+  notice.set_type("rayenv");
+  notice.set_error_message(message);
+  const auto now = system_clock::now();
+  notice.set_timestamp(std::chrono::duration<double>(now.time_since_epoch()).count());
+
+  grpc::Status status;
+  for (const std::string service : {"ObservabilityPubSubService", "JobInfoGcsService"}) {
+    ray::rpc::ReportJobErrorReply reply;
+    status = client_->call("/ray.rpc." + service + "/ReportJobError", request, reply,
+                           now + kNoticePatience);
+    if (status.error_code() != grpc::UNIMPLEMENTED) break;
+  }
+  return client_->to_status(status);
+}
+
+}  // namespace rayenv::agent

@@ -1,0 +1,57 @@
+// The node's workers by id. The launch socket and the gRPC service both lead here.
+#pragma once
+
+#include "agent/base/watcher.h"
+#include "agent/workers/worker.h"
+
+namespace rayenv::agent {
+
+struct WorkerLaunch {
+  Edits edits;
+  bool has_plugins = false;
+  bool wants_grants = false;
+};
+
+class WorkerRegistry {
+ public:
+  // Runs after a dead worker's deletes, with what the plugins told the driver in them.
+  using ExitHandler = std::function<void(const Strings& notices)>;
+
+  WorkerRegistry(WorkerContext context, Watcher& watcher);
+
+  // Safe to repeat. On a failure of create or attach the worker is deleted.
+  Result<WorkerLaunch> create(WorkerRequest request);
+  // From a success on, the process's death deletes the worker.
+  Status attach(const std::string& id, pid_t pid, UniqueFd pidfd, ExitHandler on_exit = {});
+  Status update(const std::string& id, const std::string& job_id, const std::string& grant_json);
+  // An unknown id is a success.
+  Status remove(const std::string& id);
+
+  std::vector<WorkerInfo> list() const;
+
+  // Refuses new workers and deletes the rest. One that has per-worker plugins gets `grace` to
+  // follow its raylet, and is then killed: it must not live on without what they hold for it.
+  void stop(std::chrono::milliseconds grace);
+
+ private:
+  struct Slot {
+    Slot(const WorkerContext& context, WorkerRequest request) : worker(context, std::move(request)) {}
+    Worker worker;
+    pid_t pid = 0;  // These three are set once, under mutex_.
+    UniqueFd pidfd;
+    uint64_t watch = 0;
+  };
+  using SlotPtr = std::shared_ptr<Slot>;
+
+  Result<SlotPtr> find(const std::string& id) const;
+  Status watch(const SlotPtr& slot, ExitHandler on_exit);
+  Status remove(const SlotPtr& slot, Strings* notices = nullptr);
+
+  const WorkerContext context_;
+  Watcher& watcher_;
+  mutable std::mutex mutex_;  // Guards slots_ and stopping_.
+  std::map<std::string, SlotPtr> slots_;
+  bool stopping_ = false;
+};
+
+}  // namespace rayenv::agent

@@ -1,0 +1,181 @@
+#include "agent/workers/worker.h"
+
+namespace rayenv::agent {
+
+// A hook in progress. It works on copies, so that it can be given up on while it still runs.
+struct Worker::Pending {
+  CallInputs inputs;
+  Scope scope;
+  EnvRef env;
+  Strings notices;
+  std::mutex mutex;  // Guards the two below.
+  std::optional<Status> outcome;
+  bool abandoned = false;
+  std::condition_variable finished;
+};
+
+Worker::Worker(const WorkerContext& context, WorkerRequest request)
+    : context_(context),
+      env_(std::move(request.env)),
+      inputs_{.job_id = request.job_id,
+              .worker_id = request.id,
+              .worker_type = request.type,
+              .language = request.language,
+              .base_env = request.base_env} {
+  std::map<const Plugin*, std::string> specs;
+  if (env_) {
+    inputs_.env_id = env_->spec.id;
+    inputs_.runtime_env = env_->spec.text;
+    scope_ = env_->scope;
+    for (const auto& step : env_->steps) specs[step.plugin] = step.spec;
+  }
+  info_ = {request.id, 0, request.job_id, inputs_.env_id, request.type, {}, scope_.facts};
+  for (const auto& plugin : context.plugins.in_order()) {
+    const bool asked = specs.contains(plugin.get());
+    if (!plugin->has_worker_hooks() || !(asked || plugin->serves_every_worker())) continue;
+    steps_.push_back({plugin.get(), asked ? specs[plugin.get()] : "{}"});
+    info_.plugins.push_back(plugin->name());
+  }
+}
+
+Result<Edits> Worker::create() {
+  const std::lock_guard turn(turn_);
+  if (!created_) created_ = run_create();
+  RAYENV_TRY(*created_);
+  if (removed_) return error("the worker has been deleted");
+  return scope_.edits;
+}
+
+Status Worker::run_create() {
+  if (removed_ || steps_.empty()) return {};
+  save_record(steps_);
+  for (const auto& step : steps_) {
+    ++begun_;
+    RAYENV_TRY(call(step, Hook::kCreateForWorker));
+  }
+  return run_stage(Hook::kWrapWorker);
+}
+
+Status Worker::attach(pid_t pid) {
+  const std::lock_guard turn(turn_);
+  inputs_.pid = pid;
+  RAYENV_TRY(run_stage(Hook::kAttachWorker));
+  const std::lock_guard lock(info_mutex_);
+  info_.pid = pid;
+  return {};
+}
+
+Status Worker::update(const std::string& job_id, const std::string& grant_json) {
+  const std::lock_guard turn(turn_);
+  if (!job_id.empty()) {
+    const std::lock_guard lock(info_mutex_);
+    info_.job_id = inputs_.job_id = job_id;
+  }
+  inputs_.grant = grant_json;
+  auto status = run_stage(Hook::kUpdateForWorker);
+  inputs_.grant.clear();
+  return status;
+}
+
+Status Worker::run_stage(Hook hook) {
+  if (removed_) return error("the worker has been deleted");
+  if (begun_ < steps_.size() || !overdue_.empty()) return error("the worker is not ready");
+  for (const auto& step : steps_) RAYENV_TRY(call(step, hook));
+  return {};
+}
+
+Status Worker::remove(Strings* notices) {
+  const std::lock_guard turn(turn_);
+  if (std::exchange(removed_, true)) return {};
+  notices_.clear();
+  Status outcome;
+  std::vector<PluginSpec> left;
+  for (size_t i = begun_; i-- > 0;) {
+    const bool overdue = overdue_.contains(steps_[i].plugin);
+    const auto status = overdue ? Status() : call(steps_[i], Hook::kDeleteForWorker);
+    if (overdue || !status.ok()) left.insert(left.begin(), steps_[i]);
+    if (status.ok()) continue;
+    log(Level::kError, "deleting worker " + inputs_.worker_id + ": " + status.message());
+    outcome = status;
+  }
+  if (!left.empty()) {
+    save_record(left);
+  } else if (!steps_.empty()) {
+    context_.records.erase(inputs_.worker_id);
+  }
+  if (notices != nullptr) *notices = notices_;
+  scope_.leases.clear();
+  env_ = nullptr;
+  return outcome;
+}
+
+Status Worker::call(const PluginSpec& step, Hook hook) {
+  if (!step.plugin->has(hook)) return {};
+  const auto job_log = std::make_shared<JobLog>();
+  RAYENV_TRY(job_log->add_job(inputs_.job_id));
+  const std::stop_source stop;
+  const auto pending = std::make_shared<Pending>();
+  pending->scope = scope_;
+  pending->env = env_;
+  pending->inputs = inputs_;
+  pending->inputs.spec = step.spec;
+  pending->inputs.stop = stop.get_token();
+  pending->inputs.log = job_log;
+  pending->inputs.notify = [&notifier = context_.notifier, &call = *pending](const std::string& notice) {
+    call.notices.push_back(notice);
+    notifier(call.inputs.job_id, notice);
+  };
+
+  context_.tasks.post([pending, hook, plugin = step.plugin] {
+    auto status = plugin->call(hook, pending->inputs, pending->scope);
+    std::unique_lock lock(pending->mutex);
+    pending->outcome = std::move(status);
+    pending->finished.notify_one();
+    if (!pending->abandoned || hook == Hook::kDeleteForWorker) return;
+    lock.unlock();
+    // The worker went on without this plugin. Its record stays, so a failure here is replayed.
+    pending->inputs.stop = {};
+    (void)plugin->call(Hook::kDeleteForWorker, pending->inputs, pending->scope);
+  });
+
+  std::unique_lock lock(pending->mutex);
+  const auto done = [&] { return pending->outcome.has_value(); };
+  const bool in_time = pending->finished.wait_for(lock, context_.hook_timeout, done);
+  if (!in_time) {
+    stop.request_stop();
+    pending->abandoned = !pending->finished.wait_for(lock, std::chrono::seconds(2), done);
+  }
+  if (pending->abandoned) {
+    overdue_.insert(step.plugin);
+  } else {
+    const bool new_facts = pending->scope.facts != scope_.facts;
+    scope_ = std::move(pending->scope);
+    notices_.insert(notices_.end(), pending->notices.begin(), pending->notices.end());
+    if (new_facts) {
+      save_record(steps_);
+      const std::lock_guard info_lock(info_mutex_);
+      info_.facts = scope_.facts;
+    }
+  }
+  if (in_time) return pending->outcome.value_or(Status());
+  return error(step.plugin->name() + ": " + hook_name(hook) + " timed out after " +
+               std::to_string(context_.hook_timeout.count()) + " s")
+      .hint("the limit is worker_hook_timeout_seconds in the node's configuration");
+}
+
+void Worker::save_record(const std::vector<PluginSpec>& steps) const {
+  WorkerRecord record{inputs_, {}, scope_.facts};
+  for (const auto& step : steps) record.steps.emplace_back(step.plugin->name(), step.spec);
+  context_.records.save(record);
+}
+
+WorkerInfo Worker::info() const {
+  const std::lock_guard lock(info_mutex_);
+  return info_;
+}
+
+bool Worker::has_hook(Hook hook) const {
+  return std::ranges::any_of(steps_, [&](const auto& step) { return step.plugin->has(hook); });
+}
+
+}  // namespace rayenv::agent

@@ -1,0 +1,79 @@
+// One worker, and the hooks that run around it.
+#pragma once
+
+#include "agent/env/env_manager.h"
+#include "agent/workers/records.h"
+
+namespace rayenv::agent {
+
+struct WorkerRequest {
+  std::string id;
+  std::string job_id;  // Empty: not known yet.
+  std::string type = "worker";
+  std::string language = "python";
+  EnvRef env = {};  // Null: none.
+  std::shared_ptr<const Environ> base_env = {};
+};
+
+struct WorkerInfo {
+  std::string id;
+  pid_t pid = 0;
+  std::string job_id;
+  std::string env_id;
+  std::string type;
+  Strings plugins;
+  Facts facts;
+};
+
+// What every worker of a node shares.
+struct WorkerContext {
+  const PluginSet& plugins;
+  const WorkerRecords& records;
+  Tasks& tasks;
+  Notifier notifier;
+  std::chrono::seconds hook_timeout;
+};
+
+// Its methods may be called from any thread, and run one at a time. Each hook has a deadline, so
+// none of them blocks for ever.
+class Worker {
+ public:
+  Worker(const WorkerContext& context, WorkerRequest request);
+
+  // Runs create_for_worker and wrap_worker, the first time, and gives the merged edits.
+  Result<Edits> create();
+  Status attach(pid_t pid);
+  Status update(const std::string& job_id, const std::string& grant_json);
+  // Runs delete_for_worker in reverse for each plugin that began, the first time. A failure does
+  // not stop the others. `notices` gets what the plugins told the driver meanwhile.
+  Status remove(Strings* notices = nullptr);
+
+  WorkerInfo info() const;
+  bool has_hook(Hook hook) const;
+
+ private:
+  struct Pending;
+
+  Status run_create();
+  Status run_stage(Hook hook);
+  Status call(const PluginSpec& step, Hook hook);
+  void save_record(const std::vector<PluginSpec>& steps) const;
+
+  const WorkerContext& context_;
+  std::vector<PluginSpec> steps_;  // Constant after construction.
+
+  std::mutex turn_;  // Held for the whole of each method that runs hooks. Guards the next group.
+  EnvRef env_;
+  CallInputs inputs_;
+  Scope scope_;
+  std::optional<Status> created_;
+  size_t begun_ = 0;  // How many of the steps.
+  bool removed_ = false;
+  std::set<const Plugin*> overdue_;  // Still in a hook that was given up on.
+  Strings notices_;
+
+  mutable std::mutex info_mutex_;  // Guards info_.
+  WorkerInfo info_;
+};
+
+}  // namespace rayenv::agent
