@@ -6,8 +6,8 @@ target_include_directories(rayenv_plugin_api INTERFACE include)
 target_link_libraries(rayenv_plugin_api INTERFACE nlohmann_json::nlohmann_json)
 include(cmake/rayenvPlugin.cmake)
 
-install(DIRECTORY include/ DESTINATION include)
-install(DIRECTORY cmake/ DESTINATION lib/cmake/rayenv)
+install(DIRECTORY include/ DESTINATION rayenv/include)
+install(DIRECTORY cmake/ DESTINATION rayenv/lib/cmake/rayenv)
 # The SDK's one dependency goes with it, so that a plugin builds from the package alone.
 find_path(NLOHMANN_JSON_ROOT nlohmann/json.hpp REQUIRED)
-install(DIRECTORY ${NLOHMANN_JSON_ROOT}/nlohmann DESTINATION include)
+install(DIRECTORY ${NLOHMANN_JSON_ROOT}/nlohmann DESTINATION rayenv/include)

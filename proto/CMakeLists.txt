@@ -29,4 +29,4 @@ endfunction()
 rayenv_proto_library(ray_proto raylet gcs)
 rayenv_proto_library(rayenv_proto SERVICE rayenv)
 
-install(FILES rayenv.proto DESTINATION share)
+install(FILES rayenv.proto DESTINATION rayenv/share)

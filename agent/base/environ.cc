@@ -18,7 +18,8 @@ std::string substitute(std::string_view text, const Environ& variables) {
     const bool braced = text.substr(at + 1, 1) == "{" && last_brace != kNone && last_brace > at;
     const size_t end = braced ? text.find('}', at) + 1
                               : std::min(text.find_first_not_of(kName, at + 1), text.size());
-    const auto name = braced ? text.substr(at + 2, end - at - 3) : text.substr(at + 1, end - at - 1);
+    const auto name =
+        braced ? text.substr(at + 2, end - at - 3) : text.substr(at + 1, end - at - 1);
     const auto variable = variables.find(name);
     out += text.substr(done, at - done);
     out += variable == variables.end() ? text.substr(at, end - at) : variable->second;

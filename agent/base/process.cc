@@ -84,8 +84,8 @@ class Lines {
 
   void read(UniqueFd& pipe, bool last) {
     drain(pipe, pending_);
-    const auto end = last || pending_.size() > kLongestLine * 8 ? pending_.size()
-                                                                : pending_.rfind('\n') + 1;
+    const auto end =
+        last || pending_.size() > kLongestLine * 8 ? pending_.size() : pending_.rfind('\n') + 1;
     for (auto& line : split(std::string_view(pending_).substr(0, end), '\n')) {
       if (line.size() > kLongestLine) line.replace(kLongestLine, line.size(), "...");
       on_line_(line);
@@ -138,8 +138,8 @@ Status run_process(const ProcessSpec& spec, const std::stop_token& stop,
   RAYENV_ASSIGN(kept, make_pipe());
   const UniqueFd stopped(::eventfd(0, EFD_CLOEXEC));
   if (!stopped) return system_error("cannot make an eventfd");
-  RAYENV_ASSIGN(pid, spawn(spec, (captured != nullptr ? kept : logged).write.get(),
-                           logged.write.get()));
+  RAYENV_ASSIGN(pid,
+                spawn(spec, (captured != nullptr ? kept : logged).write.get(), logged.write.get()));
   logged.write.reset();
   kept.write.reset();
   const auto pidfd = open_pidfd(pid);

@@ -9,9 +9,8 @@ constexpr auto kNone = std::string::npos;
 
 bool suggests_secret(const std::string& name) {
   const auto lower = to_lower(name);
-  return std::ranges::any_of(
-      std::array{"token", "secret", "passw", "credential", "_key", "apikey"},
-      [&](const char* word) { return lower.find(word) != kNone; });
+  return std::ranges::any_of(Strings{"token", "secret", "passw", "credential", "_key", "apikey"},
+                             [&](const std::string& word) { return lower.find(word) != kNone; });
 }
 
 std::string redact_urls(std::string_view text) {

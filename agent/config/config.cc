@@ -31,11 +31,12 @@ class FileReader {
   Status read() {
     const Value root(file_.json(), "");
     if (!root.present()) return {};
-    RAYENV_TRY(check_keys(root, {"cache_dir", "log_level", "plugins", "store_size", "unknown_fields",
-                                 "worker_hook_timeout_seconds"}));
+    RAYENV_TRY(check_keys(root, {"cache_dir", "log_level", "plugins", "store_size",
+                                 "unknown_fields", "worker_hook_timeout_seconds"}));
     RAYENV_ASSIGN(keys, root.keys());
     for (const auto& key : keys) {
-      if (key != "plugins" && root[key].present()) RAYENV_TRY(at(root[key], read_setting(root[key])));
+      if (key != "plugins" && root[key].present())
+        RAYENV_TRY(at(root[key], read_setting(root[key])));
     }
     const auto plugins = root["plugins"];
     if (!plugins.present()) return {};
@@ -110,7 +111,8 @@ class FileReader {
       RAYENV_TRY(at(options, names.status()));
       plugin.options = to_json_text(options.json());
       plugin.options_place = file_.place(options.path());
-      for (const auto& name : *names) plugin.option_places[name] = file_.place(options[name].path());
+      for (const auto& name : *names)
+        plugin.option_places[name] = file_.place(options[name].path());
     }
     return {};
   }

@@ -38,7 +38,8 @@ class YamlDocument::Converter {
   }
 
   Status fail(const YAML::Mark& mark, const std::string& message) const {
-    return error(document_.name_ + ":" + std::to_string(std::max(mark.line, 0) + 1) + ": " + message);
+    return error(document_.name_ + ":" + std::to_string(std::max(mark.line, 0) + 1) + ": " +
+                 message);
   }
 
  private:

@@ -66,7 +66,8 @@ Result<EnvManager::EntryPtr> EnvManager::join(const EnvSpec& spec, const EnvRequ
   return entry;
 }
 
-Status EnvManager::await(std::unique_lock<std::mutex>& lock, Entry& entry, int32_t timeout_seconds) {
+Status EnvManager::await(std::unique_lock<std::mutex>& lock, Entry& entry,
+                         int32_t timeout_seconds) {
   const auto seconds = timeout_seconds == 0 ? kDefaultTimeoutSeconds : timeout_seconds;
   const auto over = [&] { return entry.outcome.has_value() || stopping_; };
   if (seconds < 0) {
@@ -80,8 +81,9 @@ Status EnvManager::await(std::unique_lock<std::mutex>& lock, Entry& entry, int32
                                         : "in the plugin " + entry.step;
   auto status =
       error("the setup timed out after " + std::to_string(seconds) + " s, " + place)
-          .hint(R"(raise setup_timeout_seconds: runtime_env={"config": {"setup_timeout_seconds": )" +
-                std::to_string(int64_t{seconds} * 2) + "}}");
+          .hint(
+              R"(raise setup_timeout_seconds: runtime_env={"config": {"setup_timeout_seconds": )" +
+              std::to_string(int64_t{seconds} * 2) + "}}");
   record_failure(entry, status);
   return status;
 }
@@ -192,7 +194,8 @@ std::vector<EnvInfo> EnvManager::list() const {
       infos.push_back({entry->env.spec, "ready", static_cast<int>(references_.count(id)),
                        entry->setup_time, "", entry->env.scope.facts});
     } else {
-      infos.push_back({entry->env.spec, "building", static_cast<int>(entry->pins), since(entry->start)});
+      infos.push_back(
+          {entry->env.spec, "building", static_cast<int>(entry->pins), since(entry->start)});
     }
   }
   for (const auto& failure : failures_) {

@@ -53,7 +53,7 @@ class EnvManager {
   using EntryPtr = std::shared_ptr<Entry>;
 
   // Those marked * need mutex_.
-  Result<EntryPtr> join(const EnvSpec& spec, const EnvRequest& request);  // *
+  Result<EntryPtr> join(const EnvSpec& spec, const EnvRequest& request);                    // *
   Status await(std::unique_lock<std::mutex>& lock, Entry& entry, int32_t timeout_seconds);  // *
   void record_failure(const Entry& entry, const Status& status);                            // *
   void forget(const Entry& entry);                                                          // *

@@ -11,8 +11,8 @@ constexpr int kDeepest = 100;
 
 // Fields that Ray's driver, raylet or worker deal with, and that ask nothing of an agent.
 const Strings& passive_fields() {
-  static const Strings kFields{"config",      "excludes",     "worker_process_setup_hook",
-                               "_ray_commit", "_ray_release", "_inject_current_ray",
+  static const Strings kFields{"config",         "excludes",     "worker_process_setup_hook",
+                               "_ray_commit",    "_ray_release", "_inject_current_ray",
                                "preload_modules"};
   return kFields;
 }

@@ -37,10 +37,10 @@ Status become_worker(const Strings& reply) {
 
 // With no agent to start a stand-in, this process has to fail the lease itself: the raylet
 // answers an early exit by trying again for ever.
-Status refuse(const WorkerCommand& command, const std::string& entry_script, const Status& cause) {
+Status refuse(const WorkerCommand& command, const Strings& entry, const Status& cause) {
   if (command.language != "python") return error("this worker cannot start without the agent");
   ::setenv(kRefusalVariable, cause.message().c_str(), 1);
-  auto argv = command.args_through({entry_script});
+  auto argv = command.args_through(entry);
   argv.insert(argv.begin(), command.python);
   ::execvp(argv[0].c_str(), c_strings(argv).data());
   return system_error("cannot run " + argv[0]);
@@ -57,7 +57,7 @@ Status launch(const Strings& args) {
   if (!reply.ok()) {
     const auto cause = reply.status().context("the rayenv agent did not answer");
     complain(cause);
-    return refuse(command, args[1], cause);
+    return refuse(command, {args[1], socket, "job"}, cause);
   }
   // From here on the agent sees an exit, and tells the driver.
   if (reply->front() != "ok") return error(reply->back());

@@ -7,6 +7,7 @@
 //   ready WORKER_ID                 the worker has registered with the raylet
 //   failed WORKER_ID CAUSE          it is about to exit without having registered
 //   grant WORKER_ID JOB_ID JSON     it holds a lease and has not run user code under it
+//   refused JOB_ID CAUSE            it is about to fail a lease
 //
 // The reply is `error MESSAGE` or `ok`; to start, `ok CWD N ARG{N} NAME=VALUE...`.
 // Both ends come from one installation, so this format is private and has no version.

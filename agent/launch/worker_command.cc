@@ -33,7 +33,8 @@ Result<WorkerCommand> WorkerCommand::parse(const Strings& argv) {
   if (type == "RESTORE_WORKER") command.type = "restore";
   if (command.worker_id.empty()) return error("the worker's command has no worker id");
   if (command.language == "python") {
-    const auto script = std::ranges::find_if(command.args, [](const auto& arg) { return !arg.starts_with('-'); });
+    const auto script =
+        std::ranges::find_if(command.args, [](const auto& arg) { return !arg.starts_with('-'); });
     if (script == command.args.end()) return error("the worker's command has no script");
     command.script_index = static_cast<size_t>(script - command.args.begin());
   }

@@ -21,7 +21,9 @@ Strings copy(const rayenv_str* texts, uint64_t count) {
 }  // namespace
 
 struct HostCall::Table {
-  static HostCall& self(const rayenv_call* call) { return *static_cast<HostCall*>(call->host_data); }
+  static HostCall& self(const rayenv_call* call) {
+    return *static_cast<HostCall*>(call->host_data);
+  }
 
   // Runs `Status body(HostCall&)`, and turns its error or exception into a recorded code.
   template <class Body>
@@ -48,7 +50,8 @@ struct HostCall::Table {
   static void notify(const rayenv_call* call, rayenv_str text) noexcept {
     auto& host = self(call);
     host.log(Level::kWarning, copy(text));
-    if (host.inputs_.notify) host.inputs_.notify(host.plugin_ + ": " + host.scope_.redact(copy(text)));
+    if (host.inputs_.notify)
+      host.inputs_.notify(host.plugin_ + ": " + host.scope_.redact(copy(text)));
   }
   static rayenv_code wait(const rayenv_call* call, uint32_t milliseconds) noexcept {
     return serve(call, [&](HostCall& host) {
@@ -126,10 +129,18 @@ struct HostCall::Table {
     return nullptr;
   }
 
-  static constexpr rayenv_host kHost{
-      sizeof(rayenv_host), set_error, get_error, log,      notify,
-      wait,                edit,      get_launch, set_fact, get_fact,
-      serve_every_worker,  extension};
+  static constexpr rayenv_host kHost{sizeof(rayenv_host),
+                                     set_error,
+                                     get_error,
+                                     log,
+                                     notify,
+                                     wait,
+                                     edit,
+                                     get_launch,
+                                     set_fact,
+                                     get_fact,
+                                     serve_every_worker,
+                                     extension};
 };
 
 HostCall::HostCall(const Services& services, const std::string& plugin, const std::string& options,
@@ -218,7 +229,8 @@ Status HostCall::run(const rayenv_command& command, std::string* captured) const
       spec.env[entry.substr(0, equals)] = entry.substr(equals + 1);
     }
   }
-  return run_process(spec, inputs_.stop, [this](std::string_view line) { log(Level::kInfo, line); }, captured);
+  return run_process(
+      spec, inputs_.stop, [this](std::string_view line) { log(Level::kInfo, line); }, captured);
 }
 
 Result<const Store::Lease*> HostCall::open_entry(const std::string& key) {

@@ -42,7 +42,8 @@ const char* fault_of(const Edit& edit) {
   if (edit.kind == RAYENV_EDIT_INTERPRETER || edit.kind == RAYENV_EDIT_WRAP) {
     return edit.args.empty() ? "the command is empty" : nullptr;
   }
-  if (!is_about_variable(edit)) return edit.value.starts_with('/') ? nullptr : "the path is not absolute";
+  if (!is_about_variable(edit))
+    return edit.value.starts_with('/') ? nullptr : "the path is not absolute";
   if (edit.name.empty() || edit.name.find('=') != std::string::npos) {
     return "a name must not be empty or hold '='";
   }
@@ -59,13 +60,14 @@ Status Edits::add(Edit edit) {
   if (edit.kind < RAYENV_EDIT_SET_ENV || edit.kind > RAYENV_EDIT_WRAP) {
     return error("unknown kind of edit " + std::to_string(edit.kind)).hint("upgrade rayenv");
   }
-  if (const char* fault = fault_of(edit)) return error("cannot set " + subject(edit) + ": " + fault);
+  if (const char* fault = fault_of(edit))
+    return error("cannot set " + subject(edit) + ": " + fault);
   if (edit.kind >= RAYENV_EDIT_PREPEND_PATH) {
     list_.push_back(std::move(edit));
     return {};
   }
   // A setup-only variable has a slot of its own, since workers never see it.
-  const Slot slot = !is_about_variable(edit) ? Slot{edit.kind, ""}
+  const Slot slot = !is_about_variable(edit)            ? Slot{edit.kind, ""}
                     : has(edit, RAYENV_EDIT_SETUP_ONLY) ? Slot{0, edit.name}
                                                         : Slot{RAYENV_EDIT_SET_ENV, edit.name};
   const auto [place, is_new] = singles_.try_emplace(slot, list_.size());
@@ -78,7 +80,8 @@ Status Edits::add(Edit edit) {
   if (held.owner == edit.owner || (overrides && !has(held, RAYENV_EDIT_OVERRIDE))) {
     held = std::move(edit);
   } else if (overrides == has(held, RAYENV_EDIT_OVERRIDE) &&
-             std::tie(held.kind, held.value, held.args) != std::tie(edit.kind, edit.value, edit.args)) {
+             std::tie(held.kind, held.value, held.args) !=
+                 std::tie(edit.kind, edit.value, edit.args)) {
     return error("the plugins " + held.owner + " and " + edit.owner + " both set " + subject(edit))
         .hint("take it out of one of their fields");
   }
@@ -90,7 +93,8 @@ void Edits::set_variables(Environ& variables, bool setup_only) const {
     if (has(edit, RAYENV_EDIT_SETUP_ONLY) != setup_only) continue;
     if (edit.kind == RAYENV_EDIT_UNSET_ENV) variables.erase(edit.name);
     if (edit.kind != RAYENV_EDIT_SET_ENV) continue;
-    auto value = has(edit, RAYENV_EDIT_EXPAND) ? expand_references(edit.value, variables) : edit.value;
+    auto value =
+        has(edit, RAYENV_EDIT_EXPAND) ? expand_references(edit.value, variables) : edit.value;
     // References can double a value at every step. One that is too long fails at exec.
     value.resize(std::min(value.size(), kLongestString + 1));
     variables[edit.name] = std::move(value);
@@ -105,7 +109,8 @@ Environ Edits::worker_env(const Environ& base) const {
     auto& list = variables[edit.name];
     list = list.empty() ? edit.value : edit.value + ":" + list;
     const auto inherited = lookup(base, edit.name);
-    if (has(edit, RAYENV_EDIT_KEEP_NODE) && !inherited.empty() && !list.ends_with(":" + inherited)) {
+    if (has(edit, RAYENV_EDIT_KEEP_NODE) && !inherited.empty() &&
+        !list.ends_with(":" + inherited)) {
       list += ":" + inherited;
     }
   }
@@ -128,9 +133,17 @@ const Edit& Edits::single(uint32_t kind) const {
 Strings Edits::wrapper() const {
   Strings prefix;
   for (const auto& edit : list_) {
-    if (edit.kind == RAYENV_EDIT_WRAP) prefix.insert(prefix.begin(), edit.args.begin(), edit.args.end());
+    if (edit.kind == RAYENV_EDIT_WRAP)
+      prefix.insert(prefix.begin(), edit.args.begin(), edit.args.end());
   }
   return prefix;
+}
+
+Strings Edits::python_command(const std::string& node_python) const {
+  auto command = wrapper();
+  const auto python = interpreter().empty() ? Strings{node_python} : interpreter();
+  command.insert(command.end(), python.begin(), python.end());
+  return command;
 }
 
 std::string Edits::describe(const Environ& base) const {

@@ -35,6 +35,8 @@ class Edits {
   Strings interpreter() const { return single(RAYENV_EDIT_INTERPRETER).args; }
   // All wrappers as one prefix, the latest outermost.
   Strings wrapper() const;
+  // The wrappers and then the interpreter, which is `node_python` unless a plugin set one.
+  Strings python_command(const std::string& node_python) const;
 
   // The JSON that rayenv_host.get_launch gives.
   std::string describe(const Environ& base) const;

@@ -50,8 +50,8 @@ Result<rayenv_plugin> read_table(const rayenv_plugin* theirs) {
   rayenv_plugin table{};
   std::memcpy(&table, theirs, std::min<size_t>(theirs->struct_size, sizeof(table)));
   const std::string_view name = table.name == nullptr ? "" : table.name;
-  if (name.empty() ||
-      !std::ranges::all_of(name, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; })) {
+  if (name.empty() || !std::ranges::all_of(
+                          name, [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; })) {
     return error("its name must be made of letters, digits and '_'");
   }
   if (table.priority < 0 || table.priority > 100) {

@@ -47,9 +47,9 @@ Status PluginSet::add(const std::string& name, const PluginConfig& config,
   RAYENV_TRY(blame(loaded.status()));
   auto& plugin = *loaded;
   if (to_lower(plugin->name()) != name) {
-    return blame(error(config.path.string() + " is the plugin '" + plugin->name() + "', not '" +
-                       name + "'")
-                     .hint("load it under its own name"));
+    return blame(
+        error(config.path.string() + " is the plugin '" + plugin->name() + "', not '" + name + "'")
+            .hint("load it under its own name"));
   }
   for (const auto& field : plugin->fields()) {
     if (const auto* other = serving(field)) {

@@ -83,12 +83,14 @@ Result<std::string> Gcs::get_package(const std::string& uri, const std::stop_tok
   ray::rpc::InternalKVGetRequest request;
   request.set_key(uri);
   ray::rpc::InternalKVGetReply reply;
-  RAYENV_TRY(client_->to_status(client_->call("/ray.rpc.InternalKVGcsService/InternalKVGet", request,
-                                              reply, system_clock::time_point::max(), stop)));
+  RAYENV_TRY(
+      client_->to_status(client_->call("/ray.rpc.InternalKVGcsService/InternalKVGet", request,
+                                       reply, system_clock::time_point::max(), stop)));
   if (reply.status().code() == kKeyNotFound) {
     return error("GCS has no such package")
-        .hint("submit the job again; if its upload is slow, raise "
-              "RAY_RUNTIME_ENV_TEMPORARY_REFERENCE_EXPIRATION_S");
+        .hint(
+            "submit the job again; if its upload is slow, raise "
+            "RAY_RUNTIME_ENV_TEMPORARY_REFERENCE_EXPIRATION_S");
   }
   if (reply.status().code() != 0) return error("GCS refused: " + reply.status().message());
   return std::move(*reply.mutable_value());

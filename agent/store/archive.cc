@@ -18,7 +18,8 @@ using Reader = std::unique_ptr<archive, decltype(&archive_read_free)>;
 // libarchive converts names to the thread's locale, and in "C" it drops those that are not ASCII.
 class Utf8Locale {
  public:
-  Utf8Locale() : utf8_(::newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr)), before_(::uselocale(utf8_)) {}
+  Utf8Locale()
+      : utf8_(::newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr)), before_(::uselocale(utf8_)) {}
   Utf8Locale(const Utf8Locale&) = delete;
   Utf8Locale& operator=(const Utf8Locale&) = delete;
   ~Utf8Locale() {
@@ -116,7 +117,8 @@ class Unpacker {
     ::unlink((root_ / path).c_str());  // The last member of a name wins.
     if (const char* original = archive_entry_hardlink(entry)) {
       RAYENV_ASSIGN(target, member_path(original));
-      if (::link((root_ / target).c_str(), (root_ / path).c_str()) != 0) return system_error(action);
+      if (::link((root_ / target).c_str(), (root_ / path).c_str()) != 0)
+        return system_error(action);
       return {};
     }
     if (type != AE_IFREG) return error(action + ": it is not a file, a folder or a link");
@@ -165,7 +167,8 @@ Status strip_top_folder(const fs::path& root, std::vector<Link>& links) {
   fs::rename(tops[0], aside, problem);
   if (!problem) RAYENV_TRY(remove_tree(root));
   if (!problem) fs::rename(aside, root, problem);
-  return problem ? system_error("cannot move '" + top.string() + "' up", problem.value()) : Status();
+  return problem ? system_error("cannot move '" + top.string() + "' up", problem.value())
+                 : Status();
 }
 
 Status make_links(const fs::path& root, const std::vector<Link>& links) {

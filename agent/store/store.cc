@@ -16,7 +16,8 @@ Store::Store(fs::path root, uint64_t max_size_bytes, Tasks& tasks,
 Result<std::unique_ptr<Store::Lease>> Store::open(const std::string& owner, const std::string& key,
                                                   const std::stop_token& stop) {
   // A plugin's name has no '-', so the host's entries cannot be taken for one's.
-  const Entry entry{owner, key, root_ / (owner.empty() ? "unpacked-archives" : owner) / digest(key)};
+  const Entry entry{owner, key,
+                    root_ / (owner.empty() ? "unpacked-archives" : owner) / digest(key)};
   {
     std::unique_lock lock(mutex_);
     const auto settled = [&] { return !slots_.contains(entry.path) || !slots_[entry.path].busy; };

@@ -19,7 +19,8 @@ UniqueFd lock_folder(const fs::path& folder, int flags) {
 
 Status write_record(const fs::path& file, const WorkerRecord& record) {
   Json steps = Json::array();
-  for (const auto& [plugin, spec] : record.steps) steps.push_back({{"plugin", plugin}, {"spec", spec}});
+  for (const auto& [plugin, spec] : record.steps)
+    steps.push_back({{"plugin", plugin}, {"spec", spec}});
   return replace_file(file, to_json_text({{"format", kFormat},
                                           {"worker_id", record.inputs.worker_id},
                                           {"job_id", record.inputs.job_id},
@@ -43,7 +44,8 @@ Result<WorkerRecord> read_record(const fs::path& file) {
     json.at("worker_type").get_to(record.inputs.worker_type);
     json.at("language").get_to(record.inputs.language);
     json.at("facts").get_to(record.facts);
-    for (const auto& step : json.at("steps")) record.steps.emplace_back(step.at("plugin"), step.at("spec"));
+    for (const auto& step : json.at("steps"))
+      record.steps.emplace_back(step.at("plugin"), step.at("spec"));
     return record;
   } catch (const Json::exception&) {
     return Status(RAYENV_NOT_FOUND, "it is damaged");
@@ -112,7 +114,8 @@ void WorkerRecords::replay_orphans(const PluginSet& plugins, const std::stop_tok
       const auto status = file.extension() == ".json" ? replay(file, plugins, stop) : Status();
       if (status.ok() || status.code() == RAYENV_NOT_FOUND) ::unlink(file.c_str());
       log(status.ok() ? Level::kInfo : Level::kWarning,
-          "replaying the deletes in " + file.string() + ": " + (status.ok() ? "done" : status.message()));
+          "replaying the deletes in " + file.string() + ": " +
+              (status.ok() ? "done" : status.message()));
     }
     ::rmdir(node.c_str());
   }

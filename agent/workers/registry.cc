@@ -63,11 +63,12 @@ Status WorkerRegistry::attach(const std::string& id, pid_t pid, UniqueFd pidfd,
 
 Status WorkerRegistry::watch(const SlotPtr& slot, ExitHandler on_exit) {
   const std::lock_guard lock(mutex_);
-  RAYENV_ASSIGN(number, watcher_.when_readable(slot->pidfd.get(), [this, slot, on_exit = std::move(on_exit)] {
-    Strings notices;
-    (void)remove(slot, &notices);
-    if (on_exit) on_exit(notices);
-  }));
+  RAYENV_ASSIGN(
+      number, watcher_.when_readable(slot->pidfd.get(), [this, slot, on_exit = std::move(on_exit)] {
+        Strings notices;
+        (void)remove(slot, &notices);
+        if (on_exit) on_exit(notices);
+      }));
   slot->watch = number;
   return {};
 }

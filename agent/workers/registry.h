@@ -35,7 +35,8 @@ class WorkerRegistry {
 
  private:
   struct Slot {
-    Slot(const WorkerContext& context, WorkerRequest request) : worker(context, std::move(request)) {}
+    Slot(const WorkerContext& context, WorkerRequest request)
+        : worker(context, std::move(request)) {}
     Worker worker;
     pid_t pid = 0;  // These three are set once, under mutex_.
     UniqueFd pidfd;

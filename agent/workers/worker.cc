@@ -121,7 +121,8 @@ Status Worker::call(const PluginSpec& step, Hook hook) {
   pending->inputs.spec = step.spec;
   pending->inputs.stop = stop.get_token();
   pending->inputs.log = job_log;
-  pending->inputs.notify = [&notifier = context_.notifier, &call = *pending](const std::string& notice) {
+  pending->inputs.notify = [&notifier = context_.notifier,
+                            &call = *pending](const std::string& notice) {
     call.notices.push_back(notice);
     notifier(call.inputs.job_id, notice);
   };

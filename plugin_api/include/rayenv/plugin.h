@@ -80,7 +80,9 @@ typedef struct rayenv_call {
 #define RAYENV_EDIT_OVERRIDE 1u   /* Wins over another plugin's value instead of conflicting. */
 #define RAYENV_EDIT_EXPAND 2u     /* SET_ENV: $X and ${X} expand as in Ray's env_vars. */
 #define RAYENV_EDIT_SETUP_ONLY 4u /* SET_ENV: for setup commands; workers do not get it. */
-#define RAYENV_EDIT_KEEP_NODE 8u  /* PREPEND_PATH: the node's value stays last, even if replaced. */
+#define RAYENV_EDIT_KEEP_NODE                                                                     \
+  8u                              /* PREPEND_PATH: the node's value stays last, even if replaced. \
+                                   */
 #define RAYENV_EDIT_READ_ONLY 16u /* MOUNT */
 
 /* One change to the way a worker is launched. */

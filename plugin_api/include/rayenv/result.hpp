@@ -68,10 +68,9 @@ class [[nodiscard]] Result {
 }  // namespace rayenv
 
 // Returns from the function if the Status is an error.
-#define RAYENV_TRY(...)                                                      \
-  do {                                                                       \
-    if (::rayenv::Status rayenv_status = (__VA_ARGS__); !rayenv_status.ok()) \
-      return rayenv_status;                                                  \
+#define RAYENV_TRY(...)                                                                            \
+  do {                                                                                             \
+    if (::rayenv::Status rayenv_status = (__VA_ARGS__); !rayenv_status.ok()) return rayenv_status; \
   } while (false)
 
 // Declares `name` as the Result's value, or returns its error.

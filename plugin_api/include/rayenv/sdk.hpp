@@ -63,12 +63,13 @@ rayenv_plugin make_table() {
 
 // A method is found by name alone, so that a wrong signature is a compile error and not a hook
 // that silently never runs.
-#define RAYENV_BIND_HOOK(hook)                                                                   \
-  if constexpr (requires { &Plugin::hook; }) {                                                   \
-    table.hook = [](void* instance, const rayenv_call* raw) {                                    \
-      return guarded<Plugin>(                                                                    \
-          raw, [instance](Call& call) -> Status { return static_cast<Plugin*>(instance)->hook(call); }); \
-    };                                                                                           \
+#define RAYENV_BIND_HOOK(hook)                                       \
+  if constexpr (requires { &Plugin::hook; }) {                       \
+    table.hook = [](void* instance, const rayenv_call* raw) {        \
+      return guarded<Plugin>(raw, [instance](Call& call) -> Status { \
+        return static_cast<Plugin*>(instance)->hook(call);           \
+      });                                                            \
+    };                                                               \
   }
   RAYENV_BIND_HOOK(validate)
   RAYENV_BIND_HOOK(create)
@@ -86,8 +87,8 @@ rayenv_plugin make_table() {
 }  // namespace detail
 }  // namespace rayenv
 
-#define RAYENV_PLUGIN(Class)                                                  \
-  extern "C" const rayenv_plugin* rayenv_plugin_entry(void) {                 \
+#define RAYENV_PLUGIN(Class)                                                   \
+  extern "C" const rayenv_plugin* rayenv_plugin_entry(void) {                  \
     static const rayenv_plugin kTable = ::rayenv::detail::make_table<Class>(); \
-    return &kTable;                                                           \
+    return &kTable;                                                            \
   }

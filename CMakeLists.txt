@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.20)
+project(rayenv VERSION 0.1.0 LANGUAGES C CXX)
+
+option(RAYENV_TESTS "Define the target `tests`" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_FLAGS_RELEASE -O2)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# g++ 12 reports impossible overlaps in plain std::string code (GCC bug 105329).
+add_compile_options(-Wall -Wextra $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+add_link_options(LINKER:--as-needed)
+
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # With relative paths, another checkout or a `pip install` reuses this one's objects.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
+endif()
+
+# The prefix is a site-packages folder, and everything but the .pth goes inside the Python package,
+# where the programs find each other by relative path.
+install(DIRECTORY python/ DESTINATION . PATTERN __pycache__ EXCLUDE)
+add_subdirectory(plugin_api)
+add_subdirectory(proto)
+add_subdirectory(agent)
+add_subdirectory(plugins)
+install(FILES config/rayenv.yaml DESTINATION rayenv/share)
+
+if(RAYENV_TESTS)
+  add_subdirectory(tests EXCLUDE_FROM_ALL)
+endif()

@@ -1,0 +1,50 @@
+find_package(Boost 1.74 REQUIRED)
+find_package(CLI11 2.1 REQUIRED)
+find_package(LibArchive REQUIRED)
+find_package(OpenSSL REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(Threads REQUIRED)
+find_package(yaml-cpp REQUIRED)
+
+add_compile_definitions(RAYENV_VERSION="${PROJECT_VERSION}")
+
+# What the launcher shares with the agent. It needs only the standard library.
+add_library(agent_wire STATIC launch/wire.cc launch/worker_command.cc)
+target_include_directories(agent_wire PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(agent_wire PUBLIC rayenv::plugin_api)
+
+add_library(agent_base STATIC
+  base/digest.cc base/environ.cc base/folders.cc base/log.cc base/process.cc base/redact.cc
+  base/tasks.cc base/watcher.cc)
+target_link_libraries(agent_base
+  PUBLIC agent_wire Threads::Threads
+  PRIVATE Boost::headers OpenSSL::Crypto spdlog::spdlog)
+
+add_library(agent_core STATIC
+  config/config.cc config/yaml_document.cc
+  env/context.cc env/env.cc env/env_manager.cc env/spec.cc
+  plugins/call.cc plugins/edits.cc plugins/library.cc plugins/plugin.cc plugins/plugin_set.cc
+  ray/credentials.cc ray/gcs.cc
+  store/archive.cc store/fetch.cc store/store.cc
+  workers/records.cc workers/registry.cc workers/worker.cc)
+target_link_libraries(agent_core
+  PUBLIC agent_base
+  PRIVATE Boost::headers LibArchive::LibArchive OpenSSL::Crypto ray_proto yaml-cpp ${CMAKE_DL_LIBS})
+
+add_executable(rayenv-agent
+  host/flags.cc host/host.cc host/main.cc
+  server/grpc_server.cc server/http_server.cc server/launch_server.cc server/raylet_routes.cc)
+target_link_libraries(rayenv-agent PRIVATE agent_core Boost::headers CLI11::CLI11 ray_proto rayenv_proto)
+
+# It runs once for each worker, and loading libstdc++ would be most of its time.
+add_executable(rayenv-launch launch/main.cc)
+target_link_libraries(rayenv-launch PRIVATE agent_wire)
+target_link_options(rayenv-launch PRIVATE -static-libstdc++ -static-libgcc)
+
+add_executable(rayenv cli/discovery.cc cli/main.cc cli/reports.cc cli/table.cc)
+target_link_libraries(rayenv PRIVATE agent_base CLI11::CLI11 rayenv_proto)
+
+# Start-up code that is mostly templates: optimizing it takes a long time and gains nothing.
+set_source_files_properties(cli/main.cc cli/reports.cc host/flags.cc PROPERTIES COMPILE_OPTIONS -O0)
+
+install(TARGETS rayenv rayenv-agent rayenv-launch DESTINATION rayenv/bin)

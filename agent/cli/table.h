@@ -1,0 +1,26 @@
+#pragma once
+
+#include <rayenv/text.hpp>
+
+namespace rayenv::agent {
+
+// Aligned plain-text columns. Control characters in a cell are shown as '?'.
+class Table {
+ public:
+  explicit Table(Strings header) { add(std::move(header)); }
+
+  // `notes` are printed under the row, indented.
+  void add(Strings cells, Strings notes = {});
+  std::string text() const;
+
+ private:
+  struct Row {
+    Strings cells;
+    Strings notes;
+  };
+
+  std::vector<Row> rows_;
+  std::vector<size_t> widths_;
+};
+
+}  // namespace rayenv::agent

@@ -1,0 +1,41 @@
+// The command line of rayenv-agent: Ray's flags for its own agent, and a few from the Python
+// package.
+#pragma once
+
+#include <rayenv/files.hpp>
+#include <rayenv/text.hpp>
+
+namespace rayenv::agent {
+
+struct Flags {
+  // Skips the flags it does not know, since a later Ray may add some.
+  static Result<Flags> parse(int argc, char** argv);
+
+  // Ray's.
+  std::string node_id;
+  std::string cluster_id;
+  std::string node_address;
+  uint16_t port = 0;
+  std::string gcs_address;
+  std::string session_dir;
+  std::string runtime_env_dir;
+  std::string log_dir;
+  std::string temp_dir;
+  std::string log_filename = "runtime_env_agent.log";
+  size_t rotate_bytes = 0;
+  size_t backup_count = 0;
+  std::string stdout_file;
+  std::string stderr_file;
+
+  // rayenv's.
+  bool check = false;  // Load everything, write a ListPluginsReply to check_output, and exit.
+  std::string check_output;
+  std::string socket_dir;
+  std::string python = "python3";
+  std::string ray_version;
+  std::string ray_jars_dir;
+  Strings ray_fields;
+  std::optional<Strings> only_plugins;
+};
+
+}  // namespace rayenv::agent

@@ -1,0 +1,95 @@
+// rayenv-agent. The raylet SIGKILLs its child at every stop, so that child only supervises. The
+// plugins run in a second process, which sees the first one die and then runs the deletes.
+#include <poll.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstdio>
+
+#include "agent/base/folders.h"
+#include "agent/host/host.h"
+
+namespace rayenv::agent {
+namespace {
+
+void redirect(const std::string& path, int target) {
+  if (path.empty()) return;
+  const UniqueFd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644));
+  if (file) ::dup2(file.get(), target);
+}
+
+void prepare_process(const Flags& flags) {
+  // The raylet leaks descriptors, sockets among them, that must not outlive it in here.
+  for (const auto& entry : list_folder("/proc/self/fd")) {
+    if (const int fd = std::stoi(entry.filename()); fd > STDERR_FILENO) ::close(fd);
+  }
+  redirect(flags.stdout_file, STDOUT_FILENO);
+  redirect(flags.stderr_file, STDERR_FILENO);
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGCHLD, SIG_DFL);  // The raylet ignores it, which would lose every exit status.
+  if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {  // One for each worker.
+    files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 65536));
+    ::setrlimit(RLIMIT_NOFILE, &files);
+  }
+}
+
+// Blocks the signals that ask for a stop, and returns a descriptor that reports them.
+UniqueFd take_stop_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&signals, number);
+  ::sigprocmask(SIG_BLOCK, &signals, nullptr);
+  return UniqueFd(::signalfd(-1, &signals, SFD_CLOEXEC));
+}
+
+// Returns when the supervisor or the raylet has gone, or a signal asks for a stop.
+void wait_for_stop(const UniqueFd& supervisor, const UniqueFd& signals) {
+  struct stat input {};
+  const bool from_raylet = ::fstat(STDIN_FILENO, &input) == 0 && S_ISFIFO(input.st_mode);
+  std::array<pollfd, 3> events{{{supervisor.get(), 0, 0},
+                                {from_raylet ? STDIN_FILENO : -1, 0, 0},
+                                {signals.get(), POLLIN, 0}}};
+  while (::poll(events.data(), events.size(), -1) <= 0) {
+  }
+}
+
+Status supervise(const Flags& flags) {
+  prepare_process(flags);
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) return system_error("cannot make a pipe");
+  const UniqueFd supervisor(ends[0]);
+  UniqueFd alive(ends[1]);
+  const pid_t host = ::fork();
+  if (host < 0) return system_error("cannot fork");
+  if (host == 0) {
+    alive.reset();
+    ::setpgid(0, 0);  // Ray's reaper kills the raylet's whole group when a driver dies.
+    const auto signals = take_stop_signals();
+    return run_host(flags, [&] { wait_for_stop(supervisor, signals); });
+  }
+  int status = 0;
+  while (::waitpid(host, &status, 0) < 0 && errno == EINTR) {
+  }
+  if (WIFSIGNALED(status)) {
+    return error("the process that hosts the plugins died of signal " +
+                 std::to_string(WTERMSIG(status)));
+  }
+  ::_exit(WEXITSTATUS(status));
+}
+
+Status run(int argc, char** argv) {
+  RAYENV_ASSIGN(flags, Flags::parse(argc, argv));
+  return flags.check ? check_host(flags) : supervise(flags);
+}
+
+}  // namespace
+}  // namespace rayenv::agent
+
+int main(int argc, char** argv) {
+  const auto status = rayenv::agent::run(argc, argv);
+  if (!status.ok()) std::fprintf(stderr, "rayenv: %s\n", status.message().c_str());
+  return status.ok() ? 0 : 1;
+}

@@ -1,0 +1,186 @@
+#include "agent/server/launch_server.h"
+
+#include <sys/socket.h>
+
+#include "agent/base/process.h"
+#include "agent/env/context.h"
+
+namespace rayenv::agent {
+namespace {
+
+constexpr std::string_view kNoJob = "ffffffff";
+constexpr size_t kLongestCause = 16384;
+
+void append(Strings& list, const Strings& more) {
+  list.insert(list.end(), more.begin(), more.end());
+}
+
+}  // namespace
+
+LaunchServer::LaunchServer(LaunchSettings settings, EnvManager& envs, WorkerRegistry& workers,
+                           Tasks& tasks, Notifier notifier)
+    : settings_(std::move(settings)),
+      envs_(envs),
+      workers_(workers),
+      tasks_(tasks),
+      notifier_(std::move(notifier)) {}
+
+Status LaunchServer::start() {
+  RAYENV_ASSIGN(listener, listen_on(settings_.socket));
+  listener_ = std::move(listener);
+  thread_ = std::jthread([this] { accept_loop(); });
+  return {};
+}
+
+void LaunchServer::stop() {
+  stop_.request_stop();
+  ::shutdown(listener_.get(), SHUT_RDWR);
+  if (thread_.joinable()) thread_.join();
+  listener_.reset();
+  const std::lock_guard lock(mutex_);
+  starts_.clear();
+}
+
+void LaunchServer::accept_loop() {
+  while (!stop_.stop_requested()) {
+    const int connection = ::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC);
+    if (connection >= 0) {
+      tasks_.post([this, connection] { serve(UniqueFd(connection)); });
+    } else {
+      sleep_for(std::chrono::milliseconds(50), stop_.get_token());  // Out of descriptors.
+    }
+  }
+}
+
+void LaunchServer::serve(const UniqueFd& connection) {
+  ucred peer{};
+  socklen_t size = sizeof(peer);
+  if (::getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 ||
+      peer.uid != ::geteuid()) {
+    return log(Level::kWarning,
+               "refused user " + std::to_string(peer.uid) + " on the launch socket");
+  }
+  set_patience(connection, std::chrono::seconds(30));
+  const auto request = receive_message(connection);
+  const auto reply = request.ok() ? answer(*request, peer.pid) : request.status();
+  (void)send_message(connection, reply.ok() ? *reply : Strings{"error", reply.status().message()});
+}
+
+Result<Strings> LaunchServer::answer(const Strings& request, pid_t peer) {
+  const auto is = [&](const char* verb, size_t size) {
+    return request[0] == verb && request.size() == size;
+  };
+  if (request[0] == "start") return start_worker(request, peer);
+  if (is("ready", 2)) {
+    take_start(request[1]);
+  } else if (is("failed", 3)) {
+    const std::lock_guard lock(mutex_);
+    if (starts_.contains(request[1])) starts_.at(request[1]).cause = request[2];
+  } else if (is("grant", 4)) {
+    RAYENV_TRY(workers_.update(request[1], request[2], request[3]));
+  } else if (is("refused", 3)) {
+    notifier_(request[1], to_utf8(request[2]));
+  } else {
+    return error("unknown request on the launch socket");
+  }
+  return Strings{"ok"};
+}
+
+Result<Strings> LaunchServer::start_worker(const Strings& request, pid_t pid) {
+  RAYENV_ASSIGN(stock, unpack_command(request, 1));
+  RAYENV_ASSIGN(command, WorkerCommand::parse(stock.argv));
+  const auto env = std::make_shared<const Environ>(parse_environ(stock.env));
+  const auto job_id = lookup(*env, "RAY_JOB_ID");
+  Start start{command, env, job_id == kNoJob ? "" : job_id};
+  auto reply = prepare(start, pid);
+  if (!reply.ok()) {
+    take_start(command.worker_id);
+    start_stand_in(start, reply.status().message());
+  }
+  return reply;
+}
+
+Result<Strings> LaunchServer::prepare(Start& start, pid_t pid) {
+  const auto& command = start.command;
+  const auto& id = command.worker_id;
+  RAYENV_ASSIGN(pidfd, open_pidfd(pid));
+  if (!command.context.empty()) {
+    RAYENV_ASSIGN(env_id, read_handle(command.context));
+    start.runtime_env = envs_.find(env_id);
+    if (!start.runtime_env)
+      return error("env " + env_id + " was released before its worker started");
+  }
+  RAYENV_ASSIGN(launch, workers_.create({id, start.job_id, command.type, command.language,
+                                         start.runtime_env, start.env}));
+  // A worker that no plugin touches starts exactly as under stock Ray.
+  const bool reports = command.language == "python" && (start.runtime_env || launch.has_plugins);
+  if (reports) {
+    const std::lock_guard lock(mutex_);
+    starts_.insert_or_assign(id, start);
+  }
+  RAYENV_TRY(workers_.attach(id, pid, std::move(pidfd),
+                             [this, id](const Strings& notices) { on_exit(id, notices); }));
+  log(Level::kDebug, "starting worker " + id + " as process " + std::to_string(pid));
+  return pack_command(
+      {"ok", launch.edits.cwd()},
+      {worker_argv(command, launch, reports), to_entries(launch.edits.worker_env(*start.env))});
+}
+
+Strings LaunchServer::worker_argv(const WorkerCommand& command, const WorkerLaunch& launch,
+                                  bool reports) const {
+  const auto& edits = launch.edits;
+  if (command.language != "python") {
+    auto argv = edits.wrapper();
+    if (command.language == "java") append(argv, {"java", "-cp", settings_.ray_jars_dir + "/*:"});
+    append(argv, command.args);
+    return argv;
+  }
+  auto argv = edits.python_command(command.python);
+  auto edited = command;
+  if (!edits.entrypoint().empty()) edited.args[command.script_index] = edits.entrypoint();
+  const Strings entry{settings_.entry_script, settings_.socket,
+                      launch.wants_grants ? "grants" : "job"};
+  append(argv, reports ? edited.args_through(entry) : edited.args);
+  return argv;
+}
+
+std::optional<LaunchServer::Start> LaunchServer::take_start(const std::string& worker_id) {
+  const std::lock_guard lock(mutex_);
+  auto node = starts_.extract(worker_id);
+  return node ? std::optional(std::move(node.mapped())) : std::nullopt;
+}
+
+void LaunchServer::on_exit(const std::string& worker_id, const Strings& notices) {
+  const auto start = take_start(worker_id);
+  if (!start) return;
+  Strings causes = notices;
+  if (!start->cause.empty()) {
+    causes.push_back(start->runtime_env ? start->runtime_env->scope.redact(start->cause)
+                                        : Redactor()(start->cause));
+  }
+  if (causes.empty()) {
+    causes.push_back(
+        "it gave no reason\nhint: a wrapper or the interpreter may have exited, or a memory limit "
+        "may be too low for Python; raylet.err in the node's logs has its output");
+  }
+  start_stand_in(*start, "its process ended before it registered: " + join(causes, "\n"));
+}
+
+void LaunchServer::start_stand_in(const Start& start, const std::string& cause) {
+  const auto& command = start.command;
+  const auto message =
+      to_utf8(("worker " + command.worker_id.substr(0, 12) + " could not start: " + cause)
+                  .substr(0, kLongestCause));
+  log(Level::kError, message);
+  if (stop_.stop_requested()) return;
+  if (command.language != "python") return notifier_(start.job_id, message);
+  ProcessSpec stand_in{{command.python}, *start.env, {}};
+  append(stand_in.argv, command.args_through({settings_.entry_script, settings_.socket, "job"}));
+  stand_in.env[kRefusalVariable] = message;
+  tasks_.post([this, stand_in] {
+    const auto status = run_process(stand_in, stop_.get_token(), [](std::string_view) {});
+    log(Level::kDebug, "a stand-in ended: " + Redactor()(status.message()));
+  });
+}
+
+}  // namespace rayenv::agent

@@ -1,0 +1,60 @@
+// The agent's end of the launch socket. agent/launch/wire.h has the messages.
+#pragma once
+
+#include "agent/launch/wire.h"
+#include "agent/launch/worker_command.h"
+#include "agent/workers/registry.h"
+
+namespace rayenv::agent {
+
+struct LaunchSettings {
+  fs::path socket;
+  std::string entry_script;
+  std::string ray_jars_dir;
+};
+
+// The raylet answers a worker that never registers by waiting a minute and trying again, for
+// ever. So when one cannot start, for any reason, this starts a stand-in under its id: a plain
+// worker that registers and then fails its lease with the cause.
+class LaunchServer {
+ public:
+  LaunchServer(LaunchSettings settings, EnvManager& envs, WorkerRegistry& workers, Tasks& tasks,
+               Notifier notifier);
+
+  Status start();
+  // Stops listening and ends the stand-ins.
+  void stop();
+
+ private:
+  // A worker that has not yet registered with the raylet.
+  struct Start {
+    WorkerCommand command;
+    std::shared_ptr<const Environ> env;
+    std::string job_id;
+    EnvRef runtime_env = {};
+    std::string cause = {};  // What it said before it exited.
+  };
+
+  void accept_loop();
+  void serve(const UniqueFd& connection);
+  Result<Strings> answer(const Strings& request, pid_t peer);
+  Result<Strings> start_worker(const Strings& request, pid_t pid);
+  Result<Strings> prepare(Start& start, pid_t pid);
+  Strings worker_argv(const WorkerCommand& command, const WorkerLaunch& launch, bool reports) const;
+  std::optional<Start> take_start(const std::string& worker_id);
+  void on_exit(const std::string& worker_id, const Strings& notices);
+  void start_stand_in(const Start& start, const std::string& cause);
+
+  const LaunchSettings settings_;
+  EnvManager& envs_;
+  WorkerRegistry& workers_;
+  Tasks& tasks_;
+  const Notifier notifier_;
+  std::stop_source stop_;
+  std::mutex mutex_;  // Guards starts_.
+  std::map<std::string, Start> starts_;
+  UniqueFd listener_;
+  std::jthread thread_;
+};
+
+}  // namespace rayenv::agent

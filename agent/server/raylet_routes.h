@@ -1,0 +1,28 @@
+// The three HTTP routes of Ray's runtime-env agent.
+#pragma once
+
+#include "agent/env/env_manager.h"
+#include "agent/server/http_server.h"
+
+namespace rayenv::agent {
+
+class RayletRoutes {
+ public:
+  RayletRoutes(EnvManager& envs, Credentials credentials, std::string node_address,
+               std::string python);
+
+  // Blocks for as long as a setup takes.
+  HttpResponse handle(const HttpRequest& request) const;
+
+ private:
+  HttpResponse create(const std::string& body) const;
+  HttpResponse release(const std::string& body) const;
+  HttpResponse list(const std::string& body) const;
+
+  EnvManager& envs_;
+  const Credentials credentials_;
+  const std::string node_address_;
+  const std::string python_;
+};
+
+}  // namespace rayenv::agent

@@ -1,0 +1,31 @@
+# rayenv's configuration, with every default. Copy it, and start the node with RAYENV_CONFIG=FILE.
+# A flag wins over a variable, and a variable over this file. Relative paths start at this file.
+
+# debug, info, warning or error.
+log_level: info
+
+# What a runtime_env field that no plugin knows gets: a `notice` to the driver, or an `error`.
+unknown_fields: notice
+
+# The longest that one plugin's per-worker hook may take. The raylet gives a worker 60 s in all.
+worker_hook_timeout_seconds: 30
+
+# Above this size, the least recently used installs and folders that no env uses are removed.
+store_size: 10Gi
+
+# Where rayenv keeps what must outlast a cluster. RAYENV_CACHE_DIR sets it too.
+# cache_dir: /var/cache/rayenv
+
+plugins:
+  # One section for each plugin that needs one, under its name.
+  cgroup:
+    # on, off, or the path of a .so. RAY_RUNTIME_ENV_PLUGIN_<NAME> sets it too.
+    load: on
+    # 0 to 100. Lower runs first.
+    priority: 80
+    options:
+      # systemd, cgroupfs, or auto: systemd where it runs and cgroupfs elsewhere.
+      manager: auto
+      # With cgroupfs on v2: whether processes that share the node's cgroup, but are not the node's,
+      # may be moved into a leaf of it.
+      move_other_processes: false

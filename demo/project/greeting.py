@@ -1,0 +1,1 @@
+TEXT = "Hello from the working_dir"

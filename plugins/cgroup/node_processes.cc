@@ -1,0 +1,36 @@
+#include "node_processes.h"
+
+#include <rayenv/text.hpp>
+
+namespace rayenv::cgroup {
+namespace {
+
+fs::path proc(pid_t pid) { return "/proc/" + std::to_string(pid); }
+
+pid_t parent_of(pid_t pid) {
+  // PID (NAME) STATE PARENT ...
+  const auto line = read_file(proc(pid) / "stat").value_or("");
+  const auto words = split(line.substr(line.rfind(')') + 1), ' ');
+  return words.size() > 1 ? std::stoi(words[1]) : 0;
+}
+
+}  // namespace
+
+bool NodeProcesses::includes(pid_t pid) const {
+  std::error_code ignored;
+  const pid_t starter = parent_of(raylet);
+  const bool starter_counts = fs::equivalent(proc(starter) / "exe", python, ignored);
+  for (; pid > 0; pid = parent_of(pid)) {
+    if (pid == ::getpid() || pid == raylet || (pid == starter && starter_counts)) return true;
+    const auto args = read_file(proc(pid) / "cmdline").value_or("");
+    if (!session_dir.empty() && args.find("=" + session_dir) != std::string::npos) return true;
+  }
+  return false;
+}
+
+std::string describe_process(pid_t pid) {
+  return std::to_string(pid) + " (" +
+         std::string(trim(read_file(proc(pid) / "comm").value_or(""))) + ")";
+}
+
+}  // namespace rayenv::cgroup

@@ -1,0 +1,1 @@
+rayenv_add_bundled_plugin(working_dir working_dir.cc)

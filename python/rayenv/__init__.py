@@ -1,0 +1,17 @@
+"""A C++ runtime-env agent for Ray, with plugins and per-worker limits."""
+
+__all__ = ["StartError", "enable"]
+
+
+class StartError(RuntimeError):
+    """A node cannot start with rayenv. The message says why, and what to do."""
+
+
+def enable() -> None:
+    """Use rayenv for every Ray node that this process starts from now on.
+
+    Call it before `ray.init()`. It has no effect on a cluster that is already running.
+    """
+    from rayenv import _switch
+
+    _switch.switch_on()

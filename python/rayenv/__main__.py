@@ -1,0 +1,43 @@
+"""The `rayenv` command. `start` is Ray's own, so it runs here; the rest is the C++ program."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+from rayenv import _switch
+
+
+def start(args: list[str]) -> None:
+    try:
+        import click
+        from ray.scripts import scripts
+    except ImportError as error:
+        sys.exit(f"rayenv: cannot import Ray: {error}\nhint: pip install 'ray[default]'")
+
+    def remember(_context: click.Context, _option: click.Parameter, names: str | None) -> None:
+        _switch.only_plugins = names
+
+    scripts.start.params.append(
+        click.Option(
+            ["--runtime-env-plugins"],
+            metavar="NAME,...",
+            help="Load only these rayenv plugins.",
+            expose_value=False,
+            callback=remember,
+        )
+    )
+    _switch.switch_on()
+    scripts.cli(["start", *args], prog_name="rayenv")
+
+
+def main() -> None:
+    if sys.argv[1:2] == ["start"]:
+        start(sys.argv[2:])
+    program = Path(__file__).resolve().parent / "bin" / "rayenv"
+    os.execv(program, ["rayenv", *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""Rewrites the raylet's command, so that it starts rayenv's agent and launcher."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+import ray
+import ray._private.utils
+
+from rayenv import StartError, _switch
+from rayenv._worker_entry import GRANT_HOOKS
+
+ROOT = Path(__file__).resolve().parent
+AGENT = ROOT / "bin" / "rayenv-agent"
+LAUNCHER = ROOT / "bin" / "rayenv-launch"
+OLDEST_RAY = (2, 54)
+LONGEST_SOCKET_PATH = 107
+CHECK_SECONDS = 120
+
+
+def prepare(command: list[str], process_type: str) -> list[str]:
+    """Return the command that Ray should run in place of this one."""
+    try:
+        if process_type not in ("gcs_server", "raylet") or not _switch.is_on():
+            return command
+        # Checking before GCS starts, too, means that a refused head leaves no process behind.
+        check_ray()
+        check_agent()
+        return rewrite_raylet(command) if process_type == "raylet" else command
+    except StartError as error:
+        context = click.get_current_context(silent=True)
+        if context is not None and context.command.name == "start":
+            raise click.ClickException(str(error)) from None  # `ray start` prints no traceback.
+        raise
+
+
+def unsupported(cause: str) -> StartError:
+    return StartError(
+        f"rayenv cannot attach to Ray {ray.__version__}: {cause}\n"
+        "hint: use a Ray that rayenv supports, or start the node with RAYENV=0"
+    )
+
+
+def check_ray() -> None:
+    if tuple(int(part) for part in ray.__version__.split(".")[:2]) < OLDEST_RAY:
+        raise unsupported("it needs {}.{} or later".format(*OLDEST_RAY))
+    if not any(hasattr(ray._private.utils, name) for name in GRANT_HOOKS):
+        raise unsupported("its workers have no known hook that runs before user code")
+
+
+def agent_flags() -> list[str]:
+    flags = [
+        f"--python={sys.executable}",
+        f"--ray-version={ray.__version__}",
+        f"--ray-jars-dir={Path(ray.__file__).parent / 'jars'}",
+        "--ray-fields=" + ",".join(sorted(ray.runtime_env.RuntimeEnv.known_fields)),
+    ]
+    if _switch.only_plugins is not None:
+        flags.append(f"--runtime-env-plugins={_switch.only_plugins}")
+    return flags
+
+
+def check_agent() -> None:
+    """Load the configuration and the plugins once, here, where the user can see a fault."""
+    try:
+        trial = subprocess.run(
+            [str(AGENT), "--check", *agent_flags()],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=CHECK_SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise StartError(f"rayenv: the plugins did not load within {CHECK_SECONDS} s") from None
+    except OSError as error:
+        raise StartError(f"rayenv: cannot run {AGENT}: {error}\nhint: reinstall rayenv") from None
+    message = trial.stderr.strip()
+    if trial.returncode < 0:
+        message += f"\nrayenv: the agent died of signal {-trial.returncode} while loading plugins"
+    if trial.returncode != 0:
+        raise StartError(message.strip())
+
+
+def make_socket_dir(session_dir: str) -> str:
+    """Return a new private folder, beside Ray's own sockets if the path is short enough."""
+    fits = len(os.fsencode(f"{session_dir}/env.12345678/launch")) <= LONGEST_SOCKET_PATH
+    return tempfile.mkdtemp(prefix="env.", dir=session_dir if fits else "/tmp")
+
+
+def rewrite_raylet(command: list[str]) -> list[str]:
+    """The raylet splits each of these values as a POSIX shell would, and expands nothing."""
+    flags = dict(arg.split("=", 1) for arg in command[1:] if "=" in arg)
+    for needed in ("--session_dir", "--runtime_env_agent_command", "--python_worker_command"):
+        if not flags.get(needed):
+            raise unsupported(f"the raylet's command has no {needed}")
+    _, first_flag, ray_flags = flags["--runtime_env_agent_command"].partition(" --node-id=")
+    if not first_flag:
+        raise unsupported("its agent's flags do not start with --node-id")
+    worker_commands = [f"--{language}_worker_command" for language in ("python", "java", "cpp")]
+    worker_commands = [name for name in worker_commands if flags.get(name)]
+    for name in worker_commands:
+        if not shlex.split(flags[name].replace("'", "_"))[1].endswith("setup_worker.py"):
+            raise unsupported(f"{name} does not go through setup_worker.py")
+
+    socket_dir = make_socket_dir(flags["--session_dir"])
+    agent = shlex.join([str(AGENT), f"--socket-dir={socket_dir}", *agent_flags()])
+    launcher = shlex.join([str(LAUNCHER), f"{socket_dir}/launch", str(ROOT / "_worker_entry.py")])
+    new = {name: f"{launcher} {flags[name]}" for name in worker_commands}
+    new["--runtime_env_agent_command"] = agent + first_flag + ray_flags
+    return [
+        f"{name}={new[name]}" if (name := arg.partition("=")[0]) in new else arg for arg in command
+    ]

@@ -1,0 +1,99 @@
+"""Decides whether a node uses rayenv, and attaches to Ray when Ray is imported.
+
+Python imports this at start-up in every process that has one of the variables, workers included,
+so it imports almost nothing.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from rayenv import StartError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+
+SERVICES = "ray._private.services"
+PLUGIN_PREFIX = "RAY_RUNTIME_ENV_PLUGIN_"
+
+explicitly_on = False
+only_plugins: str | None = None  # The value of --runtime-env-plugins.
+
+
+def is_on() -> bool:
+    """Ask when a node starts, since a script may change the variables after Python has started."""
+    if explicitly_on:
+        return True
+    setting = os.environ.get("RAYENV", "").strip().lower()
+    if setting in ("1", "true", "on", "yes"):
+        return True
+    if setting in ("0", "false", "off", "no"):
+        return False
+    if setting:
+        raise StartError(f"RAYENV cannot be {setting!r}\nhint: set it to 1 or 0")
+    return any(
+        value and name.startswith(PLUGIN_PREFIX) and name != PLUGIN_PREFIX + "SCHEMAS"
+        for name, value in os.environ.items()
+    )
+
+
+def switch_on() -> None:
+    global explicitly_on
+    explicitly_on = True
+    watch_for_ray()
+
+
+def watch_for_ray() -> None:
+    if SERVICES in sys.modules:
+        wrap_process_starter(sys.modules[SERVICES])
+    elif not any(isinstance(finder, ServicesFinder) for finder in sys.meta_path):
+        sys.meta_path.insert(0, ServicesFinder())
+
+
+def wrap_process_starter(services: ModuleType) -> None:
+    """Put rayenv in front of the one function through which Ray starts its processes."""
+    start = getattr(services, "start_ray_process", None)
+    if start is None:
+        if is_on():
+            version = getattr(sys.modules.get("ray._version"), "version", "")
+            raise StartError(f"cannot attach to Ray {version}: it has no start_ray_process")
+        return
+    if hasattr(start, "with_rayenv"):
+        return
+
+    def start_ray_process(
+        command: list[str], process_type: str, *args: object, **kwargs: object
+    ) -> object:
+        from rayenv import _attach
+
+        return start(_attach.prepare(command, process_type), process_type, *args, **kwargs)
+
+    vars(start_ray_process)["with_rayenv"] = True
+    vars(services)["start_ray_process"] = start_ray_process
+
+
+class ServicesFinder:
+    """An import hook that waits for one module, and then removes itself."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != SERVICES:
+            return None
+        from importlib.util import find_spec
+
+        sys.meta_path.remove(self)
+        spec = find_spec(name)
+        if spec is not None and spec.loader is not None:
+            execute = spec.loader.exec_module
+
+            def exec_module(module: ModuleType) -> None:
+                execute(module)
+                wrap_process_starter(module)
+
+            vars(spec.loader)["exec_module"] = exec_module
+        return spec

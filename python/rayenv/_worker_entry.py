@@ -1,0 +1,127 @@
+"""Runs Ray's worker script, and keeps the agent informed.
+
+    python _worker_entry.py SOCKET {job|grants} default_worker.py ARG...
+
+It needs only the standard library and Ray, so it also runs where rayenv is not installed.
+agent/launch/wire.h has the messages.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+if __name__ == "__main__" and sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
+    sys.path[0] = os.path.dirname(os.path.realpath(sys.argv[3]))  # As if that script were run.
+
+import contextlib
+import json
+import socket
+import struct
+import traceback
+import types
+from typing import Any
+
+# Ray calls one of these for every task and actor creation, before it unpickles anything of the
+# user's. The first is 2.54's name for it, the second 2.61's.
+GRANT_HOOKS = ("set_omp_num_threads_if_unset", "set_num_threads_env_vars_if_unset")
+SIZE = struct.Struct("=I")
+
+
+class WorkerRefusedError(RuntimeError):
+    """This worker may not run user code."""
+
+
+class Reporter:
+    def __init__(self, socket_path: str, worker_id: str, wants_grants: bool) -> None:
+        self.socket_path = socket_path
+        self.worker_id = worker_id
+        self.wants_grants = wants_grants
+        self.refusal = os.environ.pop("RAYENV_REFUSAL", None)
+        self.registered = False
+        self.reported: tuple[str, str] | None = None
+
+    def tell(self, *words: str) -> str | None:
+        """Send one request, and return the error, if there is one."""
+        body = b"".join(word.replace("\0", "").encode(errors="replace") + b"\0" for word in words)
+        try:
+            with socket.socket(socket.AF_UNIX) as connection:
+                connection.settimeout(None)  # The job may have set a default.
+                connection.connect(self.socket_path)
+                connection.sendall(SIZE.pack(len(body)) + body)
+                with connection.makefile("rb") as stream:
+                    reply = stream.read()[SIZE.size :].decode(errors="replace").split("\0")
+        except OSError as error:
+            return f"the rayenv agent did not answer: {error}"
+        if reply[0] == "ok":
+            return None
+        return reply[1] if reply[0] == "error" else "the rayenv agent did not answer"
+
+    def on_registered(self) -> None:
+        self.registered = True
+        self.tell("ready", self.worker_id)
+
+    def on_lease(self) -> None:
+        if self.reported is not None and not self.wants_grants and self.refusal is None:
+            return
+        import ray
+
+        context = ray.get_runtime_context()
+        job_id = context.get_job_id()
+        grant = json.dumps(context.get_assigned_resources(), sort_keys=True)
+        if self.refusal is None and (job_id, grant) != self.reported:
+            error = self.tell("grant", self.worker_id, job_id, grant)
+            self.reported = (job_id, grant)
+            if error is not None and self.wants_grants:
+                self.refusal = f"worker {self.worker_id[:12]} could not take its lease: {error}"
+        if self.refusal is not None:
+            self.tell("refused", job_id, self.refusal)
+            raise WorkerRefusedError(f"rayenv: {self.refusal}")
+
+    def hook_into_ray(self) -> None:
+        import ray._private.utils
+        import ray._private.worker
+
+        name = next(name for name in GRANT_HOOKS if hasattr(ray._private.utils, name))
+        set_thread_count = getattr(ray._private.utils, name)
+        connect = ray._private.worker.connect
+
+        def grant_hook(*args: Any, **kwargs: Any) -> Any:
+            self.on_lease()
+            return set_thread_count(*args, **kwargs)
+
+        def connect_hook(*args: Any, **kwargs: Any) -> None:
+            ray._private.worker.connect = connect
+            connect(*args, **kwargs)
+            self.on_registered()
+
+        setattr(ray._private.utils, name, grant_hook)
+        ray._private.worker.connect = connect_hook
+
+
+def run_as_main(script: str) -> None:
+    with open(script, "rb") as file:
+        code = compile(file.read(), script, "exec", dont_inherit=True)
+    module = types.ModuleType("__main__")
+    module.__file__ = script
+    sys.modules["__main__"] = module
+    exec(code, vars(module))
+
+
+def main() -> None:
+    socket_path, mode = sys.argv[1:3]
+    del sys.argv[:3]
+    worker_id = next(arg.partition("=")[2] for arg in sys.argv if arg.startswith("--worker-id="))
+    reporter = Reporter(socket_path, worker_id, wants_grants=mode == "grants")
+    try:
+        reporter.hook_into_ray()
+        run_as_main(sys.argv[0])
+    except BaseException:
+        if not reporter.registered:
+            with contextlib.suppress(Exception):  # The worker's own error matters more.
+                reporter.tell("failed", worker_id, traceback.format_exc(limit=-3))
+        raise
+
+
+if __name__ == "__main__":
+    main()

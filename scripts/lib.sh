@@ -1,0 +1,20 @@
+# What the scripts share. Sourcing it moves to the top of the checkout.
+# shellcheck shell=bash
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# One virtualenv has the newest Ray and the tools; the other has the oldest supported Ray.
+export VENV=$PWD/build/venv OLD_VENV=$PWD/build/venv-oldest
+
+say() { printf '\n== %s\n' "$*" >&2; }
+die() { echo "${0##*/}: $*" >&2; exit 1; }
+
+# once NAME COMMAND...: runs the command unless it last succeeded with the same words.
+once() {
+  local stamp=build/stamps/$1
+  shift
+  [ "$(cat "$stamp" 2>/dev/null)" != "$*" ] || return 0
+  "$@"
+  mkdir -p build/stamps
+  echo "$*" >"$stamp"
+}

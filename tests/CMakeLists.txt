@@ -1,0 +1,32 @@
+find_package(GTest REQUIRED)
+find_package(LibArchive REQUIRED)
+
+add_executable(unit_tests
+  unit/archive_test.cc unit/base_test.cc unit/config_test.cc unit/edits_test.cc unit/launch_test.cc
+  unit/sdk_test.cc unit/store_test.cc)
+target_link_libraries(unit_tests PRIVATE agent_core GTest::gmock_main LibArchive::LibArchive)
+target_compile_definitions(unit_tests PRIVATE DEFAULT_CONFIG="../../config/rayenv.yaml")
+target_compile_options(unit_tests PRIVATE -O0)
+
+add_library(probe OBJECT plugins/probe.cc)
+target_link_libraries(probe PUBLIC rayenv::plugin_api)
+target_compile_options(probe PRIVATE -O0)
+
+# test_plugin(NAME PRIORITY MAJOR [LIBRARY]) makes NAME.so from the plain C table.
+function(test_plugin name priority major)
+  rayenv_add_plugin(${name} plugins/table.c)
+  target_compile_definitions(${name} PRIVATE NAME="${name}" PRIORITY=${priority} MAJOR=${major})
+  target_compile_options(${name} PRIVATE -std=c11 -pedantic-errors)
+  target_link_libraries(${name} PRIVATE probe)
+endfunction()
+test_plugin(first 10 1)
+test_plugin(second 10 1)
+test_plugin(last 90 1)
+test_plugin(future 10 7)
+
+# The Python tests build their messages from this.
+add_custom_command(OUTPUT descriptors.pb
+  COMMAND ${PROTOC} -I${PROJECT_SOURCE_DIR}/proto -odescriptors.pb raylet.proto rayenv.proto
+  DEPENDS ${PROJECT_SOURCE_DIR}/proto/raylet.proto ${PROJECT_SOURCE_DIR}/proto/rayenv.proto)
+
+add_custom_target(tests DEPENDS unit_tests first second last future descriptors.pb)

@@ -1,0 +1,96 @@
+"""Each gets an error that names the cause, leaks no reference, and leaves the agent serving."""
+
+import socket
+
+import pytest
+
+from support.agent import SetupFailed
+
+BAD_ENVS = [
+    (b'{"env_vars": {"A": "hunter2-secret', "not valid JSON: the fault is at byte 35"),
+    (b'{"a": "\xff"}', "not valid JSON"),
+    (b'{"a": 1e999}', "out of range"),
+    (b"[]", "the runtime_env must be a dict, but is a list"),
+    (b'{"a":' + b"[" * 100000, "nested more than 100 deep"),
+    ({"env_vars": ["A"]}, "env_vars must be a dict, but is a list"),
+    ({"env_vars": {"PORT": 80}}, "env_vars.PORT must be a string, but is a number"),
+    ({"env_vars": {"A=B": ""}}, 'env_vars: cannot set the variable "A=B"'),
+    ({"working_dir": 1}, "working_dir must be a string"),
+    ({"working_dir": "./src"}, "working_dir must be a URI"),
+    ({"working_dir": "ftp://me:hunter2-secret@host/a.zip"}, "only gcs:// and file://"),
+    ({"working_dir": "file:///no/such.zip"}, "/no/such.zip.*No such file"),
+    ({"working_dir": "local:///no/such"}, "/no/such does not exist"),
+    ({"working_dir": "gcs://_ray_pkg_1.zip"}, "the call to GCS at 127.0.0.1:1 failed"),
+    ({"pip": "six"}, "pip must be a list of requirements"),
+    ({"pip": {"packages": [1]}}, r"pip.packages\[0\] must be a string"),
+    ({"pip": {"packages": [], "pip_chek": True}}, "did you mean 'pip_check'"),
+    ({"cgroup": 1}, "cgroup must be a dict"),
+    ({"cgroup": {"cpus": 1}}, "did you mean 'cpu'"),
+    ({"cgroup": {"cpu": True}}, "cgroup.cpu must be a number"),
+    ({"cgroup": {"cpu": 0}}, "cgroup.cpu must be from 0.01"),
+    ({"cgroup": {"memory": "lots"}}, "cgroup.memory: 'lots' is not a size"),
+    ({"cgroup": {"memory": 512}}, "a plain number is bytes"),
+    ({"cgroup": {"memory": "1Gi"}}, "(?s)cannot enforce memory 1GiB.*Read-only file system"),
+    ({"conda": "base"}, "no plugin on this node serves Ray's field 'conda'"),
+    ({"plugins": []}, "plugins must be a dict"),
+    ({"plugins": {"pip": []}}, "one of Ray's own fields"),
+    ({"plugins": {"first": {}}, "first": {}}, "both at the top level and under 'plugins'"),
+    ({"first": {"fail": "validate"}}, "first: told to fail in validate"),
+    ({"first": {"interpreter": ["/no/python"]}}, "interpreter: cannot run '/no/python'"),
+    ({"env_vars": {"X": "1"}, "last": {"env": {"X": "2"}}}, "plugins env_vars and last both set"),
+]
+
+
+@pytest.mark.parametrize(("env", "message"), BAD_ENVS, ids=[case[1] for case in BAD_ENVS])
+def test_bad_env(agent, env, message):
+    with pytest.raises(SetupFailed, match=message) as failure:
+        agent.create(env)
+    assert agent.envs_in_use() == []
+    assert "hunter2" not in str(failure.value) + agent.all_logs()
+    assert agent.create({"env_vars": {"A": "1"}})
+
+
+def test_bad_request_fields(agent):
+    with pytest.raises(SetupFailed, match="malformed request"):
+        agent.create({}, body=b"\x0a\xff\xff")
+    with pytest.raises(SetupFailed, match="job_id must be"):
+        agent.create({}, job="../../x")
+    with pytest.raises(SetupFailed, match="setup_timeout_seconds must be"):
+        agent.create({}, setup_timeout_seconds=-5)
+    with pytest.raises(SetupFailed, match="config.log_files"):
+        agent.create({}, log_files=["/proc/no/log"])
+    assert agent.envs_in_use() == []
+
+
+def test_bad_http(agent):
+    def raw(data):
+        with socket.create_connection(("127.0.0.1", agent.port)) as connection:
+            connection.sendall(data)
+            return connection.makefile("rb").read()
+
+    with socket.create_connection(("127.0.0.1", agent.port)) as stalled:
+        stalled.sendall(b"POST /get_or")
+        assert agent.http("/nowhere")[0] == 404
+        assert agent.http("/get_runtime_envs_info", method="GET")[0] == 405
+        assert raw(b"\x16\x03nonsense\r\n\r\n").startswith(b"HTTP/1.1 400")
+        assert b"16MiB" in raw(b"POST / HTTP/1.1\r\nContent-Length: 99999999999\r\n\r\nx")
+        assert agent.info().total == 0
+
+
+def test_a_field_whose_plugin_is_off_is_an_error(start_agent):
+    agent = start_agent({"RAY_RUNTIME_ENV_PLUGIN_PIP": "off"})
+    with pytest.raises(SetupFailed, match="needs the plugin pip, which is switched off"):
+        agent.create({"pip": ["six"]})
+
+
+def test_unknown_fields_can_be_made_an_error(start_agent):
+    agent = start_agent(config={"unknown_fields": "error"})
+    assert agent.create({"config": {}, "_ray_commit": "1", "conda": None})
+    with pytest.raises(SetupFailed, match="(?s)field 'cgroups'.*did you mean 'cgroup'"):
+        agent.create({"cgroups": {}})
+
+
+def test_the_port_needs_rays_token_when_that_is_on(start_agent):
+    agent = start_agent({"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "right"})
+    tries = [{}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer right"}]
+    assert [agent.http("/get_runtime_envs_info", headers=h)[0] for h in tries] == [401, 403, 200]

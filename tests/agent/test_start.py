@@ -1,0 +1,76 @@
+"""What stops an agent from starting. `rayenv plugins` loads everything as a start does."""
+
+import pytest
+
+from support.cluster import run
+from support.common import BUILT, INSTALLED
+
+PLUGIN = "RAY_RUNTIME_ENV_PLUGIN_"
+OPTIONS = "plugins:\n  cgroup:\n    options:\n"
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ({PLUGIN + "X": str(INSTALLED / "__init__.py")}, "invalid ELF header"),
+        (
+            {PLUGIN + "X": "/usr/lib/x86_64-linux-gnu/libm.so.6"},
+            "does not export rayenv_plugin_entry",
+        ),
+        ({PLUGIN + "X": str(BUILT / "first.so")}, "is the plugin 'first', not 'x'"),
+        ({PLUGIN + "X": "my.module.Plugin"}, "does not run Python plugins"),
+        ({"RAY_RUNTIME_ENV_PLUGINS": '[{"class": "a.B"}]'}, "which rayenv does not run"),
+        ({"RAYENV_CONFIG": "/no/node.yaml"}, "RAYENV_CONFIG: cannot read /no/node.yaml"),
+        ({"RAYENV_CACHE_DIR": "/proc/cache"}, "set RAYENV_CACHE_DIR"),
+    ],
+)
+def test_bad_variable(env, message):
+    result = run("rayenv", "plugins", env=env)
+    assert result.returncode == 1
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            OPTIONS + "      managr: auto",
+            "node.yaml:4: unknown key 'plugins.cgroup.options.managr'",
+        ),
+        (
+            OPTIONS + "      manager: sytemd",
+            "node.yaml:3: cgroup: options.manager cannot be 'sytemd'",
+        ),
+        (
+            "\nplugins: {cgrup: {priority: 1}}",
+            "node.yaml:2: there is no bundled plugin named 'cgrup'",
+        ),
+        (f"plugins: {{first: {{load: {BUILT}/first.so, options: {{fail: 1}}}}}}", "fail in init"),
+    ],
+)
+def test_bad_plugin_section(folder, text, message):
+    (folder / "node.yaml").write_text(text)
+    result = run("rayenv", "plugins", env={"RAYENV_CONFIG": str(folder / "node.yaml")})
+    assert result.returncode == 1
+    assert message in result.stderr
+
+
+def test_the_annotated_configuration_changes_nothing():
+    annotated = run(
+        "rayenv", "plugins", env={"RAYENV_CONFIG": str(INSTALLED / "share/rayenv.yaml")}
+    )
+    assert annotated.returncode == 0
+    assert annotated.stdout == run("rayenv", "plugins").stdout
+
+
+def test_no_home_folder_is_needed(start_agent):
+    agent = start_agent({"HOME": "/proc/home", "RAYENV_CACHE_DIR": ""})
+    agent.create_worker("w", {"first": {}})
+    assert len(list(agent.folder.glob("rayenv-*/workers/*/*/w.json"))) == 1
+
+
+def test_logs_go_to_stderr_when_ray_asks(start_agent, capfd):
+    agent = start_agent(flags=["--logging-filename=", "--logging-format=%(asctime)s %(message)s"])
+    agent.create({"first": {"notify": "look here"}})
+    assert "first: look here" in capfd.readouterr().err
+    assert not agent.logs.exists()

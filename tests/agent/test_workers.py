@@ -1,0 +1,179 @@
+"""The per-worker hooks, through the launcher and through gRPC."""
+
+import json
+import os
+import signal
+import stat
+import subprocess
+
+import grpc
+import pytest
+
+from support.common import is_alive, until
+
+TWO = {"first": {"worker_env": {"MINE": "1"}}, "last": {}}
+DELETES = ["last.delete_for_worker", "first.delete_for_worker"]
+
+
+def running(agent, worker_id, env):
+    worker = agent.launch(worker_id, agent.create(env), "echo up; read line")
+    assert worker.stdout.readline() == "up\n"
+    return worker
+
+
+def test_hooks_finish_before_the_worker_runs_and_deletes_follow_sigkill(agent, journal):
+    worker = agent.launch("w", agent.create(TWO), f"echo $$ $MINE $(wc -l <{journal.path}); read x")
+    assert worker.stdout.readline().split() == [str(worker.pid), "1", "10"]
+    assert journal.calls(worker="w") == [
+        *("first.create_for_worker", "last.create_for_worker"),
+        *("first.wrap_worker", "last.wrap_worker"),
+        *("first.attach_worker", "last.attach_worker"),
+    ]
+    assert (
+        journal.wait_for(hook="attach_worker")["detail"] == agent.workers()["w"].pid == worker.pid
+    )
+
+    agent.delete(TWO)
+    assert len(agent.envs_in_use()) == 1, "a live worker keeps its env"
+    worker.kill()
+    journal.wait_for(plugin="first", hook="delete_env")
+    assert journal.calls()[10:] == [*DELETES, "last.delete_env", "first.delete_env"]
+    until(lambda: not agent.workers())
+
+
+def test_a_worker_with_no_env_gets_no_hook_unless_a_plugin_asks(start_agent, journal):
+    agent = start_agent(config={"plugins": {"last": {"options": {"every_worker": True}}}})
+    assert agent.launch("w", None, "echo $0").communicate()[0] == "--ray_worker_id=w\n"
+    journal.wait_for(hook="delete_for_worker")
+    assert {entry["plugin"] for entry in journal.entries()} == {"last"}
+
+
+def test_wrappers_see_every_edit_and_run_outermost(agent, journal):
+    env = {"first": {"wrap": ["env", "WRAPPED=it's so"]}, "last": {"worker_env": {"LATE": "1"}}}
+    assert agent.launch("w", agent.create(env), "echo $WRAPPED").communicate()[0] == "it's so\n"
+    assert journal.wait_for(plugin="first", hook="wrap_worker")["detail"]["env"] == {"LATE": "1"}
+
+
+@pytest.mark.parametrize(
+    ("hook", "undone"),
+    [
+        ("create_for_worker", ["second", "first"]),
+        ("wrap_worker", ["last", "second", "first"]),
+        ("attach_worker", ["last", "second", "first"]),
+    ],
+)
+def test_a_failing_hook_is_undone_and_the_worker_never_runs(agent, journal, hook, undone):
+    context = agent.create({"first": {}, "second": {"fail": hook}, "last": {}})
+    output, errors = agent.launch("w", context, "echo ran").communicate()
+    assert (output, errors) == ("", f"rayenv-launch: second: told to fail in {hook}\n")
+    assert [entry["plugin"] for entry in journal.entries(hook="delete_for_worker")] == undone
+    assert not agent.workers()
+
+
+def test_a_hook_that_hangs_times_out_and_is_undone_when_it_returns(start_agent, journal, folder):
+    agent = start_agent(config={"worker_hook_timeout_seconds": 1})
+    env = {"first": {}, "last": {"stick": ["create_for_worker", str(folder / "go")]}}
+    errors = agent.launch("w", agent.create(env), "echo ran").communicate()[1]
+    assert "last: create_for_worker timed out after 1 s" in errors
+    assert journal.calls(hook="delete_for_worker") == ["first.delete_for_worker"]
+    (folder / "go").touch()
+    assert journal.wait_for(plugin="last", hook="delete_for_worker")["detail"] == "made for w"
+
+
+def test_a_launcher_killed_during_the_hooks_is_still_deleted(agent, journal, folder):
+    env = {"first": {"wait": ["create_for_worker", str(folder / "go")]}}
+    worker = agent.launch("w", agent.create(env), "echo ran")
+    journal.wait_for(hook="create_for_worker")
+    worker.kill()
+    worker.wait()
+    (folder / "go").touch()
+    journal.wait_for(hook="delete_for_worker")
+    assert journal.calls(hook="attach_worker") == []
+
+
+def test_a_failing_delete_does_not_stop_the_others(agent, journal):
+    running(agent, "w", {"first": {}, "last": {"fail": "delete_for_worker"}}).kill()
+    until(lambda: not agent.workers())
+    assert journal.calls(hook="delete_for_worker") == DELETES
+    assert "last: told to fail in delete_for_worker" in agent.all_logs()
+
+
+def test_deletes_run_when_the_raylet_kills_the_agent(agent, journal, folder):
+    worker = running(agent, "w", TWO)
+    agent.stop()
+    assert worker.wait() == -signal.SIGKILL
+    assert journal.calls()[-4:] == [*DELETES, "last.delete_env", "first.delete_env"]
+    assert not agent.sockets.exists()
+    assert list(folder.glob("cache/workers/*/*")) == []
+
+
+def test_the_agent_ends_when_the_raylets_pipe_closes(agent):
+    agent.process.stdin.close()
+    assert agent.process.wait(60) == 0
+
+
+def test_the_next_start_replays_a_dead_nodes_deletes_only(start_agent, journal, folder):
+    live, doomed = start_agent(), start_agent()
+    workers = [running(live, "spared", TWO), running(doomed, "lost", TWO)]
+    os.kill(doomed.host_pid, signal.SIGKILL)
+    assert doomed.process.wait(60) == 1
+    workers[1].kill()
+    (record,) = folder.glob("cache/workers/*/*/lost.json")
+    assert json.loads(record.read_text())["format"] == 1
+    assert stat.S_IMODE(record.stat().st_mode) == 0o600
+    (record.parent / "damaged.json").write_text("{")
+
+    start_agent()
+    until(lambda: not record.parent.exists())
+    assert journal.calls(hook="delete_for_worker") == DELETES
+    assert journal.wait_for(hook="delete_for_worker")["detail"] == "made for lost"
+    assert is_alive(workers[0].pid)
+    workers[0].kill()
+
+
+def test_grpc_calls_are_safe_to_repeat(agent, journal):
+    env = {**TWO, "env_vars": {"A": "$BASE"}}
+    launches = [agent.create_worker("w", env, args=["x.py"], env={"BASE": "b"}) for _ in range(2)]
+    assert launches[0] == launches[1]
+    assert dict(launches[0].env) == {"A": b"b", "BASE": b"b", "MINE": b"1"}
+    assert launches[0].argv[1:] == ["x.py"]
+    agent.call("UpdateForWorker", worker_id="w", job_id="07000000", grant={"CPU": 0.5})
+    update = journal.wait_for(hook="update_for_worker")
+    assert (update["job"], update["detail"]) == ("07000000", {"CPU": 0.5})
+    for _ in range(2):
+        agent.call("DeleteForWorker", worker_id="w")
+    assert len(journal.calls(hook="create_for_worker")) == 2
+    assert journal.calls(hook="delete_for_worker") == DELETES
+    until(lambda: not agent.envs_in_use())
+
+
+def test_a_process_attached_through_grpc_is_watched(agent, journal):
+    agent.create_worker("w", TWO)
+    with subprocess.Popen(["sleep", "600"]) as process:
+        for _ in range(2):
+            agent.call("AttachWorker", worker_id="w", pid=process.pid)
+        process.kill()
+    until(lambda: not agent.workers())
+    assert len(journal.calls(hook="attach_worker")) == 2
+    assert journal.calls(hook="delete_for_worker") == DELETES
+
+
+def test_bad_grpc_calls(agent):
+    agent.create_worker("w", TWO)
+    for call, message in [
+        (lambda: agent.create_worker("", TWO), "worker_id must not be empty"),
+        (lambda: agent.create_worker("../x", TWO), "worker_id must be at most"),
+        (lambda: agent.create_worker("w", {"first": 1}), "exists with another env"),
+        (lambda: agent.create_worker("v", {"pip": 1}), "pip must be a list"),
+        (lambda: agent.call("UpdateForWorker", worker_id="v"), "there is no worker v"),
+        (lambda: agent.call("AttachWorker", worker_id="w", pid=0), "cannot watch process 0"),
+    ]:
+        with pytest.raises(grpc.RpcError, match=message):
+            call()
+    assert not agent.workers()
+    until(lambda: not agent.envs_in_use())
+
+
+def test_the_sockets_are_private(agent):
+    assert stat.S_IMODE(agent.sockets.stat().st_mode) == 0o700
+    assert agent.call("GetNode").grpc_socket == str(agent.sockets / "grpc")

@@ -1,0 +1,185 @@
+"""Each way to switch rayenv and its plugins on and off, and a node's start and stop."""
+
+import json
+import subprocess
+
+import pytest
+
+from support.cluster import WHICH_AGENT, head, processes_under, report, run, run_driver
+from support.common import BUILT, until
+
+BUNDLED = "env_vars,working_dir,pip,cgroup"
+PLUGIN = "RAY_RUNTIME_ENV_PLUGIN_"
+
+
+def names(listing):
+    return ",".join(plugin["name"] for plugin in listing["plugins"])
+
+
+@pytest.mark.parametrize(
+    ("env", "before", "agent"),
+    [
+        ({}, "", "stock"),
+        ({"RAYENV": "1"}, "", BUNDLED),
+        ({}, "import rayenv; rayenv.enable()", BUNDLED),
+        ({PLUGIN + "PIP": "on", PLUGIN + "CGROUP": "off"}, "", "env_vars,working_dir,pip"),
+        ({PLUGIN + "PIP": "on", "RAYENV": "0"}, "", "stock"),
+        ({PLUGIN + "SCHEMAS": "/no/schemas"}, "", "stock"),
+    ],
+    ids=["off", "variable", "enable", "plugin variable", "RAYENV=0 wins", "Ray's variable"],
+)
+def test_switches_for_a_script(env, before, agent):
+    assert run_driver(WHICH_AGENT, env, before) == agent
+
+
+def test_installed_but_off_nothing_of_rayenv_is_imported():
+    code = "import ray, sys; print([name for name in sys.modules if 'rayenv' in name])"
+    assert run("python", "-c", code).stdout == "[]\n"
+
+
+def test_ray_start_loads_a_plugin_by_path_and_ray_stop_runs_its_deletes(folder, journal):
+    with head(folder, command="ray", env=journal.variables()) as start:
+        assert start.returncode == 0, start.stderr
+        assert names(report("plugins")) == "env_vars,working_dir,first,second,pip,cgroup,last"
+        code = """if True:
+            import ray
+            class Kept: pass
+            options = {"lifetime": "detached", "runtime_env": {"first": {}}}
+            ray.init("127.0.0.1:6379")
+            ray.get(ray.remote(**options)(Kept).remote().__ray_ready__.remote())"""
+        assert run("python", "-c", code).returncode == 0
+        assert journal.calls(hook="delete_for_worker") == []
+        run("ray", "stop", "--grace-period=3")
+        journal.wait_for(hook="delete_for_worker")
+        until(lambda: not processes_under(folder))
+
+
+def test_rayenv_start_and_the_choice_among_nodes(folder):
+    nothing = run("rayenv", "status")
+    assert (nothing.returncode, "no Ray node with rayenv" in nothing.stderr) == (1, True)
+    assert names(report("plugins")) == BUNDLED
+
+    with head(folder / "a", "--runtime-env-plugins", "pip,env_vars") as start:
+        assert start.returncode == 0, start.stderr
+        assert names(report("status")) == "env_vars,pip"
+        ports = ["--dashboard-agent-listen-port=0", "--ray-client-server-port=10002"]
+        with head(
+            folder / "b", *ports, "--min-worker-port=30000", "--max-worker-port=31000", port=6380
+        ) as start:
+            assert start.returncode == 0, start.stderr
+            both = run("rayenv", "status")
+            assert both.returncode == 1
+            assert ":6379" in both.stderr and ":6380" in both.stderr
+            assert names(report("plugins", "--address", "localhost:6380")) == BUNDLED
+
+
+def write(path, text):
+    path.write_text(text)
+    return str(path)
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "message"),
+    [
+        (PLUGIN + "MINE", "/no/mine.so", "PLUGIN_MINE: cannot load the plugin /no/mine.so: cannot"),
+        (PLUGIN + "FUTURE", BUILT / "future.so", "ABI 7.0, and this rayenv has ABI 1.0"),
+        ("RAYENV_CONFIG", "\nlog_levl: info", "node.yaml:2: unknown key 'log_levl'"),
+        ("RAYENV", "maybe", "RAYENV cannot be 'maybe'"),
+    ],
+    ids=["missing .so", "wrong ABI", "unknown key", "bad switch"],
+)
+def test_a_fault_at_start_is_printed_and_nothing_starts(folder, variable, value, message):
+    value = write(folder / "node.yaml", value) if variable == "RAYENV_CONFIG" else str(value)
+    with head(folder, command="ray", env={"RAYENV": "1", variable: value}) as start:
+        assert start.returncode == 1
+        assert message in start.stderr
+        assert "Traceback" not in start.stderr
+        assert processes_under(folder) == []
+
+
+def test_ray_init_raises_a_fault_at_start():
+    result = run("python", "-c", "import ray; ray.init()", env={PLUGIN + "PIPP": "on"})
+    assert "rayenv.StartError" in result.stderr
+    assert "did you mean 'pip'?" in result.stderr
+
+
+def test_a_ray_that_it_cannot_attach_to_is_named():
+    code = """if True:
+        import ray, rayenv._worker_entry as entry
+        for name in entry.GRANT_HOOKS:
+            vars(ray._private.utils).pop(name, None)
+        print(ray.__version__)
+        ray.init()"""
+    result = run("python", "-c", code, env={"RAYENV": "1"})
+    assert f"cannot attach to Ray {result.stdout.strip()}" in result.stderr
+
+
+LOOK = """
+import json, os, signal, sys
+def look():
+    main = sys.modules["__main__"].__file__
+    volatile = ("RAY_RAYLET_PID", "RAY_JOB_ID", "RAYENV", "_", "SHLVL", "PWD", "OLDPWD")
+    variables = {name: value for name, value in os.environ.items() if name not in volatile}
+    blocked = sorted(signal.pthread_sigmask(signal.SIG_BLOCK, []))
+    flags = [arg.split("=")[0] for arg in sys.argv]
+    return main, flags, sys.path, sys.executable, os.getcwd(), blocked, variables
+envs = [None, {"env_vars": {"A": "${HOME}/a${UNSET}", "B": "$A", "PYTHONPATH": "/mine"}}]
+print(json.dumps([ray.get(ray.remote(look).options(runtime_env=env).remote()) for env in envs]))
+"""
+
+
+def test_workers_see_what_they_see_under_stock_ray():
+    stock, ours = (json.loads(run_driver(LOOK, {"RAYENV": switch})) for switch in "01")
+    assert ours == stock
+
+
+SPILL = """
+objects = [ray.put(bytes([i]) * 30 * 2**20) for i in range(6)]
+print([ray.get(item)[0] for item in objects])
+"""
+
+
+def test_prestarted_and_spill_workers_start_and_get_the_hooks_that_ask(folder, journal):
+    config = {"plugins": {"first": {"options": {"every_worker": True}}}}
+    env = {**journal.variables(), "RAYENV_CONFIG": write(folder / "c.json", json.dumps(config))}
+    code = "assert ray.get(ray.remote(lambda: 1).remote())" + SPILL
+    for variables in ({"RAYENV": "1"}, env):
+        assert run_driver(code, variables) == "[0, 1, 2, 3, 4, 5]"
+    created = journal.entries(hook="create_for_worker")
+    assert {(entry["detail"], entry["job"]) for entry in created} >= {
+        ("worker", ""),
+        ("spill", ""),
+        ("restore", ""),
+    }
+    assert journal.wait_for(hook="update_for_worker")["job"] == "01000000"
+    until(lambda: len(journal.calls(hook="delete_for_worker")) == len(created))
+
+
+def test_token_and_tls_reach_gcs(folder):
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=ray", "-addext"]
+    names = "subjectAltName=IP:127.0.0.1,DNS:localhost"
+    subprocess.run([*request, names, "-keyout", key, "-out", certificate], check=True)
+    (folder / "project").mkdir()
+    (folder / "project/file").write_text("fetched")
+    env = {"RAYENV": "1", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "a-token", "RAY_USE_TLS": "1"}
+    env["RAY_TLS_SERVER_KEY"] = str(key)
+    env["RAY_TLS_CA_CERT"] = env["RAY_TLS_SERVER_CERT"] = str(certificate)
+    code = "print(ray.get(ray.remote(lambda: open('file').read()).remote()))"
+    init = {"runtime_env": {"working_dir": str(folder / "project")}}
+    assert run_driver(code, env, init=init) == "fetched"
+
+
+def test_a_worker_that_cannot_reach_the_agent_fails_its_actor():
+    code = """
+import glob, os
+(socket,) = glob.glob(ray._private.worker._global_node.get_session_dir_path() + "/env.*/launch")
+os.unlink(socket)
+class Actor: pass
+actor = ray.remote(runtime_env={"env_vars": {"A": "1"}})(Actor).remote()
+try:
+    ray.get(actor.__ray_ready__.remote(), timeout=45)
+except ray.exceptions.ActorDiedError as error:
+    print("the rayenv agent did not answer" in str(error), flush=True)
+"""
+    assert run_driver(code, {"RAYENV": "1"}, init={"log_to_driver": False}) == "True"

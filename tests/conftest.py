@@ -1,0 +1,45 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from support.agent import Agent
+from support.probe import Journal
+
+
+def pytest_sessionstart(session):
+    if not (os.environ.get("RAYENV_ISOLATED") or os.environ.get("RAYENV_GUEST")):
+        pytest.exit("these tests start Ray and make cgroups: run them through scripts/test", 2)
+
+
+@pytest.fixture
+def folder():
+    """A folder whose path is short enough for sockets."""
+    with tempfile.TemporaryDirectory(prefix="t", dir=os.environ["RAY_TMPDIR"]) as name:
+        yield Path(name)
+
+
+@pytest.fixture
+def journal(folder):
+    return Journal(folder / "journal")
+
+
+@pytest.fixture
+def start_agent(folder, journal):
+    """Starts the real agent with no Ray, and with the probe plugins loaded."""
+    agents = []
+
+    def start(env=None, **options):
+        options.setdefault("folder", folder / str(len(agents)))
+        agents.append(Agent(env={**journal.variables(), **(env or {})}, **options))
+        return agents[-1]
+
+    yield start
+    for agent in agents:
+        agent.stop()
+
+
+@pytest.fixture
+def agent(start_agent):
+    return start_agent()

@@ -1,0 +1,103 @@
+// A plugin that writes each call to the file $PROBE_JOURNAL, and does what its spec says:
+//   "fail", "throw": HOOK         fail there
+//   "wait": [HOOK, FILE]          wait there until the file exists, or until cancelled
+//   "stick": [HOOK, FILE]         the same, but deaf to cancelling
+//   "env", "worker_env": {...}    set variables for the env, or for each worker
+//   "interpreter", "wrap": [...]  set the interpreter; wrap each worker
+//   "store": KEY                  build a store entry of 1 KiB
+//   "notify": TEXT                tell the driver
+#include <rayenv/sdk.hpp>
+#include <thread>
+
+namespace rayenv {
+namespace {
+
+using namespace std::chrono_literals;
+
+class Probe {
+ public:
+  static inline Info kInfo{.name = "", .version = "2.5", .options = "every_worker,fail"};
+
+  Status init(Call& call) {
+    if (call.options()["fail"].present()) return error("told to fail in init");
+    return call.options()["every_worker"].present() ? call.serve_every_worker() : Status();
+  }
+  Status validate(Call& call) const { return enter(call, "validate"); }
+  Status delete_env(Call& call) const { return enter(call, "delete_env"); }
+  Status evict(Call& call) const { return enter(call, "evict", call.entry_key()); }
+  Status attach_worker(Call& call) const { return enter(call, "attach_worker", call.pid()); }
+  Status update_for_worker(Call& call) const {
+    return enter(call, "update_for_worker", call.grant());
+  }
+  Status delete_for_worker(Call& call) const {
+    return enter(call, "delete_for_worker", call.fact(own_fact()).value_or(""));
+  }
+
+  Status create(Call& call) const {
+    RAYENV_TRY(enter(call, "create"));
+    const auto spec = call.spec();
+    RAYENV_TRY(set_variables(call, spec["env"]));
+    if (const auto text = spec["notify"].string(); text.ok()) call.notify(*text);
+    if (const auto args = spec["interpreter"].strings(); args.ok())
+      RAYENV_TRY(call.set_interpreter(*args));
+    const auto key = spec["store"].string();
+    if (!key.ok()) return {};
+    RAYENV_ASSIGN(folder, call.store(*key, [&](const fs::path& empty) {
+      RAYENV_TRY(write_file(empty / "data", std::string(1024, 'x')));
+      return enter(call, "build", empty.string());
+    }));
+    return call.set_fact("folder", folder.string());
+  }
+
+  Status create_for_worker(Call& call) const {
+    RAYENV_TRY(call.set_fact(own_fact(), "made for " + call.worker_id()));
+    RAYENV_TRY(enter(call, "create_for_worker", call.worker_type()));
+    return set_variables(call, call.spec()["worker_env"]);
+  }
+
+  Status wrap_worker(Call& call) const {
+    RAYENV_TRY(enter(call, "wrap_worker", call.launch()));
+    const auto args = call.spec()["wrap"].strings();
+    return args.ok() ? call.wrap(*args) : Status();
+  }
+
+ private:
+  static std::string own_fact() { return std::string(kInfo.name) + ".fact"; }
+
+  static Status set_variables(const Call& call, const Value& variables) {
+    for (const auto& name : variables.keys().value_or({})) {
+      RAYENV_TRY(call.set_env(name, variables[name].string().value_or("")));
+    }
+    return {};
+  }
+
+  static Status enter(const Call& call, const std::string& hook, const Json& detail = {}) {
+    const char* path = std::getenv("PROBE_JOURNAL");
+    const UniqueFd journal(::open(path != nullptr ? path : "/dev/null",
+                                  O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
+    write_all(journal.get(), to_json_text({{"plugin", kInfo.name},
+                                           {"hook", hook},
+                                           {"worker", call.worker_id()},
+                                           {"job", call.job_id()},
+                                           {"detail", detail}}) +
+                                 "\n");
+    const auto spec = call.spec();
+    for (const std::string manner : {"wait", "stick"}) {
+      const auto gate = spec[manner].strings().value_or({"", ""});
+      while (gate[0] == hook && !fs::exists(gate[1])) {
+        if (manner == "wait") RAYENV_TRY(call.wait());
+        std::this_thread::sleep_for(5ms);
+      }
+    }
+    if (spec["throw"].json() == hook) throw std::runtime_error("told to throw in " + hook);
+    return spec["fail"].json() == hook ? error("told to fail in " + hook) : Status();
+  }
+};
+
+}  // namespace
+}  // namespace rayenv
+
+extern "C" void probe_fill(rayenv_plugin* table, const char* name) {
+  rayenv::Probe::kInfo.name = name;
+  *table = rayenv::detail::make_table<rayenv::Probe>();
+}

@@ -1,0 +1,145 @@
+"""Drives the real agent as the raylet and a gRPC client would."""
+
+import http.client
+import json
+import os
+import subprocess
+import sys
+import uuid
+from importlib.metadata import version
+
+import grpc
+from google.protobuf import descriptor_pb2, message_factory
+
+from support.common import BUILT, INSTALLED, PATIENCE_S, is_alive, until
+
+FILES = descriptor_pb2.FileDescriptorSet.FromString((BUILT / "descriptors.pb").read_bytes())
+MESSAGES = message_factory.GetMessages(FILES.file)
+JOB = "01000000"
+
+
+class SetupFailed(Exception):
+    pass
+
+
+def as_text(env):
+    return env if isinstance(env, bytes) else json.dumps(env).encode()
+
+
+class Agent:
+    def __init__(self, folder, env, config=None, flags=(), prefix=(), root=INSTALLED):
+        self.folder = folder
+        self.node_id = uuid.uuid4().hex
+        self.logs = folder / "logs"
+        self.sockets = folder / "sockets"
+        self.launcher = [root / "bin/rayenv-launch", self.sockets / "launch", "entry.py"]
+        folder.mkdir(exist_ok=True)
+        env = {**os.environ, "RAYENV_CACHE_DIR": str(folder.parent / "cache"), **env}
+        if config is not None:
+            (folder / "node.yaml").write_text(json.dumps(config))
+            env["RAYENV_CONFIG"] = str(folder / "node.yaml")
+        command = [
+            *prefix,
+            root / "bin/rayenv-agent",
+            f"--socket-dir={self.sockets}",
+            f"--python={sys.executable}",
+            f"--ray-version={version('ray')}",
+            "--ray-fields=conda,config,env_vars,pip,working_dir",
+            f"--node-id={self.node_id}",
+            "--node-ip-address=127.0.0.1",
+            "--gcs-address=127.0.0.1:1",
+            f"--session-dir={folder}",
+            f"--runtime-env-dir={folder}/resources",
+            f"--log-dir={self.logs}",
+            f"--temp-dir={folder}",
+            "--a-flag-of-a-later-ray=1",
+            *flags,
+        ]
+        self.process = subprocess.Popen(command, env=env, stdin=subprocess.PIPE)
+        port_file = folder / f"runtime_env_agent_port_{self.node_id}"
+        until(lambda: port_file.exists() or self.process.poll() is not None)
+        self.port = int(port_file.read_text())
+        self.channel = grpc.insecure_channel(f"unix:{self.sockets}/grpc")
+        self.host_pid = self.call("GetNode").pid
+
+    def stop(self):
+        """As the raylet does it."""
+        self.channel.close()
+        self.process.kill()
+        self.process.wait()
+        until(lambda: not is_alive(self.host_pid))
+        self.process.stdin.close()
+
+    def http(self, path, body=b"", method="POST", headers=None):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_S * 3)
+        try:
+            connection.request(method, path, body, headers or {})
+            response = connection.getresponse()
+            return response.status, response.read()
+        finally:
+            connection.close()
+
+    def route(self, path, name, body=None, **fields):
+        if body is None:
+            body = MESSAGES[f"ray.rpc.{name}Request"](**fields).SerializeToString()
+        status, answer = self.http(path, body)
+        assert status == 200
+        reply = MESSAGES[f"ray.rpc.{name}Reply"].FromString(answer)
+        if getattr(reply, "status", 0):
+            raise SetupFailed(reply.error_message)
+        return reply
+
+    def create(self, env, job=JOB, source="", body=None, **config):
+        """Returns the context."""
+        return self.route(
+            "/get_or_create_runtime_env",
+            "GetOrCreateRuntimeEnv",
+            body,
+            serialized_runtime_env=as_text(env),
+            job_id=job.encode(),
+            source_process=source,
+            runtime_env_config=config,
+        ).serialized_runtime_env_context
+
+    def delete(self, env):
+        name = "DeleteRuntimeEnvIfPossible"
+        self.route("/delete_runtime_env_if_possible", name, serialized_runtime_env=as_text(env))
+
+    def info(self, **fields):
+        return self.route("/get_runtime_envs_info", "GetRuntimeEnvsInfo", **fields)
+
+    def call(self, method, **fields):
+        reply = MESSAGES.get(f"rayenv.v1.{method}Reply", MESSAGES["rayenv.v1.Node"])
+        request = MESSAGES[f"rayenv.v1.{method}Request"](**fields).SerializeToString()
+        send = self.channel.unary_unary(f"/rayenv.v1.Agent/{method}")
+        return reply.FromString(send(request, timeout=PATIENCE_S * 3))
+
+    def create_worker(self, worker_id, spec, **fields):
+        text = json.dumps(spec)
+        return self.call(
+            "CreateForWorker", worker_id=worker_id, serialized_runtime_env=text, **fields
+        )
+
+    def envs_in_use(self):
+        return [env for env in self.call("ListEnvironments").environments if env.state != "failed"]
+
+    def workers(self):
+        return {worker.id: worker for worker in self.call("ListWorkers").workers}
+
+    def launch(self, worker_id, context, script, prefix=()):
+        """Starts a shell script through rayenv-launch, as the raylet starts a C++ worker."""
+        command = ["python", "setup_worker.py", "/bin/sh", "-c", script]
+        command += [f"--ray_worker_id={worker_id}", "--language=CPP"]
+        if context:
+            command.append(f"--serialized-runtime-env-context={context}")
+        return subprocess.Popen(
+            [*prefix, *self.launcher, *command],
+            env={**os.environ, "RAY_JOB_ID": JOB},
+            text=True,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+
+    def all_logs(self):
+        return "".join(file.read_text() for file in self.logs.iterdir())

@@ -1,0 +1,90 @@
+"""Starts real Ray, in this process or from the command line."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+
+from support.common import COMMANDS, is_alive, until
+
+SMALL = {"num_cpus": 2, "include_dashboard": False, "object_store_memory": 100 * 2**20}
+SMALL_FLAGS = ["--num-cpus=1", "--include-dashboard=false", "--object-store-memory=104857600"]
+
+
+def run(*command, env=None, commands=COMMANDS, **options):
+    """Runs one of the virtualenv's commands."""
+    return subprocess.run(
+        [commands / command[0], *command[1:]],
+        env={**os.environ, **(env or {})},
+        text=True,
+        capture_output=True,
+        timeout=300,
+        **options,
+    )
+
+
+def report(*command):
+    result = run("rayenv", *command, "--json")
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def run_driver(code, env=None, before="", init=None, **options):
+    """Runs a script that starts its own node, and returns its last line."""
+    script = (
+        f"{before}\nimport ray\nray.init(address='local', **{ {**SMALL, **(init or {})}!r})\n{code}"
+    )
+    result = run("python", "-c", script, env=env, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout.splitlines()[-1]
+
+
+def processes_under(folder):
+    """The live processes that name the folder in their arguments."""
+    return [
+        process
+        for process in psutil.process_iter(["cmdline"])
+        if str(folder) in " ".join(process.info["cmdline"] or []) and is_alive(process.pid)
+    ]
+
+
+@contextlib.contextmanager
+def head(folder, *flags, command="rayenv", env=None, port=6379):
+    """Yields the result of `COMMAND start --head`, and then stops what it started."""
+    try:
+        yield run(
+            command,
+            "start",
+            "--head",
+            f"--port={port}",
+            f"--temp-dir={folder}",
+            *SMALL_FLAGS,
+            *flags,
+            env=env,
+        )
+    finally:
+        for process in processes_under(folder):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if process.name() != "rayenv-agent":  # Which must follow its raylet by itself.
+                    for doomed in [process, *process.children()]:
+                        doomed.kill()
+        until(lambda: not processes_under(folder))
+
+
+def logs_of(context):
+    return Path(context.address_info["session_dir"]) / "logs"
+
+
+# Prints the plugins of the node's agent, or "stock".
+WHICH_AGENT = f"""
+import json, subprocess
+assert ray.get(ray.remote(lambda: 1).options(runtime_env={{"env_vars": {{"A": "1"}}}}).remote())
+node = ray.get_runtime_context().get_node_id()
+command = [{sys.executable!r}, "-m", "rayenv", "status", "--json", "--node-id", node]
+status = subprocess.run(command, capture_output=True).stdout
+print(",".join(plugin["name"] for plugin in json.loads(status)["plugins"]) if status else "stock")
+"""

@@ -1,0 +1,74 @@
+import io
+import os
+import stat
+import sys
+import time
+import zipfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+import rayenv
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+BUILT = CHECKOUT / "build/dev/tests"
+INSTALLED = Path(rayenv.__file__).parent
+COMMANDS = Path(sys.executable).parent
+PATIENCE_S = 60
+
+
+def require(available, reason):
+    """Skips where a real part is missing, except in CI."""
+    if not available:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def until(condition, seconds=PATIENCE_S):
+    """Returns the condition's first true result."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return result
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def make_zip(path, files):
+    """Writes the files, of which *.sh are executable, and returns the zip's URI."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in files.items():
+            entry = zipfile.ZipInfo(name)
+            entry.external_attr = (stat.S_IFREG | (0o755 if name.endswith(".sh") else 0o644)) << 16
+            archive.writestr(entry, content)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(buffer.getvalue())
+    return f"file://{path}"
+
+
+def make_wheel(folder, name, version="1.0", requires=()):
+    """Writes a wheel with a module that has VERSION, and a command that prints it."""
+    info = f"{name}-{version}.dist-info"
+    files = {
+        f"{name}.py": f"VERSION = {version!r}\ndef main():\n    print(VERSION)\n",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        + "".join(f"Requires-Dist: {requirement}\n" for requirement in requires),
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
+        f"{info}/RECORD": "",
+    }
+    path = folder / f"{name}-{version}-py3-none-any.whl"
+    make_zip(path, files)
+    return path
+
+
+def from_folder(folder, *requirements):
+    """A pip field that needs no index."""
+    return ["--no-index", f"--find-links {folder.as_uri()}", *requirements]

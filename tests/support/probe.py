@@ -1,0 +1,28 @@
+"""The tests' side of tests/plugins/probe.cc."""
+
+import json
+
+from support.common import BUILT, until
+
+PROBES = ("first", "second", "last")
+
+
+class Journal:
+    def __init__(self, path):
+        self.path = path
+        path.touch()
+
+    def variables(self):
+        """What loads the probes, and makes them write here."""
+        plugins = {f"RAY_RUNTIME_ENV_PLUGIN_{p.upper()}": str(BUILT / f"{p}.so") for p in PROBES}
+        return {"PROBE_JOURNAL": str(self.path), **plugins}
+
+    def entries(self, **wanted):
+        entries = [json.loads(line) for line in self.path.read_text().split("\n")[:-1]]
+        return [entry for entry in entries if wanted.items() <= entry.items()]
+
+    def calls(self, **wanted):
+        return [f"{entry['plugin']}.{entry['hook']}" for entry in self.entries(**wanted)]
+
+    def wait_for(self, **wanted):
+        return until(lambda: self.entries(**wanted))[-1]

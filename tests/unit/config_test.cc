@@ -1,0 +1,74 @@
+#include "agent/config/config.h"
+
+#include "tests/unit/support.h"
+
+namespace rayenv::agent {
+namespace {
+
+class ConfigTest : public FolderTest {
+ protected:
+  Result<Config> load(const std::string& text, Environ variables = {},
+                      const std::optional<Strings>& only = {}) {
+    RAYENV_TRY(write_file(folder / "node.yaml", text));
+    variables["RAYENV_CONFIG"] = folder / "node.yaml";
+    return Config::load(variables, only);
+  }
+};
+
+TEST_F(ConfigTest, TheAnnotatedFileHoldsTheDefaults) {
+  const auto file = Config::load({{"RAYENV_CONFIG", DEFAULT_CONFIG}}, {});
+  ASSERT_THAT(file.status(), IsOk());
+  const Config defaults;
+  EXPECT_EQ(file->log_level, defaults.log_level);
+  EXPECT_EQ(file->unknown_fields_fail, defaults.unknown_fields_fail);
+  EXPECT_EQ(file->worker_hook_timeout, defaults.worker_hook_timeout);
+  EXPECT_EQ(file->store_size_bytes, defaults.store_size_bytes);
+}
+
+TEST_F(ConfigTest, ReadsFilesAsPeopleSaveThem) {
+  for (const char* text : {"\xef\xbb\xbfstore_size: 1k\r\nplugins:\r\n", R"({"store_size": 1024})",
+                           "---\nstore_size: '1 KiB' # note\n...\n"}) {
+    EXPECT_EQ(load(text).value_or({}).store_size_bytes, 1024U) << text;
+  }
+  EXPECT_THAT(load("# nothing\n").status(), IsOk());
+}
+
+TEST_F(ConfigTest, FaultsGiveTheFileAndLine) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"\nlog_levl: info", "node.yaml:2: unknown key 'log_levl'\nhint: did you mean 'log_level'?"},
+      {"plugins:\n  pip:\n    priorty: 1", "node.yaml:3: unknown key 'plugins.pip.priorty'"},
+      {"plugins:\n  pip:\n    priority: 101", "node.yaml:3: plugins.pip.priority must be a whole"},
+      {"plugins: [pip]", "node.yaml:1: plugins must be a dict, but is a list"},
+      {"log_level: loud", "node.yaml:1: log_level cannot be 'loud'"},
+      {"log_level: info\nlog_level: debug", "node.yaml:2: log_level is given twice"},
+      {"a: 1\n b: [", "node.yaml:2: not valid YAML"},
+      {"log_level: info\n---\nstore_size: 1", "node.yaml:3: a second document"},
+      {"a: &a [*a]", "nested more than 32 deep"},
+      {"just words", "node.yaml:1: the file must hold"}};
+  for (const auto& [text, message] : cases) EXPECT_THAT(load(text).status(), FailsWith(message));
+}
+
+TEST_F(ConfigTest, FlagWinsOverVariableOverFile) {
+  const std::string text = "cache_dir: c\nplugins: {pip: {load: off}, mine: {load: mine.so}}";
+  const auto file = load(text);
+  EXPECT_EQ(file->plugins.at("pip").enabled, false);
+  EXPECT_EQ(file->plugins.at("mine").path, folder / "mine.so");
+  EXPECT_EQ(file->cache_dir, folder / "c");
+
+  const Environ variables{{"RAY_RUNTIME_ENV_PLUGIN_PIP", "on"},
+                          {"RAY_RUNTIME_ENV_PLUGIN_MINE", "off"},
+                          {"RAY_RUNTIME_ENV_PLUGIN_SCHEMAS", "a.json"},
+                          {"RAYENV_CACHE_DIR", "/v"}};
+  const auto variable = load(text, variables);
+  EXPECT_EQ(variable->plugins.at("pip").enabled, true);
+  EXPECT_EQ(variable->plugins.at("mine").enabled, false);
+  EXPECT_FALSE(variable->plugins.contains("schemas"));
+  EXPECT_EQ(variable->cache_dir, "/v");
+
+  const auto flag = load(text, variables, Strings{"mine"});
+  EXPECT_EQ(flag->plugins.at("pip").enabled, false);
+  EXPECT_EQ(flag->plugins.at("mine").enabled, true);
+}
+
+}  // namespace
+}  // namespace rayenv::agent
