@@ -34,6 +34,7 @@ Result<Flags> Flags::parse(int argc, char** argv) {
   app.add_option("--python", flags.python);
   app.add_option("--ray-version", flags.ray_version);
   app.add_option("--ray-jars-dir", flags.ray_jars_dir);
+  app.add_flag("--token-auth", flags.token_auth);
   std::string ray_fields;
   app.add_option("--ray-fields", ray_fields);
   std::string plugins;

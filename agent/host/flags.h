@@ -34,6 +34,7 @@ struct Flags {
   std::string python = "python3";
   std::string ray_version;
   std::string ray_jars_dir;
+  bool token_auth = false;
   Strings ray_fields;
   std::optional<Strings> only_plugins;
 };

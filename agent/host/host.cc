@@ -163,7 +163,7 @@ Status run_host(const Flags& flags, const std::function<void()>& wait_for_stop) 
   RAYENV_ASSIGN(config, Config::load(node_environ(), flags.only_plugins));
   RAYENV_TRY(start_logging({flags.log_dir, flags.log_filename, flags.rotate_bytes,
                             flags.backup_count, config.log_level}));
-  RAYENV_ASSIGN(credentials, Credentials::load(node_environ()));
+  RAYENV_ASSIGN(credentials, Credentials::load(node_environ(), flags.token_auth));
   Host host(flags, config, credentials);
   RAYENV_TRY(host.load());
   RAYENV_TRY(host.serve());

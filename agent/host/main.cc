@@ -21,11 +21,16 @@ void redirect(const std::string& path, int target) {
   if (file) ::dup2(file.get(), target);
 }
 
-void prepare_process(const Flags& flags) {
-  // The raylet leaks descriptors, sockets among them, that must not outlive it in here.
+// The raylet leaks descriptors, sockets among them, that must not outlive it. Only the host may
+// close them: the raylet takes the closing of one, a pipe, for its agent's death.
+void close_inherited(const UniqueFd& except) {
   for (const auto& entry : list_folder("/proc/self/fd")) {
-    if (const int fd = std::stoi(entry.filename()); fd > STDERR_FILENO) ::close(fd);
+    const int fd = std::stoi(entry.filename());
+    if (fd > STDERR_FILENO && fd != except.get()) ::close(fd);
   }
+}
+
+void prepare_process(const Flags& flags) {
   redirect(flags.stdout_file, STDOUT_FILENO);
   redirect(flags.stderr_file, STDERR_FILENO);
   std::signal(SIGPIPE, SIG_IGN);
@@ -66,6 +71,7 @@ Status supervise(const Flags& flags) {
   if (host < 0) return system_error("cannot fork");
   if (host == 0) {
     alive.reset();
+    close_inherited(supervisor);
     ::setpgid(0, 0);  // Ray's reaper kills the raylet's whole group when a driver dies.
     const auto signals = take_stop_signals();
     return run_host(flags, [&] { wait_for_stop(supervisor, signals); });

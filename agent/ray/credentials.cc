@@ -16,7 +16,7 @@ Result<std::string> load_token(const Environ& variables) {
     text = trim(file.substr(0, file.find('\n')));
   }
   if (!text.empty()) return text;
-  return error("RAY_AUTH_MODE is 'token', but there is no token")
+  return error("Ray's token auth is on, but there is no token")
       .hint("set RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH, or write ~/.ray/auth_token");
 }
 
@@ -28,9 +28,9 @@ Result<std::string> load_pem(const Environ& variables, const std::string& name) 
 
 }  // namespace
 
-Result<Credentials> Credentials::load(const Environ& variables) {
+Result<Credentials> Credentials::load(const Environ& variables, bool token_auth) {
   Credentials credentials;
-  if (to_lower(lookup(variables, "RAY_AUTH_MODE")) == "token") {
+  if (token_auth) {
     RAYENV_ASSIGN(token, load_token(variables));
     credentials.token = token;
   }

@@ -14,7 +14,8 @@ struct Credentials {
     std::string key;
   };
 
-  static Result<Credentials> load(const Environ& variables);
+  // Only Ray can say whether `token_auth` is on: its default differs between versions.
+  static Result<Credentials> load(const Environ& variables, bool token_auth);
 
   // Whether an Authorization header's value carries the token. Takes constant time.
   bool accepts(std::string_view authorization) const;

@@ -12,6 +12,7 @@ from pathlib import Path
 import click
 import ray
 import ray._private.utils
+import ray._raylet
 
 from rayenv import StartError, _switch
 from rayenv._worker_entry import GRANT_HOOKS
@@ -52,6 +53,8 @@ def check_ray() -> None:
         raise unsupported("it needs {}.{} or later".format(*OLDEST_RAY))
     if not any(hasattr(ray._private.utils, name) for name in GRANT_HOOKS):
         raise unsupported("its workers have no known hook that runs before user code")
+    if os.environ.get("RAY_ENABLE_K8S_TOKEN_AUTH", "").lower() in ("1", "true"):
+        raise unsupported("rayenv cannot check Kubernetes tokens (RAY_ENABLE_K8S_TOKEN_AUTH)")
 
 
 def agent_flags() -> list[str]:
@@ -61,6 +64,9 @@ def agent_flags() -> list[str]:
         f"--ray-jars-dir={Path(ray.__file__).parent / 'jars'}",
         "--ray-fields=" + ",".join(sorted(ray.runtime_env.RuntimeEnv.known_fields)),
     ]
+    # Off by default in 2.54, and on in 2.61.
+    if ray._raylet.get_authentication_mode() != ray._raylet.AuthenticationMode.DISABLED:
+        flags.append("--token-auth")
     if _switch.only_plugins is not None:
         flags.append(f"--runtime-env-plugins={_switch.only_plugins}")
     return flags

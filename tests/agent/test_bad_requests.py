@@ -91,6 +91,6 @@ def test_unknown_fields_can_be_made_an_error(start_agent):
 
 
 def test_the_port_needs_rays_token_when_that_is_on(start_agent):
-    agent = start_agent({"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "right"})
+    agent = start_agent({"RAY_AUTH_TOKEN": "right"}, flags=["--token-auth"])
     tries = [{}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer right"}]
     assert [agent.http("/get_runtime_envs_info", headers=h)[0] for h in tries] == [401, 403, 200]

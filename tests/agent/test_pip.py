@@ -25,7 +25,8 @@ def test_installs_in_a_virtualenv_on_top_of_the_nodes_packages(start_agent, fold
     env = {"pip": from_folder(folder, "tool", "pluggy==99.0")}
     script = """tool
         python -c 'import msgpack, pluggy, sys; print(pluggy.VERSION, sys.prefix)'
-        pip show tool | grep ^Version; ray --version >/dev/null; command -v ray; echo $VIRTUAL_ENV"""
+        pip show tool | grep ^Version
+        ray --version >/dev/null; command -v ray; echo $VIRTUAL_ENV"""
     tool, python, pip, ray, venv = shell(agent, env, script).splitlines()
     assert (tool, python, pip, ray) == ("1.0", f"99.0 {venv}", "Version: 1.0", f"{venv}/bin/ray")
     assert venv.startswith(str(agent.folder))

@@ -75,7 +75,8 @@ def run_milliseconds(command):
 
 
 def spread(samples):
-    return f"{statistics.median(samples):.1f} / {statistics.quantiles(samples, n=20, method='inclusive')[-1]:.1f}"
+    p95 = statistics.quantiles(samples, n=20, method="inclusive")[-1]
+    return f"{statistics.median(samples):.1f} / {p95:.1f}"
 
 
 def compare(rounds, actors):

@@ -199,9 +199,10 @@ def test_a_later_failure_fails_a_task_and_tells_the_driver(folder, driver_output
     until(lambda: not [w for w in report("status")["workers"] if "last" in w["plugins"]])
 
 
-def test_the_raylets_child_is_rayenv_and_no_python_agent_runs():
+def test_the_raylets_child_is_rayenv_and_no_python_agent_runs(logs):
     (raylet,) = [child for child in psutil.Process().children() if child.name() == "raylet"]
     assert [child.name() for child in raylet.children()].count("rayenv-agent") == 1
     commands = [" ".join(child.cmdline()) for child in raylet.children()]
     assert not [c for c in commands if "RuntimeEnvAgent" in c or "agent/main.py" in c]
     assert Path(report("status")["grpc_socket"]).is_socket()
+    assert "agent failed" not in (logs / "raylet.err").read_text()

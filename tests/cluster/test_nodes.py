@@ -124,7 +124,8 @@ def look():
     flags = [arg.split("=")[0] for arg in sys.argv]
     return main, flags, sys.path, sys.executable, os.getcwd(), blocked, variables
 envs = [None, {"env_vars": {"A": "${HOME}/a${UNSET}", "B": "$A", "PYTHONPATH": "/mine"}}]
-print(json.dumps([ray.get(ray.remote(look).options(runtime_env=env).remote()) for env in envs]))
+tasks = [ray.remote(look).options(runtime_env=env).remote() for env in envs]
+print(json.dumps(ray.get(tasks)))
 """
 
 
@@ -157,9 +158,9 @@ def test_prestarted_and_spill_workers_start_and_get_the_hooks_that_ask(folder, j
 
 def test_token_and_tls_reach_gcs(folder):
     key, certificate = folder / "key.pem", folder / "certificate.pem"
-    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=ray", "-addext"]
+    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=ray"]
     names = "subjectAltName=IP:127.0.0.1,DNS:localhost"
-    subprocess.run([*request, names, "-keyout", key, "-out", certificate], check=True)
+    subprocess.run([*request, "-addext", names, "-keyout", key, "-out", certificate], check=True)
     (folder / "project").mkdir()
     (folder / "project/file").write_text("fetched")
     env = {"RAYENV": "1", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "a-token", "RAY_USE_TLS": "1"}

@@ -55,6 +55,11 @@ def processes_under(folder):
 @contextlib.contextmanager
 def head(folder, *flags, command="rayenv", env=None, port=6379):
     """Yields the result of `COMMAND start --head`, and then stops what it started."""
+    # Ray 2.61 wants a token by default, and `ray start` does not make one.
+    token = Path.home() / ".ray/auth_token"
+    if not token.exists():
+        token.parent.mkdir(exist_ok=True)
+        token.write_text("a-token")
     try:
         yield run(
             command,
