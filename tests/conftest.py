@@ -11,6 +11,8 @@ from support.probe import Journal
 def pytest_sessionstart(session):
     if not (os.environ.get("RAYENV_ISOLATED") or os.environ.get("RAYENV_GUEST")):
         pytest.exit("these tests start Ray and make cgroups: run them through scripts/test", 2)
+    # Otherwise a driver holds back a message that differs from the last only in its numbers.
+    os.environ["RAY_DEDUP_LOGS"] = "0"
 
 
 @pytest.fixture

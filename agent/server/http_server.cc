@@ -8,6 +8,7 @@
 #include <boost/beast/http/read.hpp>
 #include <boost/beast/http/string_body.hpp>
 #include <boost/beast/http/write.hpp>
+#include <future>
 
 namespace rayenv::agent {
 namespace {
@@ -20,12 +21,15 @@ using Problem = boost::system::error_code;
 constexpr uint64_t kLargestBody = uint64_t{16} << 20;
 constexpr auto kClientPatience = std::chrono::seconds(75);
 
+// Null once the server has stopped. Only its thread reads or clears it.
+using Dispatcher = std::function<void(std::function<void()>)>;
+
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(tcp::socket socket, Tasks& tasks, const HttpServer::Handler& handler)
+  Connection(tcp::socket socket, const Dispatcher& post, const HttpServer::Handler& handler)
       : socket_(std::move(socket)),
         timer_(socket_.get_executor()),
-        tasks_(tasks),
+        post_(post),
         handler_(handler) {}
 
   void read() {
@@ -62,13 +66,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void dispatch(http::request<http::string_body> message) {
     timer_.cancel();
+    if (!post_) return;
     const std::string target(message.target());
     std::string authorization(message[http::field::authorization]);
     if (authorization.empty()) authorization = std::string(message["X-Ray-Authorization"]);
     HttpRequest request{std::string(message.method_string()), target.substr(0, target.find('?')),
                         authorization, std::move(message.body())};
-    tasks_.post([self = shared_from_this(), request = std::move(request),
-                 keep_alive = message.keep_alive()]() mutable {
+    post_([self = shared_from_this(), request = std::move(request),
+           keep_alive = message.keep_alive()]() mutable {
       HttpResponse response;
       try {
         response = self->handler_(request);
@@ -105,7 +110,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   tcp::socket socket_;
   asio::steady_timer timer_;
-  Tasks& tasks_;
+  const Dispatcher& post_;
   const HttpServer::Handler& handler_;
   boost::beast::flat_buffer buffer_;
   std::optional<http::request_parser<http::string_body>> parser_;
@@ -116,7 +121,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
 class HttpServer::Impl {
  public:
-  Impl(Tasks& tasks, Handler handler) : tasks_(tasks), handler_(std::move(handler)) {}
+  Impl(Tasks& tasks, Handler handler)
+      : post_([&tasks](auto task) { tasks.post(std::move(task)); }), handler_(std::move(handler)) {}
   ~Impl() { io_.stop(); }
 
   uint16_t start(const std::string& host, uint16_t port) {
@@ -135,10 +141,15 @@ class HttpServer::Impl {
   }
 
   void stop() {
-    asio::post(io_, [this] {
+    if (!thread_.joinable()) return;
+    const auto stopped = std::make_shared<std::promise<void>>();
+    asio::post(io_, [this, stopped] {
       Problem ignored;
       acceptor_.close(ignored);
+      post_ = nullptr;
+      stopped->set_value();
     });
+    stopped->get_future().wait();
   }
 
  private:
@@ -146,7 +157,7 @@ class HttpServer::Impl {
     acceptor_.async_accept([this](Problem problem, tcp::socket socket) {
       if (!acceptor_.is_open()) return;
       if (!problem) {
-        std::make_shared<Connection>(std::move(socket), tasks_, handler_)->read();
+        std::make_shared<Connection>(std::move(socket), post_, handler_)->read();
         return accept();
       }
       pause_.expires_after(std::chrono::milliseconds(50));  // Out of descriptors, most likely.
@@ -154,7 +165,7 @@ class HttpServer::Impl {
     });
   }
 
-  Tasks& tasks_;
+  Dispatcher post_;
   const Handler handler_;
   asio::io_context io_{1};
   tcp::acceptor acceptor_{io_};

@@ -31,7 +31,7 @@ class HttpServer {
 
   // Listens on the host's first address, and returns the port. Port 0 picks a free one.
   Result<uint16_t> start(const std::string& host, uint16_t port);
-  // Frees the port. Open requests are still answered.
+  // Frees the port and takes no more requests. Open ones are still answered.
   void stop();
 
  private:

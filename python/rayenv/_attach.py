@@ -9,7 +9,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import click
 import ray
 import ray._private.utils
 import ray._raylet
@@ -23,22 +22,6 @@ LAUNCHER = ROOT / "bin" / "rayenv-launch"
 OLDEST_RAY = (2, 54)
 LONGEST_SOCKET_PATH = 107
 CHECK_SECONDS = 120
-
-
-def prepare(command: list[str], process_type: str) -> list[str]:
-    """Return the command that Ray should run in place of this one."""
-    try:
-        if process_type not in ("gcs_server", "raylet") or not _switch.is_on():
-            return command
-        # Checking before GCS starts, too, means that a refused head leaves no process behind.
-        check_ray()
-        check_agent()
-        return rewrite_raylet(command) if process_type == "raylet" else command
-    except StartError as error:
-        context = click.get_current_context(silent=True)
-        if context is not None and context.command.name == "start":
-            raise click.ClickException(str(error)) from None  # `ray start` prints no traceback.
-        raise
 
 
 def unsupported(cause: str) -> StartError:

@@ -1,10 +1,7 @@
 """Decides whether a node uses rayenv, and attaches to Ray when Ray is imported.
 
-Python imports this at start-up in every process that has one of the variables, workers included,
-so it imports almost nothing.
+Python imports this at every start, so it imports nothing that is not already loaded.
 """
-
-from __future__ import annotations
 
 import os
 import sys
@@ -54,7 +51,7 @@ def watch_for_ray() -> None:
         sys.meta_path.insert(0, ServicesFinder())
 
 
-def wrap_process_starter(services: ModuleType) -> None:
+def wrap_process_starter(services: "ModuleType") -> None:
     """Put rayenv in front of the one function through which Ray starts its processes."""
     start = getattr(services, "start_ray_process", None)
     if start is None:
@@ -68,20 +65,40 @@ def wrap_process_starter(services: ModuleType) -> None:
     def start_ray_process(
         command: list[str], process_type: str, *args: object, **kwargs: object
     ) -> object:
-        from rayenv import _attach
-
-        return start(_attach.prepare(command, process_type), process_type, *args, **kwargs)
+        # Checking before GCS starts, too, means that a refused head leaves no process behind.
+        if process_type in ("gcs_server", "raylet"):
+            command = prepare(command, process_type)
+        return start(command, process_type, *args, **kwargs)
 
     vars(start_ray_process)["with_rayenv"] = True
     vars(services)["start_ray_process"] = start_ray_process
+
+
+def prepare(command: list[str], process_type: str) -> list[str]:
+    """Return the command that Ray should run in place of this one."""
+    try:
+        if not is_on():
+            return command
+        from rayenv import _attach
+
+        _attach.check_ray()
+        _attach.check_agent()
+        return _attach.rewrite_raylet(command) if process_type == "raylet" else command
+    except StartError as error:
+        import click
+
+        context = click.get_current_context(silent=True)
+        if context is not None and context.command.name == "start":
+            raise click.ClickException(str(error)) from None  # `ray start` prints no traceback.
+        raise
 
 
 class ServicesFinder:
     """An import hook that waits for one module, and then removes itself."""
 
     def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
+        self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
         if name != SERVICES:
             return None
         from importlib.util import find_spec
@@ -91,7 +108,7 @@ class ServicesFinder:
         if spec is not None and spec.loader is not None:
             execute = spec.loader.exec_module
 
-            def exec_module(module: ModuleType) -> None:
+            def exec_module(module: "ModuleType") -> None:
                 execute(module)
                 wrap_process_starter(module)
 

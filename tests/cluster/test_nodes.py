@@ -22,7 +22,7 @@ def names(listing):
         ({}, "", "stock"),
         ({"RAYENV": "1"}, "", BUNDLED),
         ({}, "import rayenv; rayenv.enable()", BUNDLED),
-        ({PLUGIN + "PIP": "on", PLUGIN + "CGROUP": "off"}, "", "env_vars,working_dir,pip"),
+        ({}, f"import os, ray; os.environ['{PLUGIN}CGROUP'] = 'off'", "env_vars,working_dir,pip"),
         ({PLUGIN + "PIP": "on", "RAYENV": "0"}, "", "stock"),
         ({PLUGIN + "SCHEMAS": "/no/schemas"}, "", "stock"),
     ],
@@ -30,11 +30,6 @@ def names(listing):
 )
 def test_switches_for_a_script(env, before, agent):
     assert run_driver(WHICH_AGENT, env, before) == agent
-
-
-def test_installed_but_off_nothing_of_rayenv_is_imported():
-    code = "import ray, sys; print([name for name in sys.modules if 'rayenv' in name])"
-    assert run("python", "-c", code).stdout == "[]\n"
 
 
 def test_ray_start_loads_a_plugin_by_path_and_ray_stop_runs_its_deletes(folder, journal):

@@ -86,10 +86,14 @@ def logs_of(context):
 
 # Prints the plugins of the node's agent, or "stock".
 WHICH_AGENT = f"""
-import json, subprocess
+import json, psutil, subprocess
 assert ray.get(ray.remote(lambda: 1).options(runtime_env={{"env_vars": {{"A": "1"}}}}).remote())
 node = ray.get_runtime_context().get_node_id()
 command = [{sys.executable!r}, "-m", "rayenv", "status", "--json", "--node-id", node]
 status = subprocess.run(command, capture_output=True).stdout
-print(",".join(plugin["name"] for plugin in json.loads(status)["plugins"]) if status else "stock")
+if status:
+    print(",".join(plugin["name"] for plugin in json.loads(status)["plugins"]))
+else:
+    (raylet,) = [child for child in psutil.Process().children() if child.name() == "raylet"]
+    print("changed" if "/bin/rayenv-" in " ".join(raylet.cmdline()) else "stock")
 """
