@@ -26,7 +26,7 @@ add_library(agent_core STATIC
   plugins/call.cc plugins/edits.cc plugins/library.cc plugins/plugin.cc plugins/plugin_set.cc
   ray/credentials.cc ray/gcs.cc
   store/archive.cc store/fetch.cc store/store.cc
-  workers/records.cc workers/registry.cc workers/worker.cc)
+  workers/records.cc workers/registry.cc workers/start_failures.cc workers/worker.cc)
 target_link_libraries(agent_core
   PUBLIC agent_base
   PRIVATE Boost::headers LibArchive::LibArchive OpenSSL::Crypto ray_proto yaml-cpp ${CMAKE_DL_LIBS})

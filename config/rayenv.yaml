@@ -1,7 +1,7 @@
 # rayenv's configuration, with every default. Copy it, and start the node with RAYENV_CONFIG=FILE.
 # A flag wins over a variable, and a variable over this file. Relative paths start at this file.
 
-# debug, info, warning or error.
+# debug, info, warning or error. Jobs' setup logs keep their info lines at any level.
 log_level: info
 
 # What a runtime_env field that no plugin knows gets: a `notice` to the driver, or an `error`.

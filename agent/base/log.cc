@@ -32,14 +32,19 @@ Logs& logs() {
 Result<Sink> open_file(const std::string& name) {
   auto& all = logs();
   const auto path = (all.settings.folder / name).lexically_normal();
-  const std::lock_guard lock(all.mutex);
+  std::unique_lock lock(all.mutex);
   std::erase_if(all.files, [](const auto& file) { return file.second.expired(); });
   if (auto open = all.files[path].lock()) return open;
+  lock.unlock();  // A job chooses the path, and its file system may stall.
+  std::error_code ignored;
+  if (fs::is_fifo(path, ignored)) return error(path.string() + " is a pipe, not a file");
   try {
     const bool rotate = all.settings.rotate_bytes > 0 && all.settings.backup_count > 0;
     auto sink = with_ray_pattern(std::make_shared<spdlog::sinks::rotating_file_sink_mt>(
         path, rotate ? all.settings.rotate_bytes : std::numeric_limits<size_t>::max(),
         all.settings.backup_count));
+    lock.lock();
+    if (auto open = all.files[path].lock()) return open;
     all.files[path] = sink;
     return sink;
   } catch (const spdlog::spdlog_ex& problem) {
@@ -48,7 +53,6 @@ Result<Sink> open_file(const std::string& name) {
 }
 
 void emit(const Sink& sink, Level level, std::string_view message) {
-  if (level < logs().settings.level) return;
   constexpr std::array kLevels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
                                spdlog::level::err};
   try {
@@ -69,7 +73,9 @@ Status start_logging(LogSettings settings) {
   return {};
 }
 
-void log(Level level, std::string_view message) { emit(logs().agent, level, message); }
+void log(Level level, std::string_view message) {
+  if (level >= logs().settings.level) emit(logs().agent, level, message);
+}
 
 Status JobLog::add_job(const std::string& job_id, const Strings& extra_files) {
   if (logs().settings.filename.empty()) return {};
@@ -83,16 +89,30 @@ Status JobLog::add_job(const std::string& job_id, const Strings& extra_files) {
       log(Level::kWarning, sink.status().message());
       continue;
     }
-    const std::lock_guard lock(mutex_);
-    if (std::find(sinks_.begin(), sinks_.end(), *sink) == sinks_.end()) sinks_.push_back(*sink);
+    add({*sink});
   }
   return {};
 }
 
+void JobLog::include(const JobLog& other) { add(other.sinks()); }
+
 void JobLog::write(Level level, std::string_view message) const {
+  const auto targets = sinks();
+  if (targets.empty()) log(level, message);
+  if (level < std::min(logs().settings.level, Level::kInfo)) return;
+  for (const auto& sink : targets) emit(sink, level, message);
+}
+
+void JobLog::add(const Sinks& sinks) {
   const std::lock_guard lock(mutex_);
-  if (sinks_.empty()) log(level, message);
-  for (const auto& sink : sinks_) emit(sink, level, message);
+  for (const auto& sink : sinks) {
+    if (std::find(sinks_.begin(), sinks_.end(), sink) == sinks_.end()) sinks_.push_back(sink);
+  }
+}
+
+JobLog::Sinks JobLog::sinks() const {
+  const std::lock_guard lock(mutex_);
+  return sinks_;
 }
 
 }  // namespace rayenv::agent

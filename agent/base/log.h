@@ -19,7 +19,7 @@ struct LogSettings {
   std::string filename;  // Of the agent's log. Empty: all logs go to stderr.
   size_t rotate_bytes = 0;
   size_t backup_count = 0;
-  Level level = Level::kInfo;
+  Level level = Level::kInfo;  // Setup logs keep their info lines at any level.
 };
 
 // Call once, before any thread starts. Until then warnings and errors go to stderr.
@@ -34,11 +34,18 @@ class JobLog {
  public:
   // `extra_files` are relative to the log folder, as in Ray's config.log_files.
   Status add_job(const std::string& job_id, const Strings& extra_files = {});
+  // Also writes where `other` does. Unlike the other methods, it touches no file.
+  void include(const JobLog& other);
   void write(Level level, std::string_view message) const;
 
  private:
+  using Sinks = std::vector<std::shared_ptr<spdlog::sinks::sink>>;
+
+  void add(const Sinks& sinks);
+  Sinks sinks() const;
+
   mutable std::mutex mutex_;  // Guards sinks_.
-  std::vector<std::shared_ptr<spdlog::sinks::sink>> sinks_;
+  Sinks sinks_;
 };
 
 }  // namespace rayenv::agent

@@ -8,9 +8,24 @@ namespace {
 constexpr auto kNone = std::string::npos;
 
 bool suggests_secret(const std::string& name) {
-  const auto lower = to_lower(name);
-  return std::ranges::any_of(Strings{"token", "secret", "passw", "credential", "_key", "apikey"},
-                             [&](const std::string& word) { return lower.find(word) != kNone; });
+  static const Strings kEndings{"token", "tokens",     "secret",     "secrets",  "key",
+                                "keys",  "pass",       "passwd",     "password", "pwd",
+                                "pw",    "credential", "credentials"};
+  return std::ranges::any_of(split(to_lower(name), '_'), [](const std::string& word) {
+    return std::ranges::any_of(kEndings,
+                               [&](const auto& ending) { return word.ends_with(ending); });
+  });
+}
+
+// Where the '@' after a URL's credentials is. A password may hold a '/' that nobody escaped, which
+// shows as a port that is not a number.
+size_t find_credentials_end(std::string_view url) {
+  const auto authority = url.substr(0, url.find('/'));
+  const auto host = authority.substr(authority.rfind('@') + 1);
+  const auto colon = host.find(':');
+  const bool bad_port = colon != kNone && !host.starts_with('[') &&
+                        host.find_first_not_of("0123456789", colon + 1) != kNone;
+  return (bad_port ? url : authority).rfind('@');
 }
 
 std::string redact_urls(std::string_view text) {
@@ -19,7 +34,7 @@ std::string redact_urls(std::string_view text) {
     out += text.substr(0, at + 3);
     text.remove_prefix(at + 3);
     auto url = text.substr(0, text.find_first_of(" \t\r\n\"<>"));
-    const auto user_end = url.substr(0, url.find('/')).rfind('@');
+    const auto user_end = find_credentials_end(url);
     if (user_end != kNone) {
       out += "***";
       url.remove_prefix(user_end);

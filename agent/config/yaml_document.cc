@@ -58,6 +58,8 @@ class YamlDocument::Converter {
 
 Result<YamlDocument> YamlDocument::read(const fs::path& path) {
   RAYENV_ASSIGN(text, read_file(path));
+  // yaml-cpp does not take a lone CR for a line's end.
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   YamlDocument document;
   document.name_ = path.string();
   std::error_code ignored;
@@ -71,7 +73,11 @@ Result<YamlDocument> YamlDocument::read(const fs::path& path) {
     }
     if (!nodes.empty()) RAYENV_TRY(converter.convert(nodes[0], "", 0, document.json_));
   } catch (const YAML::Exception& problem) {
-    return converter.fail(problem.mark, "not valid YAML: " + problem.msg);
+    auto status = converter.fail(problem.mark, "not valid YAML: " + problem.msg);
+    const bool odd_space =
+        text.find('\t') != std::string::npos || text.find("\xc2\xa0") != std::string::npos;
+    return odd_space ? status.hint("use plain spaces in place of tabs and no-break spaces")
+                     : status;
   }
   return document;
 }

@@ -34,19 +34,26 @@ Result<EnvRef> EnvManager::acquire(const EnvRequest& request) {
     return error("setup_timeout_seconds must be positive, or -1 for no limit");
   }
   RAYENV_ASSIGN(spec, EnvSpec::parse(request.serialized));
-  EnvRef env;  // Outlives the lock.
+  JobLog job_log;
+  RAYENV_TRY(job_log.add_job(request.job_id, request.log_files));
   std::unique_lock lock(mutex_);
-  RAYENV_ASSIGN(entry, join(spec, request));
-  env = pin(entry);
-  RAYENV_TRY(await(lock, *entry, request.timeout_seconds));
-  return env;
+  const auto entry = join(spec, request.job_id, job_log);
+  const auto env = entry.ok() ? pin(*entry) : nullptr;
+  const auto status = entry.ok() ? await(lock, **entry, request.timeout_seconds) : entry.status();
+  const bool logged_by_build = entry.ok() && (*entry)->outcome;
+  lock.unlock();
+  if (status.ok()) return env;
+  if (!logged_by_build)
+    job_log.write(Level::kError, "env " + spec.id + " failed: " + status.message());
+  return status;
 }
 
-Result<EnvManager::EntryPtr> EnvManager::join(const EnvSpec& spec, const EnvRequest& request) {
+Result<EnvManager::EntryPtr> EnvManager::join(const EnvSpec& spec, const std::string& job_id,
+                                              const JobLog& job_log) {
   if (stopping_) return error("the node is stopping");
   const bool is_new = !entries_.contains(spec.id);
   auto entry = is_new ? std::make_shared<Entry>() : entries_[spec.id];
-  if (entry->log) RAYENV_TRY(entry->log->add_job(request.job_id, request.log_files));
+  if (entry->log) entry->log->include(job_log);
   if (is_new) {
     entry->env.spec = spec;
     auto plan = plan_env(spec, plugins_, rules_);
@@ -56,12 +63,12 @@ Result<EnvManager::EntryPtr> EnvManager::join(const EnvSpec& spec, const EnvRequ
     }
     entry->env.steps = std::move(plan->steps);
     entry->notices = std::move(plan->notices);
-    for (const auto& notice : entry->notices) entry->log->write(Level::kWarning, notice);
+
     entries_[spec.id] = entry;
-    tasks_.post([this, entry, job_id = request.job_id] { build(entry, job_id); });
+    tasks_.post([this, entry, job_id] { build(entry, job_id); });
   }
-  if ((!entry->outcome || !entry->notices.empty()) && entry->jobs.insert(request.job_id).second) {
-    for (const auto& notice : entry->notices) notifier_(request.job_id, notice);
+  if ((!entry->outcome || !entry->notices.empty()) && entry->jobs.insert(job_id).second) {
+    for (const auto& notice : entry->notices) notifier_(job_id, notice);
   }
   return entry;
 }
@@ -104,18 +111,24 @@ void EnvManager::build(const EntryPtr& entry, const std::string& job_id) {
 
   inputs.log->write(Level::kInfo,
                     "setting up env " + spec.id + " with " + rayenv::join(spec.fields, ", "));
+  // Only this thread changes the notices.
+  for (const auto& notice : entry->notices) inputs.log->write(Level::kWarning, notice);
   const auto status = entry->env.build(inputs, [&](const std::string& plugin) {
     const std::lock_guard step_lock(mutex_);
     entry->step = plugin;
   });
-  if (!status.ok()) destroy(*entry);
+  if (status.ok()) {
+    inputs.log->write(Level::kInfo, "env " + spec.id + " is ready after " +
+                                        std::to_string(since(entry->start).count()) + " ms");
+  } else {
+    inputs.log->write(Level::kError, "env " + spec.id + " failed: " + status.message());
+    destroy(*entry);
+  }
 
   lock.lock();
   entry->outcome = status;
   entry->setup_time = since(entry->start);
   if (status.ok()) {
-    entry->log->write(Level::kInfo, "env " + spec.id + " is ready after " +
-                                        std::to_string(entry->setup_time.count()) + " ms");
     if (entry->pins == 0) tasks_.post([this, entry] { destroy(*entry); });
   } else {
     if (entry->pins > 0) record_failure(*entry, status);
@@ -135,7 +148,7 @@ void EnvManager::destroy(Entry& entry) {
 
 void EnvManager::record_failure(const Entry& entry, const Status& status) {
   const auto& spec = entry.env.spec;
-  entry.log->write(Level::kError, "env " + spec.id + " failed: " + status.message());
+
   std::erase_if(failures_, [&](const EnvInfo& info) { return info.spec.id == spec.id; });
   failures_.push_front({spec, "failed", 0, since(entry.start), status.message()});
   if (failures_.size() > kFailuresKept) failures_.pop_back();

@@ -52,8 +52,9 @@ class EnvManager {
   struct Entry;
   using EntryPtr = std::shared_ptr<Entry>;
 
-  // Those marked * need mutex_.
-  Result<EntryPtr> join(const EnvSpec& spec, const EnvRequest& request);                    // *
+  // Those marked * need mutex_, and so write no log: a job chooses where its log goes.
+  Result<EntryPtr> join(const EnvSpec& spec, const std::string& job_id,
+                        const JobLog& job_log);                                             // *
   Status await(std::unique_lock<std::mutex>& lock, Entry& entry, int32_t timeout_seconds);  // *
   void record_failure(const Entry& entry, const Status& status);                            // *
   void forget(const Entry& entry);                                                          // *

@@ -58,11 +58,11 @@ class Host {
                    {RAYENV_FACT_NODE_RAYLET_PID, lookup(node_environ(), "RAY_RAYLET_PID")}}},
         envs_(plugins_, {flags.ray_fields, config.unknown_fields_fail}, tasks_, notifier()),
         workers_({plugins_, records_, tasks_, notifier(), config.worker_hook_timeout}, watcher_),
-        routes_(envs_, credentials, flags.node_address, flags.python),
+        routes_(envs_, start_failures_, credentials, flags.node_address, flags.python),
         http_(tasks_, [this](const HttpRequest& request) { return routes_.handle(request); }),
         launch_({fs::path(flags.socket_dir) / kLaunchSocket,
                  installation_root() / "_worker_entry.py", flags.ray_jars_dir},
-                envs_, workers_, tasks_, notifier()),
+                envs_, workers_, start_failures_, tasks_, notifier()),
         grpc_(plugins_, envs_, workers_) {}
 
   ~Host() {
@@ -91,6 +91,12 @@ class Host {
 
   const PluginSet& plugins() const { return plugins_; }
 
+  Result<uint16_t> listen() {
+    auto port = http_.start(flags_.node_address, flags_.port);
+    if (port.ok() || flags_.port == 0) return port;
+    return port.status().hint("choose another --runtime-env-agent-port, or leave it out");
+  }
+
   Status serve() {
     for (const auto& plugin : plugins_.in_order()) {
       log(Level::kInfo, "plugin " + plugin->name() + " " + plugin->version() + ", priority " +
@@ -100,7 +106,7 @@ class Host {
     tasks_.post([this] { records_.replay_orphans(plugins_, stop_.get_token()); });
     RAYENV_TRY(make_private_folder(flags_.socket_dir));
     RAYENV_TRY(launch_.start());
-    RAYENV_ASSIGN(port, http_.start(flags_.node_address, flags_.port));
+    RAYENV_ASSIGN(port, listen());
     RAYENV_TRY(grpc_.start({flags_.node_id, flags_.gcs_address, flags_.ray_version, flags_.python,
                             fs::path(flags_.socket_dir) / kGrpcSocket, flags_.log_dir, port}));
     log(Level::kInfo, "rayenv " RAYENV_VERSION " serves Ray " + flags_.ray_version + " on port " +
@@ -142,6 +148,7 @@ class Host {
   EnvManager envs_;
   Watcher watcher_{tasks_};
   WorkerRegistry workers_;
+  StartFailures start_failures_;
   RayletRoutes routes_;
   HttpServer http_;
   LaunchServer launch_;
@@ -155,6 +162,7 @@ Status check_host(const Flags& flags) {
   // Ray may make the token only after this check, and checks its own credentials.
   Host host(flags, config, {});
   RAYENV_TRY(host.load());
+  if (flags.port != 0) RAYENV_TRY(host.listen().status());
   if (flags.check_output.empty()) return {};
   return write_file(flags.check_output, serialize_plugins(host.plugins()));
 }

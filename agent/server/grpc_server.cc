@@ -57,19 +57,16 @@ class GrpcServer::Service final : public v1::Agent::Service {
     server_ = nullptr;
   }
 
-  grpc::Status CreateForWorker(Context* /*context*/, const v1::CreateForWorkerRequest* request,
+  grpc::Status CreateForWorker(Context* context, const v1::CreateForWorkerRequest* request,
                                v1::CreateForWorkerReply* reply) override {
-    return to_grpc(create(*request, *reply));
+    return to_grpc(create(*context, *request, *reply));
   }
 
   grpc::Status AttachWorker(Context* /*context*/, const v1::AttachWorkerRequest* request,
                             v1::AttachWorkerReply* /*reply*/) override {
     auto pidfd = open_pidfd(request->pid());
-    if (pidfd.ok()) {
-      return to_grpc(workers_.attach(request->worker_id(), request->pid(), std::move(*pidfd)));
-    }
-    (void)workers_.remove(request->worker_id());
-    return to_grpc(pidfd.status());
+    if (!pidfd.ok()) return to_grpc(pidfd.status());
+    return to_grpc(workers_.attach(request->worker_id(), request->pid(), std::move(*pidfd)));
   }
 
   grpc::Status UpdateForWorker(Context* /*context*/, const v1::UpdateForWorkerRequest* request,
@@ -140,7 +137,8 @@ class GrpcServer::Service final : public v1::Agent::Service {
   }
 
  private:
-  Status create(const v1::CreateForWorkerRequest& request, v1::CreateForWorkerReply& reply) {
+  Status create(const Context& context, const v1::CreateForWorkerRequest& request,
+                v1::CreateForWorkerReply& reply) {
     RAYENV_TRY(check_id("worker_id", request.worker_id()));
     const auto base = std::make_shared<const Environ>(
         request.env().empty() ? node_environ()
@@ -151,6 +149,8 @@ class GrpcServer::Service final : public v1::Agent::Service {
                                         request.setup_timeout_seconds()}));
       worker.env = std::move(env);
     }
+    // A caller that gave up during the setup may already have sent its delete.
+    if (context.IsCancelled()) return error("the caller has gone");
     RAYENV_ASSIGN(launch, workers_.create(std::move(worker)));
     for (const auto& word : launch.edits.python_command(node_.python)) reply.add_argv(word);
     reply.mutable_argv()->Add(request.args().begin(), request.args().end());

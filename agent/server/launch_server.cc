@@ -2,6 +2,8 @@
 
 #include <sys/socket.h>
 
+#include <rayenv/quantity.hpp>
+
 #include "agent/base/process.h"
 #include "agent/env/context.h"
 
@@ -18,10 +20,11 @@ void append(Strings& list, const Strings& more) {
 }  // namespace
 
 LaunchServer::LaunchServer(LaunchSettings settings, EnvManager& envs, WorkerRegistry& workers,
-                           Tasks& tasks, Notifier notifier)
+                           StartFailures& failures, Tasks& tasks, Notifier notifier)
     : settings_(std::move(settings)),
       envs_(envs),
       workers_(workers),
+      failures_(failures),
       tasks_(tasks),
       notifier_(std::move(notifier)) {}
 
@@ -77,13 +80,23 @@ Result<Strings> LaunchServer::answer(const Strings& request, pid_t peer) {
     const std::lock_guard lock(mutex_);
     if (starts_.contains(request[1])) starts_.at(request[1]).cause = request[2];
   } else if (is("grant", 4)) {
-    RAYENV_TRY(workers_.update(request[1], request[2], request[3]));
+    RAYENV_TRY(report_grant(request[1], request[2], request[3]));
   } else if (is("refused", 3)) {
     notifier_(request[1], to_utf8(request[2]));
   } else {
     return error("unknown request on the launch socket");
   }
   return Strings{"ok"};
+}
+
+Status LaunchServer::report_grant(const std::string& worker_id, const std::string& job_id,
+                                  const std::string& grant) {
+  const auto began = Clock::now();
+  RAYENV_ASSIGN(worker, workers_.info(worker_id));
+  auto status = workers_.update(worker_id, job_id, grant);
+  status.ok() ? failures_.clear(worker.env_id)
+              : failures_.add(worker.env_id, began, status.message());
+  return status;
 }
 
 Result<Strings> LaunchServer::start_worker(const Strings& request, pid_t pid) {
@@ -159,27 +172,35 @@ void LaunchServer::on_exit(const std::string& worker_id, const Strings& notices)
                                         : Redactor()(start->cause));
   }
   if (causes.empty()) {
-    causes.push_back(
-        "it gave no reason\nhint: a wrapper or the interpreter may have exited, or a memory limit "
-        "may be too low for Python; raylet.err in the node's logs has its output");
+    causes.emplace_back(
+        "it gave no reason, but raylet.err in the node's logs has its output\nhint: a wrapper or "
+        "the interpreter may have exited, a memory limit may be too low for Python, or it may have "
+        "been slower than Ray's worker_register_timeout_seconds");
   }
-  start_stand_in(*start, "its process ended before it registered: " + join(causes, "\n"));
+  const std::chrono::duration<double> life = Clock::now() - start->began;
+  start_stand_in(*start, "its process ended before it registered, after " +
+                             format_number(life.count(), 1) + " s: " + join(causes, "\n"));
 }
 
 void LaunchServer::start_stand_in(const Start& start, const std::string& cause) {
   const auto& command = start.command;
-  const auto message =
-      to_utf8(("worker " + command.worker_id.substr(0, 12) + " could not start: " + cause)
-                  .substr(0, kLongestCause));
+  const auto message = to_utf8("worker " + command.worker_id.substr(0, 12) +
+                               " could not start: " + cause.substr(0, kLongestCause));
   log(Level::kError, message);
+  if (start.runtime_env) failures_.add(start.runtime_env->spec.id, start.began, message);
   if (stop_.stop_requested()) return;
   if (command.language != "python") return notifier_(start.job_id, message);
   ProcessSpec stand_in{{command.python}, *start.env, {}};
   append(stand_in.argv, command.args_through({settings_.entry_script, settings_.socket, "job"}));
   stand_in.env[kRefusalVariable] = message;
-  tasks_.post([this, stand_in] {
-    const auto status = run_process(stand_in, stop_.get_token(), [](std::string_view) {});
-    log(Level::kDebug, "a stand-in ended: " + Redactor()(status.message()));
+  {
+    const std::lock_guard lock(mutex_);
+    starts_.insert_or_assign(command.worker_id, Start{command, start.env, start.job_id});
+  }
+  tasks_.post([this, stand_in, message, id = command.worker_id] {
+    (void)run_process(stand_in, stop_.get_token(), [](std::string_view) {});
+    // The raylet turns away a stand-in for a worker that it has given up on.
+    if (const auto unheard = take_start(id)) notifier_(unheard->job_id, message);
   });
 }
 

@@ -4,6 +4,7 @@
 #include "agent/launch/wire.h"
 #include "agent/launch/worker_command.h"
 #include "agent/workers/registry.h"
+#include "agent/workers/start_failures.h"
 
 namespace rayenv::agent {
 
@@ -18,8 +19,8 @@ struct LaunchSettings {
 // worker that registers and then fails its lease with the cause.
 class LaunchServer {
  public:
-  LaunchServer(LaunchSettings settings, EnvManager& envs, WorkerRegistry& workers, Tasks& tasks,
-               Notifier notifier);
+  LaunchServer(LaunchSettings settings, EnvManager& envs, WorkerRegistry& workers,
+               StartFailures& failures, Tasks& tasks, Notifier notifier);
 
   Status start();
   // Stops listening and ends the stand-ins.
@@ -31,6 +32,7 @@ class LaunchServer {
     WorkerCommand command;
     std::shared_ptr<const Environ> env;
     std::string job_id;
+    Clock::time_point began = Clock::now();
     EnvRef runtime_env = {};
     std::string cause = {};  // What it said before it exited.
   };
@@ -39,6 +41,8 @@ class LaunchServer {
   void serve(const UniqueFd& connection);
   Result<Strings> answer(const Strings& request, pid_t peer);
   Result<Strings> start_worker(const Strings& request, pid_t pid);
+  Status report_grant(const std::string& worker_id, const std::string& job_id,
+                      const std::string& grant);
   Result<Strings> prepare(Start& start, pid_t pid);
   Strings worker_argv(const WorkerCommand& command, const WorkerLaunch& launch, bool reports) const;
   std::optional<Start> take_start(const std::string& worker_id);
@@ -48,6 +52,7 @@ class LaunchServer {
   const LaunchSettings settings_;
   EnvManager& envs_;
   WorkerRegistry& workers_;
+  StartFailures& failures_;
   Tasks& tasks_;
   const Notifier notifier_;
   std::stop_source stop_;

@@ -23,9 +23,10 @@ Status malformed(const google::protobuf::Message& message) {
 
 }  // namespace
 
-RayletRoutes::RayletRoutes(EnvManager& envs, Credentials credentials, std::string node_address,
-                           std::string python)
+RayletRoutes::RayletRoutes(EnvManager& envs, StartFailures& failures, Credentials credentials,
+                           std::string node_address, std::string python)
     : envs_(envs),
+      failures_(failures),
       credentials_(std::move(credentials)),
       node_address_(std::move(node_address)),
       python_(std::move(python)) {}
@@ -53,8 +54,10 @@ HttpResponse RayletRoutes::create(const std::string& body) const {
                                   request.job_id(),
                                   config.setup_timeout_seconds(),
                                   {config.log_files().begin(), config.log_files().end()}});
-  if (!env.ok())
-    return failure<Reply>(error("[Node " + node_address_ + "] " + env.status().message()));
+  const auto status = env.ok() ? failures_.check((*env)->spec.id) : env.status();
+  if (!status.ok()) {
+    return failure<Reply>(error("[Node " + node_address_ + "] " + status.message()));
+  }
 
   Reply reply;
   if (request.source_process() == kClientServer) {

@@ -3,13 +3,14 @@
 
 #include "agent/env/env_manager.h"
 #include "agent/server/http_server.h"
+#include "agent/workers/start_failures.h"
 
 namespace rayenv::agent {
 
 class RayletRoutes {
  public:
-  RayletRoutes(EnvManager& envs, Credentials credentials, std::string node_address,
-               std::string python);
+  RayletRoutes(EnvManager& envs, StartFailures& failures, Credentials credentials,
+               std::string node_address, std::string python);
 
   // Blocks for as long as a setup takes.
   HttpResponse handle(const HttpRequest& request) const;
@@ -20,6 +21,7 @@ class RayletRoutes {
   HttpResponse list(const std::string& body) const;
 
   EnvManager& envs_;
+  StartFailures& failures_;
   const Credentials credentials_;
   const std::string node_address_;
   const std::string python_;

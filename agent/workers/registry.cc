@@ -100,6 +100,11 @@ Result<WorkerRegistry::SlotPtr> WorkerRegistry::find(const std::string& id) cons
   return Status(RAYENV_NOT_FOUND, "there is no worker " + to_utf8(id));
 }
 
+Result<WorkerInfo> WorkerRegistry::info(const std::string& id) const {
+  RAYENV_ASSIGN(slot, find(id));
+  return slot->worker.info();
+}
+
 std::vector<WorkerInfo> WorkerRegistry::list() const {
   const std::lock_guard lock(mutex_);
   std::vector<WorkerInfo> infos;

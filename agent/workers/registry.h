@@ -19,7 +19,7 @@ class WorkerRegistry {
 
   WorkerRegistry(WorkerContext context, Watcher& watcher);
 
-  // Safe to repeat. On a failure of create or attach the worker is deleted.
+  // Safe to repeat. If a hook of create or attach fails, the worker is deleted.
   Result<WorkerLaunch> create(WorkerRequest request);
   // From a success on, the process's death deletes the worker.
   Status attach(const std::string& id, pid_t pid, UniqueFd pidfd, ExitHandler on_exit = {});
@@ -27,6 +27,7 @@ class WorkerRegistry {
   // An unknown id is a success.
   Status remove(const std::string& id);
 
+  Result<WorkerInfo> info(const std::string& id) const;
   std::vector<WorkerInfo> list() const;
 
   // Refuses new workers and deletes the rest. One that has per-worker plugins gets `grace` to

@@ -18,18 +18,18 @@ struct Scratch {
 
   rayenv::Status create_for_worker(rayenv::Call& call) const {
     RAYENV_ASSIGN(variable, call.spec()["variable"].string());
-    std::filesystem::create_directory(folder_of(call));
-    RAYENV_TRY(call.mount(folder_of(call)));
-    return call.set_env(variable, folder_of(call).string());
+    const auto folder = root / ("scratch-" + call.worker_id());
+    RAYENV_TRY(call.set_fact("scratch.folder", folder.string()));
+    std::filesystem::create_directory(folder);
+    RAYENV_TRY(call.mount(folder));
+    return call.set_env(variable, folder.string());
   }
 
+  // After a crash this runs in a later agent, whose options may differ. The fact is saved.
   rayenv::Status delete_for_worker(rayenv::Call& call) const {
-    std::filesystem::remove_all(folder_of(call));
+    const auto folder = call.fact("scratch.folder");
+    if (folder.ok()) std::filesystem::remove_all(*folder);
     return {};
-  }
-
-  std::filesystem::path folder_of(const rayenv::Call& call) const {
-    return root / ("scratch-" + call.worker_id());
   }
 
   std::filesystem::path root = "/tmp";

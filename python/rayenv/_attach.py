@@ -22,6 +22,7 @@ LAUNCHER = ROOT / "bin" / "rayenv-launch"
 OLDEST_RAY = (2, 54)
 LONGEST_SOCKET_PATH = 107
 CHECK_SECONDS = 120
+LISTENING_FLAGS = ("--node-ip-address=", "--runtime-env-agent-port=")
 
 
 def unsupported(cause: str) -> StartError:
@@ -55,11 +56,11 @@ def agent_flags() -> list[str]:
     return flags
 
 
-def check_agent() -> None:
+def check_agent(*flags: str) -> None:
     """Load the configuration and the plugins once, here, where the user can see a fault."""
     try:
         trial = subprocess.run(
-            [str(AGENT), "--check", *agent_flags()],
+            [str(AGENT), "--check", *agent_flags(), *flags],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
@@ -98,6 +99,7 @@ def rewrite_raylet(command: list[str]) -> list[str]:
         if not shlex.split(flags[name].replace("'", "_"))[1].endswith("setup_worker.py"):
             raise unsupported(f"{name} does not go through setup_worker.py")
 
+    check_agent(*(flag for flag in ray_flags.split() if flag.startswith(LISTENING_FLAGS)))
     socket_dir = make_socket_dir(flags["--session_dir"])
     agent = shlex.join([str(AGENT), f"--socket-dir={socket_dir}", *agent_flags()])
     launcher = shlex.join([str(LAUNCHER), f"{socket_dir}/launch", str(ROOT / "_worker_entry.py")])

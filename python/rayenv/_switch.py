@@ -82,8 +82,10 @@ def prepare(command: list[str], process_type: str) -> list[str]:
         from rayenv import _attach
 
         _attach.check_ray()
+        if process_type == "raylet":
+            return _attach.rewrite_raylet(command)
         _attach.check_agent()
-        return _attach.rewrite_raylet(command) if process_type == "raylet" else command
+        return command
     except StartError as error:
         import click
 

@@ -15,11 +15,13 @@ if __name__ == "__main__" and sys.path[0] == os.path.dirname(os.path.realpath(__
     sys.path[0] = os.path.dirname(os.path.realpath(sys.argv[3]))  # As if that script were run.
 
 import contextlib
+import gc
 import json
 import socket
 import struct
 import traceback
 import types
+from collections.abc import Iterator
 from typing import Any
 
 # Ray calls one of these for every task and actor creation, before it unpickles anything of the
@@ -99,6 +101,19 @@ class Reporter:
         ray._private.worker.connect = connect_hook
 
 
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Importing Ray makes almost no garbage, yet looking for it takes a tenth of a start."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    yield
+    # Together these put every object in the oldest generation, without visiting any.
+    gc.freeze()
+    gc.unfreeze()
+    if was_enabled:
+        gc.enable()
+
+
 def run_as_main(script: str) -> None:
     with open(script, "rb") as file:
         code = compile(file.read(), script, "exec", dont_inherit=True)
@@ -114,7 +129,8 @@ def main() -> None:
     worker_id = next(arg.partition("=")[2] for arg in sys.argv if arg.startswith("--worker-id="))
     reporter = Reporter(socket_path, worker_id, wants_grants=mode == "grants")
     try:
-        reporter.hook_into_ray()
+        with collector_paused():
+            reporter.hook_into_ray()
         run_as_main(sys.argv[0])
     except BaseException:
         if not reporter.registered:

@@ -1,5 +1,6 @@
 """Each gets an error that names the cause, leaks no reference, and leaves the agent serving."""
 
+import os
 import socket
 
 import pytest
@@ -50,7 +51,7 @@ def test_bad_env(agent, env, message):
     assert agent.create({"env_vars": {"A": "1"}})
 
 
-def test_bad_request_fields(agent):
+def test_bad_request_fields(agent, folder):
     with pytest.raises(SetupFailed, match="malformed request"):
         agent.create({}, body=b"\x0a\xff\xff")
     with pytest.raises(SetupFailed, match="job_id must be"):
@@ -59,6 +60,9 @@ def test_bad_request_fields(agent):
         agent.create({}, setup_timeout_seconds=-5)
     with pytest.raises(SetupFailed, match="config.log_files"):
         agent.create({}, log_files=["/proc/no/log"])
+    os.mkfifo(folder / "pipe")
+    with pytest.raises(SetupFailed, match="config.log_files.*is a pipe"):
+        agent.create({}, log_files=[str(folder / "pipe")])
     assert agent.envs_in_use() == []
 
 

@@ -1,11 +1,14 @@
 """References, shared builds, time-outs, rollback and conflicts."""
 
+import fcntl
 import json
+import signal
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
 from support.agent import MESSAGES, SetupFailed
@@ -163,15 +166,28 @@ def test_ray_client_gets_a_context_that_rays_shim_can_run(agent, folder):
     assert references(agent) == [0]
 
 
-def test_setup_logs_go_to_the_jobs_file_and_to_log_files(agent):
+def test_setup_logs_go_to_the_jobs_file_and_to_log_files(start_agent):
+    agent = start_agent(config={"log_level": "error"})
     agent.create({"first": {"notify": "look here"}}, "02000000", log_files=["mine.log"])
     for name in ("runtime_env_setup-02000000.log", "mine.log"):
         assert "first: look here" in (agent.logs / name).read_text()
-    held = [fd.resolve().name for fd in Path(f"/proc/{agent.host_pid}/fd").iterdir()]
-    assert "runtime_env_agent.log" in held
-    until(
-        lambda: (
-            "mine.log"
-            not in [fd.resolve().name for fd in Path(f"/proc/{agent.host_pid}/fd").iterdir()]
-        )
-    )
+
+    def open_files():
+        return [Path(file.path).name for file in psutil.Process(agent.host_pid).open_files()]
+
+    assert "runtime_env_agent.log" in open_files()
+    until(lambda: "mine.log" not in open_files())
+
+
+def test_a_log_file_that_stalls_holds_up_no_other_env(agent, folder):
+    """Opening a leased file blocks until the lease is given up, as a stalled mount would."""
+    (folder / "stalled.log").touch()
+    signal.signal(signal.SIGIO, signal.SIG_IGN)
+    with ThreadPoolExecutor() as pool:
+        with open(folder / "stalled.log") as file:
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            stalled = pool.submit(agent.create, {"first": 1}, log_files=[file.name])
+            until(lambda: fcntl.fcntl(file, fcntl.F_GETLEASE) == fcntl.F_UNLCK)
+            assert agent.create({"first": 2})
+            assert not stalled.done()
+        assert stalled.result()

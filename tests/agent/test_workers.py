@@ -1,5 +1,6 @@
 """The per-worker hooks, through the launcher and through gRPC."""
 
+import contextlib
 import json
 import os
 import signal
@@ -9,6 +10,7 @@ import subprocess
 import grpc
 import pytest
 
+from support.agent import SetupFailed
 from support.common import is_alive, until
 
 TWO = {"first": {"worker_env": {"MINE": "1"}}, "last": {}}
@@ -170,8 +172,34 @@ def test_bad_grpc_calls(agent):
     ]:
         with pytest.raises(grpc.RpcError, match=message):
             call()
-    assert not agent.workers()
+    assert list(agent.workers()) == ["w"]
+    agent.call("DeleteForWorker", worker_id="w")
     until(lambda: not agent.envs_in_use())
+
+
+def test_a_grpc_caller_that_gives_up_leaves_no_worker(agent, journal, folder):
+    env = {"first": {"wait": ["create", str(folder / "go")]}}
+    with pytest.raises(grpc.RpcError, match="DEADLINE_EXCEEDED"):
+        agent.create_worker("w", env, timeout=1)
+    agent.call("DeleteForWorker", worker_id="w")
+    (folder / "go").touch()
+    journal.wait_for(hook="delete_env")
+    assert journal.calls(hook="create_for_worker") == []
+
+
+def test_three_failed_starts_fail_the_env_for_a_moment(agent):
+    env = {"first": {"fail": "attach_worker"}}
+    for number in range(3):
+        assert agent.launch(f"w{number}", agent.create(env), "true").wait() == 1
+    with pytest.raises(SetupFailed, match="keep failing to start.*told to fail in attach_worker"):
+        agent.create(env)
+    assert [env.references for env in agent.envs_in_use()] == [3]
+
+    def attempt():
+        with contextlib.suppress(SetupFailed):
+            return agent.create(env)
+
+    until(attempt)
 
 
 def test_the_sockets_are_private(agent):

@@ -199,6 +199,13 @@ def test_a_later_failure_fails_a_task_and_tells_the_driver(folder, driver_output
     until(lambda: not [w for w in report("status")["workers"] if "last" in w["plugins"]])
 
 
+@pytest.mark.parametrize("hook", ["create_for_worker", "update_for_worker"])
+def test_unlimited_retries_end_in_a_setup_error(hook):
+    task = ray.remote(lambda: None).options(runtime_env={"second": {"fail": hook}}, max_retries=-1)
+    with pytest.raises(RuntimeEnvSetupError, match=f"second: told to fail in {hook}"):
+        ray.get(task.remote(), timeout=NO_HANG_S)
+
+
 def test_the_raylets_child_is_rayenv_and_no_python_agent_runs(logs):
     (raylet,) = [child for child in psutil.Process().children() if child.name() == "raylet"]
     assert [child.name() for child in raylet.children()].count("rayenv-agent") == 1

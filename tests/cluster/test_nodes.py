@@ -1,6 +1,7 @@
 """Each way to switch rayenv and its plugins on and off, and a node's start and stop."""
 
 import json
+import socket
 import subprocess
 
 import pytest
@@ -92,6 +93,14 @@ def test_a_fault_at_start_is_printed_and_nothing_starts(folder, variable, value,
         assert processes_under(folder) == []
 
 
+def test_a_port_that_is_taken_is_printed(folder):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with head(folder, f"--runtime-env-agent-port={port}") as start:
+            assert start.returncode == 1
+            assert f"port {port}: Address already in use" in start.stderr
+
+
 def test_ray_init_raises_a_fault_at_start():
     result = run("python", "-c", "import ray; ray.init()", env={PLUGIN + "PIPP": "on"})
     assert "rayenv.StartError" in result.stderr
@@ -110,14 +119,15 @@ def test_a_ray_that_it_cannot_attach_to_is_named():
 
 
 LOOK = """
-import json, os, signal, sys
+import gc, json, os, signal, sys
 def look():
     main = sys.modules["__main__"].__file__
     volatile = ("RAY_RAYLET_PID", "RAY_JOB_ID", "RAYENV", "_", "SHLVL", "PWD", "OLDPWD")
     variables = {name: value for name, value in os.environ.items() if name not in volatile}
     blocked = sorted(signal.pthread_sigmask(signal.SIG_BLOCK, []))
     flags = [arg.split("=")[0] for arg in sys.argv]
-    return main, flags, sys.path, sys.executable, os.getcwd(), blocked, variables
+    collector = gc.isenabled(), gc.get_freeze_count()
+    return main, flags, sys.path, sys.executable, os.getcwd(), blocked, collector, variables
 envs = [None, {"env_vars": {"A": "${HOME}/a${UNSET}", "B": "$A", "PYTHONPATH": "/mine"}}]
 tasks = [ray.remote(look).options(runtime_env=env).remote() for env in envs]
 print(json.dumps(ray.get(tasks)))
@@ -179,3 +189,16 @@ except ray.exceptions.ActorDiedError as error:
     print("the rayenv agent did not answer" in str(error), flush=True)
 """
     assert run_driver(code, {"RAYENV": "1"}, init={"log_to_driver": False}) == "True"
+
+
+def test_a_worker_slower_than_the_raylets_patience_ends_in_an_error(folder):
+    (folder / "sitecustomize.py").write_text("import time; time.sleep(600)")
+    code = f"""
+task = ray.remote(lambda: 1).options(runtime_env={{"env_vars": {{"PYTHONPATH": "{folder}"}}}})
+try:
+    ray.get(task.remote(), timeout=120)
+except ray.exceptions.RuntimeEnvSetupError as error:
+    print("worker_register_timeout_seconds" in str(error))
+"""
+    init = {"log_to_driver": False, "_system_config": {"worker_register_timeout_seconds": 5}}
+    assert run_driver(code, {"RAYENV": "1"}, init=init) == "True"

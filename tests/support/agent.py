@@ -108,11 +108,11 @@ class Agent:
     def info(self, **fields):
         return self.route("/get_runtime_envs_info", "GetRuntimeEnvsInfo", **fields)
 
-    def call(self, method, **fields):
+    def call(self, method, timeout=PATIENCE_S * 3, **fields):
         reply = MESSAGES.get(f"rayenv.v1.{method}Reply", MESSAGES["rayenv.v1.Node"])
         request = MESSAGES[f"rayenv.v1.{method}Request"](**fields).SerializeToString()
         send = self.channel.unary_unary(f"/rayenv.v1.Agent/{method}")
-        return reply.FromString(send(request, timeout=PATIENCE_S * 3))
+        return reply.FromString(send(request, timeout=timeout))
 
     def create_worker(self, worker_id, spec, **fields):
         text = json.dumps(spec)

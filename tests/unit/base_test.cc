@@ -35,6 +35,9 @@ TEST(Redactor, HidesValuesAndTheCredentialsOfUrls) {
   redact.add("PEM", "first line\nsecond line");
   EXPECT_EQ(redact("a long value, abcd, true, second line"), "${LONG}, ${MY_TOKEN}, true, ${PEM}");
   EXPECT_EQ(redact("get https://me:p@ss@host/a@b?sig=1 now"), "get https://***@host/a@b?*** now");
+  redact.add("TOKENIZERS_PARALLELISM", "false");
+  EXPECT_EQ(redact("false https://me:pa/ss@host:80/x http://host:80/a@b"),
+            "false https://***@host:80/x http://host:80/a@b");
   EXPECT_EQ(redact("s3://a/b,https://t@c/d"), "s3://a/b,https://***@c/d");
   EXPECT_EQ(redact("caf\xc3\xa9 \xff\xc3"), "caf\xc3\xa9 ??");
 }

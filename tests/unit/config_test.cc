@@ -27,7 +27,8 @@ TEST_F(ConfigTest, TheAnnotatedFileHoldsTheDefaults) {
 
 TEST_F(ConfigTest, ReadsFilesAsPeopleSaveThem) {
   for (const char* text : {"\xef\xbb\xbfstore_size: 1k\r\nplugins:\r\n", R"({"store_size": 1024})",
-                           "---\nstore_size: '1 KiB' # note\n...\n"}) {
+                           "---\nstore_size: '1 KiB' # note\n...\n",
+                           "store_size: 1k\rworker_hook_timeout_seconds: '5'\r"}) {
     EXPECT_EQ(load(text).value_or({}).store_size_bytes, 1024U) << text;
   }
   EXPECT_THAT(load("# nothing\n").status(), IsOk());
@@ -44,6 +45,7 @@ TEST_F(ConfigTest, FaultsGiveTheFileAndLine) {
       {"a: 1\n b: [", "node.yaml:2: not valid YAML"},
       {"log_level: info\n---\nstore_size: 1", "node.yaml:3: a second document"},
       {"a: &a [*a]", "nested more than 32 deep"},
+      {"plugins:\n\tpip:\n\t\tload: off", "use plain spaces"},
       {"just words", "node.yaml:1: the file must hold"}};
   for (const auto& [text, message] : cases) EXPECT_THAT(load(text).status(), FailsWith(message));
 }

@@ -37,13 +37,16 @@ class Value {
   }
   Result<int64_t> integer(int64_t min, int64_t max) const {
     const auto wanted = "a whole number from " + std::to_string(min) + " to " + std::to_string(max);
-    if (!json_->is_number()) return expected(wanted);
-    const auto number = json_->get<double>();
+    // Templates and shells tend to put numbers in quotes.
+    const auto value =
+        json_->is_string() ? Json::parse(json_->get<std::string>(), nullptr, false) : *json_;
+    if (!value.is_number()) return expected(wanted);
+    const auto number = value.get<double>();
     if (number != std::floor(number) || number < static_cast<double>(min) ||
         number > static_cast<double>(max)) {
-      return error(path_ + " must be " + wanted + ", but is " + json_->dump());
+      return error(path_ + " must be " + wanted + ", but is " + value.dump());
     }
-    return json_->get<int64_t>();
+    return value.get<int64_t>();
   }
   // See parse_size and parse_cpus.
   Result<uint64_t> size_bytes() const { return quantity(parse_size, R"(a size such as "512Mi")"); }
