@@ -130,7 +130,7 @@ def look():
     return main, flags, sys.path, sys.executable, os.getcwd(), blocked, collector, variables
 envs = [None, {"env_vars": {"A": "${HOME}/a${UNSET}", "B": "$A", "PYTHONPATH": "/mine"}}]
 tasks = [ray.remote(look).options(runtime_env=env).remote() for env in envs]
-print(json.dumps(ray.get(tasks)))
+answer(json.dumps(ray.get(tasks)))
 """
 
 
@@ -141,7 +141,7 @@ def test_workers_see_what_they_see_under_stock_ray():
 
 SPILL = """
 objects = [ray.put(bytes([i]) * 30 * 2**20) for i in range(6)]
-print([ray.get(item)[0] for item in objects])
+answer([ray.get(item)[0] for item in objects])
 """
 
 
@@ -171,7 +171,7 @@ def test_token_and_tls_reach_gcs(folder):
     env = {"RAYENV": "1", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "a-token", "RAY_USE_TLS": "1"}
     env["RAY_TLS_SERVER_KEY"] = str(key)
     env["RAY_TLS_CA_CERT"] = env["RAY_TLS_SERVER_CERT"] = str(certificate)
-    code = "print(ray.get(ray.remote(lambda: open('file').read()).remote()))"
+    code = "answer(ray.get(ray.remote(lambda: open('file').read()).remote()))"
     init = {"runtime_env": {"working_dir": str(folder / "project")}}
     assert run_driver(code, env, init=init) == "fetched"
 
@@ -186,7 +186,7 @@ actor = ray.remote(runtime_env={"env_vars": {"A": "1"}})(Actor).remote()
 try:
     ray.get(actor.__ray_ready__.remote(), timeout=45)
 except ray.exceptions.ActorDiedError as error:
-    print("the rayenv agent did not answer" in str(error), flush=True)
+    answer("the rayenv agent did not answer" in str(error))
 """
     assert run_driver(code, {"RAYENV": "1"}, init={"log_to_driver": False}) == "True"
 
@@ -198,7 +198,7 @@ task = ray.remote(lambda: 1).options(runtime_env={{"env_vars": {{"PYTHONPATH": "
 try:
     ray.get(task.remote(), timeout=120)
 except ray.exceptions.RuntimeEnvSetupError as error:
-    print("worker_register_timeout_seconds" in str(error))
+    answer("worker_register_timeout_seconds" in str(error))
 """
     init = {"log_to_driver": False, "_system_config": {"worker_register_timeout_seconds": 5}}
     assert run_driver(code, {"RAYENV": "1"}, init=init) == "True"

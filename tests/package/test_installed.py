@@ -13,7 +13,7 @@ JOB = """
 import os, rayenv
 task = ray.remote(lambda: os.environ["A"]).options(runtime_env={"env_vars": {"A": "works"}})
 sockets = os.listdir(ray._private.worker._global_node.get_session_dir_path())
-print(ray.get(task.remote()), any(name.startswith("env.") for name in sockets), rayenv.__file__)
+answer(ray.get(task.remote()), any(name.startswith("env.") for name in sockets), rayenv.__file__)
 """
 
 

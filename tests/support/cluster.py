@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -34,13 +35,21 @@ def report(*command):
 
 
 def run_driver(code, env=None, before="", init=None, **options):
-    """Runs a script that starts its own node, and returns its last line."""
-    script = (
-        f"{before}\nimport ray\nray.init(address='local', **{ {**SMALL, **(init or {})}!r})\n{code}"
-    )
-    result = run("python", "-c", script, env=env, **options)
-    assert result.returncode == 0, result.stderr
-    return result.stdout.splitlines()[-1]
+    """Runs a script that starts its own node, and returns the text that it passes to answer().
+
+    Its stdout will not do, since Ray prints there at any moment.
+    """
+    settings = {**SMALL, **(init or {})}
+    with tempfile.NamedTemporaryFile("r") as answer:
+        script = [
+            before,
+            f"def answer(*words):\n with open({answer.name!r}, 'w') as f: print(*words, file=f)",
+            f"import ray; ray.init(address='local', **{settings!r})",
+            code,
+        ]
+        result = run("python", "-c", "\n".join(script), env=env, **options)
+        assert result.returncode == 0, result.stderr
+        return answer.read().strip()
 
 
 def processes_under(folder):
@@ -84,7 +93,7 @@ def logs_of(context):
     return Path(context.address_info["session_dir"]) / "logs"
 
 
-# Prints the plugins of the node's agent, or "stock".
+# Answers with the plugins of the node's agent, or "stock".
 WHICH_AGENT = f"""
 import json, psutil, subprocess
 assert ray.get(ray.remote(lambda: 1).options(runtime_env={{"env_vars": {{"A": "1"}}}}).remote())
@@ -92,8 +101,8 @@ node = ray.get_runtime_context().get_node_id()
 command = [{sys.executable!r}, "-m", "rayenv", "status", "--json", "--node-id", node]
 status = subprocess.run(command, capture_output=True).stdout
 if status:
-    print(",".join(plugin["name"] for plugin in json.loads(status)["plugins"]))
+    answer(",".join(plugin["name"] for plugin in json.loads(status)["plugins"]))
 else:
     (raylet,) = [child for child in psutil.Process().children() if child.name() == "raylet"]
-    print("changed" if "/bin/rayenv-" in " ".join(raylet.cmdline()) else "stock")
+    answer("changed" if "/bin/rayenv-" in " ".join(raylet.cmdline()) else "stock")
 """
