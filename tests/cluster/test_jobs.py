@@ -193,7 +193,7 @@ def test_a_later_failure_fails_a_task_and_tells_the_driver(folder, driver_output
     task = ray.remote(lambda: (folder / "ran").touch())
     env = {"last": {"fail": "create_for_worker"}}
     with pytest.raises(WorkerCrashedError):
-        ray.get(task.options(runtime_env=env, max_retries=1).remote(), timeout=NO_HANG_S)
+        ray.get(task.options(runtime_env=env, max_retries=0).remote(), timeout=NO_HANG_S)
     driver_output("could not start: last: told to fail in create_for_worker")
     assert not (folder / "ran").exists()
     until(lambda: not [w for w in report("status")["workers"] if "last" in w["plugins"]])
