@@ -12,7 +12,7 @@ add_library(probe OBJECT plugins/probe.cc)
 target_link_libraries(probe PUBLIC rayenv::plugin_api)
 target_compile_options(probe PRIVATE -O0)
 
-# test_plugin(NAME PRIORITY MAJOR [LIBRARY]) makes NAME.so from the plain C table.
+# test_plugin(NAME PRIORITY MAJOR) makes NAME.so from the plain C table.
 function(test_plugin name priority major)
   rayenv_add_plugin(${name} plugins/table.c)
   target_compile_definitions(${name} PRIVATE NAME="${name}" PRIORITY=${priority} MAJOR=${major})
