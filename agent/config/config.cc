@@ -66,19 +66,12 @@ class FileReader {
     return {};
   }
 
-  static Result<size_t> choice(const Value& value, const Strings& words) {
-    RAYENV_ASSIGN(word, value.string());
-    const auto found = std::ranges::find(words, to_lower(word));
-    if (found != words.end()) return static_cast<size_t>(found - words.begin());
-    return error(value.path() + " cannot be '" + word + "'").hint(suggest(word, words));
-  }
-
   Status read_setting(const Value& value) {
     if (value.path() == "log_level") {
-      RAYENV_ASSIGN(index, choice(value, {"debug", "info", "warning", "error"}));
+      RAYENV_ASSIGN(index, value.choice({"debug", "info", "warning", "error"}));
       config_.log_level = static_cast<Level>(index);
     } else if (value.path() == "unknown_fields") {
-      RAYENV_ASSIGN(index, choice(value, {"notice", "error"}));
+      RAYENV_ASSIGN(index, value.choice({"notice", "error"}));
       config_.unknown_fields_fail = index == 1;
     } else if (value.path() == "worker_hook_timeout_seconds") {
       RAYENV_ASSIGN(seconds, value.integer(1, 3600));

@@ -6,10 +6,12 @@
 //   start N ARG{N} NAME=VALUE...    the raylet's command and variables, from the process itself
 //   ready WORKER_ID                 the worker has registered with the raylet
 //   failed WORKER_ID CAUSE          it is about to exit without having registered
-//   grant WORKER_ID JOB_ID JSON     it holds a lease and has not run user code under it
+//   grant WORKER_ID JOB_ID JSON IDLE PENDING TOTAL
+//                                   its lease or its activity has changed, and user code waits
 //   refused JOB_ID CAUSE            it is about to fail a lease
 //
-// The reply is `error MESSAGE` or `ok`; to start, `ok CWD N ARG{N} NAME=VALUE...`.
+// The reply is `error MESSAGE` or `ok`; to start, `ok CWD N ARG{N} NAME=VALUE...`; to grant, it
+// may be `ok retire`.
 // Both ends come from one installation, so this format is private and has no version.
 #pragma once
 

@@ -84,6 +84,23 @@ struct HostCall::Table {
       return host.only_in({Hook::kInit}, "serve_every_worker");
     });
   }
+  static rayenv_code follow(const rayenv_call* call, uint32_t flags) noexcept {
+    return serve(call, [&](HostCall& host) -> Status {
+      RAYENV_TRY(host.only_in({Hook::kCreateForWorker}, "follow"));
+      host.scope_.follows[host.plugin_] |= flags;
+      return {};
+    });
+  }
+  static rayenv_code retire(const rayenv_call* call) noexcept {
+    return serve(call, [](HostCall& host) -> Status {
+      RAYENV_TRY(host.only_in({Hook::kUpdateForWorker}, "retire"));
+      if ((host.scope_.follows[host.plugin_] & RAYENV_FOLLOW_TASKS) == 0) {
+        return error("retire needs RAYENV_FOLLOW_TASKS").hint("call follow in create_for_worker");
+      }
+      host.scope_.retire = true;
+      return {};
+    });
+  }
 
   static rayenv_code run(const rayenv_call* call, const rayenv_command* command,
                          const rayenv_sink* out) noexcept {
@@ -140,7 +157,9 @@ struct HostCall::Table {
                                      set_fact,
                                      get_fact,
                                      serve_every_worker,
-                                     extension};
+                                     extension,
+                                     follow,
+                                     retire};
 };
 
 HostCall::HostCall(const Services& services, const std::string& plugin, const std::string& options,
@@ -164,7 +183,10 @@ HostCall::HostCall(const Services& services, const std::string& plugin, const st
            .pid = inputs.pid,
            .grant = view(inputs.grant),
            .entry_key = view(inputs.entry_key),
-           .entry_path = view(inputs.entry_path)} {}
+           .entry_path = view(inputs.entry_path),
+           .idle = inputs.activity.idle ? 1U : 0U,
+           .put_pending_bytes = inputs.activity.put_pending_bytes,
+           .put_total_bytes = inputs.activity.put_total_bytes} {}
 
 Status HostCall::finish(rayenv_code code) const {
   if (code == RAYENV_OK) return {};

@@ -20,6 +20,7 @@ enum class Hook {
   kAttachWorker,
   kUpdateForWorker,
   kDeleteForWorker,
+  kInspectWorker,
 };
 
 using Facts = std::map<std::string, std::string>;
@@ -32,6 +33,15 @@ struct Scope {
   std::map<std::string, std::string> fact_owners;
   std::vector<std::shared_ptr<Store::Lease>> leases;
   Redactor redact;
+  std::map<std::string, uint32_t> follows;  // RAYENV_FOLLOW_* flags, by plugin.
+  bool retire = false;
+};
+
+// What a worker is doing under its grant, as in rayenv_call.
+struct Activity {
+  bool idle = false;
+  uint64_t put_pending_bytes = 0;
+  uint64_t put_total_bytes = 0;
 };
 
 // What the node offers every call.
@@ -41,7 +51,7 @@ struct Services {
   Facts node_facts;
 };
 
-// The members up to entry_path are those of rayenv_call.
+// The members up to activity are those of rayenv_call.
 struct CallInputs {
   std::string spec = {};
   std::string runtime_env = {};
@@ -54,6 +64,7 @@ struct CallInputs {
   std::string grant = {};
   std::string entry_key = {};
   std::string entry_path = {};
+  Activity activity = {};
 
   std::stop_token stop = {};
   std::shared_ptr<const JobLog> log = std::make_shared<JobLog>();

@@ -13,7 +13,7 @@ struct HookInfo {
 };
 
 // In the order of Hook.
-constexpr std::array<HookInfo, 10> kHooks{{
+constexpr std::array<HookInfo, 11> kHooks{{
     {"init", nullptr},
     {"validate", &rayenv_plugin::validate},
     {"create", &rayenv_plugin::create},
@@ -24,6 +24,7 @@ constexpr std::array<HookInfo, 10> kHooks{{
     {"attach_worker", &rayenv_plugin::attach_worker},
     {"update_for_worker", &rayenv_plugin::update_for_worker},
     {"delete_for_worker", &rayenv_plugin::delete_for_worker},
+    {"inspect_worker", &rayenv_plugin::inspect_worker},
 }};
 
 std::string abi_text(uint32_t major, uint32_t minor) {
@@ -112,7 +113,7 @@ Status Plugin::call(Hook hook, const CallInputs& inputs, Scope& scope) const {
 
 bool Plugin::has_worker_hooks() const {
   return has(Hook::kCreateForWorker) || has(Hook::kWrapWorker) || has(Hook::kAttachWorker) ||
-         has(Hook::kUpdateForWorker) || has(Hook::kDeleteForWorker);
+         has(Hook::kUpdateForWorker) || has(Hook::kDeleteForWorker) || has(Hook::kInspectWorker);
 }
 
 std::string Plugin::version() const {

@@ -22,6 +22,12 @@ grpc::Status to_grpc(const Status& status) {
           to_utf8(status.message().substr(0, 2500))};
 }
 
+void show_facts(const Facts& facts, google::protobuf::Map<std::string, std::string>& shown) {
+  for (const auto& [name, value] : facts) {
+    if (!name.starts_with('.')) shown[name] = value;
+  }
+}
+
 void fill(const PluginSet& plugins, v1::ListPluginsReply& reply) {
   for (const auto& plugin : plugins.in_order()) {
     auto& out = *reply.add_plugins();
@@ -70,7 +76,7 @@ class GrpcServer::Service final : public v1::Agent::Service {
   }
 
   grpc::Status UpdateForWorker(Context* /*context*/, const v1::UpdateForWorkerRequest* request,
-                               v1::UpdateForWorkerReply* /*reply*/) override {
+                               v1::UpdateForWorkerReply* reply) override {
     Json grant = Json::object();
     for (const auto& [name, amount] : request->grant()) {
       if (!std::isfinite(amount) || amount < 0) {
@@ -78,7 +84,12 @@ class GrpcServer::Service final : public v1::Agent::Service {
       }
       grant[name] = amount;
     }
-    return to_grpc(workers_.update(request->worker_id(), request->job_id(), to_json_text(grant)));
+    const Activity activity{request->idle(), request->put_pending_bytes(),
+                            request->put_total_bytes()};
+    const auto retire =
+        workers_.update(request->worker_id(), {request->job_id(), to_json_text(grant), activity});
+    reply->set_retire(retire.value_or(false));
+    return to_grpc(retire.status());
   }
 
   grpc::Status DeleteForWorker(Context* /*context*/, const v1::DeleteForWorkerRequest* request,
@@ -116,7 +127,7 @@ class GrpcServer::Service final : public v1::Agent::Service {
       out.set_references(env.references);
       out.set_setup_seconds(std::chrono::duration<double>(env.setup_time).count());
       out.set_error(env.error);
-      out.mutable_facts()->insert(env.facts.begin(), env.facts.end());
+      show_facts(env.facts, *out.mutable_facts());
     }
     return grpc::Status::OK;
   }
@@ -131,7 +142,7 @@ class GrpcServer::Service final : public v1::Agent::Service {
       out.set_env_id(worker.env_id);
       out.set_type(worker.type);
       out.mutable_plugins()->Add(worker.plugins.begin(), worker.plugins.end());
-      out.mutable_facts()->insert(worker.facts.begin(), worker.facts.end());
+      show_facts(worker.facts, *out.mutable_facts());
     }
     return grpc::Status::OK;
   }
@@ -157,6 +168,8 @@ class GrpcServer::Service final : public v1::Agent::Service {
     const auto variables = launch.edits.worker_env(*base);
     reply.mutable_env()->insert(variables.begin(), variables.end());
     reply.set_cwd(launch.edits.cwd());
+    reply.set_report_tasks((launch.follows & RAYENV_FOLLOW_TASKS) != 0);
+    reply.set_report_puts((launch.follows & RAYENV_FOLLOW_PUTS) != 0);
     return {};
   }
 

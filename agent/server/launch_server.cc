@@ -13,8 +13,13 @@ namespace {
 constexpr std::string_view kNoJob = "ffffffff";
 constexpr size_t kLongestCause = 16384;
 
-void append(Strings& list, const Strings& more) {
-  list.insert(list.end(), more.begin(), more.end());
+// The entry script's argument: what the worker has to report.
+std::string report_mode(const WorkerLaunch& launch) {
+  if (!launch.wants_grants) return "job";
+  Strings words{"grants"};
+  if ((launch.follows & RAYENV_FOLLOW_TASKS) != 0) words.emplace_back("tasks");
+  if ((launch.follows & RAYENV_FOLLOW_PUTS) != 0) words.emplace_back("puts");
+  return join(words, ",");
 }
 
 }  // namespace
@@ -74,13 +79,12 @@ Result<Strings> LaunchServer::answer(const Strings& request, pid_t peer) {
     return request[0] == verb && request.size() == size;
   };
   if (request[0] == "start") return start_worker(request, peer);
+  if (is("grant", 7)) return take_report(request);
   if (is("ready", 2)) {
     take_start(request[1]);
   } else if (is("failed", 3)) {
     const std::lock_guard lock(mutex_);
     if (starts_.contains(request[1])) starts_.at(request[1]).cause = request[2];
-  } else if (is("grant", 4)) {
-    RAYENV_TRY(report_grant(request[1], request[2], request[3]));
   } else if (is("refused", 3)) {
     notifier_(request[1], to_utf8(request[2]));
   } else {
@@ -89,14 +93,18 @@ Result<Strings> LaunchServer::answer(const Strings& request, pid_t peer) {
   return Strings{"ok"};
 }
 
-Status LaunchServer::report_grant(const std::string& worker_id, const std::string& job_id,
-                                  const std::string& grant) {
+Result<Strings> LaunchServer::take_report(const Strings& request) {
   const auto began = Clock::now();
-  RAYENV_ASSIGN(worker, workers_.info(worker_id));
-  auto status = workers_.update(worker_id, job_id, grant);
-  status.ok() ? failures_.clear(worker.env_id)
-              : failures_.add(worker.env_id, began, status.message());
-  return status;
+  const auto number = [&](size_t i) { return std::strtoull(request[i].c_str(), nullptr, 10); };
+  RAYENV_ASSIGN(worker, workers_.info(request[1]));
+  const auto retire =
+      workers_.update(worker.id, {request[2], request[3], {number(4) != 0, number(5), number(6)}});
+  if (!retire.ok()) {
+    failures_.add(worker.env_id, began, retire.status().message());
+    return retire.status();
+  }
+  failures_.clear(worker.env_id);
+  return *retire ? Strings{"ok", "retire"} : Strings{"ok"};
 }
 
 Result<Strings> LaunchServer::start_worker(const Strings& request, pid_t pid) {
@@ -151,8 +159,7 @@ Strings LaunchServer::worker_argv(const WorkerCommand& command, const WorkerLaun
   auto argv = edits.python_command(command.python);
   auto edited = command;
   if (!edits.entrypoint().empty()) edited.args[command.script_index] = edits.entrypoint();
-  const Strings entry{settings_.entry_script, settings_.socket,
-                      launch.wants_grants ? "grants" : "job"};
+  const Strings entry{settings_.entry_script, settings_.socket, report_mode(launch)};
   append(argv, reports ? edited.args_through(entry) : edited.args);
   return argv;
 }

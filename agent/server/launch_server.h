@@ -41,8 +41,7 @@ class LaunchServer {
   void serve(const UniqueFd& connection);
   Result<Strings> answer(const Strings& request, pid_t peer);
   Result<Strings> start_worker(const Strings& request, pid_t pid);
-  Status report_grant(const std::string& worker_id, const std::string& job_id,
-                      const std::string& grant);
+  Result<Strings> take_report(const Strings& request);
   Result<Strings> prepare(Start& start, pid_t pid);
   Strings worker_argv(const WorkerCommand& command, const WorkerLaunch& launch, bool reports) const;
   std::optional<Start> take_start(const std::string& worker_id);

@@ -3,11 +3,15 @@
 #include <poll.h>
 
 #include <csignal>
+#include <future>
 
 #include "agent/base/process.h"
 
 namespace rayenv::agent {
 namespace {
+
+constexpr auto kInspectEvery = std::chrono::seconds(2);
+constexpr auto kListPatience = std::chrono::seconds(3);
 
 bool ends_within(const UniqueFd& pidfd, std::chrono::milliseconds time) {
   pollfd event{pidfd.get(), POLLIN, 0};
@@ -28,19 +32,15 @@ Result<WorkerLaunch> WorkerRegistry::create(WorkerRequest request) {
   SlotPtr slot;
   {
     const std::lock_guard lock(mutex_);
-    if (stopping_) return error("the node is stopping");
+    if (stop_.stop_requested()) return error("the node is stopping");
     slot = slots_.try_emplace(wanted.id, fresh).first->second;
   }
   if (slot->worker.info().env_id != wanted.env_id) {
     return error("worker " + wanted.id + " exists with another env").hint("delete it first");
   }
-  auto edits = slot->worker.create();
-  if (!edits.ok()) {
-    (void)remove(slot);
-    return edits.status();
-  }
-  return WorkerLaunch{std::move(*edits), !wanted.plugins.empty(),
-                      slot->worker.has_hook(Hook::kUpdateForWorker)};
+  auto launch = slot->worker.create();
+  if (!launch.ok()) (void)remove(slot);
+  return launch;
 }
 
 Status WorkerRegistry::attach(const std::string& id, pid_t pid, UniqueFd pidfd,
@@ -70,14 +70,35 @@ Status WorkerRegistry::watch(const SlotPtr& slot, ExitHandler on_exit) {
         if (on_exit) on_exit(notices);
       }));
   slot->watch = number;
+  if (slot->worker.has_hook(Hook::kInspectWorker) && !std::exchange(inspecting_, true)) {
+    context_.tasks.post([this] { keep_inspecting(); });
+  }
   return {};
 }
 
-Status WorkerRegistry::update(const std::string& id, const std::string& job_id,
-                              const std::string& grant_json) {
-  RAYENV_TRY(check_id("job_id", job_id));
+Result<bool> WorkerRegistry::update(const std::string& id, const WorkerReport& report) {
+  RAYENV_TRY(check_id("job_id", report.job_id));
   RAYENV_ASSIGN(slot, find(id));
-  return slot->worker.update(job_id, grant_json);
+  return slot->worker.update(report);
+}
+
+std::vector<WorkerRegistry::SlotPtr> WorkerRegistry::inspectable() const {
+  std::vector<SlotPtr> slots;
+  for (const auto& [id, slot] : slots_) {
+    if (slot->worker.has_hook(Hook::kInspectWorker)) slots.push_back(slot);
+  }
+  return slots;
+}
+
+void WorkerRegistry::keep_inspecting() {
+  while (sleep_for(kInspectEvery, stop_.get_token())) {
+    std::unique_lock lock(mutex_);
+    const auto slots = inspectable();
+    inspecting_ = !slots.empty();
+    lock.unlock();
+    if (slots.empty()) return;
+    for (const auto& slot : slots) slot->worker.inspect();
+  }
 }
 
 Status WorkerRegistry::remove(const std::string& id) {
@@ -105,8 +126,17 @@ Result<WorkerInfo> WorkerRegistry::info(const std::string& id) const {
   return slot->worker.info();
 }
 
-std::vector<WorkerInfo> WorkerRegistry::list() const {
-  const std::lock_guard lock(mutex_);
+std::vector<WorkerInfo> WorkerRegistry::list() {
+  std::unique_lock lock(mutex_);
+  const auto done = std::make_shared<std::promise<void>>();
+  const auto inspected = done->get_future();
+  context_.tasks.post([done, slots = inspectable()] {
+    for (const auto& slot : slots) slot->worker.inspect();
+    done->set_value();
+  });
+  lock.unlock();
+  inspected.wait_for(kListPatience);
+  lock.lock();
   std::vector<WorkerInfo> infos;
   infos.reserve(slots_.size());
   for (const auto& [id, slot] : slots_) infos.push_back(slot->worker.info());
@@ -115,7 +145,7 @@ std::vector<WorkerInfo> WorkerRegistry::list() const {
 
 void WorkerRegistry::stop(std::chrono::milliseconds grace) {
   const std::lock_guard lock(mutex_);
-  stopping_ = true;
+  stop_.request_stop();
   for (const auto& listed : slots_) {
     const auto& slot = listed.second;
     const bool must_end = slot->pid != 0 && !slot->worker.info().plugins.empty();

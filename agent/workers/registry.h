@@ -6,12 +6,6 @@
 
 namespace rayenv::agent {
 
-struct WorkerLaunch {
-  Edits edits;
-  bool has_plugins = false;
-  bool wants_grants = false;
-};
-
 class WorkerRegistry {
  public:
   // Runs after a dead worker's deletes, with what the plugins told the driver in them.
@@ -23,12 +17,14 @@ class WorkerRegistry {
   Result<WorkerLaunch> create(WorkerRequest request);
   // From a success on, the process's death deletes the worker.
   Status attach(const std::string& id, pid_t pid, UniqueFd pidfd, ExitHandler on_exit = {});
-  Status update(const std::string& id, const std::string& job_id, const std::string& grant_json);
+  // True if the worker should exit once no task runs.
+  Result<bool> update(const std::string& id, const WorkerReport& report);
   // An unknown id is a success.
   Status remove(const std::string& id);
 
   Result<WorkerInfo> info(const std::string& id) const;
-  std::vector<WorkerInfo> list() const;
+  // Inspects the workers first, for as long as that does not hold up a status report.
+  std::vector<WorkerInfo> list();
 
   // Refuses new workers and deletes the rest. One that has per-worker plugins gets `grace` to
   // follow its raylet, and is then killed: it must not live on without what they hold for it.
@@ -48,12 +44,15 @@ class WorkerRegistry {
   Result<SlotPtr> find(const std::string& id) const;
   Status watch(const SlotPtr& slot, ExitHandler on_exit);
   Status remove(const SlotPtr& slot, Strings* notices = nullptr);
+  std::vector<SlotPtr> inspectable() const;  // Needs mutex_.
+  void keep_inspecting();
 
   const WorkerContext context_;
   Watcher& watcher_;
-  mutable std::mutex mutex_;  // Guards slots_ and stopping_.
+  std::stop_source stop_;
+  mutable std::mutex mutex_;  // Guards the two below.
   std::map<std::string, SlotPtr> slots_;
-  bool stopping_ = false;
+  bool inspecting_ = false;
 };
 
 }  // namespace rayenv::agent

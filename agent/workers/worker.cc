@@ -1,6 +1,21 @@
 #include "agent/workers/worker.h"
 
 namespace rayenv::agent {
+namespace {
+
+constexpr auto kInspectPatience = std::chrono::milliseconds(100);
+
+// The RAYENV_FOLLOW_* flags of the plugins that a report is for. 0: it is for all.
+uint32_t follows_needed(const WorkerReport& last, const WorkerReport& report) {
+  if (report.grant != last.grant || report.job_id != last.job_id) return 0;
+  const auto& was = last.activity;
+  const auto& now = report.activity;
+  const bool puts =
+      now.put_pending_bytes != was.put_pending_bytes || now.put_total_bytes != was.put_total_bytes;
+  return (now.idle != was.idle ? RAYENV_FOLLOW_TASKS : 0) | (puts ? RAYENV_FOLLOW_PUTS : 0);
+}
+
+}  // namespace
 
 // A hook in progress. It works on copies, so that it can be given up on while it still runs.
 struct Worker::Pending {
@@ -38,12 +53,14 @@ Worker::Worker(const WorkerContext& context, WorkerRequest request)
   }
 }
 
-Result<Edits> Worker::create() {
+Result<WorkerLaunch> Worker::create() {
   const std::lock_guard turn(turn_);
   if (!created_) created_ = run_create();
   RAYENV_TRY(*created_);
   if (removed_) return error("the worker has been deleted");
-  return scope_.edits;
+  WorkerLaunch launch{scope_.edits, !steps_.empty(), has_hook(Hook::kUpdateForWorker)};
+  for (const auto& [plugin, flags] : scope_.follows) launch.follows |= flags;
+  return launch;
 }
 
 Status Worker::run_create() {
@@ -65,21 +82,51 @@ Status Worker::attach(pid_t pid) {
   return {};
 }
 
-Status Worker::update(const std::string& job_id, const std::string& grant_json) {
+Result<bool> Worker::update(const WorkerReport& report) {
   const std::lock_guard turn(turn_);
-  if (!job_id.empty()) {
+  if (!report.job_id.empty()) {
     const std::lock_guard lock(info_mutex_);
-    info_.job_id = inputs_.job_id = job_id;
+    info_.job_id = inputs_.job_id = report.job_id;
   }
-  inputs_.grant = grant_json;
-  auto status = run_stage(Hook::kUpdateForWorker);
+  auto status = check_ready();
+  const auto needed = follows_needed(std::exchange(reported_, {}), report);
+  inputs_.grant = report.grant;
+  inputs_.activity = report.activity;
+  for (const auto& step : steps_) {
+    if (status.ok() && (needed == 0 || (needed & scope_.follows[step.plugin->name()]) != 0)) {
+      status = call(step, Hook::kUpdateForWorker);
+    }
+  }
   inputs_.grant.clear();
-  return status;
+  inputs_.activity = {};
+  RAYENV_TRY(status);
+  reported_ = report;
+  return scope_.retire;
+}
+
+void Worker::inspect() {
+  const std::unique_lock turn(turn_, std::chrono::system_clock::now() + kInspectPatience);
+  if (!turn || info().pid == 0 || !check_ready().ok()) return;
+  std::string problem;
+  for (const auto& step : steps_) {
+    if (const auto status = call(step, Hook::kInspectWorker); !status.ok()) {
+      problem = status.message();
+    }
+  }
+  if (!problem.empty() && problem != inspect_error_) {
+    log(Level::kWarning, "inspecting worker " + inputs_.worker_id + ": " + problem);
+  }
+  inspect_error_ = problem;
+}
+
+Status Worker::check_ready() const {
+  if (removed_) return error("the worker has been deleted");
+  if (begun_ < steps_.size() || !overdue_.empty()) return error("the worker is not ready");
+  return {};
 }
 
 Status Worker::run_stage(Hook hook) {
-  if (removed_) return error("the worker has been deleted");
-  if (begun_ < steps_.size() || !overdue_.empty()) return error("the worker is not ready");
+  RAYENV_TRY(check_ready());
   for (const auto& step : steps_) RAYENV_TRY(call(step, hook));
   return {};
 }
@@ -87,7 +134,6 @@ Status Worker::run_stage(Hook hook) {
 Status Worker::remove(Strings* notices) {
   const std::lock_guard turn(turn_);
   if (std::exchange(removed_, true)) return {};
-  notices_.clear();
   Status outcome;
   std::vector<PluginSpec> left;
   for (size_t i = begun_; i-- > 0;) {
@@ -112,7 +158,7 @@ Status Worker::remove(Strings* notices) {
 Status Worker::call(const PluginSpec& step, Hook hook) {
   if (!step.plugin->has(hook)) return {};
   const auto job_log = std::make_shared<JobLog>();
-  RAYENV_TRY(job_log->add_job(inputs_.job_id));
+  if (hook != Hook::kInspectWorker) RAYENV_TRY(job_log->add_job(inputs_.job_id));
   const std::stop_source stop;
   const auto pending = std::make_shared<Pending>();
   pending->scope = scope_;
@@ -151,9 +197,9 @@ Status Worker::call(const PluginSpec& step, Hook hook) {
   } else {
     const bool new_facts = pending->scope.facts != scope_.facts;
     scope_ = std::move(pending->scope);
-    notices_.insert(notices_.end(), pending->notices.begin(), pending->notices.end());
+    if (hook == Hook::kDeleteForWorker) append(notices_, pending->notices);
     if (new_facts) {
-      save_record(steps_);
+      if (hook != Hook::kInspectWorker) save_record(steps_);
       const std::lock_guard info_lock(info_mutex_);
       info_.facts = scope_.facts;
     }

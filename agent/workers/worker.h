@@ -15,6 +15,20 @@ struct WorkerRequest {
   std::shared_ptr<const Environ> base_env = {};
 };
 
+// What a worker says before it runs user code, and when a plugin follows it, at other times too.
+struct WorkerReport {
+  std::string job_id;  // Empty: as before.
+  std::string grant;   // JSON.
+  Activity activity = {};
+};
+
+struct WorkerLaunch {
+  Edits edits;
+  bool has_plugins = false;
+  bool wants_grants = false;
+  uint32_t follows = 0;  // RAYENV_FOLLOW_* flags.
+};
+
 struct WorkerInfo {
   std::string id;
   pid_t pid = 0;
@@ -40,10 +54,13 @@ class Worker {
  public:
   Worker(const WorkerContext& context, WorkerRequest request);
 
-  // Runs create_for_worker and wrap_worker, the first time, and gives the merged edits.
-  Result<Edits> create();
+  // Runs create_for_worker and wrap_worker, the first time.
+  Result<WorkerLaunch> create();
   Status attach(pid_t pid);
-  Status update(const std::string& job_id, const std::string& grant_json);
+  // True if the worker should exit once no task runs.
+  Result<bool> update(const WorkerReport& report);
+  // Runs inspect_worker, unless the worker is not attached or stays busy with other hooks.
+  void inspect();
   // Runs delete_for_worker in reverse for each plugin that began, the first time. A failure does
   // not stop the others. `notices` gets what the plugins told the driver meanwhile.
   Status remove(Strings* notices = nullptr);
@@ -55,6 +72,7 @@ class Worker {
   struct Pending;
 
   Status run_create();
+  Status check_ready() const;
   Status run_stage(Hook hook);
   Status call(const PluginSpec& step, Hook hook);
   void save_record(const std::vector<PluginSpec>& steps) const;
@@ -62,7 +80,8 @@ class Worker {
   const WorkerContext& context_;
   std::vector<PluginSpec> steps_;  // Constant after construction.
 
-  std::mutex turn_;  // Held for the whole of each method that runs hooks. Guards the next group.
+  // Held for the whole of each method that runs hooks. Guards the next group.
+  std::timed_mutex turn_;
   EnvRef env_;
   CallInputs inputs_;
   Scope scope_;
@@ -71,6 +90,8 @@ class Worker {
   bool removed_ = false;
   std::set<const Plugin*> overdue_;  // Still in a hook that was given up on.
   Strings notices_;
+  WorkerReport reported_;  // The last one that every plugin took.
+  std::string inspect_error_;
 
   mutable std::mutex info_mutex_;  // Guards info_.
   WorkerInfo info_;

@@ -1,6 +1,6 @@
 """Runs Ray's worker script, and keeps the agent informed.
 
-    python _worker_entry.py SOCKET {job|grants} default_worker.py ARG...
+    python _worker_entry.py SOCKET {job|grants[,tasks][,puts]} default_worker.py ARG...
 
 It needs only the standard library and Ray, so it also runs where rayenv is not installed.
 agent/launch/wire.h has the messages.
@@ -16,9 +16,11 @@ if __name__ == "__main__" and sys.path[0] == os.path.dirname(os.path.realpath(__
 
 import contextlib
 import gc
+import importlib.util
 import json
 import socket
 import struct
+import threading
 import traceback
 import types
 from collections.abc import Iterator
@@ -27,6 +29,7 @@ from typing import Any
 # Ray calls one of these for every task and actor creation, before it unpickles anything of the
 # user's. The first is 2.54's name for it, the second 2.61's.
 GRANT_HOOKS = ("set_omp_num_threads_if_unset", "set_num_threads_env_vars_if_unset")
+ACTIVITY_SCRIPT = os.path.join(os.path.dirname(os.path.realpath(__file__)), "_worker_activity.py")
 SIZE = struct.Struct("=I")
 
 
@@ -35,13 +38,19 @@ class WorkerRefusedError(RuntimeError):
 
 
 class Reporter:
-    def __init__(self, socket_path: str, worker_id: str, wants_grants: bool) -> None:
+    def __init__(self, socket_path: str, worker_id: str, wanted: list[str]) -> None:
         self.socket_path = socket_path
         self.worker_id = worker_id
-        self.wants_grants = wants_grants
+        self.wanted = wanted
         self.refusal = os.environ.pop("RAYENV_REFUSAL", None)
         self.registered = False
-        self.reported: tuple[str, str] | None = None
+        self.lock = threading.RLock()  # Guards all below. A finalizer may report at any moment.
+        self.lease: tuple[str, str] | None = None
+        self.idle = False
+        self.put_pending = 0
+        self.put_total = 0
+        self.reported: tuple[str, ...] = ()
+        self.retire = False
 
     def tell(self, *words: str) -> str | None:
         """Send one request, and return the error, if there is one."""
@@ -56,29 +65,63 @@ class Reporter:
         except OSError as error:
             return f"the rayenv agent did not answer: {error}"
         if reply[0] == "ok":
+            self.retire = self.retire or "retire" in reply
             return None
         return reply[1] if reply[0] == "error" else "the rayenv agent did not answer"
+
+    def report(self) -> str | None:
+        """Tell the agent if anything has changed. It needs the lock."""
+        if self.lease is None:
+            return None
+        state = (*self.lease, *map(str, (int(self.idle), self.put_pending, self.put_total)))
+        if state == self.reported:
+            return None
+        self.reported = state
+        return self.tell("grant", self.worker_id, *state)
 
     def on_registered(self) -> None:
         self.registered = True
         self.tell("ready", self.worker_id)
 
     def on_lease(self) -> None:
-        if self.reported is not None and not self.wants_grants and self.refusal is None:
+        wants_grants = "grants" in self.wanted
+        if self.lease is not None and not wants_grants and self.refusal is None:
             return
         import ray
 
         context = ray.get_runtime_context()
         job_id = context.get_job_id()
         grant = json.dumps(context.get_assigned_resources(), sort_keys=True)
-        if self.refusal is None and (job_id, grant) != self.reported:
-            error = self.tell("grant", self.worker_id, job_id, grant)
-            self.reported = (job_id, grant)
-            if error is not None and self.wants_grants:
+        if self.refusal is None:
+            with self.lock:
+                self.lease, self.idle = (job_id, grant), False
+                error = self.report()
+            if error is not None and wants_grants:
                 self.refusal = f"worker {self.worker_id[:12]} could not take its lease: {error}"
         if self.refusal is not None:
             self.tell("refused", job_id, self.refusal)
             raise WorkerRefusedError(f"rayenv: {self.refusal}")
+
+    def on_task_end(self) -> bool:
+        with self.lock:
+            self.idle = True
+            return self.report() is not None or self.retire
+
+    def on_put(self, more_pending: int, more_written: int) -> None:
+        with self.lock:
+            self.put_pending += more_pending
+            self.put_total += more_written
+            self.report()  # If this fails, the worker only has less room than it might.
+
+    def follow_activity(self) -> None:
+        spec = importlib.util.spec_from_file_location("_rayenv_worker_activity", ACTIVITY_SCRIPT)
+        assert spec is not None and spec.loader is not None
+        activity = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(activity)
+        if "tasks" in self.wanted:
+            activity.follow_tasks(self.on_task_end)
+        if "puts" in self.wanted:
+            activity.follow_puts(self.on_put)
 
     def hook_into_ray(self) -> None:
         import ray._private.utils
@@ -99,6 +142,8 @@ class Reporter:
 
         setattr(ray._private.utils, name, grant_hook)
         ray._private.worker.connect = connect_hook
+        if "tasks" in self.wanted or "puts" in self.wanted:
+            self.follow_activity()
 
 
 @contextlib.contextmanager
@@ -127,7 +172,7 @@ def main() -> None:
     socket_path, mode = sys.argv[1:3]
     del sys.argv[:3]
     worker_id = next(arg.partition("=")[2] for arg in sys.argv if arg.startswith("--worker-id="))
-    reporter = Reporter(socket_path, worker_id, wants_grants=mode == "grants")
+    reporter = Reporter(socket_path, worker_id, mode.split(","))
     try:
         with collector_paused():
             reporter.hook_into_ray()

@@ -160,6 +160,35 @@ def test_a_process_attached_through_grpc_is_watched(agent, journal):
     assert journal.calls(hook="delete_for_worker") == DELETES
 
 
+def test_only_a_plugin_that_follows_hears_of_tasks_and_puts(agent, journal):
+    env = {"first": {"follow": 1}, "second": {"follow": 2}, "last": {}}
+    launch = agent.create_worker("w", env)
+    assert launch.report_tasks and launch.report_puts
+
+    def told(grant, **activity):
+        before = len(journal.entries())
+        retire = agent.call("UpdateForWorker", worker_id="w", grant=grant, **activity).retire
+        return [entry["plugin"] for entry in journal.entries()[before:]], retire
+
+    assert told({"CPU": 1}) == (["first", "second", "last"], False)
+    assert told({"CPU": 1}, put_pending_bytes=5) == (["second"], False)
+    assert told({"CPU": 1}, put_pending_bytes=5, idle=True) == (["first"], False)
+    with pytest.raises(grpc.RpcError, match="second: retire needs RAYENV_FOLLOW_TASKS"):
+        told({"retire": 1}, idle=True)
+
+
+def test_a_live_worker_is_inspected_by_itself_and_for_each_report(agent, journal):
+    agent.create_worker("w", {"first": {"follow": 0}})
+    assert "looks" not in agent.workers()["w"].facts
+    with subprocess.Popen(["sleep", "600"]) as process:
+        agent.call("AttachWorker", worker_id="w", pid=process.pid)
+        journal.wait_for(hook="inspect_worker")
+        earlier, later = (dict(agent.workers()["w"].facts) for _ in range(2))
+        process.kill()
+    assert len(later["looks"]) > len(earlier["looks"])
+    assert ".hidden" not in later
+
+
 def test_bad_grpc_calls(agent):
     agent.create_worker("w", TWO)
     for call, message in [

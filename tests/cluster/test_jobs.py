@@ -36,7 +36,8 @@ def logs(journal, tmp_path_factory):
         for name, value in {**journal.variables(), "NODE_LIBS": "node/libs"}.items():
             patch.setenv(name, value)
         rayenv.enable()
-        yield logs_of(ray.init(address="local", runtime_env={"working_dir": str(project)}, **SMALL))
+        env = {"working_dir": str(project)}
+        yield logs_of(ray.init(address="local", runtime_env=env, resources={"retire": 1}, **SMALL))
         ray.shutdown()
 
 
@@ -138,6 +139,42 @@ def test_a_reused_worker_reports_each_changed_grant(journal):
     for worker_id, expected in grants.items():
         updates = journal.entries(worker=worker_id, hook="update_for_worker")
         assert [update["detail"] for update in updates] == expected
+
+
+def test_a_followed_worker_retires_between_tasks_and_costs_no_retry(journal):
+    env = {"first": {"follow": 1}}
+    task = ray.remote(lambda: ray.get_runtime_context().get_worker_id())
+
+    def worker_of(**options):
+        return ray.get(task.options(runtime_env=env, max_retries=0, **options).remote())
+
+    kept = worker_of()
+    updates = journal.entries(worker=kept, hook="update_for_worker")
+    assert [update["detail"] for update in updates] == [{"CPU": 1}, {"CPU": 1, "idle": True}]
+    retired = [worker_of(resources={"retire": 1}) for _ in range(3)]
+    assert len(set(retired)) == 3
+    journal.wait_for(worker=retired[-1], hook="delete_for_worker")
+
+    twice = ray.remote(max_calls=2, runtime_env=env)(lambda: os.getpid())
+    pids = [ray.get(twice.remote()) for _ in range(5)]
+    assert max(map(pids.count, pids)) == 2
+
+
+def test_a_followed_worker_announces_its_writes_to_the_object_store(journal):
+    def work():
+        ray.put(bytes(2 * 2**20))
+        for _ in range(4):
+            ray.put(bytearray(300_000))
+        return ray.get_runtime_context().get_worker_id(), bytearray(5 * 2**20)
+
+    worker_id, _ = in_actor({"first": {"follow": 2}}, work)
+
+    def in_mebibytes():
+        updates = journal.entries(worker=worker_id, hook="update_for_worker")
+        return [[u["detail"].get(key, 0) // 2**20 for key in ("pending", "total")] for u in updates]
+
+    until(lambda: len(in_mebibytes()) == 6)
+    assert in_mebibytes() == [[0, 0], [2, 0], [0, 2], [0, 3], [5, 3], [0, 8]]
 
 
 def test_an_unknown_field_gets_a_notice_with_the_nearest_name(driver_output):

@@ -6,6 +6,8 @@
 //   "interpreter", "wrap": [...]  set the interpreter; wrap each worker
 //   "store": KEY                  build a store entry of 1 KiB
 //   "notify": TEXT                tell the driver
+//   "follow": FLAGS               follow each worker, and retire it when it is idle with a "retire"
+//                                 in its grant
 #include <rayenv/sdk.hpp>
 #include <thread>
 
@@ -27,7 +29,18 @@ class Probe {
   Status evict(Call& call) const { return enter(call, "evict", call.entry_key()); }
   Status attach_worker(Call& call) const { return enter(call, "attach_worker", call.pid()); }
   Status update_for_worker(Call& call) const {
-    return enter(call, "update_for_worker", call.grant());
+    Json detail = call.grant();
+    if (call.idle()) detail["idle"] = true;
+    if (call.put_pending_bytes() > 0) detail["pending"] = call.put_pending_bytes();
+    if (call.put_total_bytes() > 0) detail["total"] = call.put_total_bytes();
+    RAYENV_TRY(enter(call, "update_for_worker", detail));
+    return call.idle() && detail.contains("retire") ? call.retire() : Status();
+  }
+  Status inspect_worker(Call& call) const {
+    if (!call.spec()["follow"].present()) return {};
+    RAYENV_TRY(enter(call, "inspect_worker"));
+    RAYENV_TRY(call.set_fact(".hidden", "x"));
+    return call.set_fact("looks", call.fact("looks").value_or("") + "|");
   }
   Status delete_for_worker(Call& call) const {
     return enter(call, "delete_for_worker", call.fact(own_fact()).value_or(""));
@@ -52,6 +65,7 @@ class Probe {
   Status create_for_worker(Call& call) const {
     RAYENV_TRY(call.set_fact(own_fact(), "made for " + call.worker_id()));
     RAYENV_TRY(enter(call, "create_for_worker", call.worker_type()));
+    RAYENV_TRY(call.follow(static_cast<uint32_t>(call.spec()["follow"].integer(0, 3).value_or(0))));
     return set_variables(call, call.spec()["worker_env"]);
   }
 

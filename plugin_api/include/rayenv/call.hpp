@@ -38,6 +38,9 @@ class Call {
   std::string language() const { return copy(call_.language); }
   pid_t pid() const { return static_cast<pid_t>(call_.pid); }
   std::map<std::string, double> grant() const { return parse(call_.grant); }
+  bool idle() const { return call_.idle != 0; }
+  uint64_t put_pending_bytes() const { return call_.put_pending_bytes; }
+  uint64_t put_total_bytes() const { return call_.put_total_bytes; }
   std::string entry_key() const { return copy(call_.entry_key); }
   fs::path entry_path() const { return copy(call_.entry_path); }
 
@@ -50,6 +53,9 @@ class Call {
     return check(host_.wait(&call_, static_cast<uint32_t>(time.count())));
   }
   Status serve_every_worker() const { return check(host_.serve_every_worker(&call_)); }
+  // `flags` are RAYENV_FOLLOW_* flags.
+  Status follow(uint32_t flags) const { return check(host_.follow(&call_, flags)); }
+  Status retire() const { return check(host_.retire(&call_)); }
 
   // Edits to the launch. `flags` are RAYENV_EDIT_* flags.
   Status set_env(std::string_view name, std::string_view value, uint32_t flags = 0) const {

@@ -64,7 +64,15 @@ typedef struct rayenv_call {
   rayenv_str grant;       /* JSON object of resource to amount, in update_for_worker. */
   rayenv_str entry_key;   /* The store entry's key and folder, in evict. */
   rayenv_str entry_path;
+  /* In update_for_worker. See RAYENV_FOLLOW_*. */
+  uint64_t idle;              /* 1: a task has ended, and the next has not begun. */
+  uint64_t put_pending_bytes; /* What the worker may be writing to the object store now. */
+  uint64_t put_total_bytes;   /* The most that it can have written before that. */
 } rayenv_call;
+
+/* What else calls update_for_worker, besides a new grant. The worker waits for each call. */
+#define RAYENV_FOLLOW_TASKS 1u /* The start and the end of each task, except an actor's. */
+#define RAYENV_FOLLOW_PUTS 2u  /* Before and after it writes 1 MiB or more to the object store. */
 
 /* Kinds of edit. The first five have one value, so one owner; the others add to a list. */
 #define RAYENV_EDIT_SET_ENV 1      /* name, value */
@@ -121,14 +129,20 @@ struct rayenv_host {
    * "interpreter", "entrypoint", "mounts" and "wrapper". */
   void (*get_launch)(const rayenv_call* call, const rayenv_sink* out);
   /* Facts are named texts that plugins publish for each other, on the env or on the worker. They
-   * show in `rayenv status` and are saved for a replayed delete, so they hold no secrets. Only
-   * the plugin that set a fact may change it. An unknown name gives RAYENV_NOT_FOUND. */
+   * are saved for a replayed delete and show in `rayenv status`, unless the name starts with '.',
+   * so they hold no secrets. Only the plugin that set a fact may change it. An unknown name gives
+   * RAYENV_NOT_FOUND. */
   rayenv_code (*set_fact)(const rayenv_call* call, rayenv_str name, rayenv_str value);
   rayenv_code (*get_fact)(const rayenv_call* call, rayenv_str name, const rayenv_sink* out);
   /* In init: asks that the worker hooks run for every worker, with or without the fields. */
   rayenv_code (*serve_every_worker)(const rayenv_call* call);
   /* The table of a named extension, valid for ever, or NULL if this host lacks it. */
   const void* (*extension)(const rayenv_call* call, rayenv_str name);
+  /* In create_for_worker: asks for more calls of update_for_worker, with RAYENV_FOLLOW_* flags. */
+  rayenv_code (*follow)(const rayenv_call* call, uint32_t flags);
+  /* In update_for_worker: asks that the worker exit once no task runs, so that the next task gets
+   * a new one. It needs RAYENV_FOLLOW_TASKS. */
+  rayenv_code (*retire)(const rayenv_call* call);
 };
 
 /* Facts that the host publishes. */
@@ -232,6 +246,9 @@ typedef struct rayenv_plugin {
   /* [concurrent] The worker died or failed to start. It may be repeated, even by a later agent,
    * so it works from worker_id and the facts, and what is already gone is a success. */
   rayenv_hook delete_for_worker;
+  /* [concurrent] About every 2 s while the worker lives, and before a status report. The facts
+   * that it sets are shown but need not be saved. A failure is only logged. */
+  rayenv_hook inspect_worker;
 } rayenv_plugin;
 
 /* The one exported symbol. It returns a static table and does nothing else. */

@@ -80,6 +80,7 @@ rayenv_plugin make_table() {
   RAYENV_BIND_HOOK(attach_worker)
   RAYENV_BIND_HOOK(update_for_worker)
   RAYENV_BIND_HOOK(delete_for_worker)
+  RAYENV_BIND_HOOK(inspect_worker)
 #undef RAYENV_BIND_HOOK
   return table;
 }

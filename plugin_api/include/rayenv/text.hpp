@@ -43,6 +43,10 @@ inline bool contains(const Strings& list, std::string_view item) {
   return std::find(list.begin(), list.end(), item) != list.end();
 }
 
+inline void append(Strings& list, const Strings& more) {
+  list.insert(list.end(), more.begin(), more.end());
+}
+
 inline std::string to_lower(std::string text) {
   for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   return text;

@@ -31,6 +31,13 @@ class Value {
     if (!json_->is_string()) return expected("a string");
     return json_->get<std::string>();
   }
+  // The position of a string among these lower-case words, whatever its own case.
+  Result<size_t> choice(const Strings& words) const {
+    RAYENV_ASSIGN(word, string());
+    const auto found = std::find(words.begin(), words.end(), to_lower(word));
+    if (found != words.end()) return static_cast<size_t>(found - words.begin());
+    return error(path_ + " cannot be '" + word + "'").hint(suggest(word, words));
+  }
   Result<bool> boolean() const {
     if (!json_->is_boolean()) return expected("true or false");
     return json_->get<bool>();
