@@ -1,6 +1,13 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
 
-rayenv_add_bundled_plugin(cgroup
-  bus.cc cgroup.cc cgroupfs.cc hierarchy.cc limits.cc node_processes.cc systemd.cc)
-target_link_libraries(cgroup PRIVATE PkgConfig::SYSTEMD)
+# All but the hooks, so that unit tests can link it.
+add_library(cgroup_core STATIC
+  bus.cc cgroupfs.cc control.cc controllers.cc cores.cc cpus.cc device_filter.cc devices.cc group.cc
+  hierarchy.cc limited_worker.cc limits.cc managers.cc node_limits.cc node_processes.cc options.cc
+  policy.cc preferences.cc request.cc reuse.cc settings.cc systemd.cc unit_properties.cc usage.cc)
+target_link_libraries(cgroup_core PUBLIC rayenv::plugin_api PRIVATE PkgConfig::SYSTEMD)
+set_target_properties(cgroup_core PROPERTIES CXX_VISIBILITY_PRESET hidden)
+
+rayenv_add_bundled_plugin(cgroup cgroup.cc)
+target_link_libraries(cgroup PRIVATE cgroup_core)

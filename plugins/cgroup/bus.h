@@ -1,4 +1,4 @@
-// A connection to systemd's manager over D-Bus.
+// systemd's manager, over D-Bus.
 #pragma once
 
 #include <functional>
@@ -6,40 +6,60 @@
 #include <memory>
 #include <rayenv/result.hpp>
 #include <variant>
+#include <vector>
 
 struct sd_bus;
 struct sd_bus_message;
 
 namespace rayenv::cgroup {
 
-// A uint32_t is sent as a list of one, which is what PIDs takes.
-using Properties = std::map<std::string, std::variant<uint64_t, std::string, uint32_t>>;
+template <class Value>
+using Pairs = std::vector<std::pair<std::string, Value>>;
+// As D-Bus types: t, s, b, au, ay, a(st) and a(ss).
+using Property = std::variant<uint64_t, std::string, bool, std::vector<uint32_t>,
+                              std::vector<uint8_t>, Pairs<uint64_t>, Pairs<std::string>>;
+using Properties = std::map<std::string, Property>;
 
-// For one thread and one operation: a connection is dead for good once the bus restarts. An error
-// has the code RAYENV_NOT_FOUND if systemd does not know the unit, or one of the properties.
+// For one thread. It connects at the first call, and a call that a restart of the bus cuts off is
+// made again. An error has the code RAYENV_NOT_FOUND if systemd does not know the unit, or one of
+// the properties.
 class Bus {
  public:
-  // `check` is called while a job is awaited, and its failure ends the wait.
-  static Result<std::unique_ptr<Bus>> connect(std::function<Status()> check);
-  explicit Bus(std::function<Status()> check) : check_(std::move(check)) {}
+  // `pause` is called during waits, and its failure ends them.
+  explicit Bus(std::function<Status()> pause) : pause_(std::move(pause)) {}
   Bus(const Bus&) = delete;
   Bus& operator=(const Bus&) = delete;
   ~Bus();
 
-  // These two return when systemd's job is done; its reply means only that the job is queued.
+  // These two return when systemd's job is done; its reply means only that the job is queued. A
+  // start that had to be made again may return sooner.
   Status start_unit(const std::string& unit, const Properties& properties);
   Status stop_unit(const std::string& unit);
+  Status set_properties(const std::string& unit, const Properties& properties);
   Status kill_unit(const std::string& unit);
-  Result<std::string> cgroup_of_slice(const std::string& unit);
+  Status reset_failed_unit(const std::string& unit);
+  // `type` is "Scope" or "Slice".
+  Result<std::string> unit_text(const std::string& unit, const std::string& type, const char* name);
+  Result<uint64_t> manager_number(const char* name);
 
  private:
   using Message = std::unique_ptr<sd_bus_message, sd_bus_message* (*)(sd_bus_message*)>;
+  // Writes a request or reads a reply. Like sd-bus, it returns a negative errno.
+  using Codec = std::function<int(sd_bus_message*)>;
+  struct Method {
+    const char* name;
+    Codec write;
+    Codec read = {};
+    bool is_job = false;
+    std::string properties_of = {};  // An object, for a call of its Properties and not the manager.
+  };
 
-  Result<Message> request(const char* method, const std::string& unit) const;
-  Result<Message> send(const Message& message) const;
-  Status run_job(const Message& message);
+  Status call(const Method& method);
+  Status call_once(const Method& method);
+  Status connect();
+  Status wait_until(const std::function<bool()>& done);
 
-  const std::function<Status()> check_;
+  const std::function<Status()> pause_;
   sd_bus* bus_ = nullptr;
   std::map<std::string, std::string> results_;  // Of the jobs that have ended, by object path.
 };

@@ -1,44 +1,33 @@
-// runtime_env={"cgroup": {"cpu": 0.5, "memory": "512Mi"}} holds each worker to those limits.
+// Serves `cgroup`, which names a worker's limits, and `resource_control`, which takes them from
+// what the scheduler granted.
 #include <rayenv/sdk.hpp>
 
-#include "manager.h"
+#include "limited_worker.h"
+#include "managers.h"
+#include "options.h"
+#include "request.h"
 
 namespace rayenv::cgroup {
 namespace {
 
+// A replayed delete works from these two, so their names and values are a stored format.
 constexpr const char* kManagerFact = "cgroup.manager";
-constexpr const char* kPlaceFact = "cgroup.place";
-constexpr const char* kLimitsFact = "cgroup.limits";
-
-// Below these the kernel refuses the quota, or no process can start.
-constexpr double kFewestCpus = 0.01;
-constexpr double kMostCpus = 100000;
-constexpr uint64_t kLeastMemoryBytes = uint64_t{4} << 20;
-
-Result<Limits> read_limits(const Value& field) {
-  RAYENV_TRY(field.only_keys({"cpu", "memory"}));
-  Limits limits;
-  if (field["cpu"].present()) {
-    RAYENV_ASSIGN(cpus, field["cpu"].cpus());
-    if (cpus < kFewestCpus || cpus > kMostCpus) {
-      return error("cgroup.cpu must be from 0.01 to 100000 CPUs, but is " + format_number(cpus, 6))
-          .hint("leave it out for no limit");
-    }
-    limits.cpus = cpus;
-  }
-  if (field["memory"].present()) {
-    RAYENV_ASSIGN(size_bytes, field["memory"].size_bytes());
-    if (size_bytes < kLeastMemoryBytes) {
-      return error("cgroup.memory must be at least 4MiB, but is " + format_size(size_bytes))
-          .hint(R"(a plain number is bytes; add a unit, as in "512Mi")");
-    }
-    limits.memory_bytes = size_bytes;
-  }
-  return limits;
-}
+constexpr const char* kPlaceFact = ".cgroup.place";
 
 Pause pause_of(const Call& call) {
   return [&call] { return call.wait(std::chrono::milliseconds(2)); };
+}
+
+HookServices services_of(const Call& call) {
+  return {pause_of(call), [&call](const std::string& text) { call.notify(text); }};
+}
+
+NodeProcesses node_of(const Call& call) {
+  const auto raylet = to_number(call.fact(RAYENV_FACT_NODE_RAYLET_PID).value_or(""));
+  return {.started = !call.fact(RAYENV_FACT_NODE_ID).value_or("").empty(),
+          .raylet = static_cast<pid_t>(raylet.value_or(0)),
+          .session_dir = call.fact(RAYENV_FACT_NODE_SESSION_DIR).value_or(""),
+          .python = call.fact(RAYENV_FACT_NODE_PYTHON).value_or("")};
 }
 
 }  // namespace
@@ -48,95 +37,154 @@ class Cgroup {
   static constexpr Info kInfo{.name = "cgroup",
                               .version = "1.0.0",
                               .priority = 80,
-                              .options = "manager,move_other_processes"};
+                              .fields = "cgroup,resource_control",
+                              .options = Options::kNames};
 
   Status init(Call& call) {
-    const auto options = call.options();
-    if (options["manager"].present()) {
-      RAYENV_ASSIGN(manager, options["manager"].string());
-      const Strings known{"auto", "systemd", "cgroupfs"};
-      if (!contains(known, manager)) {
-        return error("options.manager cannot be '" + manager + "'").hint(suggest(manager, known));
-      }
-      wanted_ = manager;
+    RAYENV_ASSIGN(options, Options::read(call.options(), node_cpus_));
+    if (options.manager == "systemd" && !systemd_runs()) {
+      return error("the manager is set to systemd, which does not run here")
+          .hint("leave out RAY_CGROUP_MANAGER and options.manager");
     }
-    const auto move_others = options["move_other_processes"];
-    if (move_others.present()) RAYENV_TRY(move_others.boolean().status());
-
+    auto hierarchy =
+        Hierarchy::detect(options.mount_path.value_or("/sys/fs/cgroup"), options.unified_hierarchy);
+    if (options.mount_path || options.unified_hierarchy) RAYENV_TRY(hierarchy.status());
     RAYENV_ASSIGN(node_id, call.fact(RAYENV_FACT_NODE_ID));
-    prefix_ = "rayenv-" + node_id.substr(0, 8) + "-";
-    NodeProcesses node{std::stoi("0" + call.fact(RAYENV_FACT_NODE_RAYLET_PID).value_or("")),
-                       call.fact(RAYENV_FACT_NODE_SESSION_DIR).value_or(""),
-                       call.fact(RAYENV_FACT_NODE_PYTHON).value_or("")};
-    managers_["systemd"] = make_systemd_manager();
-    managers_["cgroupfs"] = make_cgroupfs_manager(node, move_others.boolean().value_or(false));
-    return {};
+    managers_ = std::make_unique<Managers>(std::move(hierarchy), options.manager,
+                                           "rayenv-" + node_id.substr(0, 8) + "-", node_of(call),
+                                           options.move_other_processes);
+    shared_.policy = options.policy;
+    const Request usual{.control = options.policy.defaults.control};
+    if (options.use_cpuset) {
+      shared_.cores = std::make_unique<Cores>(reach_of(usual).cpuset.value_or(node_cpus_));
+    }
+    const auto choice = choose(usual, call);
+    if (!choice.ok()) return choice.status().context("options.default, ceiling or use_cpuset");
+    usual_manager_ = *choice;
+    return usual_manager_ == kNoManager ? Status() : call.serve_every_worker();
   }
 
-  Status validate(Call& call) const { return read_limits(call.spec()).status(); }
+  Status validate(Call& call) const { return request_of(call).status(); }
 
   // Finds a manager that can enforce the limits, while a failure can still reach the job.
   Status create(Call& call) const {
-    RAYENV_ASSIGN(limits, read_limits(call.spec()));
-    if (limits.empty()) return {};
-    RAYENV_ASSIGN(names, candidates());
-    Strings causes;
-    for (const auto& name : names) {
-      const auto status =
-          managers_.at(name)->trial(prefix_ + "trial-" + call.env_id(), limits, pause_of(call));
-      if (status.ok()) return call.set_fact(kManagerFact, name);
-      causes.push_back("through " + name + ": " + status.message());
+    RAYENV_ASSIGN(request, request_of(call));
+    const auto control = call.spec("resource_control");
+    if (!request.control.enable && !control["enable"].present() && !control.json().empty()) {
+      call.notify("resource_control has no effect until its key 'enable' is true");
     }
-    return error("cannot enforce " + limits.describe() + " on this node\n" + join(causes, "\n"));
+    RAYENV_ASSIGN(manager, choose(request, call));
+    return call.set_fact(kManagerFact, manager);
   }
 
   // The place is saved before the cgroup exists, so that a crash cannot lose it.
-  Status create_for_worker(Call& call) const {
-    RAYENV_ASSIGN(limits, read_limits(call.spec()));
-    if (limits.empty()) return {};
-    RAYENV_ASSIGN(manager, manager_of(call));
-    RAYENV_ASSIGN(place, manager->place(prefix_ + call.worker_id(), limits));
-    return call.set_fact(kPlaceFact, place);
+  Status create_for_worker(Call& call) {
+    const auto manager = call.fact(kManagerFact).value_or(usual_manager_);
+    // Ray's spill and restore workers are the node's own, and the object store depends on them.
+    if (manager == kNoManager || call.worker_type() != "worker") return {};
+    RAYENV_ASSIGN(request, request_of(call));
+    if (call.language() != "python") {
+      if (call.spec("resource_control")["enable"].json() == true) {
+        return error("resource_control needs a Python worker, as no other reports its grant")
+            .hint("give the limits in the field cgroup");
+      }
+      request.control.enable = false;
+    }
+    const auto reach = reach_of(request);
+    if (reach.empty()) return {};
+    RAYENV_ASSIGN(planned, managers_->plan(manager, call.worker_id(), reach, pause_of(call)));
+    RAYENV_TRY(call.set_fact(kManagerFact, planned.manager));
+    RAYENV_TRY(call.set_fact(kPlaceFact, planned.plan->place()));
+    const auto worker = std::make_shared<LimitedWorker>(shared_, call.worker_id(), request,
+                                                        std::move(planned.plan));
+    RAYENV_TRY(call.follow(worker->follows()));
+    const std::lock_guard lock(mutex_);
+    workers_[call.worker_id()] = worker;
+    return {};
   }
 
   Status attach_worker(Call& call) const {
-    RAYENV_ASSIGN(limits, read_limits(call.spec()));
-    if (limits.empty()) return {};
-    RAYENV_ASSIGN(manager, manager_of(call));
-    RAYENV_TRY(manager->attach(prefix_ + call.worker_id(), limits, call.pid(), pause_of(call)));
-    RAYENV_ASSIGN(hierarchy, Hierarchy::detect());
-    RAYENV_ASSIGN(cgroup, hierarchy.cgroup_of(call.pid(), limits.memory_bytes ? "memory" : "cpu"));
-    RAYENV_TRY(call.set_fact(RAYENV_FACT_CGROUP, cgroup.native()));
-    return call.set_fact(kLimitsFact, limits.describe());
+    const auto worker = find(call);
+    if (!worker) return {};
+    RAYENV_TRY(worker->attach(call.pid(), services_of(call)));
+    RAYENV_TRY(call.set_fact("cgroup.limits", worker->describe_limits()));
+    return call.set_fact(RAYENV_FACT_CGROUP, worker->cgroup().native());
   }
 
-  Status delete_for_worker(Call& call) const {
+  Status update_for_worker(Call& call) const {
+    const auto worker = find(call);
+    if (!worker) return {};
+    auto grant = call.grant();
+    const Report report{{grant["CPU"], grant["memory"]},
+                        call.job_id() + " " + call.env_id(),
+                        call.idle(),
+                        call.put_pending_bytes(),
+                        call.put_total_bytes()};
+    RAYENV_ASSIGN(replace, worker->update(report, services_of(call)));
+    return replace ? call.retire() : Status();
+  }
+
+  Status inspect_worker(Call& call) const {
+    const auto worker = find(call);
+    if (!worker) return {};
+    for (const auto& [name, text] : worker->inspect(services_of(call))) {
+      RAYENV_TRY(call.set_fact(name, text));
+    }
+    return {};
+  }
+
+  Status delete_for_worker(Call& call) {
     const auto place = call.fact(kPlaceFact);
     if (!place.ok()) return {};
-    RAYENV_ASSIGN(manager, manager_of(call));
-    return manager->remove(*place, pause_of(call));
+    if (const auto worker = find(call)) {
+      worker->explain_death(services_of(call));
+      const std::lock_guard lock(mutex_);
+      workers_.erase(call.worker_id());
+    }
+    RAYENV_ASSIGN(manager, call.fact(kManagerFact));
+    return managers_->remove(manager, *place, pause_of(call));
   }
 
  private:
-  Result<Strings> candidates() const {
-    if (wanted_ == "systemd" && !systemd_runs()) {
-      return error("the node is configured to use systemd, which does not run here")
-          .hint("set plugins.cgroup.options.manager to auto");
-    }
-    if (wanted_ != "auto") return Strings{wanted_};
-    if (!systemd_runs()) return Strings{"cgroupfs"};
-    // Root could write anywhere in systemd's tree. Another user can only where it is delegated.
-    return ::geteuid() == 0 ? Strings{"systemd"} : Strings{"systemd", "cgroupfs"};
+  Result<Request> request_of(const Call& call) const {
+    RAYENV_ASSIGN(limits, read_limits(call.spec("cgroup"), node_cpus_));
+    RAYENV_TRY(shared_.policy.check(limits, "cgroup"));
+    RAYENV_ASSIGN(control, read_resource_control(call.spec("resource_control"),
+                                                 shared_.policy.defaults.control));
+    return Request{limits, control};
   }
 
-  Result<Manager*> manager_of(const Call& call) const {
-    RAYENV_ASSIGN(name, call.fact(kManagerFact));
-    return managers_.at(name).get();
+  Limits reach_of(const Request& request) const {
+    auto reach = shared_.policy.reach(request);
+    if (shared_.cores && !reach.cpuset) reach.cpuset = shared_.cores->all();
+    return reach;
   }
 
-  std::string wanted_ = "auto";
-  std::string prefix_;
-  std::map<std::string, std::unique_ptr<Manager>> managers_;
+  Result<std::string> choose(const Request& request, const Call& call) const {
+    const auto reach = reach_of(request);
+    if (reach.empty()) return std::string(kNoManager);
+    // The amounts that a trial takes for a grant would only mislead.
+    const auto fixed = reach_of({request.limits});
+    Strings parts;
+    if (!fixed.empty()) parts.push_back(fixed.describe());
+    if (fixed != reach) parts.emplace_back("resource_control");
+    RAYENV_ASSIGN(choice, managers_->choose(reach, join(parts, " and "), pause_of(call)));
+    for (const auto& warning : choice.warnings) call.notify(warning);
+    return choice.manager;
+  }
+
+  std::shared_ptr<LimitedWorker> find(const Call& call) const {
+    const std::lock_guard lock(mutex_);
+    const auto found = workers_.find(call.worker_id());
+    return found == workers_.end() ? nullptr : found->second;
+  }
+
+  const CpuSet node_cpus_ = affinity_of(::getpid());
+  Shared shared_;
+  std::unique_ptr<Managers> managers_;
+  std::string usual_manager_;  // For workers whose env has neither field.
+  mutable std::mutex mutex_;   // Guards workers_.
+  std::map<std::string, std::shared_ptr<LimitedWorker>> workers_;
 };
 
 }  // namespace rayenv::cgroup

@@ -1,173 +1,135 @@
-#include <sys/stat.h>
-
-#include <csignal>
-#include <map>
-#include <mutex>
-
+#include "controllers.h"
+#include "device_filter.h"
 #include "manager.h"
+#include "settings.h"
 
 namespace rayenv::cgroup {
 namespace {
 
-// Where the node's own processes go on v2, which lets only a cgroup with none hand out controllers.
-constexpr const char* kNodeLeaf = "rayenv-node";
-constexpr const char* kAccessHint =
-    "run the node as root with a writable /sys/fs/cgroup, or in a systemd unit with Delegate=yes";
-
-// A process outside this pid namespace is listed as 0.
-std::vector<pid_t> members(const fs::path& folder) {
-  std::vector<pid_t> pids;
-  for (const auto& line : split(read_file(folder / "cgroup.procs").value_or(""), '\n')) {
-    pids.push_back(std::stoi(line));
-  }
-  return pids;
-}
-
-Strings words_in(const fs::path& file) { return split(trim(read_file(file).value_or("")), ' '); }
-
-Status make_folder(const fs::path& folder) {
-  if (::mkdir(folder.c_str(), 0755) == 0 || errno == EEXIST) return {};
-  return system_error("cannot make the cgroup " + folder.string()).hint(kAccessHint);
-}
-
 // One pass over a cgroup and those below it. True if they are gone.
-Result<bool> kill_and_remove(const fs::path& root) {
-  (void)write_control(root / "cgroup.kill", "1");  // Only v2 has it, from Linux 5.14.
-  std::vector<fs::path> folders{root};
-  std::error_code problem;
-  for (fs::recursive_directory_iterator entry(root, problem), end; !problem && entry != end;
-       entry.increment(problem)) {
-    if (entry->is_directory(problem)) folders.push_back(entry->path());
-  }
-  bool gone = true;
-  for (auto folder = folders.rbegin(); folder != folders.rend(); ++folder) {
-    for (const pid_t pid : members(*folder)) {
-      if (pid > 0) ::kill(pid, SIGKILL);
-    }
-    if (::rmdir(folder->c_str()) == 0) continue;
-    const int number = errno;
-    if (!fs::exists(*folder, problem)) continue;
-    if (number != EBUSY)
-      return system_error("cannot remove the cgroup " + folder->string(), number);
-    gone = false;
-  }
-  return gone;
+Result<bool> kill_and_remove(const fs::path& folder) {
+  if (::rmdir(folder.c_str()) == 0 || !is_present(folder)) return true;
+  // Only v2 has the first, from Linux 5.14. The second keeps forks from outrunning the kills.
+  if (!write_control(folder / "cgroup.kill", "1").ok())
+    (void)write_control(folder / "pids.max", "0");
+  kill_members(folder);
+  for (const auto& child : subfolders(folder)) RAYENV_TRY(kill_and_remove(child).status());
+  if (::rmdir(folder.c_str()) == 0) return true;
+  const int number = errno;
+  if (number == EBUSY || number == ENOENT) return number == ENOENT;
+  return system_error("cannot remove the cgroup " + folder.string(), number);
 }
 
-class Cgroupfs final : public Manager {
+// Under --enable-resource-isolation Ray keeps the agent in ray-node_ID/system/leaf, and holds its
+// workers to the limits of ray-node_ID/user.
+Result<fs::path> parent_for_workers(const Hierarchy& hierarchy, const std::string& controller) {
+  RAYENV_ASSIGN(own, hierarchy.node_cgroup(controller));
+  const auto system = own.filename() == "leaf" ? own.parent_path() : own;
+  const auto node = system.parent_path();
+  const bool isolated =
+      system.filename() == "system" && node.filename().native().starts_with("ray-node");
+  return isolated ? node / "user" : own;
+}
+
+// One folder on v2, and one for each hierarchy on v1.
+class Folders final : public Plan {
  public:
-  Cgroupfs(NodeProcesses node, bool move_others)
-      : node_(std::move(node)), move_others_(move_others) {}
-
-  Status trial(const std::string& name, const Limits& limits, const Pause& pause) override {
-    RAYENV_ASSIGN(where, place(name, limits));
-    const auto made = make(name, limits).status();
-    const auto removed = remove(where, pause);
-    return made.ok() ? removed : made;
+  Folders(const Hierarchy& hierarchy, Controllers& controllers, const PlanRequest& request)
+      : hierarchy_(hierarchy),
+        controllers_(controllers),
+        needed_(controllers_of(request.reach, hierarchy.unified())) {
+    group_.unified = hierarchy.unified();
+    auto wanted = needed_;
+    // These count what the worker uses, and are left out where they cannot be had.
+    append(wanted, {"pids", group_.unified ? "cpu" : "cpuacct", "memory"});
+    for (const auto& controller : wanted) {
+      const auto parent = parent_for_workers(hierarchy, controller);
+      const auto folder = parent.ok() ? hierarchy.folder(*parent, controller) : parent;
+      if (!folder.ok()) {
+        group_.lacks[controller] = folder.status();
+        continue;
+      }
+      group_.name = *parent / request.name;
+      group_.folders[controller] = *folder / request.name;
+    }
   }
 
-  Result<std::string> place(const std::string& name, const Limits& limits) override {
-    RAYENV_ASSIGN(plan, layout(name, limits));
-    Strings folders;
-    for (const auto& [folder, settings] : plan.folders) folders.push_back(folder);
-    return join(folders, ":");
-  }
+  std::string place() const override { return join(distinct_folders(), "\n"); }
 
-  Status attach(const std::string& name, const Limits& limits, pid_t pid,
-                const Pause& /*pause*/) override {
-    RAYENV_ASSIGN(plan, make(name, limits));
-    for (const auto& [folder, settings] : plan.folders) {
+  Result<Group> make(const Limits& limits, pid_t pid, const Pause& /*pause*/) override {
+    for (const auto& [controller, folder] : std::exchange(group_.folders, {})) {
+      const auto made = make_cgroup(folder).hint(kAccessHint);
+      if (made.ok()) group_.folders[controller] = folder;
+      const auto ready = made.ok() ? prepare(controller, limits) : made;
+      if (!ready.ok()) group_.lacks[controller] = ready;
+    }
+    if (group_.folders.empty()) return group_.lacks.at(needed_.empty() ? "memory" : needed_[0]);
+    if (limits.devices && group_.lacks.contains("devices")) {
+      return group_.lacks.at("devices").context("the devices limit would not be enforced");
+    }
+    if (pid == 0) return group_;
+    for (const fs::path folder : distinct_folders()) {
       RAYENV_TRY(write_control(folder / "cgroup.procs", std::to_string(pid)));
     }
-    return {};
-  }
-
-  Status remove(const std::string& place, const Pause& pause) override {
-    // A cgroup's own name may hold ':', but a folder here always starts the same way.
-    for (size_t start = 0; start < place.size();) {
-      const auto end = std::min(place.find(":/sys/", start), place.size());
-      const fs::path folder = place.substr(start, end - start);
-      while (true) {
-        RAYENV_ASSIGN(gone, kill_and_remove(folder));
-        if (gone) break;
-        RAYENV_TRY(pause().context("processes remain in " + folder.string()));
-      }
-      start = end + 1;
-    }
-    return {};
+    return group_;
   }
 
  private:
-  // One folder on v2, and one for each controller on v1.
-  struct Layout {
-    bool unified;
-    std::map<fs::path, std::vector<Setting>> folders;
-  };
-
-  static Result<Layout> layout(const std::string& name, const Limits& limits) {
-    RAYENV_ASSIGN(hierarchy, Hierarchy::detect());
-    Layout plan{hierarchy.unified(), {}};
-    for (const auto& setting : limits.settings(plan.unified)) {
-      RAYENV_ASSIGN(own, hierarchy.cgroup_of(::getpid(), setting.controller));
-      if (own.filename() == kNodeLeaf) own = own.parent_path();
-      RAYENV_ASSIGN(parent, hierarchy.folder(own, setting.controller));
-      plan.folders[parent / name].push_back(setting);
-    }
-    return plan;
+  Strings distinct_folders() const {
+    std::set<std::string> folders;
+    for (const auto& [controller, folder] : group_.folders) folders.insert(folder);
+    return {folders.begin(), folders.end()};
   }
 
-  Result<Layout> make(const std::string& name, const Limits& limits) {
-    RAYENV_ASSIGN(plan, layout(name, limits));
-    for (const auto& [folder, settings] : plan.folders) {
-      RAYENV_TRY(make_folder(folder));
-      for (const auto& setting : settings) {
-        if (plan.unified) RAYENV_TRY(enable(folder.parent_path(), setting.controller));
-        const auto written = write_control(folder / setting.file, setting.value);
-        if (setting.required) RAYENV_TRY(written);
-        RAYENV_TRY(verify(setting, folder));
+  Status prepare(const std::string& controller, const Limits& limits) {
+    const auto folder = group_.folder(controller);
+    if (controller == "devices") {
+      return limits.devices ? allow_only(*limits.devices, folder, group_.unified) : Status();
+    }
+    if (group_.unified) {
+      const bool needed = contains(needed_, controller);
+      // cpu.stat is there without its controller.
+      if (controller == "cpu" && !needed) return {};
+      RAYENV_ASSIGN(done,
+                    controllers_.enable(hierarchy_, group_.name.parent_path(), controller, needed));
+      if (!done) group_.untried.push_back(controller);
+    } else if (controller == "cpuset") {  // It refuses processes until it has both.
+      for (const char* file : {"cpuset.cpus", "cpuset.mems"}) {
+        RAYENV_TRY(write_control(folder / file, read_control(folder.parent_path() / file)));
       }
     }
-    return plan;
+    return {};
   }
 
-  Status enable(const fs::path& parent, const std::string& controller) {
-    const std::lock_guard lock(enabling_);
-    if (contains(words_in(parent / "cgroup.subtree_control"), controller)) return {};
-    if (!contains(words_in(parent / "cgroup.controllers"), controller)) {
-      return error("the " + controller + " controller is not available in " + parent.string())
-          .hint(kAccessHint);
-    }
-    // Only the true root, which has no cgroup.type, may keep its processes. Elsewhere "+cpu" would
-    // succeed with them in place, and leave a cgroup whose children refuse all processes.
-    if (fs::exists(parent / "cgroup.type")) RAYENV_TRY(vacate(parent));
-    return write_control(parent / "cgroup.subtree_control", "+" + controller);
+  const Hierarchy& hierarchy_;
+  Controllers& controllers_;
+  const Strings needed_;
+  Group group_;
+};
+
+class Cgroupfs final : public Manager {
+ public:
+  Cgroupfs(NodeProcesses node, bool move_others) : controllers_(std::move(node), move_others) {}
+
+  Result<std::unique_ptr<Plan>> plan(const Hierarchy& hierarchy, const PlanRequest& request,
+                                     const Pause& /*pause*/) override {
+    return std::unique_ptr<Plan>(std::make_unique<Folders>(hierarchy, controllers_, request));
   }
 
-  Status vacate(const fs::path& parent) const {
-    // A process may fork while the others move, and a short-lived stranger may come and go.
-    for (int round = 0; round < 20; ++round) {
-      const auto pids = members(parent);
-      if (pids.empty()) return {};
-      for (const pid_t pid : pids) {
-        if (pid > 0 && (move_others_ || node_.includes(pid) || ::kill(pid, 0) != 0)) continue;
-        return error("cannot limit workers below " + parent.string() + ": it holds the process " +
-                     describe_process(pid) + ", which is not this node's")
-            .hint(
-                "start the node in a cgroup of its own, or set "
-                "plugins.cgroup.options.move_other_processes to true in RAYENV_CONFIG");
+  Status remove(const std::string& place, const Pause& pause) override {
+    while (true) {
+      std::string busy;
+      for (const auto& folder : split(place, '\n')) {
+        RAYENV_ASSIGN(gone, kill_and_remove(folder));
+        if (!gone) busy = folder;
       }
-      RAYENV_TRY(make_folder(parent / kNodeLeaf));
-      for (const pid_t pid : pids) {
-        const auto moved = write_control(parent / kNodeLeaf / "cgroup.procs", std::to_string(pid));
-        if (!moved.ok() && ::kill(pid, 0) == 0) return moved.hint(kAccessHint);
-      }
+      if (busy.empty()) return {};
+      RAYENV_TRY(pause().context("processes remain in " + busy));
     }
-    return error("cannot move all processes out of " + parent.string());
   }
 
-  const NodeProcesses node_;
-  const bool move_others_;
-  std::mutex enabling_;  // One change to the parent cgroup at a time.
+ private:
+  Controllers controllers_;
 };
 
 }  // namespace

@@ -1,20 +1,26 @@
 // Where this machine's cgroups are mounted.
 #pragma once
 
-#include <rayenv/files.hpp>
-#include <rayenv/text.hpp>
+#include "control.h"
 
 namespace rayenv::cgroup {
 
+// Where the node's own processes go on v2, which lets only a cgroup with none hand out controllers.
+inline constexpr const char* kNodeLeaf = "rayenv-node";
+
 class Hierarchy {
  public:
-  static Result<Hierarchy> detect();
+  // Looks at and below `top`. Unless told, it takes v1 if any controller is mounted that way.
+  static Result<Hierarchy> detect(const fs::path& top, std::optional<bool> unified);
 
   // True for v2. A hybrid machine keeps its controllers in v1.
   bool unified() const { return unified_; }
+  // Those that rayenv uses, with "devices" as one on v2 too.
+  Strings controllers() const;
   // The process's cgroup, as /proc/PID/cgroup names it.
   Result<fs::path> cgroup_of(pid_t pid, const std::string& controller) const;
-  // That cgroup's folder.
+  // The cgroup in which the node was started.
+  Result<fs::path> node_cgroup(const std::string& controller) const;
   Result<fs::path> folder(const fs::path& cgroup, const std::string& controller) const;
 
  private:
@@ -24,11 +30,14 @@ class Hierarchy {
     Strings controllers;
   };
 
+  void find_namespace_root(Mount& mount) const;
+
+  fs::path top_;
   bool unified_ = false;
   std::vector<Mount> mounts_;
 };
 
-// Writes to one of a cgroup's files, which must exist.
-Status write_control(const fs::path& file, const std::string& value);
+// Whether `path` is `ancestor` or lies below it.
+bool is_within(const fs::path& path, const fs::path& ancestor);
 
 }  // namespace rayenv::cgroup

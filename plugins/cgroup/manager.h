@@ -4,8 +4,8 @@
 #include <functional>
 #include <memory>
 
+#include "group.h"
 #include "hierarchy.h"
-#include "limits.h"
 #include "node_processes.h"
 
 namespace rayenv::cgroup {
@@ -13,18 +13,39 @@ namespace rayenv::cgroup {
 // Sleeps for a moment, and fails if the hook has been cancelled.
 using Pause = std::function<Status()>;
 
-// A cgroup has a name, which is unique on the machine, and a place: text from which the manager
-// can remove it, even in a later agent. Methods may run concurrently.
+// The code of a plan that would take the worker out from under the node's limits.
+inline constexpr rayenv_code kWouldEscape = 100;
+
+// One cgroup, from before it is made. Group::enforce follows each make and change.
+class Plan {
+ public:
+  virtual ~Plan() = default;
+
+  // Text from which the manager can remove it, even in a later agent.
+  virtual std::string place() const = 0;
+  // Makes the cgroup and moves the process into it. A trial has no process.
+  virtual Result<Group> make(const Limits& limits, pid_t pid, const Pause& pause) = 0;
+  virtual Status change(const Limits& /*limits*/, const Limits& /*before*/,
+                        const Pause& /*pause*/) {
+    return {};
+  }
+  // For a cgroup that has gone with its counters.
+  virtual bool ended_for_lack_of_memory(const Pause& /*pause*/) { return false; }
+};
+
+struct PlanRequest {
+  std::string name;  // Unique on the machine.
+  Limits reach;      // Every kind of limit that it may get.
+  bool is_trial = false;
+};
+
+// Methods may run concurrently.
 class Manager {
  public:
   virtual ~Manager() = default;
 
-  // Makes and removes an empty cgroup, to show that these limits can be enforced.
-  virtual Status trial(const std::string& name, const Limits& limits, const Pause& pause) = 0;
-  virtual Result<std::string> place(const std::string& name, const Limits& limits) = 0;
-  // Makes the cgroup and moves the process into it.
-  virtual Status attach(const std::string& name, const Limits& limits, pid_t pid,
-                        const Pause& pause) = 0;
+  virtual Result<std::unique_ptr<Plan>> plan(const Hierarchy& hierarchy, const PlanRequest& request,
+                                             const Pause& pause) = 0;
   // Kills all that is in it and removes it. One that is gone is a success.
   virtual Status remove(const std::string& place, const Pause& pause) = 0;
 };
@@ -33,7 +54,7 @@ class Manager {
 bool systemd_runs();
 // One transient scope for each worker: on the system bus for root, on the user bus for others.
 std::unique_ptr<Manager> make_systemd_manager();
-// Folders below the agent's own cgroup.
+// Folders below the node's own cgroup.
 std::unique_ptr<Manager> make_cgroupfs_manager(NodeProcesses node, bool move_other_processes);
 
 }  // namespace rayenv::cgroup

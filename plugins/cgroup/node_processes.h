@@ -10,11 +10,14 @@ struct NodeProcesses {
   // in its arguments, and their descendants.
   bool includes(pid_t pid) const;
 
+  bool started = false;  // False in the trial process that runs just before the node starts.
   pid_t raylet = 0;
   std::string session_dir;
   fs::path python;
 };
 
+// False for a zombie too.
+bool is_running(pid_t pid);
 // "1234 (bash)"
 std::string describe_process(pid_t pid);
 

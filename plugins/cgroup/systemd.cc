@@ -1,96 +1,145 @@
-#include <limits>
+#include <atomic>
 
-#include "bus.h"
 #include "manager.h"
+#include "node_limits.h"
+#include "unit_properties.h"
 
 namespace rayenv::cgroup {
 namespace {
 
-Properties properties_of(const Limits& limits) {
-  // Left out, TasksMax takes a default that nobody asked for.
-  Properties properties{{"CollectMode", "inactive-or-failed"},
-                        {"TasksMax", std::numeric_limits<uint64_t>::max()}};
-  if (limits.cpus) {
-    properties["CPUQuotaPerSecUSec"] =
-        limits.quota_microseconds() * (1000000 / kPeriodMicroseconds);
+constexpr const char* kTopSlice = "-.slice";
+
+// The deepest slice that limits the node. With none it is the top one, because memory_low has no
+// effect below a slice that has no protection of its own.
+Result<std::string> choose_slice(const NodeLimits& node) {
+  const auto user = std::to_string(::geteuid());
+  fs::path slice =
+      user == "0" ? "/" : "/user.slice/user-" + user + ".slice/user@" + user + ".service";
+  const auto top = slice;
+  for (const auto& [cgroup, cause] : node.fences) {
+    if (is_within(slice, cgroup)) continue;
+    const auto is_slice = [](const fs::path& part) { return part.extension() == ".slice"; };
+    if (!is_within(cgroup, slice) ||
+        !std::ranges::all_of(cgroup.lexically_relative(top), is_slice)) {
+      return Status(kWouldEscape, "a unit would escape the node's limits, because " + cause);
+    }
+    slice = cgroup;
   }
-  if (limits.memory_bytes) {
-    properties["MemoryMax"] = *limits.memory_bytes;
-    properties["MemorySwapMax"] = uint64_t{0};
-  }
-  return properties;
+  return slice == top ? kTopSlice : slice.filename().string();
 }
 
-using CgroupFinder =
-    std::function<Result<fs::path>(const Hierarchy&, const std::string& controller)>;
-
-Status verify_all(const Limits& limits, const CgroupFinder& find) {
-  RAYENV_ASSIGN(hierarchy, Hierarchy::detect());
-  for (const auto& setting : limits.settings(hierarchy.unified())) {
-    RAYENV_ASSIGN(cgroup, find(hierarchy, setting.controller));
-    RAYENV_ASSIGN(folder, hierarchy.folder(cgroup, setting.controller));
-    RAYENV_TRY(verify(setting, folder));
-  }
-  return {};
+// In a slice's name '-' means nesting.
+std::string slice_below(const std::string& parent, std::string name) {
+  std::ranges::replace(name, '-', '_');
+  return (parent == kTopSlice ? "" : fs::path(parent).stem().string() + "-") + name + ".slice";
 }
+
+// A scope, or for a trial a slice, because a scope needs a process.
+class Unit final : public Plan {
+ public:
+  Unit(const Hierarchy& hierarchy, const PlanRequest& request, std::string slice, Amount pids)
+      : hierarchy_(hierarchy),
+        name_(request.is_trial ? slice_below(slice, request.name) : request.name + ".scope"),
+        slice_(std::move(slice)),
+        node_pids_(pids) {}
+
+  std::string place() const override { return name_; }
+
+  Result<Group> make(const Limits& limits, pid_t pid, const Pause& pause) override {
+    auto properties = properties_of(limits, {});
+    // Left out, TasksMax takes a default that the node itself may not have.
+    properties.try_emplace("TasksMax", node_pids_.value_or(UINT64_MAX));
+    for (const char* name : {"CPUAccounting", "MemoryAccounting", "TasksAccounting"}) {
+      properties[name] = true;
+    }
+    if (pid != 0) {
+      properties["Description"] = std::string("Ray worker");
+      properties["Slice"] = slice_;
+      properties["PIDs"] = std::vector{static_cast<uint32_t>(pid)};
+      // The unit then stays as failed, with the reason, after its counters have gone.
+      properties["OOMPolicy"] = std::string("kill");
+    }
+    Bus bus(pause);
+    auto started = bus.start_unit(name_, properties);
+    // Scopes have had this property since systemd 253, and in late updates of 252.
+    if (started.code() == RAYENV_NOT_FOUND && properties.erase("OOMPolicy") > 0) {
+      started = bus.start_unit(name_, properties);
+    }
+    RAYENV_TRY(started);
+    RAYENV_ASSIGN(cgroup, pid != 0 ? cgroup_once_moved(pid, pause)
+                                   : bus.unit_text(name_, "Slice", "ControlGroup"));
+    if (fs::path(cgroup).filename() != name_) return error(name_ + " has no cgroup");
+    Group group{hierarchy_.unified(), cgroup};
+    for (const auto& controller : hierarchy_.controllers()) {
+      const auto folder = hierarchy_.folder(cgroup, controller);
+      if (folder.ok()) group.folders[controller] = *folder;
+    }
+    return group;
+  }
+
+  Status change(const Limits& limits, const Limits& before, const Pause& pause) override {
+    return Bus(pause).set_properties(name_, properties_of(limits, before));
+  }
+
+  bool ended_for_lack_of_memory(const Pause& pause) override {
+    return Bus(pause).unit_text(name_, "Scope", "Result").value_or("") == "oom-kill";
+  }
+
+ private:
+  Result<std::string> cgroup_once_moved(pid_t pid, const Pause& pause) const {
+    while (true) {
+      RAYENV_ASSIGN(cgroup, hierarchy_.cgroup_of(pid, "name=systemd"));
+      if (cgroup.filename() == name_) return cgroup.string();
+      if (!is_running(pid)) return error("the worker's process has ended");
+      RAYENV_TRY(pause().context("systemd did not move the worker into " + name_));
+    }
+  }
+
+  const Hierarchy& hierarchy_;
+  const std::string name_;
+  const std::string slice_;
+  const Amount node_pids_;
+};
 
 class Systemd final : public Manager {
  public:
-  Status trial(const std::string& name, const Limits& limits, const Pause& pause) override {
-    // A slice, because a scope needs a process. In a slice's name '-' means nesting.
-    auto unit = name + ".slice";
-    std::ranges::replace(unit, '-', '_');
-    RAYENV_ASSIGN(bus, Bus::connect(pause));
-    auto status = bus->start_unit(unit, properties_of(limits));
-    if (status.ok()) {
-      status = verify_all(limits, [&](const auto&, const auto&) -> Result<fs::path> {
-        RAYENV_ASSIGN(cgroup, bus->cgroup_of_slice(unit));
-        return fs::path(cgroup);
-      });
-    }
-    const auto stopped = bus->stop_unit(unit);
-    return status.ok() ? stopped : status;
-  }
-
-  Result<std::string> place(const std::string& name, const Limits& /*limits*/) override {
-    return name + ".scope";
-  }
-
-  Status attach(const std::string& name, const Limits& limits, pid_t pid,
-                const Pause& pause) override {
-    const auto unit = name + ".scope";
-    auto properties = properties_of(limits);
-    properties["Description"] = "Ray worker";
-    properties["PIDs"] = static_cast<uint32_t>(pid);
-    // By default one child's OOM kill stops the whole scope. systemd before 253 may lack this.
-    properties["OOMPolicy"] = "continue";
-    RAYENV_ASSIGN(bus, Bus::connect(pause));
-    auto started = bus->start_unit(unit, properties);
-    if (started.code() == RAYENV_NOT_FOUND) {
-      properties.erase("OOMPolicy");
-      started = bus->start_unit(unit, properties);
-    }
-    RAYENV_TRY(started);
-    return verify_all(limits, [&](const Hierarchy& hierarchy, const std::string& controller) {
-      return hierarchy.cgroup_of(pid, controller);
+  Result<std::unique_ptr<Plan>> plan(const Hierarchy& hierarchy, const PlanRequest& request,
+                                     const Pause& pause) override {
+    Status asked;
+    const auto node = NodeLimits::find(hierarchy, [&](uint64_t pids) {
+      if (pids == default_pids_ || !asked.ok()) return pids == default_pids_;
+      const auto answer = Bus(pause).manager_number("DefaultTasksMax");
+      asked = answer.status();
+      if (answer.ok()) default_pids_ = *answer;
+      return pids == default_pids_;
     });
+    RAYENV_TRY(asked);
+    RAYENV_ASSIGN(slice, choose_slice(node));
+    return std::unique_ptr<Plan>(
+        std::make_unique<Unit>(hierarchy, request, slice, node.default_pids));
   }
 
   Status remove(const std::string& place, const Pause& pause) override {
-    RAYENV_ASSIGN(bus, Bus::connect(pause));
+    Bus bus(pause);
     // Stopping alone would give the worker's children 90 s. A scope that empties goes by itself.
-    if (bus->kill_unit(place).code() == RAYENV_NOT_FOUND) return {};
-    const auto stopped = bus->stop_unit(place);
-    return stopped.code() == RAYENV_NOT_FOUND ? Status() : stopped;
+    if (bus.kill_unit(place).code() == RAYENV_NOT_FOUND) return {};
+    auto status = bus.stop_unit(place);
+    if (status.ok()) status = bus.reset_failed_unit(place);
+    return status.code() == RAYENV_NOT_FOUND ? Status() : status;
   }
+
+ private:
+  std::atomic<uint64_t> default_pids_ = 0;
 };
 
 }  // namespace
 
 bool systemd_runs() {
   // systemd reads process ids in its own namespace, where ours could name any other process.
-  return ::access("/run/systemd/system", F_OK) == 0 &&
-         trim(read_file("/proc/1/comm").value_or("systemd")) == "systemd";
+  if (!is_present("/run/systemd/system")) return false;
+  if (trim(read_file("/proc/1/comm").value_or("systemd")) != "systemd") return false;
+  // From a cgroup namespace of our own, its cgroups are out of sight.
+  return read_control("/proc/1/cgroup").find(":/..") == std::string::npos;
 }
 
 std::unique_ptr<Manager> make_systemd_manager() { return std::make_unique<Systemd>(); }

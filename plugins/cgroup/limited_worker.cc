@@ -1,0 +1,206 @@
+#include "limited_worker.h"
+
+#include <rayenv/quantity.hpp>
+
+namespace rayenv::cgroup {
+
+LimitedWorker::LimitedWorker(Shared& shared, std::string id, Request request,
+                             std::unique_ptr<Plan> plan)
+    : shared_(shared),
+      id_(std::move(id)),
+      request_(std::move(request)),
+      plan_(std::move(plan)),
+      decision_(shared.policy.decide(request_, {})) {}
+
+LimitedWorker::~LimitedWorker() {
+  if (uses_cores()) shared_.cores->release(id_);
+}
+
+uint32_t LimitedWorker::follows() const {
+  const auto reach = shared_.policy.reach(request_);
+  const bool tasks = shared_.policy.cap_varies(request_) ||
+                     (uses_cores() && (request_.control.follows_cpu() || decision_.whole_cpus > 0));
+  return (tasks ? RAYENV_FOLLOW_TASKS : 0) |
+         (reach.memory || reach.memory_high ? RAYENV_FOLLOW_PUTS : 0);
+}
+
+Status LimitedWorker::attach(pid_t pid, const HookServices& hook) {
+  claim_cores(hook);
+  const auto affinity = affinity_of(pid);
+  applied_ = target();
+  RAYENV_ASSIGN(group, plan_->make(applied_, pid, hook.pause));
+  group_ = group;
+  RAYENV_TRY(group_.enforce(applied_, {}).status());
+  // Before Linux 6.2 a move to another cpuset undoes the `taskset` that the node runs under.
+  if (!applied_.cpuset && affinity_of(pid) != affinity) set_affinity(pid, affinity);
+  oom_.start(group_);
+  pid_ = pid;
+  return {};
+}
+
+Result<bool> LimitedWorker::update(const Report& report, const HookServices& hook) {
+  if (pid_ == 0) return error("the worker has no process yet").hint("call AttachWorker first");
+  const auto last = std::exchange(report_, report);
+  if (!report.idle && (last.idle || last.grant != report.grant)) {
+    if (const auto begun = begin_lease(hook); !begun.ok()) {
+      report_ = last;
+      return begun;
+    }
+  } else if (report.idle && !last.idle) {
+    if (uses_cores()) shared_.cores->release(id_);
+    retiring_ = retiring_ || (fresh_bytes_ &&
+                              shared_.reuse.must_replace(report.kind, held_bytes(), *fresh_bytes_));
+  }
+  // It shrinks only in inspect, so that a run of puts costs one change.
+  store_room_bytes_ = std::max(store_room_bytes_, store_room_needed());
+  if (target() != applied_) RAYENV_TRY(apply(hook));
+  return retiring_;
+}
+
+Status LimitedWorker::begin_lease(const HookServices& hook) {
+  const auto next = shared_.policy.decide(request_, report_.grant);
+  if (shared_.policy.cap_varies(request_)) {
+    if (!fresh_bytes_) fresh_bytes_ = held_bytes();
+    const auto cap = next.limits.memory.value_or(UINT64_MAX);
+    if (*fresh_bytes_ + kHeadroomBytes > cap) {
+      return error("a limit of " + format_size(cap) + ", from " + next.memory_source +
+                   ", leaves no room: a worker holds " + format_size(*fresh_bytes_) +
+                   " before it runs any task")
+          .hint("ask for that much `memory` on top of what the task or actor needs");
+    }
+    shared_.reuse.note_cap(report_.kind, cap);
+    if (next.limits.memory != decision_.limits.memory) make_up_for_leftovers(cap, hook);
+  }
+  decision_ = next;
+  claim_cores(hook);
+  return {};
+}
+
+// For the worker that Reuse kept and should not have. Its task must neither die nor go unlimited.
+void LimitedWorker::make_up_for_leftovers(uint64_t cap_bytes, const HookServices& hook) {
+  const auto held = held_bytes();
+  surplus_bytes_ = held + kHeadroomBytes > cap_bytes ? held - fresh_bytes_.value_or(0) : 0;
+  if (surplus_bytes_ == 0) return;
+  retiring_ = true;
+  hook.notify(title() + " holds " + format_size(surplus_bytes_) +
+              " from earlier tasks, which is added to its new limit of " + format_size(cap_bytes) +
+              ". It takes no further task");
+}
+
+void LimitedWorker::claim_cores(const HookServices& hook) {
+  if (!uses_cores()) return;
+  if (!shared_.cores->claim(id_, decision_.whole_cpus, cores_)) {
+    tell_once("cores",
+              "shares its cores: fewer than " + std::to_string(decision_.whole_cpus) +
+                  " of the node's " + std::to_string(shared_.cores->all().size()) + " are free",
+              hook);
+  }
+  cores_ = shared_.cores->of(id_);
+}
+
+uint64_t LimitedWorker::held_bytes() const {
+  const auto held = HeldMemory::read(group_);
+  return held.private_bytes + held.shared_bytes -
+         std::min(held.shared_bytes, report_.put_total_bytes + report_.put_pending_bytes);
+}
+
+// The kernel charges a page of the store to whoever touches it first, and for good. A pending write
+// may land on pages that are all new.
+uint64_t LimitedWorker::store_room_needed() const {
+  const auto pending = report_.put_pending_bytes;
+  if (pending == 0 && report_.put_total_bytes == 0) return 0;
+  const auto room =
+      std::min(HeldMemory::read(group_).shared_bytes, report_.put_total_bytes + pending) + pending;
+  if (room < kMebibyte) return 0;
+  const auto with_page_tables = room + room / 256;
+  return (with_page_tables / kMebibyte + 1) * kMebibyte;
+}
+
+Limits LimitedWorker::target() const {
+  auto limits = decision_.limits;
+  if (limits.memory) *limits.memory += store_room_bytes_ + surplus_bytes_;
+  if (limits.memory_high) *limits.memory_high += store_room_bytes_;
+  if (uses_cores()) limits.cpuset = cores_;
+  return limits;
+}
+
+Status LimitedWorker::apply(const HookServices& hook) {
+  const auto limits = target();
+  if (limits != applied_) RAYENV_TRY(plan_->change(limits, applied_, hook.pause));
+  return group_.enforce(limits, std::exchange(applied_, limits)).status();
+}
+
+std::map<std::string, std::string> LimitedWorker::inspect(const HookServices& hook) {
+  if (!group_.has_processes()) return {};
+  store_room_bytes_ = store_room_needed();
+  if (uses_cores()) cores_ = shared_.cores->of(id_);
+  // This also puts back a limit that something else has changed.
+  if (const auto status = apply(hook); !status.ok() && group_.has_processes()) {
+    const auto cap = decision_.limits.memory.value_or(UINT64_MAX - surplus_bytes_) + surplus_bytes_;
+    // The heap grew into room that was meant for the store. v2 kills, and v1 only refuses.
+    if (!group_.unified && held_bytes() > cap) {
+      kill_to_explain_ = true;
+      kill_members(group_.folder("memory"));
+      return {};
+    }
+    tell_once("lost", "is not held to its limits: " + status.message(), hook);
+  }
+  // A kill is told one look later, by when it is known whether the worker outlived it.
+  if (std::exchange(kill_to_explain_, oom_.take(group_).value_or(false))) {
+    tell_of_kill("a process of " + title(), hook);
+  }
+  tell_of_refused_forks(hook);
+  auto facts = meter_.read(group_);
+  facts["cgroup.limits"] = describe_limits();
+  return facts;
+}
+
+void LimitedWorker::explain_death(const HookServices& hook) {
+  if (pid_ == 0) return;
+  const auto killed = oom_.take(group_);
+  if (kill_to_explain_ || (killed ? *killed : plan_->ended_for_lack_of_memory(hook.pause))) {
+    tell_of_kill(title(), hook);
+  }
+  tell_of_refused_forks(hook);
+}
+
+std::string LimitedWorker::describe_limits() const {
+  auto limits = decision_.limits;
+  if (uses_cores()) limits.cpuset = cores_;
+  auto text = limits.describe();
+  if (store_room_bytes_ > 0 && (limits.memory || limits.memory_high)) {
+    text += "; plus " + format_size(store_room_bytes_) + " for the object store";
+  }
+  if (surplus_bytes_ > 0)
+    text += "; plus " + format_size(surplus_bytes_) + " left by earlier tasks";
+  return text;
+}
+
+void LimitedWorker::tell_of_kill(const std::string& victim, const HookServices& hook) const {
+  const auto& cap = decision_.limits.memory;
+  hook.notify(
+      victim + " was killed for lack of memory (OOM). " +
+      (cap ? "Its memory limit was " + format_size(*cap) + ", from " + decision_.memory_source
+           : "It had no memory limit of its own, so the node's memory ran out"));
+}
+
+void LimitedWorker::tell_of_refused_forks(const HookServices& hook) {
+  const auto& most = decision_.limits.pids;
+  if (!most || refused_forks(group_) == 0) return;
+  tell_once("pids",
+            "could not start a thread or a process. Its pids limit is " + std::to_string(*most),
+            hook);
+}
+
+void LimitedWorker::tell_once(const std::string& topic, const std::string& text,
+                              const HookServices& hook) {
+  if (contains(told_, topic)) return;
+  told_.push_back(topic);
+  hook.notify(title() + " " + text);
+}
+
+std::string LimitedWorker::title() const {
+  return "worker " + id_ + (pid_ == 0 ? "" : " (pid " + std::to_string(pid_) + ")");
+}
+
+}  // namespace rayenv::cgroup

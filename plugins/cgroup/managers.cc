@@ -1,0 +1,78 @@
+#include "managers.h"
+
+#include "preferences.h"
+
+namespace rayenv::cgroup {
+
+Managers::Managers(Result<Hierarchy> hierarchy, std::string wanted, std::string prefix,
+                   NodeProcesses node, bool move_other_processes)
+    : hierarchy_(std::move(hierarchy)), wanted_(std::move(wanted)), prefix_(std::move(prefix)) {
+  managers_["systemd"] = make_systemd_manager();
+  managers_["cgroupfs"] = make_cgroupfs_manager(std::move(node), move_other_processes);
+}
+
+Result<Managers::Choice> Managers::choose(const Limits& reach, const std::string& what,
+                                          const Pause& pause) {
+  Strings causes;
+  Strings warnings;
+  bool try_cgroupfs = hierarchy_.ok();
+  if (!hierarchy_.ok()) {
+    causes.push_back(hierarchy_.status().message());
+  } else if (wanted_ != "cgroupfs" && systemd_runs()) {
+    const auto tried = trial("systemd", reach, pause);
+    if (tried.ok()) return Choice{"systemd", *tried};
+    causes.push_back("through systemd: " + tried.status().message());
+    const bool escapes = tried.status().code() == kWouldEscape;
+    if (escapes && wanted_ == "systemd") {
+      warnings.push_back("using cgroupfs and not systemd: " + tried.status().message());
+    }
+    // Root could write anywhere in systemd's tree, but on v2 there is nothing that systemd lacks.
+    try_cgroupfs = escapes || (wanted_ == "auto" && (::geteuid() != 0 || !hierarchy_->unified()));
+  }
+  if (try_cgroupfs) {
+    const auto tried = trial("cgroupfs", reach, pause);
+    if (tried.ok()) {
+      append(warnings, *tried);
+      return Choice{"cgroupfs", warnings};
+    }
+    causes.push_back("through cgroupfs: " + tried.status().message());
+  }
+  RAYENV_TRY(pause());
+  const auto rest = what + " on this node\n" + join(causes, "\n");
+  if (reach.binds()) return error("cannot enforce " + rest);
+  return Choice{kNoManager, {"workers run without " + rest}};
+}
+
+Result<Strings> Managers::trial(const std::string& manager, const Limits& reach,
+                                const Pause& pause) {
+  const auto name =
+      prefix_ + "trial-" + std::to_string(::getpid()) + "-" + std::to_string(++trials_);
+  RAYENV_ASSIGN(plan, managers_.at(manager)->plan(*hierarchy_, {name, reach, true}, pause));
+  const auto place = plan->place();
+  const auto group = plan->make(reach, 0, pause);
+  auto warnings = group.ok() ? group->enforce(reach, {}) : group.status();
+  if (warnings.ok()) append(*warnings, idle_preferences(*group, reach));
+  // Even if the hook has been cancelled, since nothing else knows of this cgroup.
+  int pauses_left = 500;
+  const auto removed = remove(manager, place, [&] {
+    ::usleep(2000);
+    return --pauses_left > 0 ? Status() : error("cannot remove " + place + " in time");
+  });
+  return warnings.ok() && !removed.ok() ? removed : warnings;
+}
+
+Result<Managers::Planned> Managers::plan(const std::string& manager, const std::string& worker_id,
+                                         const Limits& reach, const Pause& pause) {
+  RAYENV_TRY(hierarchy_.status());
+  auto made = managers_.at(manager)->plan(*hierarchy_, {prefix_ + worker_id, reach}, pause);
+  // The node has been given a limit since the trial.
+  if (made.status().code() == kWouldEscape) return plan("cgroupfs", worker_id, reach, pause);
+  RAYENV_TRY(made.status());
+  return Planned{manager, std::move(*made)};
+}
+
+Status Managers::remove(const std::string& manager, const std::string& place, const Pause& pause) {
+  return managers_.at(manager)->remove(place, pause);
+}
+
+}  // namespace rayenv::cgroup

@@ -1,0 +1,52 @@
+// A cgroup's counters.
+#pragma once
+
+#include <chrono>
+
+#include "group.h"
+
+namespace rayenv::cgroup {
+
+// The memory that reclaim cannot take back without swap.
+struct HeldMemory {
+  static HeldMemory read(const Group& group);
+
+  uint64_t private_bytes = 0;
+  uint64_t shared_bytes = 0;  // Pages of the object store and of tmpfs that it touched first.
+};
+
+// How many forks the pids limit has refused.
+uint64_t refused_forks(const Group& group);
+
+// Turns the counters into the lines of `rayenv status`.
+class Meter {
+ public:
+  // By fact name.
+  std::map<std::string, std::string> read(const Group& group);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::string cpu_use(const Group& group);
+
+  Clock::time_point sampled_ = Clock::now();
+  double cpu_seconds_ = 0;
+  std::optional<double> cpus_;
+  // For kernels that keep no peak of their own.
+  uint64_t most_memory_ = 0;
+  uint64_t most_pids_ = 0;
+};
+
+// Tells when the kernel has killed one of a cgroup's processes for lack of memory.
+class OomWatch {
+ public:
+  void start(const Group& group);
+  // Whether it has since the last call. Nothing if the cgroup is gone and left no trace.
+  std::optional<bool> take(const Group& group);
+
+ private:
+  uint64_t kills_ = 0;
+  UniqueFd events_;  // v1 only. It outlasts the cgroup.
+};
+
+}  // namespace rayenv::cgroup

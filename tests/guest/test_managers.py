@@ -1,0 +1,247 @@
+"""Where a worker's cgroup goes, who makes it, and what it outlasts."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.agent import SetupFailed
+from support.cluster import run
+from support.common import until
+from support.guest import (
+    MIB,
+    NOBODY,
+    ROOT,
+    V2,
+    Shell,
+    cgroup_of,
+    cgroups_of_node,
+    config,
+    folder_of,
+    in_guest,
+    only_v1,
+    only_v2,
+    scope,
+    sh,
+    units,
+    unprivileged_agent,
+)
+
+pytestmark = in_guest
+
+LIMITS = {"cgroup": {"cpu": "250m", "memory": "32Mi"}}
+STRICT = {
+    "resource_control": {"enable": True, "cpu_strict_usage": True, "memory_strict_usage": True}
+}
+
+
+def check_enforcement(agent, prefix=()):
+    """Returns the manager and the cgroup of a worker whose limits the kernel holds."""
+    worker = Shell(agent, LIMITS, prefix)
+    found = worker.facts()["cgroup.manager"], cgroup_of(worker.pid)
+    assert (worker.quota(), worker.cap()) == (0.25, 32)
+    assert worker.outgrow(64) == -signal.SIGKILL
+    worker.kill()
+    assert f"(pid {worker.pid}) was killed for lack of memory" in agent.all_logs()
+    until(lambda: not cgroups_of_node(agent))
+    return found
+
+
+def entering(*folders):
+    """A prefix that makes these cgroups, and joins them."""
+    moves = "".join(f"mkdir -p {folder}; echo 0 >{folder}/cgroup.procs; " for folder in folders)
+    return ["sh", "-ec", moves + 'exec "$@"', "sh"]
+
+
+def test_a_worker_is_a_transient_unit_until_it_dies(agent):
+    worker = Shell(agent, LIMITS)
+    unit = f"rayenv-{agent.node_id[:8]}-{worker.id}.scope"
+    assert (cgroup_of(worker.pid), units()) == (f"/{unit}", [unit])
+    assert unit in sh("systemd-cgls --full --no-pager /")
+    worker.kill()
+    until(lambda: units() == [])
+
+
+def test_the_variable_chooses_cgroupfs_over_the_configuration(start_agent):
+    agent = start_agent(
+        {"RAY_CGROUP_MANAGER": "cgroupfs"},
+        config=config(manager="systemd"),
+        prefix=scope("Delegate=yes", flags=["--unit=chosen"]),
+    )
+    manager, cgroup = check_enforcement(agent)
+    assert (manager, str(Path(cgroup).parent)) == ("cgroupfs", "/system.slice/chosen.scope")
+
+
+def test_limits_outlast_a_reload_and_a_restart_of_the_bus(agent):
+    worker = Shell(agent, STRICT)
+    worker.report({"CPU": 0.014, "memory": 32 * MIB})
+    os.kill(agent.host_pid, signal.SIGSTOP)  # Or it would put back what was lost.
+    sh("systemctl daemon-reload")
+    assert (worker.quota(), worker.cap()) == (0.01, 32)
+    os.kill(agent.host_pid, signal.SIGCONT)
+
+    with subprocess.Popen("for n in 1 2; do systemctl restart dbus; done", shell=True) as restarts:
+        while restarts.poll() is None:
+            Shell(agent, LIMITS).kill()
+    assert restarts.returncode == 0
+    worker.report({"CPU": 0.5, "memory": 64 * MIB})
+    assert (worker.quota(), worker.cap()) == (0.5, 64)
+    worker.kill()
+    until(lambda: units() == [])
+
+
+def test_a_limit_that_something_else_lifts_is_put_back(managed_agent):
+    worker = Shell(managed_agent, LIMITS)
+    file = folder_of(worker.pid, "cpu") / ("cpu.max" if V2 else "cpu.cfs_quota_us")
+    file.write_text("max" if V2 else "-1")
+    until(lambda: worker.quota() == 0.25)
+
+
+def test_workers_nest_in_a_limited_unit_and_stay_there_over_a_reload(start_agent):
+    prefix = scope("MemoryMax=96M", "CPUQuota=150%", flags=["--unit=limited"])
+    agent = start_agent({"RAY_CGROUP_MANAGER": "systemd"}, prefix=prefix)
+    worker = Shell(agent, {"cgroup": {"cpu": 2, "memory": "1Gi"}})
+    assert "using cgroupfs and not systemd: a unit would escape" in agent.all_logs()
+    os.kill(agent.host_pid, signal.SIGSTOP)
+    sh("systemctl daemon-reload; systemctl set-property --runtime limited.scope CPUWeight=90")
+    assert cgroup_of(worker.pid).startswith("/system.slice/limited.scope/rayenv-")
+    assert (worker.quota(), worker.cap()) == (2 if V2 else 1.5, 1024)
+    os.kill(agent.host_pid, signal.SIGCONT)
+    assert worker.outgrow(128) == -signal.SIGKILL
+
+
+def test_workers_join_a_limited_slice(start_agent):
+    agent = start_agent(prefix=scope(flags=["--slice=team-a.slice"]))
+    before = Shell(agent, LIMITS)
+    assert Path(cgroup_of(before.pid)).parent == Path("/")
+    sh("systemctl set-property --runtime team.slice MemoryMax=512M")
+    for env in (LIMITS, {"cgroup": {"pids": 9}}):
+        assert Path(cgroup_of(Shell(agent, env).pid)).parent == Path("/team.slice")
+
+
+def test_workers_stay_in_a_batch_jobs_cgroup_and_on_its_cpus(start_agent):
+    job = [ROOT / "batch/job_1"] if V2 else [ROOT / c / "batch/job_1" for c in ("cpu", "memory")]
+    agent = start_agent(prefix=[*entering(*job), "taskset", "-c", "1"])
+    manager, cgroup = check_enforcement(agent)
+    assert (manager, str(Path(cgroup).parent)) == ("cgroupfs", "/batch/job_1")
+    with pytest.raises(SetupFailed, match="cgroup.cpuset is 0-1, but this node runs on the CPUs 1"):
+        agent.create({"cgroup": {"cpuset": "0-1"}})
+    agent.create({"cgroup": {"cpuset": "1"}})
+    assert os.sched_getaffinity(Shell(agent, LIMITS, ["taskset", "-c", "1"]).pid) == {1}
+
+
+@only_v2
+def test_workers_stay_on_the_user_side_of_rays_isolation(start_agent):
+    node = ROOT / "ray-node_abc"
+    (node / "user/workers").mkdir(parents=True)
+    agent = start_agent(prefix=entering(node / "system/leaf"))
+    _, cgroup = check_enforcement(agent, entering(node / "user/workers"))
+    assert str(Path(cgroup).parent) == "/ray-node_abc/user"
+
+
+@pytest.mark.parametrize("remount", [True, False])
+def test_in_a_cgroup_namespace(start_agent, remount):
+    mounts = [("cgroup2", "", "rw")]
+    if not V2:
+        mounts = [("cgroup", name, name) for name in ("cpu,cpuacct", "memory", "pids")]
+    script = "mount -t tmpfs none /run/systemd;"
+    for kind, name, options in mounts if remount else []:
+        script += f"umount {ROOT / name}; mount -t {kind} -o {options} none {ROOT / name};"
+    container = ["unshare", "--cgroup", "--mount", "sh", "-ec", script + 'exec "$@"', "sh"]
+    agent = start_agent(prefix=[*scope("Delegate=yes", flags=[f"--unit=ns{remount}"]), *container])
+    # A process cannot be moved across the namespace's border, so the worker starts inside.
+    home = [folder_of(agent.host_pid, name) for name in ("cpu", "memory", "pids")]
+    agent.create(LIMITS)
+    manager, cgroup = check_enforcement(agent, entering(*([home[0] / "rayenv-node"] if V2 else home)))
+    assert (manager, str(Path(cgroup).parent)) == ("cgroupfs", f"/system.slice/ns{remount}.scope")
+
+
+def test_the_mount_path_and_the_version_can_be_named(start_agent, folder):
+    path = folder / "my cgroups"
+    path.mkdir()
+    script = f'mount --rbind {ROOT} "$0"; mount -t tmpfs none {ROOT}; exec "$@"'
+    env = {
+        "RAY_CGROUP_MANAGER": "cgroupfs",
+        "RAY_CGROUP_MOUNT_PATH": str(path),
+        "RAY_CGROUP_UNIFIED_HIERARCHY": str(V2),
+    }
+    prefix = [*scope("Delegate=yes"), "unshare", "--mount", "sh", "-ec", script, path]
+    agent = start_agent(env, prefix=prefix)
+    check_enforcement(agent)
+    agent.stop()
+    if not (ROOT / "unified").exists():
+        refused = run("rayenv", "plugins", env={"RAY_CGROUP_UNIFIED_HIERARCHY": str(not V2)})
+        assert f"no cgroup {'v1' if V2 else 'v2'} hierarchy is mounted" in refused.stderr
+
+
+def test_the_next_start_sweeps_a_killed_node_and_spares_a_live_one(managed_agent, start_agent):
+    live = Shell(start_agent(), LIMITS)
+    orphan = Shell(managed_agent, LIMITS)
+    os.kill(managed_agent.host_pid, signal.SIGKILL)
+    managed_agent.process.wait()
+    assert orphan.run("echo alive") == "alive"
+    start_agent()
+    assert orphan.process.wait(60) == -signal.SIGKILL
+    until(lambda: not cgroups_of_node(managed_agent))
+    assert (live.run("echo alive"), live.cap()) == ("alive", 32)
+
+
+def test_lifetimes_leave_no_cgroup_unit_or_descriptor(managed_agent):
+    def descriptors():
+        return len(os.listdir(f"/proc/{managed_agent.host_pid}/fd"))
+
+    context = managed_agent.create(LIMITS)
+    before = descriptors()
+    workers = [managed_agent.launch(f"w{number}", context, "echo ran") for number in range(10)]
+    assert [worker.communicate()[0] for worker in workers] == ["ran\n"] * 10
+    until(lambda: not managed_agent.workers())
+    until(lambda: not cgroups_of_node(managed_agent) and not units() and descriptors() <= before)
+
+
+@only_v2
+def test_cgroupfs_moves_other_processes_only_if_configured(start_agent):
+    shared = [*scope("Delegate=yes"), "sh", "-c", 'setsid -f sleep 300; exec "$@"', "sh"]
+    with pytest.raises(SetupFailed, match=r"(?s)\(sleep\), which is not.*move_other_processes"):
+        start_agent(config=config(manager="cgroupfs"), prefix=shared).create(LIMITS)
+    options = config(manager="cgroupfs", move_other_processes=True)
+    check_enforcement(start_agent(config=options, prefix=shared))
+
+
+@only_v2
+def test_an_unprivileged_user_uses_the_user_bus():
+    with unprivileged_agent({}) as agent:
+        with pytest.raises(SetupFailed, match="(?s)cannot reach systemd on the user bus.*Permis"):
+            agent.create(LIMITS)
+    sh("systemctl start user@65534.service")
+    with unprivileged_agent({"XDG_RUNTIME_DIR": "/run/user/65534"}) as agent:
+        manager, cgroup = check_enforcement(agent, NOBODY)
+        assert manager == "systemd" and "/user@65534.service/" in cgroup
+        # The user's manager accepts all three, and applies none.
+        for key, value in (("cpuset", "0"), ("devices", [])):
+            with pytest.raises(SetupFailed, match=f"the {key} limit would not be enforced"):
+                agent.create({"cgroup": {key: value}})
+        agent.create({"cgroup": {"io_weight": 10}})
+        assert "io_weight has no effect" in agent.all_logs()
+
+
+def test_an_unprivileged_user_uses_a_cgroup_that_was_handed_over():
+    mine = [ROOT / "mine"] if V2 else [ROOT / name / "mine" for name in ("cpu", "memory")]
+    if V2:
+        (ROOT / "cgroup.subtree_control").write_text("+cpu")
+    for folder in mine:
+        sh(f"mkdir {folder}; chown -R 65534 {folder}")
+    with unprivileged_agent({}, [*entering(*mine), *NOBODY]) as agent:
+        agent.create(LIMITS)
+        inside = entering(*(folder_of(agent.host_pid, name) for name in ("cpu", "memory")))
+        manager, cgroup = check_enforcement(agent, [*inside, *NOBODY])
+        assert (manager, str(Path(cgroup).parent)) == ("cgroupfs", "/mine")
+
+
+@only_v1
+def test_on_v1_a_user_manager_enforces_nothing_and_that_is_an_error():
+    sh("systemctl start user@65534.service")
+    with unprivileged_agent({"XDG_RUNTIME_DIR": "/run/user/65534"}) as agent:
+        with pytest.raises(SetupFailed, match="systemd: the memory limit would not be enforced"):
+            agent.create({"cgroup": {"memory": "1Gi"}})

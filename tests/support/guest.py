@@ -1,0 +1,158 @@
+"""Workers that are plain shells, and the kernel's view of them. For the guest only."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import tempfile
+import uuid
+from pathlib import Path
+from typing import ClassVar
+
+import pytest
+
+from support.agent import JOB, Agent
+from support.common import INSTALLED, until
+
+in_guest = pytest.mark.skipif(not os.environ.get("RAYENV_GUEST"), reason="needs scripts/in-vm")
+
+MIB = 2**20
+ROOT = Path("/sys/fs/cgroup")
+V2 = (ROOT / "cgroup.controllers").exists()
+only_v2 = pytest.mark.skipif(not V2, reason="needs cgroup v2")
+only_v1 = pytest.mark.skipif(V2, reason="needs cgroup v1")
+NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+
+
+def sh(script):
+    return subprocess.check_output(["sh", "-ec", script], text=True).strip()
+
+
+def scope(*properties, flags=()):
+    """A prefix that runs the agent in a unit of its own."""
+    return ["systemd-run", "--quiet", "--scope", *flags, *(f"-p{p}" for p in properties)]
+
+
+def config(**options):
+    return {"plugins": {"cgroup": {"options": options}}}
+
+
+def with_manager(manager, **options):
+    """The arguments of an Agent that uses this manager."""
+    if manager == "systemd":
+        return {"config": config(**options)}
+    return {"config": config(manager=manager, **options), "prefix": scope("Delegate=yes")}
+
+
+def units(pattern="*rayenv*"):
+    lines = sh(f"systemctl list-units --all --plain --no-legend '{pattern}'").splitlines()
+    return [line.split()[0] for line in lines]
+
+
+def cgroups_of_node(agent):
+    node = agent.node_id[:8]
+    return sh(f"find {ROOT} -type d -name '*rayenv?{node}*' 2>/dev/null || true").split()
+
+
+def cgroup_of(pid, controller="memory"):
+    lines = [line.split(":", 2) for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines()]
+    paths = {name: path for _, names, path in lines for name in names.split(",")}
+    return paths["" if V2 else controller]
+
+
+def folder_of(pid, controller="memory"):
+    return ROOT / ("" if V2 else controller) / cgroup_of(pid, controller)[1:]
+
+
+class Shell:
+    """A worker that came through the gRPC service, and runs the commands that it is given."""
+
+    started: ClassVar = []
+
+    def __init__(self, agent, env, prefix=()):
+        self.agent = agent
+        self.id = uuid.uuid4().hex[:12]
+        self.launch = agent.create_worker(self.id, env, job_id=JOB)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        self.process = subprocess.Popen([*prefix, "sh"], text=True, **pipes)
+        self.pid = self.process.pid
+        Shell.started.append(self.process)
+        if prefix:
+            self.run("true")
+        agent.call("AttachWorker", worker_id=self.id, pid=self.pid)
+        self.grant = {}
+
+    def send(self, script):
+        print(script, file=self.process.stdin, flush=True)
+
+    def run(self, script):
+        self.send(f"{script}\necho; echo END")
+        lines = []
+        while (line := self.process.stdout.readline()) != "END\n":
+            assert line, f"the worker died after printing {lines}"
+            lines.append(line)
+        return "".join(lines).strip()
+
+    def hold(self, mebibytes):
+        """Takes that much heap in a child, and returns the child's pid."""
+        fill = f"dd if=/dev/zero bs={mebibytes}M count=1 status=none"
+        pipe = f"/tmp/{uuid.uuid4().hex}"
+        keep = f"exec 9<>{pipe}; {fill} >{pipe} & head -c1 <&9 >/dev/null"
+        return int(self.run(f"mkfifo {pipe}; {keep}; echo $!"))
+
+    def outgrow(self, mebibytes):
+        """Tries to take that much heap itself, and returns its exit status."""
+        self.send(f"exec dd if=/dev/zero of=/dev/null bs={mebibytes}M count=1")
+        return self.process.wait()
+
+    def spin(self):
+        self.send("while :; do :; done")
+
+    def report(self, grant=None, **activity):
+        """Returns whether it is told to retire."""
+        self.grant = self.grant if grant is None else grant
+        fields = {"worker_id": self.id, "job_id": JOB, "grant": self.grant, **activity}
+        return self.agent.call("UpdateForWorker", **fields).retire
+
+    def read(self, controller, v2_file, v1_file=None):
+        file = v2_file if V2 or v1_file is None else v1_file
+        return (folder_of(self.pid, controller) / file).read_text().strip()
+
+    def cap(self):
+        """In MiB, or None."""
+        text = self.read("memory", "memory.max", "memory.limit_in_bytes")
+        return None if text == "max" or int(text) > 2**62 else int(text) / MIB
+
+    def quota(self):
+        """In CPUs, or None."""
+        try:
+            text = self.read("cpu", "cpu.max", "cpu.cfs_quota_us").split()[0]
+        except FileNotFoundError:
+            return None
+        return None if text in ("max", "-1") else int(text) / 100000
+
+    def cpu_seconds(self):
+        return int(Path(f"/proc/{self.pid}/schedstat").read_text().split()[0]) / 1e9
+
+    def facts(self):
+        return self.agent.workers()[self.id].facts
+
+    def kill(self):
+        self.process.kill()
+        self.process.communicate()
+        until(lambda: self.id not in self.agent.workers())
+
+
+@contextlib.contextmanager
+def unprivileged_agent(env, prefix=(), **options):
+    with tempfile.TemporaryDirectory(dir="/run") as name:
+        home = Path(name)
+        shutil.copytree(INSTALLED, home / "rayenv")
+        (home / "node").mkdir()
+        sh(f"chown -R 65534 {home}")
+        prefix = prefix or NOBODY
+        agent = Agent(home / "node", env, prefix=prefix, root=home / "rayenv", **options)
+        try:
+            yield agent
+        finally:
+            agent.stop()
