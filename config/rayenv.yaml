@@ -25,7 +25,20 @@ plugins:
     priority: 80
     options:
       # systemd, cgroupfs, or auto: systemd where it runs and cgroupfs elsewhere.
+      # RAY_CGROUP_MANAGER sets it too.
       manager: auto
+      # Where cgroups are mounted. RAY_CGROUP_MOUNT_PATH sets it too.
+      # mount_path: /sys/fs/cgroup
+      # true for cgroup v2, false for v1, or auto. RAY_CGROUP_UNIFIED_HIERARCHY sets it too.
+      unified_hierarchy: auto
+      # Whether whole CPUs get cores of their own. RAY_CGROUP_USE_CPUSET sets it too.
+      use_cpuset: false
       # With cgroupfs on v2: whether processes that share the node's cgroup, but are not the node's,
       # may be moved into a leaf of it.
       move_other_processes: false
+      # What every worker gets unless its job says otherwise, as the two fields of a runtime_env.
+      default:
+        cgroup: {}
+        resource_control: {enable: false}
+      # What no worker may pass, with the keys of the field `cgroup`.
+      ceiling: {}

@@ -32,6 +32,22 @@ BAD_ENVS = [
     ({"cgroup": {"memory": "lots"}}, "cgroup.memory: 'lots' is not a size"),
     ({"cgroup": {"memory": 512}}, "a plain number is bytes"),
     ({"cgroup": {"memory": "1Gi"}}, "(?s)cannot enforce memory 1GiB.*Read-only file system"),
+    ({"cgroup": {"memory_max": "1Gi"}}, "did you mean 'memory'"),
+    ({"cgroup": {"cpu_weight": 0}}, "cgroup.cpu_weight must be a whole number from 1 to 10000"),
+    ({"cgroup": {"cpuset": "3-1"}}, "cgroup.cpuset: '3-1' is not a set of CPUs"),
+    ({"cgroup": {"cpuset": [8000]}}, "cgroup.cpuset is 8000, but this node runs on the CPUs"),
+    ({"cgroup": {"io_read": "1Mi"}}, "cgroup.io_read must be a dict of path to bytes a second"),
+    ({"cgroup": {"io_write": {"/proc": "1Mi"}}}, "cgroup.io_write: /proc is not on a disk"),
+    ({"cgroup": {"devices": ["/dev/none"]}}, "cgroup.devices: cannot find /dev/none"),
+    ({"cgroup": {"devices": ["/dev/null:x"]}}, "the access 'x' is not made of r, w and m"),
+    ({"cgroup": {"devices": ["/tmp"]}}, "/tmp is not a device"),
+    ({"resource_control": True}, "resource_control must be a dict with the key 'enable'"),
+    ({"resource_control": {"enabled": True}}, "did you mean 'enable'"),
+    ({"resource_control": {"enable": "yes"}}, "resource_control.enable must be true or false"),
+    (
+        {"resource_control": {"enable": True, "cpu_strict_usage": True}},
+        "cannot enforce resource_control on this node",
+    ),
     ({"conda": "base"}, "no plugin on this node serves Ray's field 'conda'"),
     ({"plugins": []}, "plugins must be a dict"),
     ({"plugins": {"pip": []}}, "one of Ray's own fields"),
@@ -92,6 +108,14 @@ def test_unknown_fields_can_be_made_an_error(start_agent):
     assert agent.create({"config": {}, "_ray_commit": "1", "conda": None})
     with pytest.raises(SetupFailed, match="(?s)field 'cgroups'.*did you mean 'cgroup'"):
         agent.create({"cgroups": {}})
+
+
+def test_a_preference_that_cannot_be_met_is_a_warning_and_the_worker_runs(agent):
+    agent.create_worker("w", {"resource_control": {"enable": True}})
+    agent.call("UpdateForWorker", worker_id="w", grant={"CPU": 1})
+    assert "workers run without resource_control on this node" in agent.all_logs()
+    agent.create({"resource_control": {"cpu_strict_usage": True}})
+    assert "resource_control has no effect until its key 'enable' is true" in agent.all_logs()
 
 
 def test_the_port_needs_rays_token_when_that_is_on(start_agent):

@@ -22,6 +22,9 @@ OPTIONS = "plugins:\n  cgroup:\n    options:\n"
         ({"RAY_RUNTIME_ENV_PLUGINS": '[{"class": "a.B"}]'}, "which rayenv does not run"),
         ({"RAYENV_CONFIG": "/no/node.yaml"}, "RAYENV_CONFIG: cannot read /no/node.yaml"),
         ({"RAYENV_CACHE_DIR": "/proc/cache"}, "set RAYENV_CACHE_DIR"),
+        ({"RAY_CGROUP_MANAGER": "docker"}, "RAY_CGROUP_MANAGER cannot be 'docker'"),
+        ({"RAY_CGROUP_MOUNT_PATH": "/tmp"}, "no cgroup hierarchy is mounted at or below /tmp"),
+        ({"RAY_CGROUP_USE_CPUSET": "2"}, "RAY_CGROUP_USE_CPUSET cannot be '2'"),
     ],
 )
 def test_bad_variable(env, message):
@@ -41,6 +44,12 @@ def test_bad_variable(env, message):
             OPTIONS + "      manager: sytemd",
             "node.yaml:3: cgroup: options.manager cannot be 'sytemd'",
         ),
+        (OPTIONS + "      default: {memory: 1Gi}", "unknown key 'memory' in options.default"),
+        (
+            OPTIONS + "      default: {cgroup: {pids: 9}}\n      ceiling: {pids: 8}",
+            "options.default.cgroup.pids asks for 9, and this node's ceiling is 8",
+        ),
+        (OPTIONS + "      ceiling: {memory: 1Gi}", "cannot enforce memory 1GiB on this node"),
         (
             "\nplugins: {cgrup: {priority: 1}}",
             "node.yaml:2: there is no bundled plugin named 'cgrup'",

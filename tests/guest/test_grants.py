@@ -9,14 +9,9 @@ import pytest
 
 from support.agent import SetupFailed
 from support.common import until
-from support.guest import MIB, V2, Shell, cgroup_of, config, in_guest, with_manager
+from support.guest import MIB, SOFT, STRICT, V2, Shell, cgroup_of, config, in_guest, with_manager
 
 pytestmark = in_guest
-
-SOFT = {"resource_control": {"enable": True}}
-STRICT = {
-    "resource_control": {"enable": True, "cpu_strict_usage": True, "memory_strict_usage": True}
-}
 
 
 def test_soft_is_a_weight_and_a_preference(managed_agent):

@@ -14,6 +14,7 @@ from support.guest import (
     MIB,
     NOBODY,
     ROOT,
+    STRICT,
     V2,
     Shell,
     cgroup_of,
@@ -32,9 +33,6 @@ from support.guest import (
 pytestmark = in_guest
 
 LIMITS = {"cgroup": {"cpu": "250m", "memory": "32Mi"}}
-STRICT = {
-    "resource_control": {"enable": True, "cpu_strict_usage": True, "memory_strict_usage": True}
-}
 
 
 def check_enforcement(agent, prefix=()):

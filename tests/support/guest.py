@@ -21,6 +21,10 @@ ROOT = Path("/sys/fs/cgroup")
 V2 = (ROOT / "cgroup.controllers").exists()
 only_v2 = pytest.mark.skipif(not V2, reason="needs cgroup v2")
 only_v1 = pytest.mark.skipif(V2, reason="needs cgroup v1")
+SOFT = {"resource_control": {"enable": True}}
+STRICT = {
+    "resource_control": {"enable": True, "cpu_strict_usage": True, "memory_strict_usage": True}
+}
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 
 

@@ -1,0 +1,91 @@
+"""resource_control under real Ray and systemd."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import ray
+from ray.exceptions import ActorDiedError
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+import rayenv
+from support.cluster import SMALL, report
+from support.common import until
+from support.guest import MIB, STRICT, in_guest
+
+pytestmark = in_guest
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
+    rayenv.enable()
+    settings = {**SMALL, "object_store_memory": 300 * MIB}
+    ray.init(address="local", _system_config={"enable_worker_prestart": False}, **settings)
+    yield
+    ray.shutdown()
+
+
+def limits():
+    """The kernel's quota in CPUs and cap in MiB for this process."""
+    folder = Path("/sys/fs/cgroup" + Path("/proc/self/cgroup").read_text().strip()[3:])
+    quota, cap = ((folder / file).read_text().split()[0] for file in ("cpu.max", "memory.max"))
+    return int(quota) / 100000, int(cap) / MIB
+
+
+@ray.remote(runtime_env=STRICT, memory=128 * MIB)
+class Actor:
+    def __init__(self):
+        self.limits_in_init = limits()
+        self.kept = []
+
+    def describe(self):
+        return self.limits_in_init, ray.get_runtime_context().get_worker_id(), len(self.kept)
+
+    def put(self, count):
+        self.kept += [ray.put(b"x" * (20 * MIB)) for _ in range(count)]
+
+    def grow(self, mebibytes):
+        self.kept.append(b"x" * (mebibytes * MIB))
+
+
+def test_an_actor_may_fill_the_store_but_not_its_heap(capfd):
+    group = ray.util.placement_group([{"CPU": 1, "memory": 256 * MIB}])
+    inside = PlacementGroupSchedulingStrategy(group)
+    greedy = Actor.options(num_cpus=0.75, scheduling_strategy=inside).remote()
+    neighbour = Actor.options(num_cpus=0.5).remote()
+    in_init, greedy_id, _ = ray.get(greedy.describe.remote())
+    assert in_init == (0.75, 128)
+
+    ray.get(neighbour.put.remote(10))
+    facts = {worker["id"]: worker["facts"] for worker in report("status")["workers"]}
+    _, neighbour_id, _ = ray.get(neighbour.describe.remote())
+    assert re.search(r"128MiB; plus 20\dMiB for the object", facts[neighbour_id]["cgroup.limits"])
+    assert facts[greedy_id]["cgroup.limits"] == "cpu 0.75, cpu_weight 75, memory 128MiB"
+
+    with pytest.raises(ActorDiedError):
+        ray.get(greedy.grow.remote(128))
+    notice = rf"worker {greedy_id} \(pid \d+\) was killed for lack of memory.*limit was 128MiB"
+    seen = []
+    until(lambda: seen.extend(capfd.readouterr()) or re.search(notice, "".join(seen)))
+    assert ray.get(neighbour.describe.remote()) == ((0.5, 128), neighbour_id, 10)
+    ray.util.remove_placement_group(group)
+
+
+def test_limits_follow_a_reused_worker_and_one_that_has_grown_is_replaced():
+    @ray.remote(runtime_env=STRICT, max_retries=0)
+    def task(leak):
+        os.leaked = b"x" * (leak * MIB)
+        return os.getpid(), limits()
+
+    def run(cpus, mebibytes, leak=0):
+        pid, seen = ray.get(task.options(num_cpus=cpus, memory=mebibytes * MIB).remote(leak))
+        assert seen == (cpus, mebibytes)
+        return pid
+
+    # Each asks for so much CPU that it waits for the worker before it.
+    first = run(1.5, 200)
+    assert run(2, 400, leak=200) == first
+    assert run(1.25, 150) != first
