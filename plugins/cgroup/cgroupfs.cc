@@ -40,8 +40,8 @@ class Folders final : public Plan {
         needed_(controllers_of(request.reach, hierarchy.unified())) {
     group_.unified = hierarchy.unified();
     auto wanted = needed_;
-    // These count what the worker uses, and are left out where they cannot be had.
-    append(wanted, {"pids", group_.unified ? "cpu" : "cpuacct", "memory"});
+    // These are left out where they cannot be had.
+    if (request.counts_use) append(wanted, {"pids", group_.unified ? "cpu" : "cpuacct", "memory"});
     for (const auto& controller : wanted) {
       const auto parent = parent_for_workers(hierarchy, controller);
       const auto folder = parent.ok() ? hierarchy.folder(*parent, controller) : parent;
@@ -72,6 +72,26 @@ class Folders final : public Plan {
       RAYENV_TRY(write_control(folder / "cgroup.procs", std::to_string(pid)));
     }
     return group_;
+  }
+
+  // On v1, when systemd starts or stops using a controller for the node's unit or its slice, it
+  // moves all of the unit's processes in that hierarchy, and removes the folders that this empties.
+  Status gather(const Limits& limits, pid_t pid) override {
+    if (group_.unified) return {};
+    for (const auto& [controller, folder] : group_.folders) {
+      const auto now = hierarchy_.cgroup_of(pid, controller);
+      if (!now.ok() || std::ranges::count(*now, folder.filename()) > 0) continue;
+      std::error_code problem;
+      fs::create_directories(folder, problem);
+      RAYENV_TRY(prepare(controller, limits));
+      RAYENV_TRY(write_control(folder / "cgroup.procs", std::to_string(pid)));
+      for (const auto& other : distinct_folders()) {
+        for (const pid_t member : members(other)) {
+          if (member > 0) (void)write_control(folder / "cgroup.procs", std::to_string(member));
+        }
+      }
+    }
+    return {};
   }
 
  private:

@@ -126,6 +126,7 @@ Limits LimitedWorker::target() const {
 
 Status LimitedWorker::apply(const HookServices& hook) {
   const auto limits = target();
+  RAYENV_TRY(plan_->gather(limits, pid_));
   if (limits != applied_) RAYENV_TRY(plan_->change(limits, applied_, hook.pause));
   return group_.enforce(limits, std::exchange(applied_, limits)).status();
 }

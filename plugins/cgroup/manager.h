@@ -29,6 +29,8 @@ class Plan {
                         const Pause& /*pause*/) {
     return {};
   }
+  // Brings back processes that something else has moved out.
+  virtual Status gather(const Limits& /*limits*/, pid_t /*pid*/) { return {}; }
   // For a cgroup that has gone with its counters.
   virtual bool ended_for_lack_of_memory(const Pause& /*pause*/) { return false; }
 };
@@ -37,6 +39,7 @@ struct PlanRequest {
   std::string name;  // Unique on the machine.
   Limits reach;      // Every kind of limit that it may get.
   bool is_trial = false;
+  bool counts_use = true;  // Whether it also wants the controllers that only count.
 };
 
 // Methods may run concurrently.
@@ -53,7 +56,8 @@ class Manager {
 // Whether systemd manages this machine, and sees the same process ids as the agent.
 bool systemd_runs();
 // One transient scope for each worker: on the system bus for root, on the user bus for others.
-std::unique_ptr<Manager> make_systemd_manager();
+// systemd leaves v1's cpusets alone, so those come from `cgroupfs`.
+std::unique_ptr<Manager> make_systemd_manager(Manager& cgroupfs);
 // Folders below the node's own cgroup.
 std::unique_ptr<Manager> make_cgroupfs_manager(NodeProcesses node, bool move_other_processes);
 

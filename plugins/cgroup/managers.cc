@@ -7,8 +7,8 @@ namespace rayenv::cgroup {
 Managers::Managers(Result<Hierarchy> hierarchy, std::string wanted, std::string prefix,
                    NodeProcesses node, bool move_other_processes)
     : hierarchy_(std::move(hierarchy)), wanted_(std::move(wanted)), prefix_(std::move(prefix)) {
-  managers_["systemd"] = make_systemd_manager();
   managers_["cgroupfs"] = make_cgroupfs_manager(std::move(node), move_other_processes);
+  managers_["systemd"] = make_systemd_manager(*managers_["cgroupfs"]);
 }
 
 Result<Managers::Choice> Managers::choose(const Limits& reach, const std::string& what,
@@ -26,8 +26,8 @@ Result<Managers::Choice> Managers::choose(const Limits& reach, const std::string
     if (escapes && wanted_ == "systemd") {
       warnings.push_back("using cgroupfs and not systemd: " + tried.status().message());
     }
-    // Root could write anywhere in systemd's tree, but on v2 there is nothing that systemd lacks.
-    try_cgroupfs = escapes || (wanted_ == "auto" && (::geteuid() != 0 || !hierarchy_->unified()));
+    // Root could write anywhere in systemd's tree. Another user can only where it is delegated.
+    try_cgroupfs = escapes || (wanted_ == "auto" && ::geteuid() != 0);
   }
   if (try_cgroupfs) {
     const auto tried = trial("cgroupfs", reach, pause);

@@ -37,13 +37,15 @@ std::string slice_below(const std::string& parent, std::string name) {
 // A scope, or for a trial a slice, because a scope needs a process.
 class Unit final : public Plan {
  public:
-  Unit(const Hierarchy& hierarchy, const PlanRequest& request, std::string slice, Amount pids)
+  Unit(const Hierarchy& hierarchy, const PlanRequest& request, std::string slice, Amount pids,
+       std::unique_ptr<Plan> cpuset)
       : hierarchy_(hierarchy),
         name_(request.is_trial ? slice_below(slice, request.name) : request.name + ".scope"),
         slice_(std::move(slice)),
-        node_pids_(pids) {}
+        node_pids_(pids),
+        cpuset_(std::move(cpuset)) {}
 
-  std::string place() const override { return name_; }
+  std::string place() const override { return name_ + (cpuset_ ? "\n" + cpuset_->place() : ""); }
 
   Result<Group> make(const Limits& limits, pid_t pid, const Pause& pause) override {
     auto properties = properties_of(limits, {});
@@ -74,6 +76,10 @@ class Unit final : public Plan {
       const auto folder = hierarchy_.folder(cgroup, controller);
       if (folder.ok()) group.folders[controller] = *folder;
     }
+    if (cpuset_) {
+      RAYENV_ASSIGN(made, cpuset_->make({}, pid, pause));
+      group.folders["cpuset"] = made.folder("cpuset");
+    }
     return group;
   }
 
@@ -99,10 +105,13 @@ class Unit final : public Plan {
   const std::string name_;
   const std::string slice_;
   const Amount node_pids_;
+  const std::unique_ptr<Plan> cpuset_;
 };
 
 class Systemd final : public Manager {
  public:
+  explicit Systemd(Manager& cgroupfs) : cgroupfs_(cgroupfs) {}
+
   Result<std::unique_ptr<Plan>> plan(const Hierarchy& hierarchy, const PlanRequest& request,
                                      const Pause& pause) override {
     Status asked;
@@ -115,20 +124,35 @@ class Systemd final : public Manager {
     });
     RAYENV_TRY(asked);
     RAYENV_ASSIGN(slice, choose_slice(node));
+    std::unique_ptr<Plan> cpuset;
+    if (!hierarchy.unified() && request.reach.cpuset) {
+      const PlanRequest part{
+          request.name, {.cpuset = request.reach.cpuset}, request.is_trial, false};
+      RAYENV_ASSIGN(plan, cgroupfs_.plan(hierarchy, part, pause));
+      cpuset = std::move(plan);
+    }
     return std::unique_ptr<Plan>(
-        std::make_unique<Unit>(hierarchy, request, slice, node.default_pids));
+        std::make_unique<Unit>(hierarchy, request, slice, node.default_pids, std::move(cpuset)));
   }
 
   Status remove(const std::string& place, const Pause& pause) override {
-    Bus bus(pause);
-    // Stopping alone would give the worker's children 90 s. A scope that empties goes by itself.
-    if (bus.kill_unit(place).code() == RAYENV_NOT_FOUND) return {};
-    auto status = bus.stop_unit(place);
-    if (status.ok()) status = bus.reset_failed_unit(place);
-    return status.code() == RAYENV_NOT_FOUND ? Status() : status;
+    const auto end = std::min(place.find('\n'), place.size());
+    const auto unit_removed = remove_unit(place.substr(0, end), pause);
+    RAYENV_TRY(cgroupfs_.remove(place.substr(end), pause));
+    return unit_removed;
   }
 
  private:
+  static Status remove_unit(const std::string& unit, const Pause& pause) {
+    Bus bus(pause);
+    // Stopping alone would give the worker's children 90 s. A scope that empties goes by itself.
+    if (bus.kill_unit(unit).code() == RAYENV_NOT_FOUND) return {};
+    auto status = bus.stop_unit(unit);
+    if (status.ok()) status = bus.reset_failed_unit(unit);
+    return status.code() == RAYENV_NOT_FOUND ? Status() : status;
+  }
+
+  Manager& cgroupfs_;
   std::atomic<uint64_t> default_pids_ = 0;
 };
 
@@ -142,6 +166,8 @@ bool systemd_runs() {
   return read_control("/proc/1/cgroup").find(":/..") == std::string::npos;
 }
 
-std::unique_ptr<Manager> make_systemd_manager() { return std::make_unique<Systemd>(); }
+std::unique_ptr<Manager> make_systemd_manager(Manager& cgroupfs) {
+  return std::make_unique<Systemd>(cgroupfs);
+}
 
 }  // namespace rayenv::cgroup

@@ -58,7 +58,9 @@ def one_cluster():
     ray.init(address="local", logging_level="error", _system_config=prestart, **settings)
 
     def tenant(env, cpus):
-        actor = ray.remote(Tenant).options(runtime_env=env, num_cpus=cpus, memory=150 * MIB).remote()
+        actor = (
+            ray.remote(Tenant).options(runtime_env=env, num_cpus=cpus, memory=150 * MIB).remote()
+        )
         ray.get(actor.grow.remote(0))
         return actor
 

@@ -16,9 +16,7 @@ def test_the_demo_shows_the_workers_cgroup_come_and_go():
     print(output)
     assert "Plugin order: env_vars (2) -> working_dir (5) -> pip (30) -> cgroup (80)" in output
     assert "Hello from the working_dir, Ray!" in output
-    assert re.search(
-        r"cgroup: +/rayenv-\w{8}-\w{56}.scope \(through systemd\)", output
-    )
+    assert re.search(r"cgroup: +/rayenv-\w{8}-\w{56}.scope \(through systemd\)", output)
     assert "cpu.max = 50000 100000" in output
     assert "memory.max = 536870912" in output
     assert "its cgroup is gone" in output

@@ -19,7 +19,10 @@ def test_soft_is_a_weight_and_a_preference(managed_agent):
     assert not worker.launch.report_tasks and not worker.launch.report_puts
     worker.report({"CPU": 3, "memory": 8 * MIB})
     assert worker.read("cpu", "cpu.weight", "cpu.shares") == ("300" if V2 else "3072")
-    assert worker.read("memory", "memory.low", "memory.soft_limit_in_bytes") == str(8 * MIB)
+    low = worker.read("memory", "memory.low", "memory.soft_limit_in_bytes")
+    # Recent kernels accept v1's soft limit and drop it.
+    dropped = not V2 and "soft_limit_in_bytes holds '9" in managed_agent.all_logs()
+    assert (low == str(8 * MIB)) != dropped
     assert (worker.quota(), worker.cap()) == (None, None)
     assert worker.outgrow(32) == 0
 

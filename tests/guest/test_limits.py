@@ -40,7 +40,9 @@ def test_a_quota_throttles_and_status_shows_it(managed_agent):
 
 
 def test_weights_split_the_one_core_of_a_cpuset(managed_agent):
-    workers = [Shell(managed_agent, {"cgroup": {"cpuset": [1], "cpu_weight": w}}) for w in (50, 150)]
+    workers = [
+        Shell(managed_agent, {"cgroup": {"cpuset": [1], "cpu_weight": w}}) for w in (50, 150)
+    ]
     for worker in workers:
         assert worker.run("taskset -c 0 true 2>/dev/null || echo refused") == "refused"
         assert os.sched_getaffinity(worker.pid) == {1}

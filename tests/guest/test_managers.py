@@ -110,6 +110,22 @@ def test_workers_nest_in_a_limited_unit_and_stay_there_over_a_reload(start_agent
     assert worker.outgrow(128) == -signal.SIGKILL
 
 
+@only_v1
+def test_on_v1_workers_that_systemd_moves_out_are_brought_back(start_agent):
+    agent = start_agent(prefix=scope("MemoryMax=512M", flags=["--unit=fickle"]))
+    worker = Shell(agent, LIMITS)
+    child = worker.hold(1)
+    os.kill(agent.host_pid, signal.SIGSTOP)
+    sh("systemctl set-property --runtime fickle.scope CPUWeight=90")
+    until(lambda: worker.quota() is None)
+    os.kill(agent.host_pid, signal.SIGCONT)
+    until(
+        lambda: worker.quota() == 0.25 and cgroup_of(child, "cpu") == cgroup_of(worker.pid, "cpu")
+    )
+    worker.kill()
+    until(lambda: not cgroups_of_node(agent))
+
+
 def test_workers_join_a_limited_slice(start_agent):
     agent = start_agent(prefix=scope(flags=["--slice=team-a.slice"]))
     before = Shell(agent, LIMITS)
@@ -152,7 +168,9 @@ def test_in_a_cgroup_namespace(start_agent, remount):
     # A process cannot be moved across the namespace's border, so the worker starts inside.
     home = [folder_of(agent.host_pid, name) for name in ("cpu", "memory", "pids")]
     agent.create(LIMITS)
-    manager, cgroup = check_enforcement(agent, entering(*([home[0] / "rayenv-node"] if V2 else home)))
+    manager, cgroup = check_enforcement(
+        agent, entering(*([home[0] / "rayenv-node"] if V2 else home))
+    )
     assert (manager, str(Path(cgroup).parent)) == ("cgroupfs", f"/system.slice/ns{remount}.scope")
 
 

@@ -45,8 +45,7 @@ TEST(CgroupPolicy, TheFieldWinsOverTheGrantAndTheGrantOverTheDefault) {
 }
 
 TEST(CgroupPolicy, ACeilingRefusesAFieldAndBoundsAllElse) {
-  const Policy policy{{},
-                      limits(R"({"cpu": 1, "cpu_weight": 150, "memory": "64Mi", "cpuset": "0-1",
+  const Policy policy{{}, limits(R"({"cpu": 1, "cpu_weight": 150, "memory": "64Mi", "cpuset": "0-1",
                                  "devices": ["/dev/null:r"]})")};
   const auto decision = policy.decide({{}, kStrict}, kGrant);
   EXPECT_EQ(decision.limits, policy.ceiling);
@@ -55,9 +54,9 @@ TEST(CgroupPolicy, ACeilingRefusesAFieldAndBoundsAllElse) {
   EXPECT_FALSE(policy.decide({}, {}).limits.cpu_weight);
 
   EXPECT_THAT(policy.check(policy.ceiling, "cgroup"), IsOk());
-  for (const char* passing :
-       {R"({"cpu": 1.01})", R"({"cpu_weight": 151})", R"({"memory_swap": "1Mi"})",
-        R"({"cpuset": "1-2"})", R"({"devices": ["/dev/null"]})", R"({"devices": ["/dev/zero:r"]})"}) {
+  for (const char* passing : {R"({"cpu": 1.01})", R"({"cpu_weight": 151})",
+                              R"({"memory_swap": "1Mi"})", R"({"cpuset": "1-2"})",
+                              R"({"devices": ["/dev/null"]})", R"({"devices": ["/dev/zero:r"]})"}) {
     EXPECT_THAT(policy.check(limits(passing), "cgroup"), FailsWith("this node's ceiling is"));
   }
 }
