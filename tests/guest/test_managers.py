@@ -227,9 +227,9 @@ def test_cgroupfs_moves_other_processes_only_if_configured(start_agent):
 
 @only_v2
 def test_an_unprivileged_user_uses_the_user_bus():
-    with unprivileged_agent({}) as agent:
-        with pytest.raises(SetupFailed, match="(?s)cannot reach systemd on the user bus.*Permis"):
-            agent.create(LIMITS)
+    refusal = "(?s)cannot reach systemd on the user bus.*Permission"
+    with unprivileged_agent({}) as agent, pytest.raises(SetupFailed, match=refusal):
+        agent.create(LIMITS)
     sh("systemctl start user@65534.service")
     with unprivileged_agent({"XDG_RUNTIME_DIR": "/run/user/65534"}) as agent:
         manager, cgroup = check_enforcement(agent, NOBODY)
@@ -258,6 +258,8 @@ def test_an_unprivileged_user_uses_a_cgroup_that_was_handed_over():
 @only_v1
 def test_on_v1_a_user_manager_enforces_nothing_and_that_is_an_error():
     sh("systemctl start user@65534.service")
-    with unprivileged_agent({"XDG_RUNTIME_DIR": "/run/user/65534"}) as agent:
-        with pytest.raises(SetupFailed, match="systemd: the memory limit would not be enforced"):
-            agent.create({"cgroup": {"memory": "1Gi"}})
+    with (
+        unprivileged_agent({"XDG_RUNTIME_DIR": "/run/user/65534"}) as agent,
+        pytest.raises(SetupFailed, match="systemd: the memory limit would not be enforced"),
+    ):
+        agent.create({"cgroup": {"memory": "1Gi"}})

@@ -71,6 +71,7 @@ def test_an_actor_may_fill_the_store_but_not_its_heap(capfd):
     seen = []
     until(lambda: seen.extend(capfd.readouterr()) or re.search(notice, "".join(seen)))
     assert ray.get(neighbour.describe.remote()) == ((0.5, 128), neighbour_id, 10)
+    ray.kill(neighbour)
     ray.util.remove_placement_group(group)
 
 
@@ -81,7 +82,8 @@ def test_limits_follow_a_reused_worker_and_one_that_has_grown_is_replaced():
         return os.getpid(), limits()
 
     def run(cpus, mebibytes, leak=0):
-        pid, seen = ray.get(task.options(num_cpus=cpus, memory=mebibytes * MIB).remote(leak))
+        result = task.options(num_cpus=cpus, memory=mebibytes * MIB).remote(leak)
+        pid, seen = ray.get(result, timeout=30)
         assert seen == (cpus, mebibytes)
         return pid
 
