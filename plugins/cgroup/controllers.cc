@@ -29,9 +29,10 @@ Result<std::vector<fs::path>> chain(const Hierarchy& hierarchy, fs::path cgroup,
 }
 
 // At each reload systemd switches off what it did not switch on, unless the unit is delegated. The
-// kernel refuses that while a child passes the controller on, as this empty one does.
+// kernel refuses that while a child passes the controller on, as this empty one does. systemd
+// removes it with the unit.
 void pin(const fs::path& folder, const std::string& controller) {
-  if (!is_present("/run/systemd/system")) return;
+  if (!contains({".service", ".scope"}, folder.extension().native())) return;
   const auto child = folder / "rayenv-pin";
   if (!lists(child / kSwitches, controller) && make_cgroup(child).ok()) {
     (void)write_control(child / kSwitches, "+" + controller);

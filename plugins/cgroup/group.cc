@@ -53,10 +53,6 @@ std::string Group::read(const std::string& controller, const char* file) const {
   return folders.contains(controller) ? read_control(folder(controller) / file) : "";
 }
 
-bool Group::has_processes() const {
-  return std::ranges::any_of(folders, [](const auto& one) { return !members(one.second).empty(); });
-}
-
 Result<Strings> Group::enforce(Limits limits, const Limits& before) const {
   if (!unified && limits.cpu && folders.contains("cpu")) {
     limits.cpu = within_ancestors(*limits.cpu, folder("cpu"));

@@ -13,7 +13,6 @@ struct Group {
   fs::path folder(const std::string& controller) const;
   // The text of one of its files, or nothing.
   std::string read(const std::string& controller, const char* file) const;
-  bool has_processes() const;
 
   // Writes each limit that its file does not show, and reads it back: systemd and the kernel both
   // accept limits that they do not apply. Gives the preferences that were not met.

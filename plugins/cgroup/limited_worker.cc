@@ -3,6 +3,14 @@
 #include <rayenv/quantity.hpp>
 
 namespace rayenv::cgroup {
+namespace {
+
+// Past either, a worker gets no further.
+uint64_t lowest_cap(const Limits& limits) {
+  return std::min(limits.memory.value_or(UINT64_MAX), limits.memory_high.value_or(UINT64_MAX));
+}
+
+}  // namespace
 
 LimitedWorker::LimitedWorker(Shared& shared, std::string id, Request request,
                              std::unique_ptr<Plan> plan)
@@ -27,7 +35,7 @@ uint32_t LimitedWorker::follows() const {
 Status LimitedWorker::attach(pid_t pid, const HookServices& hook) {
   claim_cores(hook);
   const auto affinity = affinity_of(pid);
-  applied_ = target();
+  applied_ = managed_ = target();
   RAYENV_ASSIGN(group, plan_->make(applied_, pid, hook.pause));
   group_ = group;
   RAYENV_TRY(group_.enforce(applied_, {}).status());
@@ -68,8 +76,9 @@ Status LimitedWorker::begin_lease(const HookServices& hook) {
                    " before it runs any task")
           .hint("ask for that much `memory` on top of what the task or actor needs");
     }
-    shared_.reuse.note_cap(report_.kind, cap);
-    if (next.limits.memory != decision_.limits.memory) make_up_for_leftovers(cap, hook);
+    const auto lowest = lowest_cap(next.limits);
+    shared_.reuse.note_cap(report_.kind, lowest);
+    if (lowest != lowest_cap(decision_.limits)) make_up_for_leftovers(lowest, hook);
   }
   decision_ = next;
   claim_cores(hook);
@@ -79,7 +88,8 @@ Status LimitedWorker::begin_lease(const HookServices& hook) {
 // For the worker that Reuse kept and should not have. Its task must neither die nor go unlimited.
 void LimitedWorker::make_up_for_leftovers(uint64_t cap_bytes, const HookServices& hook) {
   const auto held = held_bytes();
-  surplus_bytes_ = held + kHeadroomBytes > cap_bytes ? held - fresh_bytes_.value_or(0) : 0;
+  surplus_bytes_ =
+      held + kHeadroomBytes > cap_bytes ? held - std::min(held, fresh_bytes_.value_or(0)) : 0;
   if (surplus_bytes_ == 0) return;
   retiring_ = true;
   hook.notify(title() + " holds " + format_size(surplus_bytes_) +
@@ -119,7 +129,7 @@ uint64_t LimitedWorker::store_room_needed() const {
 Limits LimitedWorker::target() const {
   auto limits = decision_.limits;
   if (limits.memory) *limits.memory += store_room_bytes_ + surplus_bytes_;
-  if (limits.memory_high) *limits.memory_high += store_room_bytes_;
+  if (limits.memory_high) *limits.memory_high += store_room_bytes_ + surplus_bytes_;
   if (uses_cores()) limits.cpuset = cores_;
   return limits;
 }
@@ -127,23 +137,26 @@ Limits LimitedWorker::target() const {
 Status LimitedWorker::apply(const HookServices& hook) {
   const auto limits = target();
   RAYENV_TRY(plan_->gather(limits, pid_));
-  if (limits != applied_) RAYENV_TRY(plan_->change(limits, applied_, hook.pause));
+  // Without systemd the files are written all the same, and it is told at a later look.
+  if (limits != managed_ && plan_->change(limits, managed_, hook.pause).ok()) managed_ = limits;
   return group_.enforce(limits, std::exchange(applied_, limits)).status();
 }
 
 std::map<std::string, std::string> LimitedWorker::inspect(const HookServices& hook) {
-  if (!group_.has_processes()) return {};
+  if (!is_running(pid_)) return {};
   store_room_bytes_ = store_room_needed();
   if (uses_cores()) cores_ = shared_.cores->of(id_);
   // This also puts back a limit that something else has changed.
-  if (const auto status = apply(hook); !status.ok() && group_.has_processes()) {
-    const auto cap = decision_.limits.memory.value_or(UINT64_MAX - surplus_bytes_) + surplus_bytes_;
-    // The heap grew into room that was meant for the store. v2 kills, and v1 only refuses.
-    if (!group_.unified && held_bytes() > cap) {
-      kill_to_explain_ = true;
-      kill_members(group_.folder("memory"));
-      return {};
-    }
+  const auto status = apply(hook);
+  const auto& cap = decision_.limits.memory;
+  // The heap grew into room that was meant for the store. v2 kills, and v1 only refuses.
+  if (!status.ok() && !group_.unified && cap && held_bytes() > *cap + surplus_bytes_) {
+    killed_here_ = true;
+    kill_members(group_.folder("memory"));
+    return {};
+  }
+  // One failure may only mean that the worker is ending.
+  if (std::exchange(was_unheld_, !status.ok()) && !status.ok()) {
     tell_once("lost", "is not held to its limits: " + status.message(), hook);
   }
   // A kill is told one look later, by when it is known whether the worker outlived it.
@@ -159,7 +172,8 @@ std::map<std::string, std::string> LimitedWorker::inspect(const HookServices& ho
 void LimitedWorker::explain_death(const HookServices& hook) {
   if (pid_ == 0) return;
   const auto killed = oom_.take(group_);
-  if (kill_to_explain_ || (killed ? *killed : plan_->ended_for_lack_of_memory(hook.pause))) {
+  if (killed_here_ || kill_to_explain_ ||
+      (killed ? *killed : plan_->ended_for_lack_of_memory(hook.pause))) {
     tell_of_kill(title(), hook);
   }
   tell_of_refused_forks(hook);
@@ -179,10 +193,13 @@ std::string LimitedWorker::describe_limits() const {
 
 void LimitedWorker::tell_of_kill(const std::string& victim, const HookServices& hook) const {
   const auto& cap = decision_.limits.memory;
-  hook.notify(
-      victim + " was killed for lack of memory (OOM). " +
-      (cap ? "Its memory limit was " + format_size(*cap) + ", from " + decision_.memory_source
-           : "It had no memory limit of its own, so the node's memory ran out"));
+  const auto limit = format_size(cap.value_or(0)) + ", from " + decision_.memory_source;
+  auto cause = "Its memory limit was " + limit;
+  if (!cap || !(killed_here_ || may_have_met_cap(group_))) {
+    cause = cap ? "It was within its own limit of " + limit : "It had no memory limit of its own";
+    cause += ", so it was the node's memory, or a limit on the node, that ran out";
+  }
+  hook.notify(victim + " was killed for lack of memory (OOM). " + cause);
 }
 
 void LimitedWorker::tell_of_refused_forks(const HookServices& hook) {

@@ -81,10 +81,13 @@ class LimitedWorker {
   uint64_t store_room_bytes_ = 0;  // On top of the caps, for pages of the object store.
   uint64_t surplus_bytes_ = 0;     // On top of the cap, for what earlier tasks left.
   Limits applied_;
+  Limits managed_;  // What the manager knows of. It lags while systemd cannot be reached.
 
   Amount fresh_bytes_;  // What it held before its first task.
   bool retiring_ = false;
   bool kill_to_explain_ = false;
+  bool killed_here_ = false;
+  bool was_unheld_ = false;
   Strings told_;
 };
 

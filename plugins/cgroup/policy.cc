@@ -23,7 +23,9 @@ Limits from_grant(const ResourceControl& control, const Grant& grant) {
   return limits;
 }
 
-void bound(Limits& limits, const Limits& ceiling) {
+void bound(Limits& limits, Limits ceiling) {
+  // A cap of its own means no swap, which is less than any ceiling.
+  if (limits.memory && !limits.memory_swap) ceiling.memory_swap.reset();
   for (const auto& key : kAmountKeys) {
     auto& amount = limits.*key.member;
     const auto& most = ceiling.*key.member;
@@ -114,7 +116,8 @@ Limits Policy::reach(const Request& request) const {
 
 bool Policy::cap_varies(const Request& request) const {
   return request.control.follows_memory() && !request.limits.memory &&
-         (request.control.memory_strict_usage || defaults.limits.memory);
+         (request.control.memory_strict_usage || defaults.limits.memory ||
+          defaults.limits.memory_high);
 }
 
 }  // namespace rayenv::cgroup

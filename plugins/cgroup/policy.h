@@ -44,7 +44,7 @@ struct Policy {
   Decision decide(const Request& request, const Grant& grant) const;
   // Has every kind of limit that some grant would bring.
   Limits reach(const Request& request) const;
-  // Whether one grant can bring a lower memory cap than another.
+  // Whether one grant can bring a lower memory or memory_high than another.
   bool cap_varies(const Request& request) const;
 
   Request defaults;

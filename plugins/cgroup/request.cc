@@ -9,10 +9,16 @@ constexpr size_t kMostDevices = 256;
 
 Status check_keys(const Value& field) {
   // What the kernel, systemd and Docker call them.
-  const std::map<std::string, std::string> kOtherNames{
-      {"cpu_max", "cpu"},       {"cpu_quota", "cpu"},    {"cpu_shares", "cpu_weight"},
-      {"memory_max", "memory"}, {"swap", "memory_swap"}, {"memory_swap_max", "memory_swap"},
-      {"pids_max", "pids"},     {"tasks_max", "pids"},   {"memory_min", "memory_low"}};
+  const std::map<std::string, std::string> kOtherNames{{"mem", "memory"},
+                                                       {"cpu_max", "cpu"},
+                                                       {"cpu_quota", "cpu"},
+                                                       {"cpu_shares", "cpu_weight"},
+                                                       {"memory_max", "memory"},
+                                                       {"swap", "memory_swap"},
+                                                       {"memory_swap_max", "memory_swap"},
+                                                       {"pids_max", "pids"},
+                                                       {"tasks_max", "pids"},
+                                                       {"memory_min", "memory_low"}};
   RAYENV_ASSIGN(names, field.keys());
   for (const auto& name : names) {
     if (const auto ours = kOtherNames.find(name); ours != kOtherNames.end()) {

@@ -52,6 +52,12 @@ uint64_t refused_forks(const Group& group) {
   return number_after(group.read("pids", "pids.events"), "max").value_or(0);
 }
 
+bool may_have_met_cap(const Group& group) {
+  if (group.unified) return number_after(group.read("memory", "memory.events"), "oom") != 0U;
+  return to_number(group.read("memory", "memory.failcnt")) != 0U ||
+         to_number(group.read("memory", "memory.memsw.failcnt")).value_or(0) != 0;
+}
+
 std::string Meter::cpu_use(const Group& group) {
   const auto ticks = group.unified ? number_after(group.read("cpu", "cpu.stat"), "usage_usec")
                                    : to_number(group.read("cpuacct", "cpuacct.usage"));

@@ -18,6 +18,9 @@ struct HeldMemory {
 // How many forks the pids limit has refused.
 uint64_t refused_forks(const Group& group);
 
+// False only if the counters show that the cgroup never ran into its own memory cap.
+bool may_have_met_cap(const Group& group);
+
 // Turns the counters into the lines of `rayenv status`.
 class Meter {
  public:

@@ -56,7 +56,7 @@ def test_weights_split_the_one_core_of_a_cpuset(managed_agent):
 def test_a_worker_past_its_cap_dies_alone_and_is_named(managed_agent):
     env = {"cgroup": {"memory": "32Mi"}}
     neighbour = Shell(managed_agent, env)
-    neighbour.hold(16)
+    holder = neighbour.hold(16)
     for _ in range(3):
         greedy = Shell(managed_agent, env)
         assert greedy.outgrow(64) == -signal.SIGKILL
@@ -65,8 +65,8 @@ def test_a_worker_past_its_cap_dies_alone_and_is_named(managed_agent):
             f"worker {greedy.id} (pid {greedy.pid}) was killed for lack of memory (OOM). "
             "Its memory limit was 32MiB, from cgroup.memory"
         ) in managed_agent.all_logs()
-    assert neighbour.run("jobs | wc -l; echo alive").endswith("alive")
-    neighbour.send("kill -9 $!")
+    assert is_alive(neighbour.pid) and is_alive(holder)
+    os.kill(holder, signal.SIGKILL)
     neighbour.kill()
     assert managed_agent.all_logs().count("OOM") == 3
     until(lambda: units() == [])

@@ -90,6 +90,20 @@ def test_limits_outlast_a_reload_and_a_restart_of_the_bus(agent):
     until(lambda: units() == [])
 
 
+def test_a_cap_rises_while_the_bus_is_down_and_systemd_is_told_later(agent):
+    worker = Shell(agent, LIMITS)
+    # Moving the socket's name away leaves systemd and the bus as they are.
+    socket = Path("/run/dbus/system_bus_socket")
+    hidden = socket.rename(socket.with_name("hidden"))
+    try:
+        worker.report(put_pending_bytes=20 * MIB)
+        assert worker.cap() == 53
+    finally:
+        hidden.rename(socket)
+    unit = Path(cgroup_of(worker.pid)).name
+    until(lambda: sh(f"systemctl show --value -p MemoryMax {unit}") == str(53 * MIB))
+
+
 def test_a_limit_that_something_else_lifts_is_put_back(managed_agent):
     worker = Shell(managed_agent, LIMITS)
     file = folder_of(worker.pid, "cpu") / ("cpu.max" if V2 else "cpu.cfs_quota_us")
@@ -108,6 +122,7 @@ def test_workers_nest_in_a_limited_unit_and_stay_there_over_a_reload(start_agent
     assert (worker.quota(), worker.cap()) == (2 if V2 else 1.5, 1024)
     os.kill(agent.host_pid, signal.SIGCONT)
     assert worker.outgrow(128) == -signal.SIGKILL
+    until(lambda: "It was within its own limit of 1GiB" in agent.all_logs())
 
 
 @only_v1
@@ -153,6 +168,7 @@ def test_workers_stay_on_the_user_side_of_rays_isolation(start_agent):
     agent = start_agent(prefix=entering(node / "system/leaf"))
     _, cgroup = check_enforcement(agent, entering(node / "user/workers"))
     assert str(Path(cgroup).parent) == "/ray-node_abc/user"
+    assert [path.name for path in (node / "user").iterdir() if path.is_dir()] == ["workers"]
 
 
 @pytest.mark.parametrize("remount", [True, False])

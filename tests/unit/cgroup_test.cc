@@ -61,6 +61,18 @@ TEST(CgroupPolicy, ACeilingRefusesAFieldAndBoundsAllElse) {
   }
 }
 
+TEST(CgroupPolicy, ASwapCeilingOpensNoSwapToACappedWorker) {
+  const Policy policy{{}, limits(R"({"memory": "1Gi", "memory_swap": "200Mi"})")};
+  EXPECT_EQ(policy.decide({{}, kStrict}, {.memory_bytes = 16.0 * kMebibyte}).limits.describe(),
+            "memory 16MiB");
+  EXPECT_EQ(policy.decide({}, {}).limits, policy.ceiling);
+}
+
+TEST(CgroupPolicy, ADefaultMemoryHighCanComeBackWithTheNextGrant) {
+  EXPECT_TRUE((Policy{{limits(R"({"memory_high": "16Mi"})")}, {}}.cap_varies({{}, kSoft})));
+  EXPECT_FALSE(Policy().cap_varies({{}, kSoft}));
+}
+
 TEST(CgroupSettings, AFileMustShowTheVeryValue) {
   const Setting quota{"cpu", "cpu", "cpu.max", "100000 100000"};
   EXPECT_TRUE(shows("100000 100000\n", quota));
