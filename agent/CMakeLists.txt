@@ -4,6 +4,7 @@ find_package(LibArchive REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(Threads REQUIRED)
+find_package(valijson REQUIRED)
 find_package(yaml-cpp REQUIRED)
 
 add_compile_definitions(RAYENV_VERSION="${PROJECT_VERSION}")
@@ -12,6 +13,10 @@ add_compile_definitions(RAYENV_VERSION="${PROJECT_VERSION}")
 add_library(agent_wire STATIC launch/wire.cc launch/worker_command.cc)
 target_include_directories(agent_wire PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(agent_wire PUBLIC rayenv::plugin_api)
+
+# What the runner shares with it.
+add_library(agent_loader STATIC plugins/library.cc runner/protocol.cc runner/relay.cc)
+target_link_libraries(agent_loader PUBLIC agent_wire PRIVATE Boost::headers ${CMAKE_DL_LIBS})
 
 add_library(agent_base STATIC
   base/digest.cc base/environ.cc base/folders.cc base/log.cc base/process.cc base/redact.cc
@@ -23,13 +28,15 @@ target_link_libraries(agent_base
 add_library(agent_core STATIC
   config/config.cc config/yaml_document.cc
   env/context.cc env/env.cc env/env_manager.cc env/spec.cc
-  plugins/call.cc plugins/edits.cc plugins/library.cc plugins/plugin.cc plugins/plugin_set.cc
+  plugins/call.cc plugins/declarations.cc plugins/edits.cc plugins/enclosure.cc plugins/plugin.cc
+  plugins/plugin_set.cc plugins/schema.cc
   ray/credentials.cc ray/gcs.cc
+  runner/runner.cc
   store/archive.cc store/fetch.cc store/store.cc
   workers/records.cc workers/registry.cc workers/start_failures.cc workers/worker.cc)
 target_link_libraries(agent_core
-  PUBLIC agent_base
-  PRIVATE Boost::headers LibArchive::LibArchive OpenSSL::Crypto ray_proto yaml-cpp ${CMAKE_DL_LIBS})
+  PUBLIC agent_base agent_loader
+  PRIVATE Boost::headers LibArchive::LibArchive OpenSSL::Crypto ray_proto valijson yaml-cpp)
 
 add_executable(rayenv-agent
   host/flags.cc host/host.cc host/main.cc
@@ -41,10 +48,15 @@ add_executable(rayenv-launch launch/main.cc)
 target_link_libraries(rayenv-launch PRIVATE agent_wire)
 target_link_options(rayenv-launch PRIVATE -static-libstdc++ -static-libgcc)
 
-add_executable(rayenv cli/discovery.cc cli/main.cc cli/reports.cc cli/table.cc)
-target_link_libraries(rayenv PRIVATE agent_base CLI11::CLI11 rayenv_proto)
+add_executable(rayenv-runner runner/main.cc)
+target_link_libraries(rayenv-runner PRIVATE agent_loader Threads::Threads)
+
+add_executable(rayenv
+  check/harness.cc check/checks.cc cli/discovery.cc cli/main.cc cli/reports.cc cli/table.cc)
+target_link_libraries(rayenv PRIVATE agent_core CLI11::CLI11 rayenv_proto)
 
 # Start-up code that is mostly templates: optimizing it takes a long time and gains nothing.
-set_source_files_properties(cli/main.cc cli/reports.cc host/flags.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(check/harness.cc check/checks.cc cli/main.cc cli/reports.cc host/flags.cc
+  plugins/schema.cc PROPERTIES COMPILE_OPTIONS -O0)
 
-install(TARGETS rayenv rayenv-agent rayenv-launch DESTINATION rayenv/bin)
+install(TARGETS rayenv rayenv-agent rayenv-launch rayenv-runner DESTINATION rayenv/bin)

@@ -21,6 +21,9 @@ plugins:
   cgroup:
     # on, off, or the path of a .so. RAY_RUNTIME_ENV_PLUGIN_<NAME> sets it too.
     load: on
+    # Whether it runs inside the agent, where its crash ends the node. Others than the bundled
+    # plugins run in a process of their own unless this is true.
+    in_process: true
     # 0 to 100. Lower runs first.
     priority: 80
     options:
@@ -42,3 +45,7 @@ plugins:
         resource_control: {enable: false}
       # What no worker may pass, with the keys of the field `cgroup`.
       ceiling: {}
+  container:
+    options:
+      # The command, with any global flags.
+      podman: [podman]

@@ -8,6 +8,7 @@ include(cmake/rayenvPlugin.cmake)
 
 install(DIRECTORY include/ DESTINATION rayenv/include)
 install(DIRECTORY cmake/ DESTINATION rayenv/lib/cmake/rayenv)
+install(DIRECTORY example DESTINATION rayenv/share PATTERN __pycache__ EXCLUDE)
 # The SDK's one dependency goes with it, so that a plugin builds from the package alone.
 find_path(NLOHMANN_JSON_ROOT nlohmann/json.hpp REQUIRED)
 install(DIRECTORY ${NLOHMANN_JSON_ROOT}/nlohmann DESTINATION rayenv/include)

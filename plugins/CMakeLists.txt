@@ -1,10 +1,32 @@
-# Every folder here is one plugin, and sees only plugin_api.
+set(RAYENV_SKIP_PLUGINS "" CACHE STRING "Bundled plugins to leave out, with commas between")
+
 function(rayenv_add_bundled_plugin name)
   rayenv_add_plugin(${name} ${ARGN})
   install(TARGETS ${name} DESTINATION rayenv/plugins)
 endfunction()
 
-add_subdirectory(cgroup)
-add_subdirectory(env_vars)
-add_subdirectory(pip)
-add_subdirectory(working_dir)
+# A plugin is one file, so its Python is compiled in: NAME.py becomes the string literal NAME.inc.
+function(rayenv_embed_python target)
+  foreach(file IN LISTS ARGN)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+    file(READ ${file} script)
+    get_filename_component(name ${file} NAME_WE)
+    file(CONFIGURE OUTPUT generated/${name}.inc CONTENT "R\"python(@script@)python\"\n" @ONLY)
+  endforeach()
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+endfunction()
+
+# Every folder here is one plugin, and sees only plugin_api.
+file(GLOB plugins CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
+list(TRANSFORM plugins REPLACE "/.*" "")
+string(REPLACE "," ";" skipped "${RAYENV_SKIP_PLUGINS}")
+foreach(name IN LISTS skipped)
+  if(NOT name IN_LIST plugins)
+    message(FATAL_ERROR "RAYENV_SKIP_PLUGINS names '${name}'; the bundled plugins are ${plugins}")
+  endif()
+endforeach()
+foreach(name IN LISTS plugins)
+  if(NOT name IN_LIST skipped)
+    add_subdirectory(${name})
+  endif()
+endforeach()

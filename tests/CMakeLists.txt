@@ -3,7 +3,8 @@ find_package(LibArchive REQUIRED)
 
 add_executable(unit_tests
   unit/archive_test.cc unit/base_test.cc unit/cgroup_test.cc unit/config_test.cc unit/edits_test.cc
-  unit/launch_test.cc unit/sdk_test.cc unit/store_test.cc)
+  unit/launch_test.cc unit/run_options_test.cc unit/schema_test.cc unit/sdk_test.cc
+  unit/store_test.cc ../plugins/container/run_options.cc)
 target_link_libraries(unit_tests PRIVATE agent_core cgroup_core GTest::gmock_main LibArchive::LibArchive)
 target_compile_definitions(unit_tests PRIVATE DEFAULT_CONFIG="../../config/rayenv.yaml")
 target_compile_options(unit_tests PRIVATE -O0)
@@ -24,9 +25,17 @@ test_plugin(second 10 1)
 test_plugin(last 90 1)
 test_plugin(future 10 7)
 
+add_library(first_abi MODULE plugins/first_abi.c)
+target_include_directories(first_abi PRIVATE plugins/abi_1_0)
+set_target_properties(first_abi PROPERTIES PREFIX "")
+rayenv_add_plugin(later_abi plugins/later_abi.c)
+rayenv_add_plugin(faulty plugins/faulty.cc)
+target_compile_options(faulty PRIVATE -O0)
+
 # The Python tests build their messages from this.
 add_custom_command(OUTPUT descriptors.pb
   COMMAND ${PROTOC} -I${PROJECT_SOURCE_DIR}/proto -odescriptors.pb raylet.proto rayenv.proto
   DEPENDS ${PROJECT_SOURCE_DIR}/proto/raylet.proto ${PROJECT_SOURCE_DIR}/proto/rayenv.proto)
 
-add_custom_target(tests DEPENDS unit_tests first second last future descriptors.pb)
+add_custom_target(tests DEPENDS
+  unit_tests first second last future first_abi later_abi faulty descriptors.pb)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from support.agent import Agent
-from support.probe import Journal
+from support.probe import PROBES, Journal
 
 
 def pytest_sessionstart(session):
@@ -28,12 +28,22 @@ def journal(folder):
 
 
 @pytest.fixture
-def start_agent(folder, journal):
+def in_process():
+    """Whether the probes run inside the agent. A module may try both."""
+    return False
+
+
+@pytest.fixture
+def start_agent(folder, journal, in_process):
     """Starts the real agent with no Ray, and with the probe plugins loaded."""
     agents = []
 
     def start(env=None, **options):
         options.setdefault("folder", folder / str(len(agents)))
+        if in_process:
+            sections = options.setdefault("config", {}).setdefault("plugins", {})
+            for name in PROBES:
+                sections.setdefault(name, {})["in_process"] = True
         agents.append(Agent(env={**journal.variables(), **(env or {})}, **options))
         return agents[-1]
 

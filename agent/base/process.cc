@@ -33,41 +33,6 @@ Result<Pipe> make_pipe() {
   return Pipe{UniqueFd(ends[0]), UniqueFd(ends[1])};
 }
 
-Result<pid_t> spawn(const ProcessSpec& spec, int out, int err) {
-  RAYENV_ASSIGN(program, find_executable(spec.argv.front(), spec.env, spec.cwd));
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_adddup2(&actions, out, STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, err, STDERR_FILENO);
-#if __GLIBC_PREREQ(2, 34)
-  // Libraries in this process open files without O_CLOEXEC.
-  posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
-#endif
-  if (!spec.cwd.empty()) posix_spawn_file_actions_addchdir_np(&actions, spec.cwd.c_str());
-
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t signals;
-  sigemptyset(&signals);
-  posix_spawnattr_setsigmask(&attributes, &signals);
-  sigfillset(&signals);
-  posix_spawnattr_setsigdefault(&attributes, &signals);
-  posix_spawnattr_setflags(&attributes,
-                           POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-
-  pid_t pid = 0;
-  const auto entries = to_entries(spec.env);
-  const int problem = posix_spawn(&pid, program.c_str(), &actions, &attributes,
-                                  c_strings(spec.argv).data(), c_strings(entries).data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  if (problem == 0) return pid;
-  return system_error(
-      "cannot run " + program.string() + (spec.cwd.empty() ? "" : " in " + spec.cwd.string()),
-      problem);
-}
-
 // Appends what the pipe holds now, up to a pipe's capacity, and closes it at its end.
 void drain(UniqueFd& pipe, std::string& text) {
   if (!pipe) return;
@@ -107,16 +72,6 @@ class Lines {
   std::deque<std::string> tail_;
 };
 
-// Kills the group while its leader is unreaped, so that the id cannot be another's, and reaps.
-int kill_and_reap(pid_t pid) {
-  ::kill(-pid, SIGKILL);
-  ::kill(pid, SIGKILL);
-  int status = 0;
-  while (::waitpid(pid, &status, 0) < 0 && errno == EINTR) {
-  }
-  return status;
-}
-
 }  // namespace
 
 Result<fs::path> find_executable(const std::string& name, const Environ& env, const fs::path& cwd) {
@@ -131,6 +86,54 @@ Result<fs::path> find_executable(const std::string& name, const Environ& env, co
                                       (is_path ? "it is not an executable file" : "not on PATH"));
 }
 
+Result<pid_t> spawn(const ProcessSpec& spec, const Streams& streams) {
+  RAYENV_ASSIGN(program, find_executable(spec.argv.front(), spec.env, spec.cwd));
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  if (streams.in < 0) {
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  } else {
+    posix_spawn_file_actions_adddup2(&actions, streams.in, STDIN_FILENO);
+  }
+  posix_spawn_file_actions_adddup2(&actions, streams.out, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, streams.err, STDERR_FILENO);
+#if __GLIBC_PREREQ(2, 34)
+  // Libraries in this process open files without O_CLOEXEC.
+  posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
+#endif
+  if (!spec.cwd.empty()) posix_spawn_file_actions_addchdir_np(&actions, spec.cwd.c_str());
+
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t signals;
+  sigemptyset(&signals);
+  posix_spawnattr_setsigmask(&attributes, &signals);
+  sigfillset(&signals);
+  posix_spawnattr_setsigdefault(&attributes, &signals);
+  posix_spawnattr_setflags(&attributes,
+                           POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+
+  pid_t pid = 0;
+  const auto entries = to_entries(spec.env);
+  const int problem = posix_spawn(&pid, program.c_str(), &actions, &attributes,
+                                  c_strings(spec.argv).data(), c_strings(entries).data());
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  if (problem == 0) return pid;
+  return system_error(
+      "cannot run " + program.string() + (spec.cwd.empty() ? "" : " in " + spec.cwd.string()),
+      problem);
+}
+
+int kill_and_reap(pid_t pid) {
+  ::kill(-pid, SIGKILL);
+  ::kill(pid, SIGKILL);
+  int status = 0;
+  while (::waitpid(pid, &status, 0) < 0 && errno == EINTR) {
+  }
+  return status;
+}
+
 Status run_process(const ProcessSpec& spec, const std::stop_token& stop,
                    const std::function<void(std::string_view)>& on_line, std::string* captured) {
   if (spec.argv.empty()) return error("cannot run an empty command");
@@ -138,8 +141,8 @@ Status run_process(const ProcessSpec& spec, const std::stop_token& stop,
   RAYENV_ASSIGN(kept, make_pipe());
   const UniqueFd stopped(::eventfd(0, EFD_CLOEXEC));
   if (!stopped) return system_error("cannot make an eventfd");
-  RAYENV_ASSIGN(pid,
-                spawn(spec, (captured != nullptr ? kept : logged).write.get(), logged.write.get()));
+  RAYENV_ASSIGN(pid, spawn(spec, {-1, (captured != nullptr ? kept : logged).write.get(),
+                                  logged.write.get()}));
   logged.write.reset();
   kept.write.reset();
   const auto pidfd = open_pidfd(pid);

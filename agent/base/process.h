@@ -18,6 +18,18 @@ struct ProcessSpec {
 // The executable file that `name` means under this PATH, from `cwd` if it is relative.
 Result<fs::path> find_executable(const std::string& name, const Environ& env, const fs::path& cwd);
 
+struct Streams {
+  int in;  // -1: /dev/null.
+  int out;
+  int err;
+};
+
+// Starts a command in a process group of its own. kill_and_reap must follow.
+Result<pid_t> spawn(const ProcessSpec& spec, const Streams& streams);
+// Kills the group while its leader is unreaped, so that the id cannot be another's, and gives the
+// leader's wait status.
+int kill_and_reap(pid_t pid);
+
 // Runs a command to its end in a process group of its own, and then kills what is left of that
 // group. A stop sends the group SIGTERM, and SIGKILL soon after. Output goes to `on_line`, except
 // that stdout goes to `captured` if that is not null. Any exit status but 0 is an error that

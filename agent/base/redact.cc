@@ -7,16 +7,6 @@ namespace {
 
 constexpr auto kNone = std::string::npos;
 
-bool suggests_secret(const std::string& name) {
-  static const Strings kEndings{"token", "tokens",     "secret",     "secrets",  "key",
-                                "keys",  "pass",       "passwd",     "password", "pwd",
-                                "pw",    "credential", "credentials"};
-  return std::ranges::any_of(split(to_lower(name), '_'), [](const std::string& word) {
-    return std::ranges::any_of(kEndings,
-                               [&](const auto& ending) { return word.ends_with(ending); });
-  });
-}
-
 // Where the '@' after a URL's credentials is. A password may hold a '/' that nobody escaped, which
 // shows as a port that is not a number.
 size_t find_credentials_end(std::string_view url) {
@@ -51,6 +41,16 @@ std::string redact_urls(std::string_view text) {
 }
 
 }  // namespace
+
+bool suggests_secret(const std::string& name) {
+  static const Strings kEndings{"token", "tokens",     "secret",     "secrets",  "key",
+                                "keys",  "pass",       "passwd",     "password", "pwd",
+                                "pw",    "credential", "credentials"};
+  return std::ranges::any_of(split(to_lower(name), '_'), [](const std::string& word) {
+    return std::ranges::any_of(kEndings,
+                               [&](const auto& ending) { return word.ends_with(ending); });
+  });
+}
 
 Redactor::Redactor() {
   for (const auto& [name, value] : node_environ()) {

@@ -22,6 +22,8 @@ class Redactor {
   std::vector<std::pair<std::string, std::string>> secrets_;  // Value, then name. Longest first.
 };
 
+bool suggests_secret(const std::string& name);
+
 // Replaces each byte that is not part of valid UTF-8 with '?'.
 std::string to_utf8(std::string text);
 

@@ -5,6 +5,8 @@
 #include <cstdio>
 
 #include "agent/base/c_strings.h"
+#include "agent/base/installation.h"
+#include "agent/check/checks.h"
 #include "agent/cli/reports.h"
 
 namespace rayenv::agent {
@@ -18,8 +20,12 @@ int fail(const Status& status) {
   return kExitFailure;
 }
 
-// `ray start` is Python, so this is too. The command that pip installs goes there directly.
-int start_node(int argc, char** argv) {
+int print(const std::string& text) {
+  return write_all(STDOUT_FILENO, text) ? 0 : fail(system_error("cannot write the report"));
+}
+
+// For the commands that need Ray. The one that pip installs goes there directly.
+int run_in_python(int argc, char** argv) {
   Strings command{"python3", "-m", "rayenv"};
   command.insert(command.end(), argv + 1, argv + argc);
   ::execvp(command[0].c_str(), c_strings(command).data());
@@ -27,7 +33,9 @@ int start_node(int argc, char** argv) {
 }
 
 int run(int argc, char** argv) {
-  if (argc > 1 && std::string_view(argv[1]) == "start") return start_node(argc, argv);
+  const auto first_words = join({argv + 1, argv + std::min(argc, 3)}, " ") + " ";
+  if (first_words.starts_with("start ") || first_words == "plugin new ")
+    return run_in_python(argc, argv);
 
   CLI::App app("A runtime-env agent for Ray, with plugins and per-worker limits.", "rayenv");
   app.set_version_flag("--version", "rayenv " RAYENV_VERSION);
@@ -46,6 +54,19 @@ int run(int argc, char** argv) {
   };
   const auto* status = add_report("status", "Show a node's plugins, environments and workers.");
   add_report("plugins", "List the plugins in the order in which they run.");
+  auto* kit = app.add_subcommand("plugin", "Write and check a plugin of your own.");
+  kit->require_subcommand(1);
+  kit->add_subcommand("new", "Write a small working plugin, with a test, in the folder NAME.");
+  const auto* sdk =
+      kit->add_subcommand("sdk", "Print the folder of the headers and the CMake package.");
+  CheckRequest request;
+  auto* check = kit->add_subcommand("check", "Try a built plugin against the rules, with no Ray.");
+  check->add_option("file", request.file, "The plugin's .so")->required();
+  check->add_option("--runtime-env", request.runtime_env,
+                    "Its fields, as JSON. By default its schema's first example, or an empty dict");
+  check->add_option("--options", request.options, "The operator's options for it, as JSON");
+  check->add_flag("--json", request.json, "Print JSON");
+  check->footer("The hooks really run, on this machine and as you.");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& problem) {
@@ -56,10 +77,15 @@ int run(int argc, char** argv) {
     return kExitUsage;
   }
 
+  if (sdk->parsed()) return print(installation_root().string() + "\n");
+  if (check->parsed()) {
+    const auto report = check_plugin(request);
+    if (!report.ok()) return fail(report.status());
+    return print(report->text) == 0 && report->passed ? 0 : kExitFailure;
+  }
   const auto report =
       status->parsed() ? status_report(selector, json) : plugins_report(selector, json);
-  if (!report.ok()) return fail(report.status());
-  return write_all(STDOUT_FILENO, *report) ? 0 : fail(system_error("cannot write the report"));
+  return report.ok() ? print(*report) : fail(report.status());
 }
 
 }  // namespace

@@ -17,6 +17,9 @@ namespace {
 
 using Stub = v1::Agent::Stub;
 
+// The command that pip installs sets it, since only Python can find its packages' entry points.
+constexpr const char* kInstalledVariable = "_RAYENV_INSTALLED_PLUGINS";
+
 class Client {
  public:
   explicit Client(const LiveNode& node)
@@ -59,10 +62,20 @@ std::string commas(const List& list) {
 std::string short_id(const std::string& id) { return id.substr(0, 12); }
 
 std::string plugins_table(const v1::ListPluginsReply& reply) {
-  Table table({"PRIORITY", "PLUGIN", "VERSION", "ABI", "FIELDS", "FILE"});
+  Table table({"PRIORITY", "PLUGIN", "VERSION", "ABI", "FIELDS", "RUNS IN", "ORIGIN", "FILE"});
   for (const auto& plugin : reply.plugins()) {
+    Strings options;
+    for (const auto& option : plugin.options()) {
+      const auto value = option.is_set()          ? " = " + option.value()
+                         : option.value().empty() ? ""
+                                                  : " (default " + option.value() + ")";
+      options.push_back("option " + option.name() + value +
+                        (option.description().empty() ? "" : ": " + option.description()));
+    }
     table.add({std::to_string(plugin.priority()), plugin.name(), plugin.version(), plugin.abi(),
-               commas(plugin.fields()), plugin.path()});
+               commas(plugin.fields()), plugin.in_process() ? "agent" : "runner", plugin.origin(),
+               plugin.path()},
+              options);
   }
   return table.text();
 }
@@ -95,7 +108,8 @@ Result<v1::ListPluginsReply> plugins_of_a_new_node() {
   const UniqueFd file(::memfd_create("plugins", MFD_CLOEXEC));
   const auto path = "/proc/" + std::to_string(::getpid()) + "/fd/" + std::to_string(file.get());
   RAYENV_TRY(run_process(
-      {{installation_root() / "bin" / kAgentProgram, "--check", "--check-output=" + path},
+      {{installation_root() / "bin" / kAgentProgram, "--check", "--check-output=" + path,
+        "--installed-plugins=" + lookup(node_environ(), kInstalledVariable)},
        node_environ(),
        {}},
       {}, [](std::string_view) {}));

@@ -89,10 +89,14 @@ class FileReader {
   Status read_plugin(const Value& section, PluginConfig& plugin) const {
     plugin.origin = plugin.options_place = file_.place(section.path());
     if (!section.present()) return {};
-    RAYENV_TRY(check_keys(section, {"load", "options", "priority"}));
+    RAYENV_TRY(check_keys(section, {"in_process", "load", "options", "priority"}));
     if (const auto load = section["load"]; load.present()) {
       const auto text = load.string().value_or(to_json_text(load.json()));
       RAYENV_TRY(at(load, choose_plugin(plugin, text, file_.folder()).context(load.path())));
+    }
+    if (const auto trust = section["in_process"]; trust.present()) {
+      RAYENV_TRY(at(trust, trust.boolean().status()));
+      plugin.in_process = *trust.boolean();
     }
     if (const auto priority = section["priority"]; priority.present()) {
       const auto number = priority.integer(0, 100);

@@ -11,9 +11,11 @@
 namespace rayenv::agent {
 
 struct PluginConfig {
-  std::optional<bool> enabled;  // Unset: on if it is bundled.
-  fs::path path;                // Empty: the bundled plugin of this name.
+  std::optional<bool> enabled;  // Unset: on if it is bundled, or has a section.
+  fs::path path;                // Empty: the bundled or installed plugin of this name.
   std::string origin;           // What asked for it, for messages.
+  std::string source;           // "bundled", a Python package, or `origin`. Set when it is found.
+  std::optional<bool> in_process;  // Unset: if it is bundled.
   std::optional<int64_t> priority;
   std::string options = "{}";                        // JSON.
   std::string options_place;                         // FILE:LINE.

@@ -34,7 +34,7 @@ std::string stock_context(const Edits& edits, const std::string& python) {
   auto variables = nlohmann::ordered_json::object();
   Strings prefix;
   const auto resolved = edits.worker_env(node_environ());
-  for (const auto& edit : edits.list()) {
+  for (const auto& edit : edits.outermost()) {
     if (edit.name.empty() || (edit.flags & RAYENV_EDIT_SETUP_ONLY) != 0) continue;
     const auto value = lookup(resolved, edit.name);
     if (!resolved.contains(edit.name)) {

@@ -3,6 +3,15 @@
 #include "agent/base/process.h"
 
 namespace rayenv::agent {
+namespace {
+
+Status check_folder(const Edits& edits) {
+  std::error_code ignored;
+  if (edits.cwd().empty() || fs::is_directory(edits.cwd(), ignored)) return {};
+  return error("the working folder " + edits.cwd() + " does not exist");
+}
+
+}  // namespace
 
 Status Env::build(CallInputs inputs, const std::function<void(const std::string&)>& on_step) {
   inputs.env_id = spec.id;
@@ -14,9 +23,13 @@ Status Env::build(CallInputs inputs, const std::function<void(const std::string&
       inputs.spec = step.spec;
       if (hook == Hook::kCreate) ++created;
       RAYENV_TRY(step.plugin->call(hook, inputs, scope));
+      if (hook == Hook::kCreate && step.plugin->has(Hook::kEnclose))
+        scope.enclosers.push_back(step);
     }
   }
-  const auto status = check_launchable(scope.edits, node_environ());
+  // What runs inside an enclosure need not exist on the node.
+  const auto status = scope.enclosers.empty() ? check_launchable(scope.edits, node_environ())
+                                              : check_folder(scope.edits);
   return {status.code(), scope.redact(status.message())};
 }
 
@@ -33,10 +46,7 @@ void Env::destroy() {
 }
 
 Status check_launchable(const Edits& edits, const Environ& base) {
-  std::error_code ignored;
-  if (!edits.cwd().empty() && !fs::is_directory(edits.cwd(), ignored)) {
-    return error("the working folder " + edits.cwd() + " does not exist");
-  }
+  RAYENV_TRY(check_folder(edits));
   // A wrapper may look for the interpreter somewhere else, such as in an image.
   const auto wrapper = edits.wrapper();
   const auto command = wrapper.empty() ? edits.interpreter() : wrapper;

@@ -19,11 +19,6 @@ struct FieldRules {
   bool unknown_fields_fail = false;
 };
 
-struct PluginSpec {
-  const Plugin* plugin;
-  std::string spec;  // JSON object of the plugin's fields.
-};
-
 struct EnvPlan {
   std::vector<PluginSpec> steps;  // In running order.
   Strings notices;                // For the driver.

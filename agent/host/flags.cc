@@ -32,6 +32,8 @@ Result<Flags> Flags::parse(int argc, char** argv) {
   app.add_flag("--check", flags.check);
   app.add_option("--check-output", flags.check_output);
   app.add_option("--python", flags.python);
+  app.add_option("--python-version", flags.python_version);
+  app.add_option("--installed-plugins", flags.installed_plugins);
   app.add_option("--ray-version", flags.ray_version);
   app.add_option("--ray-jars-dir", flags.ray_jars_dir);
   app.add_flag("--token-auth", flags.token_auth);

@@ -32,6 +32,8 @@ struct Flags {
   std::string check_output;
   std::string socket_dir;
   std::string python = "python3";
+  std::string python_version;
+  std::string installed_plugins;
   std::string ray_version;
   std::string ray_jars_dir;
   bool token_auth = false;

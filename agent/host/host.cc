@@ -12,6 +12,7 @@
 namespace rayenv::agent {
 namespace {
 
+constexpr const char* kEntryScript = "_worker_entry.py";
 constexpr auto kWorkerGrace = std::chrono::seconds(3);
 // When this passes, SIGALRM ends the process and the next start replays what is left.
 constexpr unsigned kStopLimitSeconds = 30;
@@ -41,6 +42,19 @@ Result<fs::path> records_root(const Config& config, const Flags& flags) {
   return usable(fallback);
 }
 
+// Ray's sockets, logs and spilled objects, the launch socket, and the workers' entry script.
+std::vector<Edit> node_mounts(const Flags& flags) {
+  std::vector<Edit> mounts;
+  for (const auto& folder : {flags.temp_dir, flags.session_dir, flags.socket_dir}) {
+    mounts.push_back({"", RAYENV_EDIT_MOUNT, 0, "", folder});
+  }
+  for (const char* script : {kEntryScript, "_worker_activity.py"}) {
+    mounts.push_back(
+        {"", RAYENV_EDIT_MOUNT, RAYENV_EDIT_READ_ONLY, "", installation_root() / script});
+  }
+  return mounts;
+}
+
 class Host {
  public:
   Host(const Flags& flags, const Config& config, const Credentials& credentials)
@@ -53,15 +67,18 @@ class Host {
                   gcs_,
                   {{RAYENV_FACT_NODE_ID, flags.node_id},
                    {RAYENV_FACT_NODE_PYTHON, flags.python},
+                   {RAYENV_FACT_NODE_PYTHON_VERSION, flags.python_version},
                    {RAYENV_FACT_NODE_RAY_VERSION, flags.ray_version},
                    {RAYENV_FACT_NODE_SESSION_DIR, flags.session_dir},
-                   {RAYENV_FACT_NODE_RAYLET_PID, lookup(node_environ(), "RAY_RAYLET_PID")}}},
+                   {RAYENV_FACT_NODE_RAYLET_PID, lookup(node_environ(), "RAY_RAYLET_PID")}},
+                  node_mounts(flags),
+                  config.worker_hook_timeout},
         envs_(plugins_, {flags.ray_fields, config.unknown_fields_fail}, tasks_, notifier()),
         workers_({plugins_, records_, tasks_, notifier(), config.worker_hook_timeout}, watcher_),
         routes_(envs_, start_failures_, credentials, flags.node_address, flags.python),
         http_(tasks_, [this](const HttpRequest& request) { return routes_.handle(request); }),
-        launch_({fs::path(flags.socket_dir) / kLaunchSocket,
-                 installation_root() / "_worker_entry.py", flags.ray_jars_dir},
+        launch_({fs::path(flags.socket_dir) / kLaunchSocket, installation_root() / kEntryScript,
+                 flags.ray_jars_dir},
                 envs_, workers_, start_failures_, tasks_, notifier()),
         grpc_(plugins_, envs_, workers_) {}
 
@@ -86,7 +103,8 @@ class Host {
     RAYENV_TRY(open_pidfd(::getpid()).status().hint("rayenv needs Linux 5.3 or later, for pidfds"));
     RAYENV_ASSIGN(root, records_root(config_, flags_));
     if (!flags_.check) RAYENV_TRY(records_.open(root, flags_.node_id));
-    return plugins_.load(config_, installation_root() / "plugins", services_);
+    return plugins_.load(config_, installation_root() / "plugins", flags_.installed_plugins,
+                         services_);
   }
 
   const PluginSet& plugins() const { return plugins_; }
@@ -101,7 +119,7 @@ class Host {
     for (const auto& plugin : plugins_.in_order()) {
       log(Level::kInfo, "plugin " + plugin->name() + " " + plugin->version() + ", priority " +
                             std::to_string(plugin->priority()) + ", from " +
-                            plugin->file().string());
+                            plugin->config().path.string());
     }
     tasks_.post([this] { records_.replay_orphans(plugins_, stop_.get_token()); });
     RAYENV_TRY(make_private_folder(flags_.socket_dir));

@@ -9,9 +9,6 @@
 namespace rayenv::agent {
 namespace {
 
-// Linux lets a command and its variables take at most 6 MiB.
-constexpr uint32_t kLargestMessage = 16U << 20;
-
 Result<UniqueFd> open_socket(const fs::path& path, const std::string& verb,
                              int (*operation)(int, const sockaddr*, socklen_t)) {
   const auto action = "cannot " + verb + " " + path.string();
@@ -69,10 +66,13 @@ Status send_message(const UniqueFd& socket, const Strings& words) {
   return {};
 }
 
-Result<Strings> receive_message(const UniqueFd& socket) {
+Result<Strings> receive_message(const UniqueFd& socket, uint32_t largest_bytes) {
   uint32_t size = 0;
   RAYENV_TRY(receive_exactly(socket, reinterpret_cast<char*>(&size), sizeof(size)));
-  if (size > kLargestMessage) return error("the message is larger than the limit of 16MiB");
+  if (size > largest_bytes) {
+    return error("the message is larger than the limit of " + std::to_string(largest_bytes >> 20) +
+                 "MiB");
+  }
   std::string body(size, '\0');
   RAYENV_TRY(receive_exactly(socket, body.data(), size));
   if (!body.ends_with('\0')) return error("the message does not end in NUL");

@@ -28,7 +28,8 @@ Result<UniqueFd> connect_to(const fs::path& socket);
 void set_patience(const UniqueFd& socket, std::chrono::seconds patience);
 
 Status send_message(const UniqueFd& socket, const Strings& words);
-Result<Strings> receive_message(const UniqueFd& socket);
+// Linux lets a command and its variables take at most 6 MiB.
+Result<Strings> receive_message(const UniqueFd& socket, uint32_t largest_bytes = 16U << 20);
 
 // The `N ARG{N} NAME=VALUE...` part of a message.
 struct WireCommand {

@@ -2,23 +2,11 @@
 
 #include <rayenv/value.hpp>
 
-#include "agent/base/process.h"
+#include "agent/plugins/abi_text.h"
+#include "agent/plugins/enclosure.h"
 #include "agent/store/fetch.h"
 
 namespace rayenv::agent {
-namespace {
-
-rayenv_str view(std::string_view text) { return {text.data(), text.size()}; }
-std::string copy(rayenv_str text) { return {text.data, text.data + text.size}; }
-void give(const rayenv_sink* out, std::string_view text) { out->write(out->context, view(text)); }
-
-Strings copy(const rayenv_str* texts, uint64_t count) {
-  Strings list;
-  for (uint64_t i = 0; i < count; ++i) list.push_back(copy(texts[i]));
-  return list;
-}
-
-}  // namespace
 
 struct HostCall::Table {
   static HostCall& self(const rayenv_call* call) {
@@ -64,8 +52,13 @@ struct HostCall::Table {
     return serve(call, [&](HostCall& host) { return host.edit(*edit); });
   }
   static void get_launch(const rayenv_call* call, const rayenv_sink* out) noexcept {
-    const auto& base = self(call).inputs_.base_env;
-    give(out, self(call).scope_.edits.describe(base ? *base : node_environ()));
+    const auto& host = self(call);
+    const auto& base = host.inputs_.base_env;
+    auto edits = host.scope_.edits;
+    if (host.hook_ == Hook::kEnclose) {
+      for (const auto& mount : host.services_.node_mounts) (void)edits.add(mount);
+    }
+    give(out, edits.describe(base ? *base : node_environ()));
   }
   static rayenv_code set_fact(const rayenv_call* call, rayenv_str name, rayenv_str value) noexcept {
     return serve(call, [&](HostCall& host) { return host.set_fact(copy(name), copy(value)); });
@@ -80,7 +73,7 @@ struct HostCall::Table {
   }
   static rayenv_code serve_every_worker(const rayenv_call* call) noexcept {
     return serve(call, [](HostCall& host) {
-      host.every_worker_ = true;
+      host.scope_.every_worker = true;
       return host.only_in({Hook::kInit}, "serve_every_worker");
     });
   }
@@ -207,14 +200,18 @@ Status HostCall::only_in(std::initializer_list<Hook> hooks, const std::string& s
 }
 
 Status HostCall::edit(const rayenv_edit& edit) {
-  if (edit.struct_size < offsetof(rayenv_edit, arg_count) + sizeof(edit.arg_count)) {
+  if (!RAYENV_HAS_MEMBER(edit, arg_count)) {
     return error("rayenv_edit.struct_size is not set");
+  }
+  Edit change{plugin_,         edit.kind,        edit.flags,
+              copy(edit.name), copy(edit.value), copy(edit.args, edit.arg_count)};
+  if (hook_ == Hook::kEnclose &&
+      (edit.kind == RAYENV_EDIT_WRAP || edit.kind == RAYENV_EDIT_SET_ENV)) {
+    return scope_.edits.add_to_enclosure(std::move(change));
   }
   if (hook_ != Hook::kWrapWorker || edit.kind != RAYENV_EDIT_WRAP) {
     RAYENV_TRY(only_in({Hook::kCreate, Hook::kCreateForWorker}, "this edit"));
   }
-  Edit change{plugin_,         edit.kind,        edit.flags,
-              copy(edit.name), copy(edit.value), copy(edit.args, edit.arg_count)};
   if (edit.kind == RAYENV_EDIT_SET_ENV && (edit.flags & RAYENV_EDIT_SETUP_ONLY) == 0) {
     scope_.redact.add(change.name, change.value);
   }
@@ -238,21 +235,56 @@ Result<std::string> HostCall::get_fact(const std::string& name) const {
 }
 
 Status HostCall::run(const rayenv_command& command, std::string* captured) const {
-  if (command.struct_size < offsetof(rayenv_command, flags) + sizeof(command.flags)) {
+  if (!RAYENV_HAS_MEMBER(command, flags)) {
     return error("rayenv_command.struct_size is not set");
   }
   ProcessSpec spec{copy(command.args, command.arg_count), node_environ(), copy(command.cwd)};
-  if ((command.flags & RAYENV_RUN_JOB_ENV) != 0) spec.env = scope_.edits.setup_env(spec.env);
+  Strings edited_names;
+  if ((command.flags & RAYENV_RUN_JOB_ENV) != 0) {
+    spec.env = scope_.edits.setup_env(spec.env);
+    for (const auto& edit : scope_.edits.list()) {
+      if (edit.kind <= RAYENV_EDIT_UNSET_ENV) edited_names.push_back(edit.name);
+    }
+  }
   for (const auto& entry : copy(command.env, command.env_count)) {
     const auto equals = entry.find('=');
+    edited_names.push_back(entry.substr(0, equals));
     if (equals == std::string::npos) {
       spec.env.erase(entry);
     } else {
       spec.env[entry.substr(0, equals)] = entry.substr(equals + 1);
     }
   }
+  if ((command.flags & RAYENV_RUN_IN_ENV) != 0) {
+    RAYENV_ASSIGN(outer, enclosed(spec, edited_names));
+    spec = std::move(outer);
+  }
   return run_process(
       spec, inputs_.stop, [this](std::string_view line) { log(Level::kInfo, line); }, captured);
+}
+
+Result<ProcessSpec> HostCall::enclosed(const ProcessSpec& command,
+                                       const Strings& edited_names) const {
+  if (scope_.enclosers.empty() || hook_ == Hook::kEnclose) return command;
+  auto scope = scope_;
+  scope.edits = {};
+  for (const auto& edit : scope_.edits.list()) {
+    if (edit.kind == RAYENV_EDIT_MOUNT) RAYENV_TRY(scope.edits.add(edit));
+  }
+  for (const auto& [key, lease] : unpublished_) {
+    RAYENV_TRY(scope.edits.add({plugin_, RAYENV_EDIT_MOUNT, 0, "", lease->entry().path}));
+  }
+  for (const auto& name : edited_names) {
+    const uint32_t kind = command.env.contains(name) ? RAYENV_EDIT_SET_ENV : RAYENV_EDIT_UNSET_ENV;
+    RAYENV_TRY(scope.edits.add({plugin_, kind, 0, name, lookup(command.env, name)}));
+  }
+  if (!command.cwd.empty())
+    RAYENV_TRY(scope.edits.add({plugin_, RAYENV_EDIT_CWD, 0, "", command.cwd}));
+  RAYENV_ASSIGN(edits, enclose_command(std::move(scope), inputs_));
+  if (!edits.enclosed()) return command;
+  ProcessSpec outer{edits.wrapper(), edits.worker_env(node_environ()), {}};
+  append(outer.argv, command.argv);
+  return outer;
 }
 
 Result<const Store::Lease*> HostCall::open_entry(const std::string& key) {

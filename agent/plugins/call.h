@@ -2,28 +2,23 @@
 #pragma once
 
 #include "agent/base/log.h"
+#include "agent/base/process.h"
 #include "agent/base/redact.h"
 #include "agent/plugins/edits.h"
+#include "agent/plugins/hook.h"
 #include "agent/ray/gcs.h"
 #include "agent/store/store.h"
 
 namespace rayenv::agent {
 
-enum class Hook {
-  kInit,
-  kValidate,
-  kCreate,
-  kDeleteEnv,
-  kEvict,
-  kCreateForWorker,
-  kWrapWorker,
-  kAttachWorker,
-  kUpdateForWorker,
-  kDeleteForWorker,
-  kInspectWorker,
-};
+class Plugin;
 
 using Facts = std::map<std::string, std::string>;
+
+struct PluginSpec {
+  const Plugin* plugin = nullptr;
+  std::string spec;  // JSON object of the plugin's fields.
+};
 
 // What the hooks of one env, or of one worker, build up together. A worker's starts as a copy of
 // its env's.
@@ -35,6 +30,8 @@ struct Scope {
   Redactor redact;
   std::map<std::string, uint32_t> follows;  // RAYENV_FOLLOW_* flags, by plugin.
   bool retire = false;
+  bool every_worker = false;
+  std::vector<PluginSpec> enclosers;  // The plugins that have an enclose hook and have created.
 };
 
 // What a worker is doing under its grant, as in rayenv_call.
@@ -49,6 +46,8 @@ struct Services {
   Store& store;
   Gcs& gcs;
   Facts node_facts;
+  std::vector<Edit> node_mounts;  // What any enclosed process must see.
+  std::chrono::seconds hook_timeout;
 };
 
 // The members up to activity are those of rayenv_call.
@@ -83,7 +82,6 @@ class HostCall {
   const rayenv_call* abi() const { return &abi_; }
   // The hook's code as a Status that names the plugin and holds no secret.
   Status finish(rayenv_code code) const;
-  bool serves_every_worker() const { return every_worker_; }
 
  private:
   struct Table;  // The C functions.
@@ -93,6 +91,7 @@ class HostCall {
   Status set_fact(const std::string& name, const std::string& value);
   Result<std::string> get_fact(const std::string& name) const;
   Status run(const rayenv_command& command, std::string* captured) const;
+  Result<ProcessSpec> enclosed(const ProcessSpec& command, const Strings& edited_names) const;
   Result<const Store::Lease*> open_entry(const std::string& key);
   Status publish_entry(const std::string& key);
   Result<fs::path> unpack(const std::string& uri, uint32_t flags);
@@ -105,7 +104,6 @@ class HostCall {
   Scope& scope_;
   rayenv_call abi_;
   std::string error_;
-  bool every_worker_ = false;
   std::map<std::string, std::unique_ptr<Store::Lease>> unpublished_;
 };
 

@@ -10,6 +10,10 @@ constexpr size_t kLongestString = 131071;  // Linux's MAX_ARG_STRLEN, less the N
 bool has(const Edit& edit, uint32_t flag) { return (edit.flags & flag) != 0; }
 bool has_nul(const std::string& text) { return text.find('\0') != std::string::npos; }
 
+int rank(const Edit& edit) {
+  return has(edit, RAYENV_EDIT_OVERRIDE) ? 1 : has(edit, RAYENV_EDIT_FALLBACK) ? -1 : 0;
+}
+
 bool is_about_variable(const Edit& edit) {
   return edit.kind == RAYENV_EDIT_SET_ENV || edit.kind == RAYENV_EDIT_UNSET_ENV ||
          edit.kind == RAYENV_EDIT_PREPEND_PATH;
@@ -76,16 +80,31 @@ Status Edits::add(Edit edit) {
     return {};
   }
   auto& held = list_[place->second];
-  const bool overrides = has(edit, RAYENV_EDIT_OVERRIDE);
-  if (held.owner == edit.owner || (overrides && !has(held, RAYENV_EDIT_OVERRIDE))) {
+  if (held.owner == edit.owner || rank(edit) > rank(held)) {
     held = std::move(edit);
-  } else if (overrides == has(held, RAYENV_EDIT_OVERRIDE) &&
-             std::tie(held.kind, held.value, held.args) !=
-                 std::tie(edit.kind, edit.value, edit.args)) {
+  } else if (rank(edit) == rank(held) && std::tie(held.kind, held.value, held.args) !=
+                                             std::tie(edit.kind, edit.value, edit.args)) {
     return error("the plugins " + held.owner + " and " + edit.owner + " both set " + subject(edit))
         .hint("take it out of one of their fields");
   }
   return {};
+}
+
+Status Edits::add_to_enclosure(Edit edit) {
+  if (const char* fault = fault_of(edit))
+    return error("cannot set " + subject(edit) + ": " + fault);
+  if (!enclosure_.empty() && enclosure_[0].owner != edit.owner) {
+    return error("the plugins " + enclosure_[0].owner + " and " + edit.owner +
+                 " both enclose the worker")
+        .hint("take out one of their fields");
+  }
+  edit.flags = 0;
+  enclosure_.push_back(std::move(edit));
+  return {};
+}
+
+bool Edits::enclosed() const {
+  return std::ranges::count(enclosure_, RAYENV_EDIT_WRAP, &Edit::kind) > 0;
 }
 
 void Edits::set_variables(Environ& variables, bool setup_only) const {
@@ -103,6 +122,12 @@ void Edits::set_variables(Environ& variables, bool setup_only) const {
 
 Environ Edits::worker_env(const Environ& base) const {
   Environ variables = base;
+  if (enclosed()) {
+    for (const auto& edit : enclosure_) {
+      if (edit.kind == RAYENV_EDIT_SET_ENV) variables[edit.name] = edit.value;
+    }
+    return variables;
+  }
   set_variables(variables, false);
   for (const auto& edit : list_) {
     if (edit.kind != RAYENV_EDIT_PREPEND_PATH) continue;
@@ -132,9 +157,11 @@ const Edit& Edits::single(uint32_t kind) const {
 
 Strings Edits::wrapper() const {
   Strings prefix;
-  for (const auto& edit : list_) {
-    if (edit.kind == RAYENV_EDIT_WRAP)
+  for (const auto* edits : {&list_, &enclosure_}) {
+    for (const auto& edit : *edits) {
+      if (edit.kind != RAYENV_EDIT_WRAP) continue;
       prefix.insert(prefix.begin(), edit.args.begin(), edit.args.end());
+    }
   }
   return prefix;
 }
@@ -147,7 +174,14 @@ Strings Edits::python_command(const std::string& node_python) const {
 }
 
 std::string Edits::describe(const Environ& base) const {
+  if (!enclosure_.empty()) {
+    auto inner = *this;
+    inner.enclosure_.clear();
+    return inner.describe(base);
+  }
   const auto variables = worker_env(base);
+  Json written = Json::array();
+  Json paths = Json::array();
   Json env = Json::object();
   Json mounts = Json::array();
   for (const auto& edit : list_) {
@@ -155,9 +189,15 @@ std::string Edits::describe(const Environ& base) const {
       mounts.push_back({{"path", edit.value}, {"read_only", has(edit, RAYENV_EDIT_READ_ONLY)}});
     } else if (is_about_variable(edit) && !has(edit, RAYENV_EDIT_SETUP_ONLY)) {
       env[edit.name] = variables.contains(edit.name) ? Json(variables.at(edit.name)) : Json();
+      const bool is_path = edit.kind == RAYENV_EDIT_PREPEND_PATH;
+      const char* kind = is_path ? "prepend" : edit.kind == RAYENV_EDIT_SET_ENV ? "set" : "unset";
+      (is_path ? paths : written)
+          .push_back({{"kind", kind}, {"name", edit.name}, {"value", edit.value}});
     }
   }
+  written.insert(written.end(), paths.begin(), paths.end());
   return to_json_text({{"env", env},
+                       {"variables", written},
                        {"cwd", cwd()},
                        {"interpreter", interpreter()},
                        {"entrypoint", entrypoint()},

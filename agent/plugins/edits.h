@@ -22,18 +22,27 @@ class Edits {
   // Fails for a malformed edit, and for one that conflicts with another plugin's.
   Status add(Edit edit);
 
-  const std::vector<Edit>& list() const { return list_; }
+  // A wrapper or a variable from an enclose hook.
+  Status add_to_enclosure(Edit edit);
 
-  // What a worker gets: the variables, in the order they were set, and then the path entries.
+  const std::vector<Edit>& list() const { return list_; }
+  // If so, the process that starts is the enclosure's wrapper, which applies the other edits
+  // itself.
+  bool enclosed() const;
+  // The edits that apply to the process that starts.
+  const std::vector<Edit>& outermost() const { return enclosed() ? enclosure_ : list_; }
+
+  // What a worker's process starts with: the variables, in the order they were set, and then the
+  // path entries.
   Environ worker_env(const Environ& base) const;
   // What a setup command gets: the setup-only variables, then the others, and no path entries.
   Environ setup_env(Environ base) const;
 
   // Empty when no plugin set it.
-  std::string cwd() const { return single(RAYENV_EDIT_CWD).value; }
+  std::string cwd() const { return enclosed() ? "" : single(RAYENV_EDIT_CWD).value; }
   std::string entrypoint() const { return single(RAYENV_EDIT_ENTRYPOINT).value; }
   Strings interpreter() const { return single(RAYENV_EDIT_INTERPRETER).args; }
-  // All wrappers as one prefix, the latest outermost.
+  // All wrappers as one prefix, the latest outermost, and the enclosure outside them.
   Strings wrapper() const;
   // The wrappers and then the interpreter, which is `node_python` unless a plugin set one.
   Strings python_command(const std::string& node_python) const;
@@ -48,6 +57,7 @@ class Edits {
   void set_variables(Environ& variables, bool setup_only) const;
 
   std::vector<Edit> list_;
+  std::vector<Edit> enclosure_;
   std::map<Slot, size_t> singles_;  // What has one value, and its place in list_.
 };
 

@@ -1,51 +1,54 @@
-// One loaded plugin.
+// One plugin, whether its code runs in this process or in a runner.
 #pragma once
 
-#include "agent/config/config.h"
 #include "agent/plugins/call.h"
+#include "agent/plugins/declarations.h"
+#include "agent/runner/runner.h"
 
 namespace rayenv::agent {
 
 class Plugin {
  public:
-  // Loads the file, for good, and checks its table. No hook runs.
-  static Result<std::unique_ptr<Plugin>> load(const fs::path& file, const Services& services);
+  // Loads the file and checks its table. No hook runs.
+  static Result<std::unique_ptr<Plugin>> load(const PluginConfig& config, const Services& services);
 
-  Plugin(const rayenv_plugin& table, fs::path file, const Services& services);
-  Plugin(const Plugin&) = delete;
-  Plugin& operator=(const Plugin&) = delete;
-  ~Plugin();
+  Plugin(PluginConfig config, const Services& services)
+      : config_(std::move(config)), services_(services) {}
 
-  // Checks the option names and runs init. Call it once, before any other hook.
-  Status start(const PluginConfig& config);
-  // A hook that the plugin lacks succeeds.
+  // Checks the options and runs init. Call it once, before any other hook.
+  Status start();
+  // A hook that the plugin lacks succeeds. Before validate, the spec is checked against the
+  // schemas.
   Status call(Hook hook, const CallInputs& inputs, Scope& scope) const;
+  // Its live runner, which is started again if need be. Null if it runs in this process.
+  Result<std::shared_ptr<Runner>> runner() const;
 
-  bool has(Hook hook) const { return function(hook) != nullptr; }
+  bool has(Hook hook) const { return description_.has(hook); }
   bool has_worker_hooks() const;
   bool serves_every_worker() const { return every_worker_; }
-  const std::string& name() const { return name_; }
-  const Strings& fields() const { return fields_; }
-  const fs::path& file() const { return file_; }
-  int64_t priority() const { return table_.priority; }
-  std::string version() const;
-  std::string abi() const;
+  bool in_process() const { return library_ != nullptr; }
+  const std::string& name() const { return description_.name; }
+  const Strings& fields() const { return declarations_.fields; }
+  const Declarations& declarations() const { return declarations_; }
+  const PluginConfig& config() const { return config_; }
+  int64_t priority() const { return config_.priority.value_or(description_.priority); }
+  std::string version() const { return to_utf8(description_.version); }
+  const std::string& abi() const { return description_.abi; }
 
  private:
-  rayenv_hook function(Hook hook) const;
+  Status open();
+  // `runner` is null for a plugin in this process.
+  Status invoke(Runner* runner, Hook hook, CallInputs inputs, Scope& scope) const;
+  Clock::time_point deadline_of(Hook hook) const;
 
-  rayenv_plugin table_;
-  const fs::path file_;
+  const PluginConfig config_;
   const Services& services_;
-  const std::string name_;
-  const Strings fields_;
-  std::string options_;
-  void* instance_ = nullptr;
-  bool started_ = false;
+  Description description_;
+  Declarations declarations_;
   bool every_worker_ = false;
+  std::unique_ptr<Library> library_;
+  mutable std::mutex mutex_;  // Guards runner_, and is held while it restarts.
+  mutable std::shared_ptr<Runner> runner_;
 };
-
-// The hook's name in plugin.h.
-const char* hook_name(Hook hook);
 
 }  // namespace rayenv::agent

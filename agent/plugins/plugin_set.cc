@@ -3,32 +3,62 @@
 #include "agent/base/folders.h"
 
 namespace rayenv::agent {
+namespace {
+
+constexpr const char* kBundled = "bundled";
+
+// An installed plugin is off unless something names it.
+Status add_installed(const std::string& installed, std::map<std::string, PluginConfig>& wanted,
+                     Strings& known) {
+  const auto json = Json::parse(installed, nullptr, false);
+  const Value found(json, "");
+  for (const auto& name : found.keys().value_or({})) {
+    known.push_back(name);
+    const bool named = wanted.contains(name);
+    auto& plugin = wanted[name];
+    plugin.enabled = plugin.enabled.value_or(named);
+    if (!plugin.path.empty() || plugin.enabled == false) continue;
+    if (const auto problem = found[name]["problem"].string(); problem.ok()) {
+      return error(plugin.origin + ": " + *problem);
+    }
+    plugin.path = found[name]["path"].string().value_or("");
+    plugin.source = found[name]["package"].string().value_or("");
+  }
+  return {};
+}
+
+}  // namespace
 
 PluginSet::~PluginSet() {
   while (!plugins_.empty()) plugins_.pop_back();
 }
 
 Status PluginSet::load(const Config& config, const fs::path& bundled_folder,
-                       const Services& services) {
+                       const std::string& installed, const Services& services) {
   auto wanted = config.plugins;
-  Strings bundled;
+  Strings known;
   for (const auto& file : list_folder(bundled_folder)) {
     if (file.extension() != ".so") continue;
-    auto& plugin = wanted[bundled.emplace_back(file.stem())];
+    auto& plugin = wanted[known.emplace_back(file.stem())];
     plugin.enabled = plugin.enabled.value_or(config.bundled_plugins_on);
-    if (plugin.path.empty()) plugin.path = file;
+    if (!plugin.path.empty()) continue;
+    plugin.path = file;
+    plugin.source = kBundled;
+    plugin.in_process = plugin.in_process.value_or(true);
   }
-  for (const auto& [name, plugin] : wanted) {
+  RAYENV_TRY(add_installed(installed, wanted, known));
+  for (auto& [name, plugin] : wanted) {
     if (plugin.enabled == false) {
       off_fields_[name] = name;
       // Only a bundled file is trusted to be opened just for its list of fields.
-      if (plugin.path.parent_path() != bundled_folder) continue;
-      const auto off = Plugin::load(plugin.path, services);
+      if (plugin.source != kBundled) continue;
+      const auto off = Plugin::load(plugin, services);
       for (const auto& field : off.ok() ? (*off)->fields() : Strings()) off_fields_[field] = name;
     } else if (plugin.path.empty()) {
-      return error(plugin.origin + ": there is no bundled plugin named '" + name + "'")
-          .hint("give the path of its .so, or " + suggest(name, bundled));
+      return error(plugin.origin + ": there is no bundled or installed plugin named '" + name + "'")
+          .hint("give the path of its .so, or " + suggest(name, known));
     } else {
+      if (plugin.source.empty()) plugin.source = plugin.origin;
       RAYENV_TRY(add(name, plugin, services));
     }
   }
@@ -43,7 +73,7 @@ Status PluginSet::add(const std::string& name, const PluginConfig& config,
   const auto blame = [&](const Status& status) {
     return config.origin.empty() ? status : status.context(config.origin);
   };
-  auto loaded = Plugin::load(config.path, services);
+  auto loaded = Plugin::load(config, services);
   RAYENV_TRY(blame(loaded.status()));
   auto& plugin = *loaded;
   if (to_lower(plugin->name()) != name) {
@@ -58,7 +88,7 @@ Status PluginSet::add(const std::string& name, const PluginConfig& config,
           .hint("switch one off with RAY_RUNTIME_ENV_PLUGIN_<NAME>=off");
     }
   }
-  RAYENV_TRY(plugin->start(config));
+  RAYENV_TRY(plugin->start());
   plugins_.push_back(std::move(plugin));
   return {};
 }

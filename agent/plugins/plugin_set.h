@@ -13,8 +13,10 @@ class PluginSet {
   // Shuts the plugins down in reverse.
   ~PluginSet();
 
-  // Loads and starts those that the configuration turns on. Any fault is an error.
-  Status load(const Config& config, const fs::path& bundled_folder, const Services& services);
+  // Loads and starts those that the configuration turns on. Any fault is an error. `installed` is
+  // what python/rayenv/_installed.py found.
+  Status load(const Config& config, const fs::path& bundled_folder, const std::string& installed,
+              const Services& services);
 
   const std::vector<std::unique_ptr<Plugin>>& in_order() const { return plugins_; }
   // Null if there is none.

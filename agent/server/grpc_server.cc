@@ -36,7 +36,19 @@ void fill(const PluginSet& plugins, v1::ListPluginsReply& reply) {
     out.set_abi(plugin->abi());
     out.set_priority(static_cast<int32_t>(plugin->priority()));
     out.mutable_fields()->Add(plugin->fields().begin(), plugin->fields().end());
-    out.set_path(to_utf8(plugin->file()));
+    out.set_path(to_utf8(plugin->config().path));
+    out.set_origin(to_utf8(plugin->config().source));
+    out.set_in_process(plugin->in_process());
+    for (const auto& option : plugin->declarations().list_options(plugin->config().options)) {
+      auto& shown = *out.add_options();
+      shown.set_name(option.name);
+      shown.set_description(option.description);
+      shown.set_value(option.value);
+      shown.set_is_set(option.is_set);
+    }
+    for (const auto& [field, schema] : plugin->declarations().field_schemas) {
+      (*out.mutable_field_schemas())[field] = to_json_text(schema.json());
+    }
   }
 }
 

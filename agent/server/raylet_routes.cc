@@ -1,6 +1,7 @@
 #include "agent/server/raylet_routes.h"
 
 #include "agent/env/context.h"
+#include "agent/plugins/enclosure.h"
 #include "proto/raylet.pb.h"
 
 namespace rayenv::agent {
@@ -61,8 +62,12 @@ HttpResponse RayletRoutes::create(const std::string& body) const {
 
   Reply reply;
   if (request.source_process() == kClientServer) {
+    const auto& spec = (*env)->spec;
+    const auto edits =
+        enclose_command((*env)->scope, {.runtime_env = spec.text, .env_id = spec.id});
+    if (!edits.ok()) return failure<Reply>(edits.status());
     envs_.keep(*env);
-    reply.set_serialized_runtime_env_context(stock_context((*env)->scope.edits, python_));
+    reply.set_serialized_runtime_env_context(stock_context(*edits, python_));
     return {200, reply.SerializeAsString()};
   }
   envs_.add_reference(*env);

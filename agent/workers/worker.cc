@@ -70,7 +70,8 @@ Status Worker::run_create() {
     ++begun_;
     RAYENV_TRY(call(step, Hook::kCreateForWorker));
   }
-  return run_stage(Hook::kWrapWorker);
+  RAYENV_TRY(run_stage(Hook::kWrapWorker));
+  return run_stage(Hook::kEnclose);
 }
 
 Status Worker::attach(pid_t pid) {

@@ -54,7 +54,7 @@ class Worker {
  public:
   Worker(const WorkerContext& context, WorkerRequest request);
 
-  // Runs create_for_worker and wrap_worker, the first time.
+  // Runs create_for_worker, wrap_worker and enclose, the first time.
   Result<WorkerLaunch> create();
   Status attach(pid_t pid);
   // True if the worker should exit once no task runs.

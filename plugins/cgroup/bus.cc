@@ -53,9 +53,13 @@ struct Appender {
   }
   int operator()(const std::vector<uint32_t>& list) const { return array("au", list); }
   int operator()(const std::vector<uint8_t>& list) const { return array("ay", list); }
+  int operator()(const Strings& list) const { return array("as", list); }
   int operator()(const Pairs<uint64_t>& list) const { return array("a(st)", list); }
   int operator()(const Pairs<std::string>& list) const { return array("a(ss)", list); }
 
+  int item(const char* type, const std::string& text) const {
+    return sd_bus_message_append(out, type, text.c_str());
+  }
   int item(const char* type, uint32_t number) const {
     return sd_bus_message_append(out, type, number);
   }

@@ -15,9 +15,10 @@ namespace rayenv::cgroup {
 
 template <class Value>
 using Pairs = std::vector<std::pair<std::string, Value>>;
-// As D-Bus types: t, s, b, au, ay, a(st) and a(ss).
-using Property = std::variant<uint64_t, std::string, bool, std::vector<uint32_t>,
-                              std::vector<uint8_t>, Pairs<uint64_t>, Pairs<std::string>>;
+// As D-Bus types: t, s, b, au, ay, as, a(st) and a(ss).
+using Property =
+    std::variant<uint64_t, std::string, bool, std::vector<uint32_t>, std::vector<uint8_t>,
+                 std::vector<std::string>, Pairs<uint64_t>, Pairs<std::string>>;
 using Properties = std::map<std::string, Property>;
 
 // For one thread. It connects at the first call, and a call that a restart of the bus cuts off is

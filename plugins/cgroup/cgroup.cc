@@ -14,6 +14,12 @@ namespace {
 constexpr const char* kManagerFact = "cgroup.manager";
 constexpr const char* kPlaceFact = ".cgroup.place";
 
+// The hooks check the values, since sizes and devices are beyond a schema.
+constexpr const char* kFieldSchemas = R"({
+  "cgroup": {"type": "object", "description": "name limits, as in {\"memory\": \"512Mi\"}"},
+  "resource_control": {"description": "a dict with the key enable"}
+})";
+
 Pause pause_of(const Call& call) {
   return [&call] { return call.wait(std::chrono::milliseconds(2)); };
 }
@@ -38,7 +44,8 @@ class Cgroup {
                               .version = "1.0.0",
                               .priority = 80,
                               .fields = "cgroup,resource_control",
-                              .options = Options::kNames};
+                              .field_schemas = kFieldSchemas,
+                              .options_schema = Options::kSchema};
 
   Status init(Call& call) {
     RAYENV_ASSIGN(options, Options::read(call.options(), node_cpus_));
@@ -94,6 +101,7 @@ class Cgroup {
     if (reach.empty()) return {};
     RAYENV_ASSIGN(planned, managers_->plan(manager, call.worker_id(), reach, pause_of(call)));
     RAYENV_TRY(call.set_fact(kManagerFact, planned.manager));
+    RAYENV_TRY(call.set_fact(RAYENV_FACT_CGROUP, planned.plan->cgroup().native()));
     RAYENV_TRY(call.set_fact(kPlaceFact, planned.plan->place()));
     const auto worker = std::make_shared<LimitedWorker>(shared_, call.worker_id(), request,
                                                         std::move(planned.plan));

@@ -54,7 +54,15 @@ class Folders final : public Plan {
     }
   }
 
-  std::string place() const override { return join(distinct_folders(), "\n"); }
+  fs::path cgroup() const override { return group_.name; }
+
+  std::string place() const override {
+    auto folders = distinct_folders();
+    for (const auto& twin : hierarchy_.twins(group_.name)) {
+      if (!contains(folders, twin)) folders.push_back(twin);
+    }
+    return join(folders, "\n");
+  }
 
   Result<Group> make(const Limits& limits, pid_t pid, const Pause& /*pause*/) override {
     for (const auto& [controller, folder] : std::exchange(group_.folders, {})) {
@@ -74,21 +82,22 @@ class Folders final : public Plan {
     return group_;
   }
 
-  // On v1, when systemd starts or stops using a controller for the node's unit or its slice, it
-  // moves all of the unit's processes in that hierarchy, and removes the folders that this empties.
-  Status gather(const Limits& limits, pid_t pid) override {
+  // When systemd starts or stops using a controller for the node's unit or its slice, it moves all
+  // of the unit's processes in that hierarchy, and removes the folders that this empties. And a
+  // container runtime takes one path for all hierarchies, where ours may differ.
+  Status gather(const Group& group, const Limits& limits, pid_t pid) override {
     if (group_.unified) return {};
+    std::set<pid_t> all{pid};
+    for (const auto& [controller, folder] : group.folders) all.merge(all_members(folder));
     for (const auto& [controller, folder] : group_.folders) {
-      const auto now = hierarchy_.cgroup_of(pid, controller);
-      if (!now.ok() || std::ranges::count(*now, folder.filename()) > 0) continue;
-      std::error_code problem;
-      fs::create_directories(folder, problem);
-      RAYENV_TRY(prepare(controller, limits));
-      RAYENV_TRY(write_control(folder / "cgroup.procs", std::to_string(pid)));
-      for (const auto& other : distinct_folders()) {
-        for (const pid_t member : members(other)) {
-          if (member > 0) (void)write_control(folder / "cgroup.procs", std::to_string(member));
-        }
+      if (std::error_code problem; fs::create_directories(folder, problem)) {
+        RAYENV_TRY(prepare(controller, limits));
+      }
+      const auto inside = all_members(folder);
+      for (const pid_t member : all) {
+        if (member <= 0 || inside.contains(member)) continue;
+        const auto moved = write_control(folder / "cgroup.procs", std::to_string(member));
+        if (member == pid) RAYENV_TRY(moved);
       }
     }
     return {};

@@ -46,8 +46,15 @@ std::vector<pid_t> members(const fs::path& folder) {
   return pids;
 }
 
+std::set<pid_t> all_members(const fs::path& folder) {
+  const auto own = members(folder);
+  std::set<pid_t> pids(own.begin(), own.end());
+  for (const auto& child : subfolders(folder)) pids.merge(all_members(child));
+  return pids;
+}
+
 void kill_members(const fs::path& folder) {
-  for (const pid_t pid : members(folder)) {
+  for (const pid_t pid : all_members(folder)) {
     if (pid > 0) ::kill(pid, SIGKILL);
   }
 }

@@ -3,6 +3,7 @@
 
 #include <rayenv/files.hpp>
 #include <rayenv/text.hpp>
+#include <set>
 
 namespace rayenv::cgroup {
 
@@ -23,6 +24,8 @@ Amount number_after(std::string_view lines, std::string_view key);
 
 // A cgroup's own processes. One outside this pid namespace is listed as 0.
 std::vector<pid_t> members(const fs::path& folder);
+// With those of the cgroups below it.
+std::set<pid_t> all_members(const fs::path& folder);
 void kill_members(const fs::path& folder);
 std::vector<fs::path> subfolders(const fs::path& folder);
 // One that exists is a success.

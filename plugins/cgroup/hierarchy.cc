@@ -57,6 +57,7 @@ Result<Hierarchy> Hierarchy::detect(const fs::path& top, std::optional<bool> uni
   });
   hierarchy.unified_ = unified.value_or(!has_v1);
   hierarchy.mounts_ = hierarchy.unified_ ? v2 : v1;
+  if (!hierarchy.unified_) hierarchy.hybrid_mounts_ = v2;
   if (hierarchy.mounts_.empty()) {
     const std::string version = !unified ? "" : *unified ? " v2" : " v1";
     return error("no cgroup" + version + " hierarchy is mounted at or below " + top.string())
@@ -120,6 +121,18 @@ Result<fs::path> Hierarchy::folder(const fs::path& cgroup, const std::string& co
   }
   return error("the " + controller + " controller's cgroup " + cgroup.string() +
                " is not mounted under " + top_.string());
+}
+
+Strings Hierarchy::twins(const fs::path& cgroup) const {
+  Strings folders;
+  if (unified_ || !cgroup.has_filename()) return folders;
+  for (const auto* mounts : {&mounts_, &hybrid_mounts_}) {
+    for (const auto& mount : *mounts) {
+      if (mount.root.native().starts_with("/..") || !is_within(cgroup, mount.root)) continue;
+      folders.push_back(mount.point / cgroup.lexically_relative(mount.root));
+    }
+  }
+  return folders;
 }
 
 }  // namespace rayenv::cgroup

@@ -22,6 +22,8 @@ class Hierarchy {
   // The cgroup in which the node was started.
   Result<fs::path> node_cgroup(const std::string& controller) const;
   Result<fs::path> folder(const fs::path& cgroup, const std::string& controller) const;
+  // On v1, the folders of that name in every hierarchy, all of which a container runtime makes.
+  Strings twins(const fs::path& cgroup) const;
 
  private:
   struct Mount {
@@ -35,6 +37,7 @@ class Hierarchy {
   fs::path top_;
   bool unified_ = false;
   std::vector<Mount> mounts_;
+  std::vector<Mount> hybrid_mounts_;  // Of v2, where the controllers are in v1.
 };
 
 // Whether `path` is `ancestor` or lies below it.

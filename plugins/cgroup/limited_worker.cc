@@ -49,6 +49,7 @@ Status LimitedWorker::attach(pid_t pid, const HookServices& hook) {
 Result<bool> LimitedWorker::update(const Report& report, const HookServices& hook) {
   if (pid_ == 0) return error("the worker has no process yet").hint("call AttachWorker first");
   const auto last = std::exchange(report_, report);
+  if (!std::exchange(has_reported_, true)) RAYENV_TRY(plan_->gather(group_, applied_, pid_));
   if (!report.idle && (last.idle || last.grant != report.grant)) {
     if (const auto begun = begin_lease(hook); !begun.ok()) {
       report_ = last;
@@ -136,7 +137,7 @@ Limits LimitedWorker::target() const {
 
 Status LimitedWorker::apply(const HookServices& hook) {
   const auto limits = target();
-  RAYENV_TRY(plan_->gather(limits, pid_));
+  RAYENV_TRY(plan_->gather(group_, limits, pid_));
   // Without systemd the files are written all the same, and it is told at a later look.
   if (limits != managed_ && plan_->change(limits, managed_, hook.pause).ok()) managed_ = limits;
   return group_.enforce(limits, std::exchange(applied_, limits)).status();
@@ -171,7 +172,7 @@ std::map<std::string, std::string> LimitedWorker::inspect(const HookServices& ho
 
 void LimitedWorker::explain_death(const HookServices& hook) {
   if (pid_ == 0) return;
-  const auto killed = oom_.take(group_);
+  const auto killed = oom_.take_last(group_);
   if (killed_here_ || kill_to_explain_ ||
       (killed ? *killed : plan_->ended_for_lack_of_memory(hook.pause))) {
     tell_of_kill(title(), hook);

@@ -84,6 +84,7 @@ class LimitedWorker {
   Limits managed_;  // What the manager knows of. It lags while systemd cannot be reached.
 
   Amount fresh_bytes_;  // What it held before its first task.
+  bool has_reported_ = false;
   bool retiring_ = false;
   bool kill_to_explain_ = false;
   bool killed_here_ = false;

@@ -21,6 +21,8 @@ class Plan {
  public:
   virtual ~Plan() = default;
 
+  // What it will be called in /proc/PID/cgroup.
+  virtual fs::path cgroup() const = 0;
   // Text from which the manager can remove it, even in a later agent.
   virtual std::string place() const = 0;
   // Makes the cgroup and moves the process into it. A trial has no process.
@@ -29,8 +31,8 @@ class Plan {
                         const Pause& /*pause*/) {
     return {};
   }
-  // Brings back processes that something else has moved out.
-  virtual Status gather(const Limits& /*limits*/, pid_t /*pid*/) { return {}; }
+  // Brings in those of the worker's processes that one of v1's hierarchies has elsewhere.
+  virtual Status gather(const Group& group, const Limits& limits, pid_t pid) = 0;
   // For a cgroup that has gone with its counters.
   virtual bool ended_for_lack_of_memory(const Pause& /*pause*/) { return false; }
 };

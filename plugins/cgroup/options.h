@@ -8,8 +8,15 @@
 namespace rayenv::cgroup {
 
 struct Options {
-  static constexpr const char* kNames =
-      "manager,mount_path,unified_hierarchy,use_cpuset,move_other_processes,default,ceiling";
+  static constexpr const char* kSchema = R"({"properties": {
+    "manager": {"default": "auto", "description": "systemd or cgroupfs"},
+    "mount_path": {"type": "string", "default": "/sys/fs/cgroup", "description": "where cgroups are"},
+    "unified_hierarchy": {"default": "auto", "description": "true for cgroup v2, false for v1"},
+    "use_cpuset": {"default": false, "description": "whole CPUs get cores of their own"},
+    "move_other_processes": {"default": false, "description": "cgroupfs may move what is not Ray's"},
+    "default": {"type": "object", "description": "cgroup and resource_control for every worker"},
+    "ceiling": {"type": "object", "description": "limits that no worker may pass"}
+  }})";
 
   static Result<Options> read(const Value& options, const CpuSet& node_cpus);
 

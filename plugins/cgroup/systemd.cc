@@ -9,9 +9,14 @@ namespace {
 
 constexpr const char* kTopSlice = "-.slice";
 
+struct Slice {
+  std::string name;
+  fs::path cgroup;
+};
+
 // The deepest slice that limits the node. With none it is the top one, because memory_low has no
 // effect below a slice that has no protection of its own.
-Result<std::string> choose_slice(const NodeLimits& node) {
+Result<Slice> choose_slice(const NodeLimits& node) {
   const auto user = std::to_string(::geteuid());
   fs::path slice =
       user == "0" ? "/" : "/user.slice/user-" + user + ".slice/user@" + user + ".service";
@@ -25,7 +30,7 @@ Result<std::string> choose_slice(const NodeLimits& node) {
     }
     slice = cgroup;
   }
-  return slice == top ? kTopSlice : slice.filename().string();
+  return Slice{slice == top ? kTopSlice : slice.filename().string(), slice};
 }
 
 // In a slice's name '-' means nesting.
@@ -37,15 +42,22 @@ std::string slice_below(const std::string& parent, std::string name) {
 // A scope, or for a trial a slice, because a scope needs a process.
 class Unit final : public Plan {
  public:
-  Unit(const Hierarchy& hierarchy, const PlanRequest& request, std::string slice, Amount pids,
+  Unit(const Hierarchy& hierarchy, const PlanRequest& request, Slice slice, Amount pids,
        std::unique_ptr<Plan> cpuset)
       : hierarchy_(hierarchy),
-        name_(request.is_trial ? slice_below(slice, request.name) : request.name + ".scope"),
+        name_(request.is_trial ? slice_below(slice.name, request.name) : request.name + ".scope"),
         slice_(std::move(slice)),
         node_pids_(pids),
         cpuset_(std::move(cpuset)) {}
 
-  std::string place() const override { return name_ + (cpuset_ ? "\n" + cpuset_->place() : ""); }
+  fs::path cgroup() const override { return slice_.cgroup / name_; }
+
+  std::string place() const override {
+    Strings lines{name_};
+    if (cpuset_) lines.push_back(cpuset_->place());
+    append(lines, hierarchy_.twins(cgroup()));
+    return join(lines, "\n");
+  }
 
   Result<Group> make(const Limits& limits, pid_t pid, const Pause& pause) override {
     auto properties = properties_of(limits, {});
@@ -56,7 +68,9 @@ class Unit final : public Plan {
     }
     if (pid != 0) {
       properties["Description"] = std::string("Ray worker");
-      properties["Slice"] = slice_;
+      properties["Slice"] = slice_.name;
+      // Lets the worker make cgroups below its own, as a container runtime does.
+      properties["DelegateControllers"] = std::vector<std::string>();
       properties["PIDs"] = std::vector{static_cast<uint32_t>(pid)};
       // The unit then stays as failed, with the reason, after its counters have gone.
       properties["OOMPolicy"] = std::string("kill");
@@ -83,6 +97,10 @@ class Unit final : public Plan {
     return group;
   }
 
+  Status gather(const Group& group, const Limits& limits, pid_t pid) override {
+    return cpuset_ ? cpuset_->gather(group, limits, pid) : Status();
+  }
+
   Status change(const Limits& limits, const Limits& before, const Pause& pause) override {
     return Bus(pause).set_properties(name_, properties_of(limits, before));
   }
@@ -103,7 +121,7 @@ class Unit final : public Plan {
 
   const Hierarchy& hierarchy_;
   const std::string name_;
-  const std::string slice_;
+  const Slice slice_;
   const Amount node_pids_;
   const std::unique_ptr<Plan> cpuset_;
 };
@@ -137,9 +155,8 @@ class Systemd final : public Manager {
 
   Status remove(const std::string& place, const Pause& pause) override {
     const auto end = std::min(place.find('\n'), place.size());
-    const auto unit_removed = remove_unit(place.substr(0, end), pause);
-    RAYENV_TRY(cgroupfs_.remove(place.substr(end), pause));
-    return unit_removed;
+    RAYENV_TRY(remove_unit(place.substr(0, end), pause));
+    return cgroupfs_.remove(place.substr(end), pause);
   }
 
  private:

@@ -107,14 +107,22 @@ void OomWatch::start(const Group& group) {
 
 std::optional<bool> OomWatch::take(const Group& group) {
   const auto text = group.read("memory", group.unified ? "memory.events" : "memory.oom_control");
+  const auto kills = number_after(text, "oom_kill");
+  if (!kills) return std::nullopt;
+  const bool killed = std::exchange(kills_, *kills) < *kills;
+  // An event comes just before its kill, and must not be lost in between.
+  if (eventfd_t counted = 0; events_ && killed) ::eventfd_read(events_.get(), &counted);
+  return killed;
+}
+
+std::optional<bool> OomWatch::take_last(const Group& group) {
+  const auto killed = take(group);
+  if (!events_ || killed == true) return killed;
   eventfd_t events = 0;
-  if (const auto kills = number_after(text, "oom_kill")) {
-    const bool killed = std::exchange(kills_, *kills) < *kills;
-    // An event comes just before its kill, and must not be lost in between.
-    if (events_ && killed) ::eventfd_read(events_.get(), &events);
-    return killed;
-  }
-  if (!events_) return std::nullopt;
+  // v1 does not count a kill in a cgroup further down, such as a container's.
+  if (killed)
+    return may_have_met_cap(group) && ::eventfd_read(events_.get(), &events) == 0 &&
+           (events >= 2 || take(group).has_value());
   // The cgroup's removal is an event too, which the kernel sends a moment later.
   for (int round = 0; round < 20 && events < 2; ++round) {
     if (eventfd_t more = 0; ::eventfd_read(events_.get(), &more) == 0) events += more;

@@ -44,8 +44,10 @@ class Meter {
 class OomWatch {
  public:
   void start(const Group& group);
-  // Whether it has since the last call. Nothing if the cgroup is gone and left no trace.
+  // Whether it has since the last call. Nothing if the counter is gone.
   std::optional<bool> take(const Group& group);
+  // The same after the worker's death, when it also looks for other traces.
+  std::optional<bool> take_last(const Group& group);
 
  private:
   uint64_t kills_ = 0;

@@ -4,15 +4,12 @@
 namespace rayenv {
 
 struct EnvVars {
-  static constexpr Info kInfo{.name = "env_vars", .version = "1.0.0", .priority = 2};
-
-  Status validate(Call& call) const {
-    RAYENV_ASSIGN(names, call.spec().keys());
-    for (const auto& name : names) {
-      RAYENV_TRY(call.spec()[name].string().status().hint("put the value in quotes"));
-    }
-    return {};
-  }
+  static constexpr Info kInfo{
+      .name = "env_vars",
+      .version = "1.0.0",
+      .priority = 2,
+      .field_schemas =
+          R"({"env_vars": {"type": "object", "additionalProperties": {"type": "string"}}})"};
 
   Status create(Call& call) const {
     RAYENV_ASSIGN(names, call.spec().keys());

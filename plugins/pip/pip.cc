@@ -59,21 +59,22 @@ Status check_ray_unchanged(const fs::path& venv, const std::string& node_version
   return {};
 }
 
-Status install(const Call& call, const Spec& spec, const fs::path& folder) {
-  RAYENV_ASSIGN(node_python, call.fact(RAYENV_FACT_NODE_PYTHON));
+Status install(const Call& call, const Spec& spec, Strings python, const fs::path& folder) {
   RAYENV_ASSIGN(ray_version, call.fact(RAYENV_FACT_NODE_RAY_VERSION));
   const auto venv = folder / "virtualenv";
   // Commands run in an empty folder, where no module can shadow pip. Builds leave their files
   // there too, so a cancelled one leaves nothing elsewhere.
   const auto scratch = folder / "scratch";
   fs::create_directory(scratch);
-  RAYENV_TRY(call.run({.args = {node_python, "-c", kMakeVenv, venv}, .cwd = scratch})
+  append(python, {"-c", kMakeVenv, venv});
+  RAYENV_TRY(call.run({.args = python, .cwd = scratch, .in_env = true})
                  .context("cannot make a virtualenv"));
 
   const auto pip = [&](const Strings& args) {
     Command command{{venv / "bin/python", "-m", "pip"},
                     {"PYTHONHOME", "TMPDIR=" + scratch.string()},
                     scratch,
+                    true,
                     true};
     command.args.insert(command.args.end(), args.begin(), args.end());
     return call.run(command).context("`pip " + args.front() + "` failed");
@@ -97,7 +98,11 @@ Status install(const Call& call, const Spec& spec, const fs::path& folder) {
 }  // namespace
 
 struct Pip {
-  static constexpr Info kInfo{.name = "pip", .version = "1.0.0", .priority = 30};
+  static constexpr Info kInfo{
+      .name = "pip", .version = "1.0.0", .priority = 30, .field_schemas = R"({"pip": {
+    "description": "a list of requirements, or a dict with packages, pip_check, pip_version and pip_install_options",
+    "examples": [[]]
+  }})"};
 
   Status validate(Call& call) const { return read_spec(call.spec()).status(); }
 
@@ -107,9 +112,15 @@ struct Pip {
     Strings inputs = spec.packages;
     inputs.push_back(join(spec.install_options, " "));
     inputs.push_back(spec.pip_version + (spec.check ? " checked" : ""));
-    RAYENV_ASSIGN(folder, call.store(install_key(inputs, variables), [&](const fs::path& empty) {
-      return install(call, spec, empty);
-    }));
+    // An earlier plugin may have chosen another Python, such as an image's.
+    RAYENV_ASSIGN(node_python, call.fact(RAYENV_FACT_NODE_PYTHON));
+    Strings python = call.launch()["interpreter"];
+    if (python.empty()) python = {node_python};
+    const auto base = to_json_text({python, call.fact(RAYENV_FACT_PLATFORM).value_or("")});
+    RAYENV_ASSIGN(folder,
+                  call.store(base + install_key(inputs, variables), [&](const fs::path& empty) {
+                    return install(call, spec, python, empty);
+                  }));
 
     // What the virtualenv's `activate` script would do.
     const auto venv = folder / "virtualenv";

@@ -4,7 +4,11 @@
 namespace rayenv {
 
 struct WorkingDir {
-  static constexpr Info kInfo{.name = "working_dir", .version = "1.0.0", .priority = 5};
+  static constexpr Info kInfo{
+      .name = "working_dir",
+      .version = "1.0.0",
+      .priority = 5,
+      .field_schemas = R"({"working_dir": {"type": "string", "examples": ["local:///"]}})"};
 
   Status validate(Call& call) const {
     RAYENV_ASSIGN(uri, call.spec().string());

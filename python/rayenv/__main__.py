@@ -1,4 +1,4 @@
-"""The `rayenv` command. `start` is Ray's own, so it runs here; the rest is the C++ program."""
+"""The `rayenv` command. What needs Ray or Python's packages runs here; the rest is C++."""
 
 from __future__ import annotations
 
@@ -35,6 +35,14 @@ def start(args: list[str]) -> None:
 def main() -> None:
     if sys.argv[1:2] == ["start"]:
         start(sys.argv[2:])
+    if sys.argv[1:3] == ["plugin", "new"]:
+        from rayenv import _new_plugin
+
+        return _new_plugin.main(sys.argv[3:])
+    if sys.argv[1:2] == ["plugins"]:
+        from rayenv import _installed
+
+        os.environ["_RAYENV_INSTALLED_PLUGINS"] = _installed.describe()
     program = Path(__file__).resolve().parent / "bin" / "rayenv"
     os.execv(program, ["rayenv", *sys.argv[1:]])
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import shlex
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import ray
 import ray._private.utils
 import ray._raylet
 
-from rayenv import StartError, _switch
+from rayenv import StartError, _installed, _switch
 from rayenv._worker_entry import GRANT_HOOKS
 
 ROOT = Path(__file__).resolve().parent
@@ -44,6 +45,8 @@ def check_ray() -> None:
 def agent_flags() -> list[str]:
     flags = [
         f"--python={sys.executable}",
+        f"--python-version={platform.python_version()}",
+        f"--installed-plugins={_installed.describe()}",
         f"--ray-version={ray.__version__}",
         f"--ray-jars-dir={Path(ray.__file__).parent / 'jars'}",
         "--ray-fields=" + ",".join(sorted(ray.runtime_env.RuntimeEnv.known_fields)),

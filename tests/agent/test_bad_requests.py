@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 
 import pytest
 
@@ -48,6 +49,12 @@ BAD_ENVS = [
         {"resource_control": {"enable": True, "cpu_strict_usage": True}},
         "cannot enforce resource_control on this node",
     ),
+    ({"image": 1}, "image must be a string or a dict, but is a number"),
+    ({"image": {"image": "a"}}, "unknown key 'image' in image"),
+    ({"image": "--help"}, "image is not an image's name"),
+    ({"image": "a", "image_uri": "b"}, "image and image_uri both name an image"),
+    ({"container": {"image": "a", "run_options": "-t"}}, "container.run_options must be a list"),
+    ({"container": {"image": "a", "run_options": ["-d"]}}, "run_options cannot have -d"),
     ({"conda": "base"}, "no plugin on this node serves Ray's field 'conda'"),
     ({"plugins": []}, "plugins must be a dict"),
     ({"plugins": {"pip": []}}, "one of Ray's own fields"),
@@ -116,6 +123,13 @@ def test_a_preference_that_cannot_be_met_is_a_warning_and_the_worker_runs(agent)
     assert "workers run without resource_control on this node" in agent.all_logs()
     agent.create({"resource_control": {"cpu_strict_usage": True}})
     assert "resource_control has no effect until its key 'enable' is true" in agent.all_logs()
+
+
+def test_a_node_without_podman_says_so(start_agent):
+    agent = start_agent(config={"plugins": {"container": {"options": {"podman": ["/no/podman"]}}}})
+    with pytest.raises(SetupFailed, match="(?s)cannot run '/no/podman'.*install podman"):
+        agent.create({"image_uri": "a"})
+    assert agent.create_worker("w", {"image_uri": "", "container": {}}).argv == [sys.executable]
 
 
 def test_the_port_needs_rays_token_when_that_is_on(start_agent):

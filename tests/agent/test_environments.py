@@ -14,6 +14,8 @@ import pytest
 from support.agent import MESSAGES, SetupFailed
 from support.common import until
 
+pytestmark = pytest.mark.parametrize("in_process", [False, True], ids=["runner", "in_process"])
+
 
 def references(agent):
     return [env.references for env in agent.envs_in_use()]

@@ -52,7 +52,7 @@ def test_bad_variable(env, message):
         (OPTIONS + "      ceiling: {memory: 1Gi}", "cannot enforce memory 1GiB on this node"),
         (
             "\nplugins: {cgrup: {priority: 1}}",
-            "node.yaml:2: there is no bundled plugin named 'cgrup'",
+            "node.yaml:2: there is no bundled or installed plugin named 'cgrup'",
         ),
         (f"plugins: {{first: {{load: {BUILT}/first.so, options: {{fail: 1}}}}}}", "fail in init"),
     ],

@@ -13,6 +13,8 @@ import pytest
 from support.agent import SetupFailed
 from support.common import is_alive, until
 
+pytestmark = pytest.mark.parametrize("in_process", [False, True], ids=["runner", "in_process"])
+
 TWO = {"first": {"worker_env": {"MINE": "1"}}, "last": {}}
 DELETES = ["last.delete_for_worker", "first.delete_for_worker"]
 

@@ -9,7 +9,7 @@ import pytest
 from support.cluster import WHICH_AGENT, head, processes_under, report, run, run_driver
 from support.common import BUILT, until
 
-BUNDLED = "env_vars,working_dir,pip,cgroup"
+BUNDLED = "env_vars,container,working_dir,pip,cgroup"
 PLUGIN = "RAY_RUNTIME_ENV_PLUGIN_"
 
 
@@ -36,7 +36,10 @@ def test_switches_for_a_script(env, before, agent):
 def test_ray_start_loads_a_plugin_by_path_and_ray_stop_runs_its_deletes(folder, journal):
     with head(folder, command="ray", env=journal.variables()) as start:
         assert start.returncode == 0, start.stderr
-        assert names(report("plugins")) == "env_vars,working_dir,first,second,pip,cgroup,last"
+        assert (
+            names(report("plugins"))
+            == "env_vars,container,working_dir,first,second,pip,cgroup,last"
+        )
         code = """if True:
             import ray
             class Kept: pass
@@ -78,7 +81,7 @@ def write(path, text):
     ("variable", "value", "message"),
     [
         (PLUGIN + "MINE", "/no/mine.so", "PLUGIN_MINE: cannot load the plugin /no/mine.so: cannot"),
-        (PLUGIN + "FUTURE", BUILT / "future.so", "ABI 7.0, and this rayenv has ABI 1.0"),
+        (PLUGIN + "FUTURE", BUILT / "future.so", "ABI 7.1, and this rayenv has ABI 1.1"),
         ("RAYENV_CONFIG", "\nlog_levl: info", "node.yaml:2: unknown key 'log_levl'"),
         ("RAYENV", "maybe", "RAYENV cannot be 'maybe'"),
     ],

@@ -14,7 +14,10 @@ pytestmark = pytest.mark.skipif(not os.environ.get("RAYENV_GUEST"), reason="need
 def test_the_demo_shows_the_workers_cgroup_come_and_go():
     output = subprocess.check_output([CHECKOUT / "scripts/demo"], text=True)
     print(output)
-    assert "Plugin order: env_vars (2) -> working_dir (5) -> pip (30) -> cgroup (80)" in output
+    assert (
+        "Plugin order: env_vars (2) -> container (3) -> working_dir (5) -> pip (30) -> cgroup (80)"
+        in output
+    )
     assert "Hello from the working_dir, Ray!" in output
     assert re.search(r"cgroup: +/rayenv-\w{8}-\w{56}.scope \(through systemd\)", output)
     assert "cpu.max = 50000 100000" in output

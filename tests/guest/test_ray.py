@@ -1,4 +1,4 @@
-"""resource_control under real Ray and systemd."""
+"""resource_control and a container under real Ray, systemd and podman."""
 
 import os
 import re
@@ -12,8 +12,9 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 import rayenv
 from support.cluster import SMALL, report
-from support.common import until
+from support.common import make_wheel, make_zip, until
 from support.guest import MIB, STRICT, in_guest
+from support.images import configure, containers, import_image
 
 pytestmark = in_guest
 
@@ -21,6 +22,7 @@ pytestmark = in_guest
 @pytest.fixture(scope="module", autouse=True)
 def cluster():
     ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
+    os.environ.update(configure(Path("/run/containers.conf")))
     rayenv.enable()
     settings = {**SMALL, "object_store_memory": 300 * MIB}
     ray.init(address="local", _system_config={"enable_worker_prestart": False}, **settings)
@@ -91,3 +93,37 @@ def test_limits_follow_a_reused_worker_and_one_that_has_grown_is_replaced():
     first = run(1.5, 200)
     assert run(2, 400, leak=200) == first
     assert run(1.25, 150) != first
+
+
+def test_an_actor_in_a_container_with_pip_a_working_dir_and_a_memory_limit(folder):
+    @ray.remote(num_cpus=0)
+    class Tenant:
+        def look(self):
+            import app
+            import packaged
+
+            texts = [Path("/etc/image").read_text(), app.TEXT, packaged.VERSION, os.environ["ODD"]]
+            return texts, ray.get_runtime_context().get_worker_id()
+
+        def grow(self):
+            return len(b"x" * (300 * MIB))
+
+    import_image("localhost/base")
+    wheel = make_wheel(folder, "packaged", "4.2")
+    files = {"app.py": "TEXT = 'from the project'", wheel.name: wheel.read_bytes()}
+    env = {
+        "image": "localhost/base",
+        "working_dir": make_zip(folder / "app.zip", files),
+        "pip": ["--no-index", f"${{RAY_RUNTIME_ENV_CREATE_WORKING_DIR}}/{wheel.name}"],
+        "env_vars": {"ODD": "it's $HOME\n"},
+        "cgroup": {"memory": "256Mi"},
+    }
+    actor = Tenant.options(runtime_env=env).remote()
+    texts, worker_id = ray.get(actor.look.remote(), timeout=120)
+    assert texts == ["localhost/base", "from the project", "4.2", "it's $HOME\n"]
+    (name,) = containers()
+    assert name.endswith(worker_id)
+    with pytest.raises(ActorDiedError):
+        ray.get(actor.grow.remote())
+    until(lambda: worker_id not in [worker["id"] for worker in report("status")["workers"]])
+    assert containers() == []

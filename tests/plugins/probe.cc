@@ -1,13 +1,16 @@
 // A plugin that writes each call to the file $PROBE_JOURNAL, and does what its spec says:
 //   "fail", "throw": HOOK         fail there
+//   "crash", "exit": HOOK         end the process there
 //   "wait": [HOOK, FILE]          wait there until the file exists, or until cancelled
 //   "stick": [HOOK, FILE]         the same, but deaf to cancelling
 //   "env", "worker_env": {...}    set variables for the env, or for each worker
 //   "interpreter", "wrap": [...]  set the interpreter; wrap each worker
+//   "run": [...], "mount": PATH   run a command in the env, into the fact "output"; mount a path
 //   "store": KEY                  build a store entry of 1 KiB
 //   "notify": TEXT                tell the driver
 //   "follow": FLAGS               follow each worker, and retire it when it is idle with a "retire"
 //                                 in its grant
+#include <csignal>
 #include <rayenv/sdk.hpp>
 #include <thread>
 
@@ -18,9 +21,15 @@ using namespace std::chrono_literals;
 
 class Probe {
  public:
-  static inline Info kInfo{.name = "", .version = "2.5", .options = "every_worker,fail"};
+  static inline Info kInfo{.name = "",
+                           .version = "2.5",
+                           .options = "every_worker,fail",
+                           .options_schema = R"({"properties": {
+    "api_key": {}, "level": {"type": "integer", "maximum": 10, "default": 3, "description": "how loud"}
+  }})"};
 
   Status init(Call& call) {
+    if (call.options()["fail"].json() == "crash") std::raise(SIGSEGV);
     if (call.options()["fail"].present()) return error("told to fail in init");
     return call.options()["every_worker"].present() ? call.serve_every_worker() : Status();
   }
@@ -53,6 +62,11 @@ class Probe {
     if (const auto text = spec["notify"].string(); text.ok()) call.notify(*text);
     if (const auto args = spec["interpreter"].strings(); args.ok())
       RAYENV_TRY(call.set_interpreter(*args));
+    if (const auto path = spec["mount"].string(); path.ok()) RAYENV_TRY(call.mount(*path));
+    if (const auto args = spec["run"].strings(); args.ok()) {
+      RAYENV_ASSIGN(output, call.output({.args = *args, .job_env = true, .in_env = true}));
+      RAYENV_TRY(call.set_fact("output", output));
+    }
     const auto key = spec["store"].string();
     if (!key.ok()) return {};
     RAYENV_ASSIGN(folder, call.store(*key, [&](const fs::path& empty) {
@@ -93,6 +107,7 @@ class Probe {
                                            {"hook", hook},
                                            {"worker", call.worker_id()},
                                            {"job", call.job_id()},
+                                           {"pid", ::getpid()},
                                            {"detail", detail}}) +
                                  "\n");
     const auto spec = call.spec();
@@ -103,6 +118,8 @@ class Probe {
         std::this_thread::sleep_for(5ms);
       }
     }
+    if (spec["crash"].json() == hook) std::raise(SIGSEGV);
+    if (spec["exit"].json() == hook) std::_Exit(3);
     if (spec["throw"].json() == hook) throw std::runtime_error("told to throw in " + hook);
     return spec["fail"].json() == hook ? error("told to fail in " + hook) : Status();
   }
@@ -112,6 +129,9 @@ class Probe {
 }  // namespace rayenv
 
 extern "C" void probe_fill(rayenv_plugin* table, const char* name) {
+  static const auto kSchemas =
+      R"({")" + std::string(name) + R"(": {"properties": {"count": {"type": "integer"}}}})";
   rayenv::Probe::kInfo.name = name;
+  rayenv::Probe::kInfo.field_schemas = kSchemas.c_str();
   *table = rayenv::detail::make_table<rayenv::Probe>();
 }

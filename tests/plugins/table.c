@@ -20,6 +20,7 @@ _Static_assert(offsetof(rayenv_plugin, abi_major) == 8, "frozen");
 _Static_assert(offsetof(rayenv_plugin, init) == 56, "append only");
 _Static_assert(offsetof(rayenv_plugin, delete_for_worker) == 136, "append only");
 _Static_assert(offsetof(rayenv_plugin, inspect_worker) == 144, "append only");
+_Static_assert(offsetof(rayenv_plugin, options_schema) == 168, "append only");
 
 void probe_fill(rayenv_plugin* table, const char* name);
 

@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import platform
 import subprocess
 import sys
 import uuid
@@ -43,8 +44,9 @@ class Agent:
             root / "bin/rayenv-agent",
             f"--socket-dir={self.sockets}",
             f"--python={sys.executable}",
+            f"--python-version={platform.python_version()}",
             f"--ray-version={version('ray')}",
-            "--ray-fields=conda,config,env_vars,pip,working_dir",
+            "--ray-fields=conda,config,container,env_vars,image_uri,pip,working_dir",
             f"--node-id={self.node_id}",
             "--node-ip-address=127.0.0.1",
             "--gcs-address=127.0.0.1:1",

@@ -4,6 +4,7 @@
 #include <rayenv/plugin.h>
 
 #include <chrono>
+#include <cstddef>
 #include <map>
 #include <rayenv/files.hpp>
 #include <rayenv/value.hpp>
@@ -15,6 +16,7 @@ struct Command {
   Strings env = {};  // NAME=VALUE sets, NAME unsets.
   fs::path cwd = {};
   bool job_env = false;  // Also gets the variables that plugins have set so far.
+  bool in_env = false;   // Runs where the env's workers will. See RAYENV_RUN_IN_ENV.
 };
 
 class Call {
@@ -38,9 +40,9 @@ class Call {
   std::string language() const { return copy(call_.language); }
   pid_t pid() const { return static_cast<pid_t>(call_.pid); }
   std::map<std::string, double> grant() const { return parse(call_.grant); }
-  bool idle() const { return call_.idle != 0; }
-  uint64_t put_pending_bytes() const { return call_.put_pending_bytes; }
-  uint64_t put_total_bytes() const { return call_.put_total_bytes; }
+  bool idle() const { return is_since_1_1() && call_.idle != 0; }
+  uint64_t put_pending_bytes() const { return is_since_1_1() ? call_.put_pending_bytes : 0; }
+  uint64_t put_total_bytes() const { return is_since_1_1() ? call_.put_total_bytes : 0; }
   std::string entry_key() const { return copy(call_.entry_key); }
   fs::path entry_path() const { return copy(call_.entry_path); }
 
@@ -54,8 +56,10 @@ class Call {
   }
   Status serve_every_worker() const { return check(host_.serve_every_worker(&call_)); }
   // `flags` are RAYENV_FOLLOW_* flags.
-  Status follow(uint32_t flags) const { return check(host_.follow(&call_, flags)); }
-  Status retire() const { return check(host_.retire(&call_)); }
+  Status follow(uint32_t flags) const {
+    return is_since_1_1() ? check(host_.follow(&call_, flags)) : lacks("follow");
+  }
+  Status retire() const { return is_since_1_1() ? check(host_.retire(&call_)) : lacks("retire"); }
 
   // Edits to the launch. `flags` are RAYENV_EDIT_* flags.
   Status set_env(std::string_view name, std::string_view value, uint32_t flags = 0) const {
@@ -154,6 +158,11 @@ class Call {
     return text.size == 0 ? Json::object() : Json::parse(text.data, text.data + text.size);
   }
 
+  static Status lacks(const std::string& what) {
+    return error("this host lacks " + what).hint("upgrade rayenv");
+  }
+
+  bool is_since_1_1() const { return call_.struct_size > offsetof(rayenv_call, put_total_bytes); }
   Status check(rayenv_code code) const {
     if (code == RAYENV_OK) return {};
     Text out;
@@ -163,7 +172,7 @@ class Call {
   template <class Table>
   Result<const Table*> extension(const std::string& name) const {
     const auto* table = static_cast<const Table*>(host_.extension(&call_, view(name)));
-    if (table == nullptr) return error("this host lacks " + name).hint("upgrade rayenv");
+    if (table == nullptr) return lacks(name);
     return table;
   }
   Status edit(uint32_t kind, uint32_t flags, std::string_view name, std::string_view value,
@@ -177,13 +186,14 @@ class Call {
     RAYENV_ASSIGN(table, extension<rayenv_ext_run>(RAYENV_EXT_RUN));
     const auto args = views(command.args);
     const auto env = views(command.env);
-    const rayenv_command raw{sizeof(rayenv_command),
-                             args.data(),
-                             args.size(),
-                             env.data(),
-                             env.size(),
-                             view(command.cwd.native()),
-                             command.job_env ? RAYENV_RUN_JOB_ENV : 0};
+    const rayenv_command raw{
+        sizeof(rayenv_command),
+        args.data(),
+        args.size(),
+        env.data(),
+        env.size(),
+        view(command.cwd.native()),
+        (command.job_env ? RAYENV_RUN_JOB_ENV : 0) | (command.in_env ? RAYENV_RUN_IN_ENV : 0)};
     return check(table->run(&call_, &raw, out));
   }
 

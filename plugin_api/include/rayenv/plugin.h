@@ -1,6 +1,8 @@
 /* The rayenv plugin ABI. It compiles alone as C11; C++ authors use <rayenv/sdk.hpp> instead.
  *
- * Trust: a plugin runs as the node's user and can do whatever that user can.
+ * Trust: a plugin runs as the node's user and can do whatever that user can. Unless it is bundled
+ * or the operator trusts it, it runs in a process of its own. That process is killed if a hook
+ * ignores cancelling, and started again, with init, after any death.
  *
  * Rules for the whole boundary:
  * - A plugin exports one symbol, rayenv_plugin_entry. No exception may leave a hook.
@@ -24,7 +26,7 @@ extern "C" {
 
 /* A host loads any plugin of its own major version, whatever the minor. */
 #define RAYENV_ABI_MAJOR 1
-#define RAYENV_ABI_MINOR 0
+#define RAYENV_ABI_MINOR 1
 
 /* What hooks and host functions return. The host reads an unknown code as RAYENV_FAILED. */
 typedef int32_t rayenv_code;
@@ -64,7 +66,7 @@ typedef struct rayenv_call {
   rayenv_str grant;       /* JSON object of resource to amount, in update_for_worker. */
   rayenv_str entry_key;   /* The store entry's key and folder, in evict. */
   rayenv_str entry_path;
-  /* In update_for_worker. See RAYENV_FOLLOW_*. */
+  /* Since 1.1. In update_for_worker. See RAYENV_FOLLOW_*. */
   uint64_t idle;              /* 1: a task has ended, and the next has not begun. */
   uint64_t put_pending_bytes; /* What the worker may be writing to the object store now. */
   uint64_t put_total_bytes;   /* The most that it can have written before that. */
@@ -92,6 +94,7 @@ typedef struct rayenv_call {
   8u                              /* PREPEND_PATH: the node's value stays last, even if replaced. \
                                    */
 #define RAYENV_EDIT_READ_ONLY 16u /* MOUNT */
+#define RAYENV_EDIT_FALLBACK 32u  /* Since 1.1. Gives way to another plugin's value. */
 
 /* One change to the way a worker is launched. */
 typedef struct rayenv_edit {
@@ -123,10 +126,12 @@ struct rayenv_host {
   void (*notify)(const rayenv_call* call, rayenv_str message);
   /* Sleeps, and returns RAYENV_CANCELLED as soon as the call is cancelled. 0 only asks. */
   rayenv_code (*wait)(const rayenv_call* call, uint32_t milliseconds);
-  /* Allowed in create, create_for_worker and wrap_worker. Fails on a conflict. */
+  /* Allowed in create, create_for_worker, wrap_worker and enclose. Fails on a conflict. */
   rayenv_code (*edit)(const rayenv_call* call, const rayenv_edit* edit);
   /* The edits so far as a JSON object: "env" (name to value, null if unset), "cwd",
-   * "interpreter", "entrypoint", "mounts" and "wrapper". */
+   * "interpreter", "entrypoint", "mounts" and "wrapper". Since 1.1 also "variables": the edits
+   * behind "env", in order and unexpanded, each with "kind" (set, unset or prepend), "name" and
+   * "value". */
   void (*get_launch)(const rayenv_call* call, const rayenv_sink* out);
   /* Facts are named texts that plugins publish for each other, on the env or on the worker. They
    * are saved for a replayed delete and show in `rayenv status`, unless the name starts with '.',
@@ -138,26 +143,36 @@ struct rayenv_host {
   rayenv_code (*serve_every_worker)(const rayenv_call* call);
   /* The table of a named extension, valid for ever, or NULL if this host lacks it. */
   const void* (*extension)(const rayenv_call* call, rayenv_str name);
-  /* In create_for_worker: asks for more calls of update_for_worker, with RAYENV_FOLLOW_* flags. */
+  /* Since 1.1. In create_for_worker: asks for more calls of update_for_worker, with RAYENV_FOLLOW_*
+   * flags. */
   rayenv_code (*follow)(const rayenv_call* call, uint32_t flags);
-  /* In update_for_worker: asks that the worker exit once no task runs, so that the next task gets
-   * a new one. It needs RAYENV_FOLLOW_TASKS. */
+  /* Since 1.1. In update_for_worker: asks that the worker exit once no task runs, so that the next
+   * task gets a new one. It needs RAYENV_FOLLOW_TASKS. */
   rayenv_code (*retire)(const rayenv_call* call);
 };
 
 /* Facts that the host publishes. */
 #define RAYENV_FACT_NODE_ID "node.id"
 #define RAYENV_FACT_NODE_PYTHON "node.python"
+#define RAYENV_FACT_NODE_PYTHON_VERSION "node.python_version"
 #define RAYENV_FACT_NODE_RAY_VERSION "node.ray_version"
 #define RAYENV_FACT_NODE_SESSION_DIR "node.session_dir"
 #define RAYENV_FACT_NODE_RAYLET_PID "node.raylet_pid"
 /* Facts that any plugin may publish under an agreed name. */
 #define RAYENV_FACT_WORKING_DIR "working_dir" /* The job's unpacked folder. */
-#define RAYENV_FACT_CGROUP "cgroup"           /* The worker's cgroup, as in /proc/PID/cgroup. */
+/* The worker's own cgroup, as in /proc/PID/cgroup. A wrapper may make cgroups below it. */
+#define RAYENV_FACT_CGROUP "cgroup"
+/* What stands in for the node's files, such as an image's digest. It belongs in the store key of
+ * whatever a command with RAYENV_RUN_IN_ENV builds. */
+#define RAYENV_FACT_PLATFORM "platform"
 
 /* ---- Commands ---- */
 #define RAYENV_EXT_RUN "rayenv.run/1"
 #define RAYENV_RUN_JOB_ENV 1u /* Add the variables that plugins have set so far. */
+/* Since 1.1. Run where the env's workers will, which may be in a container. The command then sees
+ * the mounts so far and the store entries that this call is building, and not the node's variables.
+ */
+#define RAYENV_RUN_IN_ENV 2u
 
 typedef struct rayenv_command {
   uint64_t struct_size;
@@ -217,7 +232,7 @@ typedef struct rayenv_plugin {
   const char* name;    /* Required. Letters, digits and '_'. Strings are static and end in NUL. */
   const char* version; /* The plugin's own. */
   const char* fields;  /* The runtime_env fields it serves, comma-separated. NULL: its name. */
-  const char* options; /* The option names it takes, comma-separated. NULL: none. */
+  const char* options; /* Comma-separated names of options that options_schema lacks, or NULL. */
   int64_t priority;    /* 0 to 100. Use 10 unless order matters. */
 
   /* [once] Reads the options. Failing stops the node from starting. It also runs in a trial
@@ -246,9 +261,23 @@ typedef struct rayenv_plugin {
   /* [concurrent] The worker died or failed to start. It may be repeated, even by a later agent,
    * so it works from worker_id and the facts, and what is already gone is a success. */
   rayenv_hook delete_for_worker;
+
+  /* ---- Since 1.1 ---- */
   /* [concurrent] About every 2 s while the worker lives, and before a status report. The facts
    * that it sets are shown but need not be saved. A failure is only logged. */
   rayenv_hook inspect_worker;
+  /* [concurrent] Puts a process inside something, such as a container. It runs for each worker
+   * after every wrap_worker and, with no worker_id, for later plugins' RAYENV_RUN_IN_ENV commands.
+   * It may only wrap and set variables, and those are the wrapper's own: the wrapper goes
+   * outermost, starts with the node's variables and folder, and must itself apply the rest of
+   * get_launch. An env can have one such wrapper. */
+  rayenv_hook enclose;
+
+  /* JSON text, or NULL: an object with a JSON Schema (draft 7, without $ref) for each field. The
+   * host checks a spec against it before validate. */
+  const char* field_schemas;
+  /* The same for the options, as one schema whose "properties" name them. Checked before init. */
+  const char* options_schema;
 } rayenv_plugin;
 
 /* The one exported symbol. It returns a static table and does nothing else. */

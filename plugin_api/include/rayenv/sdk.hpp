@@ -18,6 +18,8 @@ struct Info {
   int64_t priority = 10;
   const char* fields = nullptr;
   const char* options = nullptr;
+  const char* field_schemas = nullptr;
+  const char* options_schema = nullptr;
 };
 
 namespace detail {
@@ -50,6 +52,8 @@ rayenv_plugin make_table() {
   table.version = Plugin::kInfo.version;
   table.fields = Plugin::kInfo.fields;
   table.options = Plugin::kInfo.options;
+  table.field_schemas = Plugin::kInfo.field_schemas;
+  table.options_schema = Plugin::kInfo.options_schema;
   table.priority = Plugin::kInfo.priority;
   table.init = [](void** instance, const rayenv_call* raw) {
     return guarded<Plugin>(raw, [instance]([[maybe_unused]] Call& call) -> Status {
@@ -81,6 +85,7 @@ rayenv_plugin make_table() {
   RAYENV_BIND_HOOK(update_for_worker)
   RAYENV_BIND_HOOK(delete_for_worker)
   RAYENV_BIND_HOOK(inspect_worker)
+  RAYENV_BIND_HOOK(enclose)
 #undef RAYENV_BIND_HOOK
   return table;
 }

@@ -1,0 +1,31 @@
+// The fields and the options that a plugin says it takes.
+#pragma once
+
+#include "agent/config/config.h"
+#include "agent/plugins/library.h"
+#include "agent/plugins/schema.h"
+
+namespace rayenv::agent {
+
+struct Declarations {
+  struct Option {
+    std::string name;
+    std::string description;
+    std::string value;  // JSON, with secrets hidden. The default's if it is not set, or empty.
+    bool is_set = false;
+  };
+
+  static Result<Declarations> read(const Description& description);
+
+  // `spec` is a JSON object of the plugin's fields.
+  Status check_spec(const std::string& spec) const;
+  Status check_options(const std::string& plugin, const PluginConfig& config) const;
+  std::vector<Option> list_options(const std::string& options) const;
+
+  Strings fields;
+  std::map<std::string, Schema> field_schemas;
+  Strings option_names;
+  Schema options_schema;
+};
+
+}  // namespace rayenv::agent

@@ -1,0 +1,183 @@
+#include "agent/runner/runner.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstring>
+
+#include "agent/base/installation.h"
+#include "agent/base/log.h"
+#include "agent/base/process.h"
+#include "agent/launch/wire.h"
+#include "agent/runner/relay.h"
+
+namespace rayenv::agent {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kShutdownPatience = 5s;
+constexpr int kTickMilliseconds = 100;
+constexpr const char* kCleanExit = "exited with status 0";
+
+std::string describe_end(int status) {
+  if (!WIFSIGNALED(status)) return "exited with status " + std::to_string(WEXITSTATUS(status));
+  return "died of signal " + std::to_string(WTERMSIG(status)) + " (" +
+         ::strsignal(WTERMSIG(status)) + ")";
+}
+
+}  // namespace
+
+Result<std::shared_ptr<Runner>> Runner::start(const fs::path& file, std::chrono::seconds patience) {
+  RAYENV_ASSIGN(control, make_socket_pair());
+  RAYENV_ASSIGN(pid, spawn({{installation_root() / "bin/rayenv-runner", file}, node_environ(), {}},
+                           {control.theirs.get(), STDOUT_FILENO, STDERR_FILENO}));
+  control.theirs.reset();
+  auto pidfd = open_pidfd(pid);
+  if (!pidfd.ok()) {
+    kill_and_reap(pid);
+    return pidfd.status();
+  }
+  set_patience(control.ours, patience);
+  auto runner = std::make_shared<Runner>(pid, std::move(*pidfd), std::move(control.ours), file);
+  const auto greeting = receive_words(runner->control_);
+  if (!greeting.ok()) {
+    const auto slow = "it had not loaded the file after " + std::to_string(patience.count()) + " s";
+    return error("its process " + runner->fate(1s, slow))
+        .hint("a plugin must do no work in static constructors");
+  }
+  RAYENV_ASSIGN(description, unpack_description(*greeting));
+  const std::lock_guard lock(runner->mutex_);
+  runner->description_ = description;
+  runner->expected_ = false;
+  return runner;
+}
+
+Runner::Runner(pid_t pid, UniqueFd pidfd, UniqueFd control, fs::path file)
+    : pid_(pid),
+      pidfd_(std::move(pidfd)),
+      control_(std::move(control)),
+      file_(std::move(file)),
+      wake_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
+      watcher_([this] { watch(); }) {}
+
+Runner::~Runner() { (void)shut_down(); }
+
+Status Runner::shut_down() {
+  {
+    const std::lock_guard lock(mutex_);
+    expected_ = true;
+  }
+  ::shutdown(control_.get(), SHUT_RDWR);
+  const auto end = fate(kShutdownPatience, "it had not shut down after " +
+                                               std::to_string(kShutdownPatience.count()) + " s");
+  return end == kCleanExit ? Status() : error("its process " + end);
+}
+
+bool Runner::alive() const {
+  pollfd ended{pidfd_.get(), POLLIN, 0};
+  const std::lock_guard lock(mutex_);
+  return kill_reason_.empty() && ::poll(&ended, 1, 0) == 0;
+}
+
+bool Runner::was_killed() const {
+  const std::lock_guard lock(mutex_);
+  return !kill_reason_.empty();
+}
+
+Result<UniqueFd> Runner::connect() {
+  RAYENV_ASSIGN(pair, make_socket_pair());
+  // If this fails our end reads as closed, which is how any other fault of the process shows.
+  (void)send_socket(control_, pair.theirs);
+  return std::move(pair.ours);
+}
+
+Result<rayenv_code> Runner::call(Hook hook, const rayenv_call* call, const std::stop_source& stop,
+                                 Clock::time_point deadline) {
+  RAYENV_ASSIGN(socket, connect());
+  std::unique_lock lock(mutex_);
+  const auto watched = calls_.insert(calls_.end(), {hook, socket.get(), stop, deadline});
+  if (!fate_.empty()) ::shutdown(socket.get(), SHUT_RDWR);
+  if (calls_.size() == 1) ::eventfd_write(wake_.get(), 1);
+  lock.unlock();
+  auto code = converse(socket, hook, call);
+  lock.lock();
+  calls_.erase(watched);
+  lock.unlock();
+  if (code.ok()) return code;
+  return error(std::string(hook_name(hook)) + " failed: the plugin's process " +
+               fate(1s, "it broke off a call: " + code.status().message()));
+}
+
+Result<rayenv_code> Runner::converse(const UniqueFd& socket, Hook hook, const rayenv_call* call) {
+  RAYENV_TRY(send_words(socket, pack_call(hook, *call)));
+  while (true) {
+    RAYENV_ASSIGN(request, receive_words(socket));
+    if (request.front() == "done") return static_cast<rayenv_code>(number_in(request.back()));
+    RAYENV_ASSIGN(reply, serve_relayed(request, call));
+    RAYENV_TRY(send_words(socket, reply));
+  }
+}
+
+Result<RunnerState> Runner::state() {
+  RAYENV_ASSIGN(socket, connect());
+  set_patience(socket, 10s);
+  RAYENV_TRY(send_words(socket, {"state"}));
+  RAYENV_ASSIGN(words, receive_words(socket));
+  words.resize(5);
+  return RunnerState{number_in(words[0]), number_in(words[1]), number_in(words[2]),
+                     number_in(words[3]), words[4]};
+}
+
+void Runner::watch() {
+  std::array<pollfd, 2> events{{{pidfd_.get(), POLLIN, 0}, {wake_.get(), POLLIN, 0}}};
+  for (bool busy = false; events[0].revents == 0;) {
+    ::poll(events.data(), events.size(), busy || !wake_ ? kTickMilliseconds : -1);
+    eventfd_t ignored = 0;
+    ::eventfd_read(wake_.get(), &ignored);
+    const std::lock_guard lock(mutex_);
+    enforce_deadlines();
+    busy = !calls_.empty();
+  }
+  const int status = kill_and_reap(pid_);
+  const std::lock_guard lock(mutex_);
+  fate_ = kill_reason_.empty() ? describe_end(status) : "was killed because " + kill_reason_;
+  if (!expected_) {
+    log(Level::kWarning,
+        "the process of " + file_.string() + " " + fate_ + "; the next call starts another");
+  }
+  for (const auto& call : calls_) {
+    call.stop.request_stop();
+    ::shutdown(call.socket, SHUT_RDWR);  // A child of the plugin's may hold the other end.
+  }
+  ended_.notify_all();
+}
+
+void Runner::enforce_deadlines() {
+  const auto now = Clock::now();
+  for (auto& call : calls_) {
+    if (now > call.deadline) call.stop.request_stop();
+    if (call.stop.stop_requested()) call.kill_time = std::min(call.kill_time, now + kCancelGrace);
+    if (now < call.kill_time) continue;
+    kill(std::string(hook_name(call.hook)) + " went on for " +
+         std::to_string(kCancelGrace.count()) + " s after it timed out or was cancelled");
+  }
+}
+
+void Runner::kill(const std::string& reason) {
+  if (kill_reason_.empty()) kill_reason_ = reason;
+  send_signal(pidfd_, SIGKILL);
+}
+
+std::string Runner::fate(std::chrono::seconds patience, const std::string& reason) {
+  std::unique_lock lock(mutex_);
+  const auto ended = [this] { return !fate_.empty(); };
+  if (!ended_.wait_for(lock, patience, ended)) kill(reason);
+  ended_.wait(lock, ended);
+  return fate_;
+}
+
+}  // namespace rayenv::agent

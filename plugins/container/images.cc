@@ -1,0 +1,110 @@
+#include "images.h"
+
+namespace rayenv::container {
+namespace {
+
+constexpr const char* kProbe =
+#include "probe.inc"
+    ;
+
+Result<std::string> probe(const Call& call, const Podman& podman, Run run) {
+  Status first_failure;
+  for (const char* python : {"python", "python3"}) {
+    run.python = python;
+    RAYENV_ASSIGN(command, podman.run_command(call, run));
+    append(command, {"-c", kProbe});
+    const auto output = call.output({command});
+    const auto lines = split(output.value_or(""), '\n');
+    if (!lines.empty()) return lines.back();
+    if (first_failure.ok())
+      first_failure = output.ok() ? error("it printed nothing") : output.status();
+    RAYENV_TRY(call.wait());
+  }
+  return first_failure;
+}
+
+std::string minor_of(const std::string& version) { return version.substr(0, version.rfind('.')); }
+
+// The rule by which Ray admits a node or a driver.
+Status check_versions(const Call& call, const Value& found, const std::string& name) {
+  RAYENV_ASSIGN(node_python, call.fact(RAYENV_FACT_NODE_PYTHON_VERSION));
+  RAYENV_ASSIGN(node_ray, call.fact(RAYENV_FACT_NODE_RAY_VERSION));
+  const auto python = found["python_version"].string().value_or("");
+  const auto ray = found["ray_version"].string();
+  const auto advice = "use an image with Python " + node_python + " and Ray " + node_ray;
+  const char* level = std::getenv("RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL");
+  const bool same_minor = minor_of(python) == minor_of(node_python);
+  if (python != node_python && !(same_minor && level != nullptr && std::string(level) == "minor")) {
+    return error("the image " + name + " has Python " + python + ", but the node runs " +
+                 node_python)
+        .hint(advice + (same_minor ? ", or start the node with "
+                                     "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor"
+                                   : ""));
+  }
+  if (!ray.ok()) return error("the Python of the image " + name + " has no Ray").hint(advice);
+  if (*ray == node_ray) return {};
+  return error("the image " + name + " has Ray " + *ray + ", but the node runs " + node_ray)
+      .hint(advice);
+}
+
+}  // namespace
+
+Result<std::string> Images::get(const Call& call, const Podman& podman, const std::string& name,
+                                const RunOptions& options) {
+  std::unique_lock lock(mutex_);
+  while (!busy_.insert(name).second) {
+    lock.unlock();
+    RAYENV_TRY(call.wait(std::chrono::milliseconds(50)));
+    lock.lock();
+  }
+  lock.unlock();
+  auto id = find_or_pull(call, podman, name, options);
+  lock.lock();
+  busy_.erase(name);
+  return id;
+}
+
+Result<std::string> Images::find_or_pull(const Call& call, const Podman& podman,
+                                         const std::string& name, const RunOptions& options) {
+  const auto policies = options.values({"--pull"});
+  const auto policy = policies.empty() ? "missing" : to_lower(policies.back());
+  if (policy != "always" && policy != "newer") {
+    auto id = podman.inspect(call, name);
+    if (id.status().code() == RAYENV_NOT_FOUND) {
+      return id.status().hint("install podman 4 or later on the node");
+    }
+    std::unique_lock lock(mutex_);
+    const auto earlier = pulled_.contains(name) ? pulled_[name] : "";
+    lock.unlock();
+    if (!id.ok() && !earlier.empty()) id = podman.inspect(call, earlier);
+    if (id.ok() || id.status().code() == RAYENV_CANCELLED) return id;
+    if (policy == "never") {
+      return error("the image " + name + " is not on this node, and run_options has --pull=never");
+    }
+  }
+  call.log("pulling the image " + name);
+  auto id = podman.pull(call, name, options.for_pull());
+  if (!id.ok()) return id.status().context("cannot pull the image " + name);
+  const std::lock_guard lock(mutex_);
+  pulled_[name] = *id;
+  return id;
+}
+
+Result<Contents> look_into(const Call& call, const Podman& podman, Run run, const std::string& name,
+                           const std::string& key) {
+  RAYENV_ASSIGN(folder, call.store(key, [&](const fs::path& empty) -> Status {
+    call.log("inspecting the image " + name);
+    const auto line = probe(call, podman, std::move(run));
+    if (!line.ok()) return line.status().context("cannot run python in the image " + name);
+    return write_file(empty / "probe.json", *line);
+  }));
+  RAYENV_ASSIGN(text, read_file(folder / "probe.json"));
+  const auto json = Json::parse(text, nullptr, false);
+  const Value found(json, "what the image's python printed");
+  RAYENV_ASSIGN(python, found["python"].string());
+  RAYENV_TRY(check_versions(call, found, name));
+  RAYENV_ASSIGN(worker, found["worker"].string());
+  return Contents{python, worker};
+}
+
+}  // namespace rayenv::container

@@ -1,0 +1,57 @@
+"""`rayenv plugin new`: a copy of the example plugin under another name."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+EXAMPLE = "hello"
+# CMake keeps these for its own targets, and Ray the last two for itself.
+RESERVED = {"all", "clean", "help", "install", "package", "test", "plugins", "schemas"}
+
+
+def taken_names() -> set[str]:
+    from ray.runtime_env import RuntimeEnv
+
+    return {*RESERVED, *RuntimeEnv.known_fields, *(file.stem for file in ROOT.glob("plugins/*.so"))}
+
+
+def write_plugin(folder: Path) -> None:
+    name = folder.name
+    if not re.fullmatch(r"[a-z]([a-z0-9_]{0,62}[a-z0-9])?", name):
+        raise ValueError(
+            f"'{name}' cannot name a plugin\n"
+            "hint: use lower-case letters, digits and '_', as in my_plugin"
+        )
+    if name in taken_names():
+        raise ValueError(
+            f"the name '{name}' is taken by Ray, rayenv or CMake\nhint: choose another"
+        )
+    if folder.exists() and any(folder.iterdir()):
+        raise ValueError(f"{folder} exists and is not empty\nhint: choose another name")
+
+    def renamed(text: str) -> str:
+        return re.sub(
+            f"(?i){EXAMPLE}", lambda old: name.upper() if old[0].isupper() else name, text
+        )
+
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in (ROOT / "share/example").iterdir():
+        if file.is_file():
+            (folder / renamed(file.name)).write_text(renamed(file.read_text()))
+
+
+def main(args: list[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog="rayenv plugin new", description="Write a small working plugin, with a test."
+    )
+    parser.add_argument("name", type=Path, help="the plugin, its field and its new folder")
+    folder = parser.parse_args(args).name
+    try:
+        write_plugin(folder)
+    except (ValueError, OSError) as error:
+        sys.exit(f"rayenv: {error}")
+    print(f"Wrote {folder}. Its README.md says how to build, test and load it.")

@@ -1,0 +1,153 @@
+"""The container plugin with real podman, and no Ray."""
+
+import os
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+
+from support.agent import SetupFailed
+from support.common import is_alive, make_zip, until
+from support.guest import (
+    NOBODY,
+    cgroup_of,
+    cgroups_of_node,
+    in_guest,
+    only_v2,
+    sh,
+    units,
+    unprivileged_agent,
+    with_manager,
+)
+from support.images import OLD_VENV, PythonWorker, configure, containers, import_image, podman
+
+pytestmark = in_guest
+
+IMAGE = "localhost/base"
+LOOK = """
+import json, os, time
+seen = {"image": open("/etc/image").read(), "cwd": os.getcwd(), "pid": os.getpid()}
+print(json.dumps({**seen, "uid": os.getuid(), "env": dict(os.environ)}), flush=True)
+"""
+STAY = LOOK + "time.sleep(600)"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def image_id():
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in configure(Path("/run/containers.conf")).items():
+            patch.setenv(name, value)
+        yield import_image(IMAGE)
+
+
+def test_a_worker_runs_in_its_image_with_its_variables_and_any_plugins_paths(start_agent, folder):
+    agent = start_agent({"RAY_FROM_NODE": "1", "NODE_ONLY": "1"})
+    odd = {"ODD": 'it\'s "$HOME" ${X} `id`\n\\ é=*', "A B": "", "LD_PRELOAD": "/in/image.so"}
+    env = {
+        "image": {"name": IMAGE, "run_options": ["--env WINS=options", "-e", "COPY=$WINS"]},
+        "env_vars": {**odd, "WINS": "job"},
+        "working_dir": make_zip(folder / "app.zip", {"app.py": ""}),
+        "first": {"mount": "/var/cache", "wrap": ["/usr/bin/env", "WRAPPED=inside"]},
+    }
+    worker = PythonWorker(agent, env, "import app, os; os.listdir('/var/cache')" + STAY)
+    seen = worker.read()
+    assert seen["image"] == IMAGE
+    expected = {**odd, "WINS": "options", "COPY": "job", "WRAPPED": "inside", "FROM_IMAGE": "yes"}
+    expected |= {"RAY_FROM_NODE": "1", "PYTHONPATH": seen["cwd"]}
+    assert {name: seen["env"].get(name) for name in expected} == expected
+    assert not [name for name in seen["env"] if name.startswith(("NODE_ONLY", "RAYENV_E"))]
+    assert "LD_PRELOAD" not in worker.variables
+    commands = [process.info["cmdline"] for process in psutil.process_iter(["cmdline"])]
+    assert "`id`" not in str(commands) + agent.all_logs()
+
+    assert containers() == [f"rayenv-{agent.node_id[:8]}-{worker.id}"]
+    worker.process.kill()
+    until(lambda: not agent.workers())
+    assert not is_alive(seen["pid"]) and containers() == []
+
+
+def test_rays_own_fields_pull_and_inspect_an_image_once(agent):
+    import_image("localhost/saved")
+    podman("save", "--quiet", "--format=oci-archive", "--output=/run/saved.tar", "localhost/saved")
+    podman("rmi", "localhost/saved")
+    source = "oci-archive:/run/saved.tar"
+    envs = [{"image_uri": source}, {"container": {"image": source, "worker_path": "/w.py"}}]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(agent.create, envs))
+    log = (agent.logs / "runtime_env_setup-01000000.log").read_text()
+    assert log.count("pulling the image") == log.count("inspecting the image") == 1
+    assert "Copying blob" in log
+    worker = PythonWorker(agent, envs[0], LOOK)
+    assert worker.read()["image"] == "localhost/saved"
+    until(lambda: not agent.workers())
+
+
+def test_an_image_that_does_not_fit_the_node_is_refused(start_agent):
+    import_image("localhost/old", OLD_VENV)
+    agent = start_agent()
+    with pytest.raises(SetupFailed, match="localhost/old has Ray 2.54.0, but the node runs"):
+        agent.create({"image": "localhost/old"})
+    with pytest.raises(SetupFailed, match="(?s)cannot pull the image oci-archive:/none.*no such"):
+        agent.create({"image": "oci-archive:/none"})
+    with pytest.raises(SetupFailed, match=r"has Python 3.[\d.]+, but the node runs 3.9.0"):
+        start_agent(flags=["--python-version=3.9.0"]).create({"image": IMAGE})
+
+
+def test_setup_commands_run_in_the_image_and_a_cancelled_one_is_removed(agent, image_id):
+    read = ["/bin/sh", "-c", "/bin/cat /etc/image; echo $A"]
+    agent.create({"image": IMAGE, "env_vars": {"A": "!"}, "first": {"run": read}})
+    (env,) = agent.envs_in_use()
+    assert (env.facts["output"], env.facts["platform"]) == (IMAGE + "!\n", image_id)
+
+    stubborn = ["/bin/sh", "-c", f"trap '' TERM; echo $$ >{agent.folder}/pid; /bin/sleep 600"]
+    with ThreadPoolExecutor() as pool:
+        pool.submit(agent.create, {"image": IMAGE, "first": {"run": stubborn}})
+        pid = int(
+            until(lambda: (agent.folder / "pid").exists() and (agent.folder / "pid").read_text())
+        )
+        agent.stop()
+    assert not is_alive(pid) and containers() == []
+
+
+def check_limits(agent, prefix=(), **options):
+    code = LOOK + f"while not os.path.exists('{agent.folder}/grow'): time.sleep(0.1)\n"
+    env = {"image": IMAGE, "cgroup": {"memory": "128Mi", "cpu": 1.5}}
+    worker = PythonWorker(agent, env, code + "b'x' * 2**28", prefix)
+    seen = worker.read()
+    agent.call("UpdateForWorker", worker_id=worker.id)
+    facts = agent.workers()[worker.id].facts
+    for controller in ("memory", "cpu"):
+        assert Path(facts["cgroup"]).name in Path(cgroup_of(seen["pid"], controller)).parts
+    assert "memory" in facts["cgroup.use"]
+    (agent.folder / "grow").touch()
+    assert worker.process.wait() in (-signal.SIGKILL, 128 + signal.SIGKILL)
+    until(lambda: not agent.workers())
+    assert f"(pid {worker.process.pid}) was killed for lack of memory" in agent.all_logs()
+    assert containers(prefix=prefix, **options) == []
+    until(lambda: not cgroups_of_node(agent) and not units())
+    return seen
+
+
+def test_a_container_stays_within_its_workers_limits(manager, start_agent):
+    check_limits(start_agent(**with_manager(manager)))
+
+
+@only_v2
+def test_rootless():
+    # The guest's own copy of the folders on the way to Python, which may be in root's home.
+    for folder in {*Path(sys.base_prefix).parents, *Path(sys.prefix).parents}:
+        os.chmod(folder, folder.stat().st_mode | 0o005)
+    sh("echo nobody:100000:65536 | tee /etc/subuid >/etc/subgid; install -d -o 65534 /run/nobody")
+    sh("systemctl start user@65534.service")
+    env = {"HOME": "/run/nobody", "XDG_RUNTIME_DIR": "/run/user/65534"}
+    import_image(IMAGE, prefix=NOBODY, env=env)
+    with unprivileged_agent(env) as agent:
+        assert check_limits(agent, NOBODY, env=env)["uid"] == 65534
+        worker = PythonWorker(agent, {"image_uri": IMAGE}, STAY, NOBODY)
+        pid = worker.read()["pid"]
+        worker.process.kill()
+        until(lambda: not agent.workers())
+        assert not is_alive(pid) and containers(prefix=NOBODY, env=env) == []

@@ -1,0 +1,244 @@
+/* The rayenv plugin ABI. It compiles alone as C11; C++ authors use <rayenv/sdk.hpp> instead.
+ *
+ * Trust: a plugin runs as the node's user and can do whatever that user can.
+ *
+ * Rules for the whole boundary:
+ * - A plugin exports one symbol, rayenv_plugin_entry. No exception may leave a hook.
+ * - Structs that start with struct_size only grow. Zero in a newer field means the older
+ *   behaviour, and a reader checks struct_size before it reads a newer field.
+ * - Nobody frees the other side's memory. Whatever the host passes is borrowed until the hook
+ *   returns; whatever a plugin passes is copied before the host's function returns.
+ * - The host's functions take the call that is running. They may be used from any thread, one
+ *   at a time for each call, until that hook returns.
+ * - A plugin does not fork, exit, chdir, setenv or handle signals, and does no work in static
+ *   constructors. It starts commands through RAYENV_EXT_RUN.
+ */
+#ifndef RAYENV_PLUGIN_H_
+#define RAYENV_PLUGIN_H_
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A host loads any plugin of its own major version, whatever the minor. */
+#define RAYENV_ABI_MAJOR 1
+#define RAYENV_ABI_MINOR 0
+
+/* What hooks and host functions return. The host reads an unknown code as RAYENV_FAILED. */
+typedef int32_t rayenv_code;
+#define RAYENV_OK 0
+#define RAYENV_FAILED 1
+#define RAYENV_CANCELLED 2 /* The call timed out, or nobody wants its result any more. */
+#define RAYENV_NOT_FOUND 3
+
+/* Bytes, with no terminator. data may be NULL when size is 0. This struct never grows. */
+typedef struct rayenv_str {
+  const char* data;
+  uint64_t size;
+} rayenv_str;
+
+/* Receives a result from the host; write copies what it wants to keep. Never grows. */
+typedef struct rayenv_sink {
+  void* context;
+  void (*write)(void* context, rayenv_str text);
+} rayenv_sink;
+
+typedef struct rayenv_host rayenv_host;
+
+/* One call of one hook. A member that does not apply to the hook is empty or 0. */
+typedef struct rayenv_call {
+  uint64_t struct_size;
+  const rayenv_host* host;
+  void* host_data;        /* The host's own. */
+  rayenv_str options;     /* JSON object: the operator's options for this plugin. */
+  rayenv_str spec;        /* JSON object: those of this plugin's fields that the env has. */
+  rayenv_str runtime_env; /* JSON object: the whole env. Empty when a delete is replayed. */
+  rayenv_str env_id;      /* Equal for equal envs. Empty for a worker with no env. */
+  rayenv_str job_id;      /* Empty while a prestarted worker has no job. */
+  rayenv_str worker_id;   /* Letters, digits, '_' and '-' only, so safe in a file name. */
+  rayenv_str worker_type; /* "worker", "spill" or "restore". */
+  rayenv_str language;    /* "python", "java" or "cpp". */
+  int64_t pid;            /* The worker's process, from attach_worker on. */
+  rayenv_str grant;       /* JSON object of resource to amount, in update_for_worker. */
+  rayenv_str entry_key;   /* The store entry's key and folder, in evict. */
+  rayenv_str entry_path;
+} rayenv_call;
+
+/* Kinds of edit. The first five have one value, so one owner; the others add to a list. */
+#define RAYENV_EDIT_SET_ENV 1      /* name, value */
+#define RAYENV_EDIT_UNSET_ENV 2    /* name */
+#define RAYENV_EDIT_CWD 3          /* value: an absolute path */
+#define RAYENV_EDIT_INTERPRETER 4  /* args: what runs in place of the node's Python */
+#define RAYENV_EDIT_ENTRYPOINT 5   /* value: what runs in place of Ray's default_worker.py */
+#define RAYENV_EDIT_PREPEND_PATH 6 /* name, value: goes in front of a ':' list */
+#define RAYENV_EDIT_MOUNT 7        /* value: a path that the worker must see, in a container too */
+#define RAYENV_EDIT_WRAP 8         /* args: goes in front of the command built so far */
+
+/* Flags of an edit. */
+#define RAYENV_EDIT_OVERRIDE 1u   /* Wins over another plugin's value instead of conflicting. */
+#define RAYENV_EDIT_EXPAND 2u     /* SET_ENV: $X and ${X} expand as in Ray's env_vars. */
+#define RAYENV_EDIT_SETUP_ONLY 4u /* SET_ENV: for setup commands; workers do not get it. */
+#define RAYENV_EDIT_KEEP_NODE                                                                     \
+  8u                              /* PREPEND_PATH: the node's value stays last, even if replaced. \
+                                   */
+#define RAYENV_EDIT_READ_ONLY 16u /* MOUNT */
+
+/* One change to the way a worker is launched. */
+typedef struct rayenv_edit {
+  uint64_t struct_size;
+  uint32_t kind;
+  uint32_t flags;
+  rayenv_str name;
+  rayenv_str value;
+  const rayenv_str* args;
+  uint64_t arg_count;
+} rayenv_edit;
+
+#define RAYENV_LOG_DEBUG 0
+#define RAYENV_LOG_INFO 1
+#define RAYENV_LOG_WARNING 2
+#define RAYENV_LOG_ERROR 3
+
+/* What every host offers. A function that fails has already recorded why, so a hook may just
+ * return its code. None blocks, except wait. */
+struct rayenv_host {
+  uint64_t struct_size;
+  /* Records why the hook is about to fail. The host adds the plugin's name. */
+  void (*set_error)(const rayenv_call* call, rayenv_str message);
+  /* Gives the message recorded last, by set_error or by a host function. */
+  void (*get_error)(const rayenv_call* call, const rayenv_sink* out);
+  /* Writes to the job's setup log, or to the agent's log when there is no job. */
+  void (*log)(const rayenv_call* call, uint32_t level, rayenv_str message);
+  /* Prints a message in the output of the job's driver. */
+  void (*notify)(const rayenv_call* call, rayenv_str message);
+  /* Sleeps, and returns RAYENV_CANCELLED as soon as the call is cancelled. 0 only asks. */
+  rayenv_code (*wait)(const rayenv_call* call, uint32_t milliseconds);
+  /* Allowed in create, create_for_worker and wrap_worker. Fails on a conflict. */
+  rayenv_code (*edit)(const rayenv_call* call, const rayenv_edit* edit);
+  /* The edits so far as a JSON object: "env" (name to value, null if unset), "cwd",
+   * "interpreter", "entrypoint", "mounts" and "wrapper". */
+  void (*get_launch)(const rayenv_call* call, const rayenv_sink* out);
+  /* Facts are named texts that plugins publish for each other, on the env or on the worker. They
+   * show in `rayenv status` and are saved for a replayed delete, so they hold no secrets. Only
+   * the plugin that set a fact may change it. An unknown name gives RAYENV_NOT_FOUND. */
+  rayenv_code (*set_fact)(const rayenv_call* call, rayenv_str name, rayenv_str value);
+  rayenv_code (*get_fact)(const rayenv_call* call, rayenv_str name, const rayenv_sink* out);
+  /* In init: asks that the worker hooks run for every worker, with or without the fields. */
+  rayenv_code (*serve_every_worker)(const rayenv_call* call);
+  /* The table of a named extension, valid for ever, or NULL if this host lacks it. */
+  const void* (*extension)(const rayenv_call* call, rayenv_str name);
+};
+
+/* Facts that the host publishes. */
+#define RAYENV_FACT_NODE_ID "node.id"
+#define RAYENV_FACT_NODE_PYTHON "node.python"
+#define RAYENV_FACT_NODE_RAY_VERSION "node.ray_version"
+#define RAYENV_FACT_NODE_SESSION_DIR "node.session_dir"
+#define RAYENV_FACT_NODE_RAYLET_PID "node.raylet_pid"
+/* Facts that any plugin may publish under an agreed name. */
+#define RAYENV_FACT_WORKING_DIR "working_dir" /* The job's unpacked folder. */
+#define RAYENV_FACT_CGROUP "cgroup"           /* The worker's cgroup, as in /proc/PID/cgroup. */
+
+/* ---- Commands ---- */
+#define RAYENV_EXT_RUN "rayenv.run/1"
+#define RAYENV_RUN_JOB_ENV 1u /* Add the variables that plugins have set so far. */
+
+typedef struct rayenv_command {
+  uint64_t struct_size;
+  const rayenv_str* args;
+  uint64_t arg_count;
+  const rayenv_str* env; /* NAME=VALUE sets and NAME unsets, on top of the node's variables. */
+  uint64_t env_count;
+  rayenv_str cwd;
+  uint64_t flags;
+} rayenv_command;
+
+typedef struct rayenv_ext_run {
+  uint64_t struct_size;
+  /* Blocks until the command ends; cancelling kills its process group. Its output goes to the
+   * log, except that stdout goes to out if that is not NULL. Any exit status but 0 fails, with
+   * the last lines in the message. */
+  rayenv_code (*run)(const rayenv_call* call, const rayenv_command* command,
+                     const rayenv_sink* out);
+  /* The variables that a command with RAYENV_RUN_JOB_ENV gets, as a JSON object. */
+  void (*get_job_env)(const rayenv_call* call, const rayenv_sink* out);
+} rayenv_ext_run;
+
+/* ---- The store: folders built once and shared by key. For create and create_for_worker. ---- */
+#define RAYENV_EXT_STORE "rayenv.store/1"
+
+typedef struct rayenv_ext_store {
+  uint64_t struct_size;
+  /* Gives the folder for key, which is kept while the env or worker lives. Keys are private to a
+   * plugin and must cover every input. Blocks while another call builds that key. If *ready is 0
+   * the folder is empty: fill it and publish it, or it is removed when the hook returns. */
+  rayenv_code (*open)(const rayenv_call* call, rayenv_str key, const rayenv_sink* path,
+                      uint32_t* ready);
+  rayenv_code (*publish)(const rayenv_call* call, rayenv_str key);
+} rayenv_ext_store;
+
+/* ---- Downloads. For create and create_for_worker. ---- */
+#define RAYENV_EXT_FETCH "rayenv.fetch/1"
+#define RAYENV_FETCH_STRIP_TOP 1u /* A lone top-level folder becomes the root. */
+
+typedef struct rayenv_ext_fetch {
+  uint64_t struct_size;
+  /* Blocks to download an archive and unpack it into the store, and gives its folder. */
+  rayenv_code (*unpack)(const rayenv_call* call, rayenv_str uri, uint32_t flags,
+                        const rayenv_sink* path);
+} rayenv_ext_fetch;
+
+/* ---- The plugin ---- */
+typedef rayenv_code (*rayenv_hook)(void* instance, const rayenv_call* call);
+
+/* Every hook is optional and may block. [concurrent] hooks run at once for different envs and
+ * workers, never for the same one. Plugins run by ascending priority, then name; deletes run in
+ * reverse. */
+typedef struct rayenv_plugin {
+  uint64_t struct_size;
+  uint32_t abi_major; /* These three members stay in place in every major version. */
+  uint32_t abi_minor;
+  const char* name;    /* Required. Letters, digits and '_'. Strings are static and end in NUL. */
+  const char* version; /* The plugin's own. */
+  const char* fields;  /* The runtime_env fields it serves, comma-separated. NULL: its name. */
+  const char* options; /* The option names it takes, comma-separated. NULL: none. */
+  int64_t priority;    /* 0 to 100. Use 10 unless order matters. */
+
+  /* [once] Reads the options. Failing stops the node from starting. It also runs in a trial
+   * process just before the node starts, so it leaves nothing that shutdown does not remove. */
+  rayenv_code (*init)(void** instance, const rayenv_call* call);
+  /* [once] After the last call, if init succeeded. A crash skips it. */
+  void (*shutdown)(void* instance);
+
+  /* [concurrent] Refuses a bad spec. Every plugin's validate runs before any create. */
+  rayenv_hook validate;
+  /* [concurrent] Builds what the env's workers share, and edits their launch. */
+  rayenv_hook create;
+  /* [concurrent] Follows every create, a failed one too, once nothing refers to the env. */
+  rayenv_hook delete_env;
+  /* [concurrent] One of this plugin's store entries is about to be removed to make room. */
+  rayenv_hook evict;
+
+  /* [concurrent] Prepares and edits one worker's launch. Its process may not exist yet. */
+  rayenv_hook create_for_worker;
+  /* [concurrent] After every create_for_worker: sees the final launch and may only wrap it. */
+  rayenv_hook wrap_worker;
+  /* [concurrent] The process exists, and is held until every plugin has attached. */
+  rayenv_hook attach_worker;
+  /* [concurrent] The scheduler's grant changed. User code is held until it returns. */
+  rayenv_hook update_for_worker;
+  /* [concurrent] The worker died or failed to start. It may be repeated, even by a later agent,
+   * so it works from worker_id and the facts, and what is already gone is a success. */
+  rayenv_hook delete_for_worker;
+} rayenv_plugin;
+
+/* The one exported symbol. It returns a static table and does nothing else. */
+__attribute__((visibility("default"))) const rayenv_plugin* rayenv_plugin_entry(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* RAYENV_PLUGIN_H_ */

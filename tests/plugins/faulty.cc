@@ -1,0 +1,57 @@
+// Gives each worker a file, and makes the mistake that its option "fault" names.
+#include <mutex>
+#include <rayenv/sdk.hpp>
+#include <thread>
+
+namespace rayenv {
+
+using namespace std::chrono_literals;
+
+struct Faulty {
+  static constexpr Info kInfo{.name = "faulty", .options = "fault"};
+
+  Status init(Call& call) {
+    fault = call.options()["fault"].string().value_or("");
+    return {};
+  }
+
+  ~Faulty() {
+    if (fault == "shutdown") std::abort();
+  }
+
+  Status validate(Call& call) const {
+    if (fault == "trusting" && !call.spec().json().is_object()) std::abort();
+    return {};
+  }
+
+  Status create_for_worker(Call& call) {
+    if (fault == "deaf") std::this_thread::sleep_for(1h);
+    if (fault == "descriptor") ::open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (fault == "thread") std::thread([] { ::pause(); }).detach();
+    if (fault == "variable") ::setenv("FAULTY", "1", 1);
+    const auto file = fs::temp_directory_path() / call.worker_id();
+    const std::lock_guard lock(mutex);
+    if (fault == "heap") kept.emplace_back(4096, 'x');
+    latest = file;
+    RAYENV_TRY(write_file(file, ""));
+    return call.set_env("FILE", file.native());
+  }
+
+  Status delete_for_worker(Call& call) {
+    const std::lock_guard lock(mutex);
+    const bool shared = fault == "member" && !latest.empty();
+    const auto file = shared ? latest : fs::temp_directory_path() / call.worker_id();
+    if (fault == "file" || (fault == "forgetful" && latest.empty())) return {};
+    if (!fs::remove(file) && fault == "strict" && file == latest) return error("no such file");
+    return {};
+  }
+
+  std::string fault;
+  std::mutex mutex;  // Guards the two below.
+  fs::path latest;
+  Strings kept;
+};
+
+}  // namespace rayenv
+
+RAYENV_PLUGIN(rayenv::Faulty)

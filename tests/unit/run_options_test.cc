@@ -1,0 +1,38 @@
+#include "plugins/container/run_options.h"
+
+#include "tests/unit/support.h"
+
+namespace rayenv::container {
+namespace {
+
+Result<RunOptions> parse(const Strings& items) {
+  return RunOptions::parse(items, {{"DIR", "/a b"}, {"X1", "$DIR"}}, "run_options");
+}
+
+TEST(RunOptions, BothOfRaysSpellingsGiveTheSameArguments) {
+  const Strings expected{"-v", "/a b:/data", "--label=a b"};
+  EXPECT_EQ(parse({"-v", "$DIR:/data", "--label=a b"})->for_run(), expected);
+  EXPECT_EQ(parse({"-v ${DIR}:/data  --label='a b'"})->for_run(), expected);
+}
+
+TEST(RunOptions, NothingIsRunOrExpandedTwice) {
+  EXPECT_EQ(parse({"-e", "A=$(id) `id` $$DIR $X1 $NONE$ $1", "-e 'B=$DIR'"})->for_run(),
+            (Strings{"-e", "A=$(id) `id` $DIR $DIR $ $1", "-e", "B=$DIR"}));
+}
+
+TEST(RunOptions, WhatIsAboutTheImageGoesToThePull) {
+  const auto options = parse({"--creds", "a:b", "--tls-verify=false", "--pull", "always", "--rm"});
+  EXPECT_EQ(options->for_pull(), (Strings{"--creds", "a:b", "--tls-verify=false"}));
+  EXPECT_EQ(options->for_run(), Strings{"--rm"});
+  EXPECT_EQ(options->values({"--pull"}), Strings{"always"});
+}
+
+TEST(RunOptions, BadOnesAreNamed) {
+  EXPECT_THAT(parse({"--rm", "-e 'A"}).status(), FailsWith("run_options[1] has a quote"));
+  EXPECT_THAT(parse({"-e", "${A:-b}"}).status(), FailsWith("run_options[1] has a ${"));
+  EXPECT_THAT(parse({"--name=x"}).status(), FailsWith("cannot have --name"));
+  EXPECT_THAT(parse({"other/image"}).status(), FailsWith("must start with a flag"));
+}
+
+}  // namespace
+}  // namespace rayenv::container
