@@ -14,8 +14,11 @@ struct Options {
     "unified_hierarchy": {"default": "auto", "description": "true for cgroup v2, false for v1"},
     "use_cpuset": {"default": false, "description": "whole CPUs get cores of their own"},
     "move_other_processes": {"default": false, "description": "cgroupfs may move what is not Ray's"},
-    "default": {"type": "object", "description": "cgroup and resource_control for every worker"},
-    "ceiling": {"type": "object", "description": "limits that no worker may pass"}
+    "default": {
+      "type": "object", "default": {"cgroup": {}, "resource_control": {"enable": false}},
+      "description": "for every worker"
+    },
+    "ceiling": {"type": "object", "default": {}, "description": "limits that no worker may pass"}
   }})";
 
   static Result<Options> read(const Value& options, const CpuSet& node_cpus);

@@ -81,9 +81,11 @@ def test_secrets_stay_out_of_errors_and_logs(agent):
 
 
 def test_a_timeout_kills_pip(agent):
+    host = psutil.Process(agent.host_pid)
+    runners = set(host.children())
     with socket.create_server(("127.0.0.1", 0)) as silent:
         index = f"--index-url http://127.0.0.1:{silent.getsockname()[1]}"
         with pytest.raises(SetupFailed, match="(?s)timed out.*pip.*setup_timeout_seconds"):
             agent.create({"pip": [index, "tool"]}, setup_timeout_seconds=3)
-        until(lambda: not psutil.Process(agent.host_pid).children(), seconds=20)
+        until(lambda: set(host.children()) <= runners, seconds=20)
         until(lambda: not list(agent.folder.glob("resources/*/pip/*")))

@@ -1,5 +1,7 @@
 """What stops an agent from starting. `rayenv plugins` loads everything as a start does."""
 
+import json
+
 import pytest
 
 from support.cluster import run
@@ -65,11 +67,13 @@ def test_bad_plugin_section(folder, text, message):
 
 
 def test_the_annotated_configuration_changes_nothing():
-    annotated = run(
-        "rayenv", "plugins", env={"RAYENV_CONFIG": str(INSTALLED / "share/rayenv.yaml")}
-    )
-    assert annotated.returncode == 0
-    assert annotated.stdout == run("rayenv", "plugins").stdout
+    def listed(**env):
+        plugins = json.loads(run("rayenv", "plugins", "--json", env=env).stdout)["plugins"]
+        for option in (option for plugin in plugins for option in plugin["options"]):
+            del option["is_set"]
+        return plugins
+
+    assert listed(RAYENV_CONFIG=str(INSTALLED / "share/rayenv.yaml")) == listed()
 
 
 def test_no_home_folder_is_needed(start_agent):

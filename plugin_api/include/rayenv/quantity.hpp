@@ -3,8 +3,10 @@
 
 #include <array>
 #include <charconv>
+#include <clocale>
 #include <cmath>
 #include <cstdint>
+#include <cstdlib>
 #include <rayenv/result.hpp>
 #include <rayenv/text.hpp>
 
@@ -13,10 +15,13 @@ namespace detail {
 
 // Takes a finite, non-negative number off the front of `text`.
 inline std::optional<double> take_number(std::string_view& text) {
-  double number = 0;
-  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (problem != std::errc() || !std::isfinite(number) || number < 0) return std::nullopt;
-  text = trim(text.substr(static_cast<size_t>(end - text.data())));
+  // libc++ has no from_chars for doubles before version 20.
+  static const locale_t kPlain = ::newlocale(LC_ALL_MASK, "C", nullptr);
+  const std::string digits(text.substr(0, text.find_first_not_of("0123456789.eE+-")));
+  char* end = nullptr;
+  const double number = ::strtod_l(digits.c_str(), &end, kPlain);
+  if (end == digits.c_str() || !std::isfinite(number) || number < 0) return std::nullopt;
+  text = trim(text.substr(static_cast<size_t>(end - digits.c_str())));
   return number;
 }
 
