@@ -15,8 +15,8 @@ target_include_directories(agent_wire PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(agent_wire PUBLIC rayenv::plugin_api)
 
 # What the runner shares with it.
-add_library(agent_loader STATIC plugins/library.cc runner/protocol.cc runner/relay.cc)
-target_link_libraries(agent_loader PUBLIC agent_wire PRIVATE Boost::headers ${CMAKE_DL_LIBS})
+add_library(agent_loader STATIC plugins/library.cc plugins/schema.cc runner/protocol.cc runner/relay.cc)
+target_link_libraries(agent_loader PUBLIC agent_wire PRIVATE Boost::headers valijson ${CMAKE_DL_LIBS})
 
 add_library(agent_base STATIC
   base/digest.cc base/environ.cc base/folders.cc base/log.cc base/process.cc base/redact.cc
@@ -29,14 +29,14 @@ add_library(agent_core STATIC
   config/config.cc config/yaml_document.cc
   env/context.cc env/env.cc env/env_manager.cc env/spec.cc
   plugins/call.cc plugins/declarations.cc plugins/edits.cc plugins/enclosure.cc plugins/plugin.cc
-  plugins/plugin_set.cc plugins/schema.cc
+  plugins/plugin_set.cc
   ray/credentials.cc ray/gcs.cc
   runner/runner.cc
   store/archive.cc store/fetch.cc store/store.cc
   workers/records.cc workers/registry.cc workers/start_failures.cc workers/worker.cc)
 target_link_libraries(agent_core
   PUBLIC agent_base agent_loader
-  PRIVATE Boost::headers LibArchive::LibArchive OpenSSL::Crypto ray_proto valijson yaml-cpp)
+  PRIVATE Boost::headers LibArchive::LibArchive OpenSSL::Crypto ray_proto yaml-cpp)
 
 add_executable(rayenv-agent
   host/flags.cc host/host.cc host/main.cc

@@ -89,6 +89,9 @@ class Suite {
       const auto started = harness_.start(life, hook, Hook::kValidate, hook);
       const bool survived = runner->alive();
       const auto ended = harness_.end(life);
+      // A fault that needs no cancelling is for the next check to name.
+      const bool hung = !survived && runner->was_killed();
+      if (!hung && !(survived && ended.ok()) && !repeat(1).ok()) return {};
       if (!survived) {
         return started.hint(
             runner->was_killed()

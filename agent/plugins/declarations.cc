@@ -5,26 +5,10 @@
 namespace rayenv::agent {
 namespace {
 
-constexpr int kDeepest = 50;
-
 Strings comma_list(const std::string& text) {
   auto names = split(text, ',');
   for (auto& name : names) name = to_utf8(std::string(trim(name)));
   return names;
-}
-
-Result<Json> parse_object(const std::string& text, const std::string& member) {
-  const auto bounded = [](int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) {
-    if (depth > kDeepest) throw std::runtime_error("it is nested too deep");
-    return true;
-  };
-  try {
-    auto json = Json::parse(text.empty() ? "{}" : text, bounded);
-    RAYENV_TRY(Value(json, "its " + member).keys().status());
-    return json;
-  } catch (const std::exception& problem) {
-    return error("its " + member + " is not valid JSON: " + to_utf8(problem.what()));
-  }
 }
 
 Json without_secrets(const std::string& name, Json value, const Value& schema) {
@@ -43,17 +27,14 @@ Json without_secrets(const std::string& name, Json value, const Value& schema) {
 Result<Declarations> Declarations::read(const Description& description) {
   Declarations read;
   read.fields = comma_list(description.fields);
-  RAYENV_ASSIGN(schemas, parse_object(description.field_schemas, "field_schemas"));
-  for (const auto& [field, json] : schemas.items()) {
-    if (!contains(read.fields, field)) {
-      return error("its field_schemas has the key '" + field + "', which is not one of its fields")
-          .hint(R"(write {"FIELD": SCHEMA}, for the fields )" + join(read.fields, ", "));
-    }
-    const auto schema = Schema::parse(json);
-    if (!schema.ok()) return schema.status().context("its schema for " + field);
-    read.field_schemas[field] = *schema;
+  RAYENV_ASSIGN(schemas, parse_field_schemas(description.field_schemas));
+  for (const auto& [field, schema] : schemas) {
+    if (contains(read.fields, field)) continue;
+    return error("its field_schemas has the key '" + field + "', which is not one of its fields")
+        .hint("its fields are " + join(read.fields, ", "));
   }
-  RAYENV_ASSIGN(options, parse_object(description.options_schema, "options_schema"));
+  read.field_schemas = schemas;
+  RAYENV_ASSIGN(options, parse_declared(description.options_schema, "options_schema"));
   const auto schema = Schema::parse(options);
   if (!schema.ok()) return schema.status().context("its options_schema");
   read.options_schema = *schema;
@@ -62,15 +43,6 @@ Result<Declarations> Declarations::read(const Description& description) {
     if (!contains(read.option_names, name)) read.option_names.push_back(name);
   }
   return read;
-}
-
-Status Declarations::check_spec(const std::string& spec) const {
-  if (field_schemas.empty()) return {};
-  const auto json = Json::parse(spec);
-  for (const auto& [field, schema] : field_schemas) {
-    if (json.contains(field)) RAYENV_TRY(schema.check({json[field], field}));
-  }
-  return {};
 }
 
 Status Declarations::check_options(const std::string& plugin, const PluginConfig& config) const {

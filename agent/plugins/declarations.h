@@ -17,13 +17,11 @@ struct Declarations {
 
   static Result<Declarations> read(const Description& description);
 
-  // `spec` is a JSON object of the plugin's fields.
-  Status check_spec(const std::string& spec) const;
   Status check_options(const std::string& plugin, const PluginConfig& config) const;
   std::vector<Option> list_options(const std::string& options) const;
 
   Strings fields;
-  std::map<std::string, Schema> field_schemas;
+  FieldSchemas field_schemas;
   Strings option_names;
   Schema options_schema;
 };

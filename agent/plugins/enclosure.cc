@@ -10,6 +10,7 @@ Result<Edits> enclose_command(Scope scope, const CallInputs& inputs) {
                           .runtime_env = inputs.runtime_env,
                           .env_id = inputs.env_id,
                           .job_id = inputs.job_id,
+                          .language = inputs.language,
                           .stop = inputs.stop,
                           .log = inputs.log,
                           .notify = inputs.notify};

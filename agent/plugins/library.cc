@@ -31,9 +31,11 @@ Result<const rayenv_plugin*> find_table(const fs::path& file) {
   } catch (const std::exception& problem) {
     // Boost wraps the loader's own words, which are the useful part.
     std::string_view text = problem.what();
-    const auto start = text.find("dlerror: ");
-    if (start != std::string_view::npos) text = text.substr(start + 9, text.rfind(')') - start - 9);
-    return error(std::string(text));
+    if (const auto label = text.find("dlerror"); label != std::string_view::npos) {
+      const auto start = text.find(": ", label) + 2;
+      text = text.substr(start, text.rfind(')') - start);
+    }
+    return error(std::string(text)).hint("give a .so that was built for this machine");
   }
 }
 

@@ -34,8 +34,10 @@ Status Plugin::start() {
 }
 
 Status Plugin::call(Hook hook, const CallInputs& inputs, Scope& scope) const {
-  if (hook == Hook::kValidate) RAYENV_TRY(declarations_.check_spec(inputs.spec));
-  if (!has(hook)) return {};
+  const bool checks_spec = hook == Hook::kValidate && !declarations_.field_schemas.empty();
+  // A runner does this itself.
+  if (checks_spec && library_) RAYENV_TRY(check_spec(declarations_.field_schemas, inputs.spec));
+  if (!has(hook) && !checks_spec) return {};
   log(Level::kDebug,
       name() + ": " + hook_name(hook) + " " + inputs.env_id + " " + inputs.worker_id);
   RAYENV_ASSIGN(process, runner());
@@ -43,8 +45,20 @@ Status Plugin::call(Hook hook, const CallInputs& inputs, Scope& scope) const {
 }
 
 Result<std::shared_ptr<Runner>> Plugin::runner() const {
+  const auto asked = Clock::now();
   const std::lock_guard lock(mutex_);
   if (!runner_ || runner_->alive()) return runner_;
+  // Calls that waited for one try share its failure, and do not each wait for another.
+  if (asked > restart_ended_ || restart_outcome_.ok()) {
+    restart_outcome_ = restart();
+    if (!restart_outcome_.ok()) log(Level::kError, restart_outcome_.message());
+    restart_ended_ = Clock::now();
+  }
+  RAYENV_TRY(restart_outcome_);
+  return runner_;
+}
+
+Status Plugin::restart() const {
   const auto failed = name() + ": cannot be restarted";
   auto fresh = Runner::start(config_.path, services_.hook_timeout);
   RAYENV_TRY(fresh.status().context(failed));
@@ -54,7 +68,8 @@ Result<std::shared_ptr<Runner>> Plugin::runner() const {
   }
   Scope scope;
   RAYENV_TRY(invoke(fresh->get(), Hook::kInit, {}, scope).context(failed));
-  return runner_ = *fresh;
+  runner_ = *fresh;
+  return {};
 }
 
 Status Plugin::invoke(Runner* runner, Hook hook, CallInputs inputs, Scope& scope) const {

@@ -37,6 +37,7 @@ class Plugin {
 
  private:
   Status open();
+  Status restart() const;  // Needs mutex_.
   // `runner` is null for a plugin in this process.
   Status invoke(Runner* runner, Hook hook, CallInputs inputs, Scope& scope) const;
   Clock::time_point deadline_of(Hook hook) const;
@@ -47,8 +48,10 @@ class Plugin {
   Declarations declarations_;
   bool every_worker_ = false;
   std::unique_ptr<Library> library_;
-  mutable std::mutex mutex_;  // Guards runner_, and is held while it restarts.
+  mutable std::mutex mutex_;  // Guards the three below, and is held during a restart.
   mutable std::shared_ptr<Runner> runner_;
+  mutable Status restart_outcome_;
+  mutable Clock::time_point restart_ended_;
 };
 
 }  // namespace rayenv::agent

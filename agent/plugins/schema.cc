@@ -8,7 +8,8 @@
 namespace rayenv::agent {
 namespace {
 
-// std::regex recurses for each character, so a long text would overflow the agent's stack.
+constexpr int kDeepest = 50;
+// std::regex recurses for each character, so a long text would overflow the stack.
 constexpr size_t kLongestMatched = 4096;
 
 template <class Test>
@@ -21,10 +22,15 @@ bool any_within(const Json& json, const Test& test, const std::string& key = "")
   return false;
 }
 
-Json without_nulls(Json json) {
+// Drops null members, and makes 2.0 a whole number as draft 7 does.
+Json normalized(Json json) {
+  if (json.is_number_float() && std::abs(json.get<double>()) < 0x1p53) {
+    const auto whole = json.get<int64_t>();
+    if (json == whole) return whole;
+  }
   if (!json.is_structured()) return json;
   for (auto item = json.begin(); item != json.end();) {
-    *item = without_nulls(std::move(*item));
+    *item = normalized(std::move(*item));
     item = json.is_object() && item->is_null() ? json.erase(item) : std::next(item);
   }
   return json;
@@ -46,6 +52,11 @@ std::string type_words(const Value& schema) {
 Status described(const Status& status, const Value& schema) {
   const auto description = schema["description"].string();
   return description.ok() ? status.hint(*description) : status;
+}
+
+bool is_about_alternatives(const valijson::ValidationResults::Error& fault) {
+  return fault.description.ends_with("anyOf constraint.") ||
+         fault.description.ends_with("oneOf constraint.");
 }
 
 // The library says only which keyword failed. This adds what would pass, where it can tell.
@@ -78,6 +89,10 @@ Status explain(Value value, Value schema, const valijson::ValidationResults::Err
     const auto wanted = schema["properties"][key];
     return described(value[key].expected(type_words(wanted)), wanted);
   }
+  if (is_about_alternatives(fault)) {
+    return described(error(value.path() + " must have one of the forms that its schema allows"),
+                     schema);
+  }
   if (says("enum values") && schema["enum"].present()) {
     return error(value.path() + " must be one of " + to_json_text(schema["enum"].json()));
   }
@@ -101,10 +116,16 @@ Result<Schema> Schema::parse(const Json& json) {
   schema.json_ = json;
   try {
     any_within(json, [&](const std::string& key, const Json& member) {
+      if (key == "multipleOf" && member.is_number() && member <= 0) {
+        throw std::runtime_error("multipleOf must be above 0");
+      }
       Strings patterns;
       if (key == "pattern" && member.is_string()) patterns = {member.get<std::string>()};
       if (key == "patternProperties") patterns = Value(member, key).keys().value_or({});
-      for (const auto& pattern : patterns) (void)std::regex(pattern);
+      for (const auto& pattern : patterns) {
+        if (pattern.size() > kLongestMatched) throw std::runtime_error("a pattern is too long");
+        (void)std::regex(pattern);
+      }
       schema.has_patterns_ = schema.has_patterns_ || !patterns.empty();
       return false;
     });
@@ -120,7 +141,7 @@ Result<Schema> Schema::parse(const Json& json) {
 
 Status Schema::check(const Value& value) const {
   if (!compiled_) return {};
-  const auto json = without_nulls(value.json());
+  const auto json = normalized(value.json());
   const auto too_long = [](const std::string& key, const Json& member) {
     return key.size() > kLongestMatched ||
            (member.is_string() && member.get_ref<const std::string&>().size() > kLongestMatched);
@@ -137,10 +158,55 @@ Status Schema::check(const Value& value) const {
     }
     valijson::ValidationResults::Error innermost{{}, "It does not fit its schema."};
     results.popError(innermost);
+    // Why one alternative failed says nothing of the one that was meant.
+    for (const auto& outer : results) {
+      const auto& place = innermost.context;
+      if (is_about_alternatives(outer) && outer.context.size() <= place.size() &&
+          std::equal(outer.context.begin(), outer.context.end(), place.begin())) {
+        innermost = outer;
+      }
+    }
     return explain({json, value.path()}, {json_, "schema"}, innermost);
   } catch (const std::exception& problem) {
     return error(value.path() + " cannot be checked against its schema: " + problem.what());
   }
+}
+
+Result<Json> parse_declared(const std::string& text, const std::string& member) {
+  const auto bounded = [](int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) {
+    if (depth > kDeepest) throw std::runtime_error("it is nested too deep");
+    return true;
+  };
+  try {
+    auto json = Json::parse(text.empty() ? "{}" : text, bounded);
+    RAYENV_TRY(Value(json, "its " + member).keys().status());
+    return json;
+  } catch (const std::exception& problem) {
+    return error("its " + member + " is not valid JSON: " + problem.what());
+  }
+}
+
+Result<FieldSchemas> parse_field_schemas(const std::string& text) {
+  RAYENV_ASSIGN(json, parse_declared(text, "field_schemas"));
+  FieldSchemas schemas;
+  for (const auto& [field, member] : json.items()) {
+    const auto schema = Schema::parse(member);
+    if (!schema.ok()) {
+      const auto status = schema.status().context("its schema for " + field);
+      return member.is_object() ? status : status.hint(R"(write {"FIELD": SCHEMA})");
+    }
+    schemas[field] = *schema;
+  }
+  return schemas;
+}
+
+Status check_spec(const FieldSchemas& schemas, const std::string& spec) {
+  if (schemas.empty()) return {};
+  const auto json = Json::parse(spec);
+  for (const auto& [field, schema] : schemas) {
+    if (json.contains(field)) RAYENV_TRY(schema.check({json[field], field}));
+  }
+  return {};
 }
 
 }  // namespace rayenv::agent

@@ -1,6 +1,7 @@
 // A JSON Schema (draft 7) that a plugin has declared.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <rayenv/value.hpp>
 
@@ -24,5 +25,15 @@ class Schema {
   std::shared_ptr<const valijson::Schema> compiled_;  // Null: anything goes.
   bool has_patterns_ = false;
 };
+
+using FieldSchemas = std::map<std::string, Schema>;
+
+// Reads a plugin's field_schemas.
+Result<FieldSchemas> parse_field_schemas(const std::string& text);
+// Reads the JSON object in a member of a plugin's table. Empty text is an empty object.
+Result<Json> parse_declared(const std::string& text, const std::string& member);
+// `spec` is a JSON object of the plugin's fields. A pattern can take for ever or overflow the
+// stack, so this belongs in the plugin's process.
+Status check_spec(const FieldSchemas& schemas, const std::string& spec);
 
 }  // namespace rayenv::agent

@@ -9,6 +9,8 @@
 #include <list>
 #include <thread>
 
+#include "agent/plugins/abi_text.h"
+#include "agent/plugins/schema.h"
 #include "agent/runner/relay.h"
 
 namespace rayenv::agent {
@@ -49,7 +51,16 @@ Strings state(size_t own_threads) {
           surroundings};
 }
 
-void serve(Library& library, UniqueFd socket, size_t own_threads, std::atomic<bool>& done) {
+rayenv_code run_hook(Library& library, const FieldSchemas& schemas, Hook hook,
+                     const rayenv_call& call) {
+  const auto checked = hook == Hook::kValidate ? check_spec(schemas, copy(call.spec)) : Status();
+  if (checked.ok()) return library.call(hook, &call);
+  call.host->set_error(&call, view(checked.message()));
+  return checked.code();
+}
+
+void serve(Library& library, const FieldSchemas& schemas, UniqueFd socket, size_t own_threads,
+           std::atomic<bool>& done) {
   const auto request = receive_words(socket);
   Strings reply;
   if (request.ok() && request->front() == "state") {
@@ -58,7 +69,7 @@ void serve(Library& library, UniqueFd socket, size_t own_threads, std::atomic<bo
              unpacked.ok()) {
     auto& [hook, call] = *unpacked;
     relay_host(call, socket);
-    reply = {"done", std::to_string(library.call(hook, &call))};
+    reply = {"done", std::to_string(run_hook(library, schemas, hook, call))};
   }
   done = true;  // Before the agent can take the call for over, and close the control socket.
   if (!reply.empty()) (void)send_words(socket, reply);
@@ -75,13 +86,15 @@ int run(const fs::path& file) {
   }
   if (!send_words(control, pack_description((*library)->description())).ok()) return 1;
 
+  // The agent refuses a plugin whose schemas are not valid.
+  const auto schemas = parse_field_schemas((*library)->description().field_schemas).value_or({});
   std::list<Served> calls;
   const auto is_done = [](const Served& call) { return call.done.load(); };
   while (auto socket = receive_socket(control)) {
     calls.remove_if(is_done);
     auto& call = calls.emplace_back();
-    call.thread = std::jthread(serve, std::ref(**library), std::move(*socket), calls.size() + 1,
-                               std::ref(call.done));
+    call.thread = std::jthread(serve, std::ref(**library), std::cref(schemas), std::move(*socket),
+                               calls.size() + 1, std::ref(call.done));
   }
   ::alarm(kShutdownSeconds);
   calls.clear();

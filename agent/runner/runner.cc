@@ -34,7 +34,7 @@ std::string describe_end(int status) {
 Result<std::shared_ptr<Runner>> Runner::start(const fs::path& file, std::chrono::seconds patience) {
   RAYENV_ASSIGN(control, make_socket_pair());
   RAYENV_ASSIGN(pid, spawn({{installation_root() / "bin/rayenv-runner", file}, node_environ(), {}},
-                           {control.theirs.get(), STDOUT_FILENO, STDERR_FILENO}));
+                           {control.theirs.get(), STDERR_FILENO, STDERR_FILENO}));
   control.theirs.reset();
   auto pidfd = open_pidfd(pid);
   if (!pidfd.ok()) {

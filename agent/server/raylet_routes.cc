@@ -63,8 +63,8 @@ HttpResponse RayletRoutes::create(const std::string& body) const {
   Reply reply;
   if (request.source_process() == kClientServer) {
     const auto& spec = (*env)->spec;
-    const auto edits =
-        enclose_command((*env)->scope, {.runtime_env = spec.text, .env_id = spec.id});
+    const auto edits = enclose_command(
+        (*env)->scope, {.runtime_env = spec.text, .env_id = spec.id, .language = "python"});
     if (!edits.ok()) return failure<Reply>(edits.status());
     envs_.keep(*env);
     reply.set_serialized_runtime_env_context(stock_context(*edits, python_));

@@ -1,7 +1,7 @@
 // runtime_env={"hello": {"greeting": "Hi"}} sets the variable HELLO_GREETING in each worker.
 #include <rayenv/sdk.hpp>
 
-// The agent checks each job's field and the operator's options against these.
+// rayenv checks each job's field and the operator's options against these.
 constexpr const char* kFieldSchemas = R"({
   "hello": {
     "type": "object",

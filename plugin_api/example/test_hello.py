@@ -7,6 +7,11 @@ import unittest
 
 PLUGIN = sys.argv.pop() if __name__ == "__main__" and sys.argv[1:] else "build/hello.so"
 
+GOOD = {"greeting": "Good day"}
+VARIABLES = {"HELLO_GREETING": r"^Good day, worker \w+$"}
+BAD = {"greeting": 1}
+ERROR = "hello.greeting must be a string"
+
 
 def check(field: object) -> subprocess.CompletedProcess[str]:
     command = ["rayenv", "plugin", "check", PLUGIN, "--json"]
@@ -15,14 +20,14 @@ def check(field: object) -> subprocess.CompletedProcess[str]:
 
 
 class PluginTest(unittest.TestCase):
-    def test_it_keeps_the_rules_and_greets_the_worker(self) -> None:
-        result = check({"greeting": "Good day"})
+    def test_it_keeps_the_rules_and_sets_the_variables(self) -> None:
+        result = check(GOOD)
         self.assertEqual(result.returncode, 0, result.stdout + result.stderr)
-        variables = json.loads(result.stdout)["launch"]["env"]
-        self.assertRegex(variables["HELLO_GREETING"], r"^Good day, worker \w+$")
+        for name, pattern in VARIABLES.items():
+            self.assertRegex(json.loads(result.stdout)["launch"]["env"][name], pattern)
 
     def test_a_wrong_value_is_refused(self) -> None:
-        self.assertIn("hello.greeting must be a string", check({"greeting": 1}).stdout)
+        self.assertIn(ERROR, check(BAD).stdout)
 
 
 if __name__ == "__main__":

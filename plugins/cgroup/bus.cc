@@ -20,6 +20,7 @@ constexpr int kPausesBetweenTries = 25;
 
 constexpr rayenv_code kUnreachable = 101;
 constexpr rayenv_code kUnitExists = 102;
+constexpr rayenv_code kJobFailed = 103;
 
 // A bus that has never answered is not restarting, so there is no use in waiting for it.
 std::atomic<bool> has_answered = false;
@@ -117,7 +118,14 @@ Status Bus::start_unit(const std::string& unit, const Properties& properties) {
     if (result >= 0) result = append_properties(out, properties);
     return result >= 0 ? sd_bus_message_append(out, "a(sa(sv))", 0) : result;
   };
-  const auto status = call({.name = "StartTransientUnit", .write = write, .is_job = true});
+  const Method start{.name = "StartTransientUnit", .write = write, .is_job = true};
+  auto status = call(start);
+  // A user's manager moves a process through the system bus, and after that has restarted it
+  // connects again only when some unit changes state.
+  if (status.code() == kJobFailed && reset_failed_unit(unit).ok()) {
+    tries = 0;
+    status = call(start);
+  }
   if (status.code() == kUnitExists && tries > 1) return {};
   return status.context("cannot start " + unit);
 }
@@ -225,8 +233,9 @@ Status Bus::call_once(const Method& method) {
   const char* job = nullptr;
   RAYENV_TRY(checked(sd_bus_message_read(reply.get(), "o", &job)));
   RAYENV_TRY(wait_until([&] { return results_.contains(job); }));
-  return results_[job] == "done" ? Status()
-                                 : error("systemd's job ended as '" + results_[job] + "'");
+  return results_[job] == "done"
+             ? Status()
+             : Status(kJobFailed, "systemd's job ended as '" + results_[job] + "'");
 }
 
 Status Bus::connect() {

@@ -107,7 +107,11 @@ Json add_credentials(Run& run) {
   }
   auto token = node_variable("RAY_AUTH_TOKEN_PATH");
   if (token.empty()) token = node_variable("HOME") + "/.ray/auth_token";
-  if (!node_variable("RAY_AUTH_TOKEN").empty() || !mount(token)) return Json::array();
+  std::error_code ignored;
+  token = fs::absolute(token, ignored).lexically_normal();
+  const bool needs_file = node_variable("RAY_AUTH_TOKEN").empty() &&
+                          to_lower(node_variable("RAY_AUTH_MODE")) != "disabled";
+  if (!needs_file || !mount(token)) return Json::array();
   return Json::array({{{"kind", "set"}, {"name", "RAY_AUTH_TOKEN_PATH"}, {"value", token}}});
 }
 
@@ -194,7 +198,8 @@ class Container {
       auto& read_only = run.mounts.try_emplace(path, true).first->second;
       read_only = read_only && mount["read_only"].get<bool>();
     }
-    auto edits = add_credentials(run);
+    // A command that sets up the env has no language, and does not join the cluster.
+    auto edits = call.language().empty() ? Json::array() : add_credentials(run);
     edits.insert(edits.end(), launch["variables"].begin(), launch["variables"].end());
     RAYENV_TRY(pass_variables(call, edits, options));
     RAYENV_ASSIGN(command, podman_.run_command(call, run));

@@ -5,26 +5,32 @@ under names that mean nothing to podman, so that a job's PATH or LD_PRELOAD acts
 """
 
 import os
+import signal
 import sys
 
 
 def main(folder: str, *command: str) -> None:
-    number = 0
-    while (edit := os.environb.pop(b"RAYENV_E_K%d" % number, None)) is not None:
+    # Python has already changed os.environ, if the image has no locale, and two signals.
+    with open("/proc/self/environ", "rb") as file:
+        variables = dict(entry.partition(b"=")[::2] for entry in file.read().split(b"\0") if entry)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    count = 0
+    while (edit := variables.pop(b"RAYENV_E_K%d" % count, None)) is not None:
         kind, _, name = edit.partition(b" ")
-        value = os.environb.pop(b"RAYENV_E_V%d" % number, b"")
+        value = variables.pop(b"RAYENV_E_V%d" % count, b"")
         if kind == b"unset":
-            os.environb.pop(name, None)
-        elif kind == b"prepend" and os.environb.get(name):
-            os.environb[name] = value + b":" + os.environb[name]
+            variables.pop(name, None)
+        elif kind == b"prepend" and variables.get(name):
+            variables[name] = value + b":" + variables[name]
         else:
-            os.environb[name] = value
-        number += 1
+            variables[name] = value
+        count += 1
     try:
         if folder:
             os.chdir(folder)
-            os.environ["PWD"] = folder
-        os.execvp(command[0], command)
+            variables[b"PWD"] = os.fsencode(folder)
+        os.execvpe(command[0], command, variables)
     except OSError as error:
         sys.exit(f"cannot run {command[0]} in the container: {error}")
 

@@ -94,6 +94,13 @@ Result<Strings> Podman::run_command(const Call& call, const Run& run) const {
 }
 
 Status Podman::remove(const Call& call, const Strings& containers) const {
+  // Rootless and with the node's process ids, a container may have no cgroup, and `rm` then leaves
+  // its process running.
+  for (const auto& container : ::geteuid() == 0 ? Strings() : containers) {
+    const auto running =
+        call.output({with({"ps", "--quiet", "--filter=name=^" + container + "$"})});
+    if (!trim(running.value_or("")).empty()) (void)call.output({with({"kill", "--", container})});
+  }
   auto command = with({"rm", "--force", "--ignore", "--time=0", "--volumes", "--"});
   append(command, containers);
   // If conmon was killed with the worker, the first try may only notice that.
@@ -106,9 +113,10 @@ Status Podman::remove(const Call& call, const Strings& containers) const {
 }
 
 Status Podman::remove_unnamed(const Call& call) const {
-  RAYENV_ASSIGN(ids,
-                call.output({with({"ps", "--all", "--quiet", "--filter=label=" + label(call)})}));
-  return trim(ids).empty() ? Status() : remove(call, split(ids, '\n'));
+  RAYENV_ASSIGN(
+      names,
+      call.output({with({"ps", "--all", "--format={{.Names}}", "--filter=label=" + label(call)})}));
+  return trim(names).empty() ? Status() : remove(call, split(names, '\n'));
 }
 
 }  // namespace rayenv::container

@@ -32,7 +32,7 @@ class Podman {
   Result<std::string> pull(const Call& call, const std::string& image, const Strings& flags) const;
   // Up to and with the image. The arguments for its Python follow.
   Result<Strings> run_command(const Call& call, const Run& run) const;
-  // One that is gone is a success.
+  // By name. One that is gone is a success.
   Status remove(const Call& call, const Strings& containers) const;
   // The unnamed ones that were started for the call's env, and outlived their `podman run`.
   Status remove_unnamed(const Call& call) const;

@@ -9,7 +9,8 @@ constexpr const char* kSpace = " \t\n";
 std::string flag_of(const std::string& word) { return word.substr(0, word.find('=')); }
 
 Result<Strings> split_item(const std::string& item) {
-  if (!item.starts_with('-') || item.find_first_of(kSpace) >= item.find('=')) return Strings{item};
+  const bool is_several = item.find_first_of(kSpace) < item.find('=') || item.find(" --") != kNone;
+  if (!item.starts_with('-') || !is_several) return Strings{item};
   Strings words;
   char quote = 0;
   bool between = true;
@@ -71,13 +72,20 @@ Result<RunOptions> RunOptions::parse(const Strings& items, const Variables& vari
     for (const auto& word : *words) {
       const auto expanded = expand(word, variables);
       if (!expanded.ok()) return blame(expanded.status());
-      if (!word.empty() || !options.words_.empty()) options.words_.push_back(*expanded);
+      const bool attached =
+          word.size() > 2 && word[2] != '=' && contains({"-e", "-v"}, word.substr(0, 2));
+      if (attached) {
+        append(options.words_, {expanded->substr(0, 2), expanded->substr(2)});
+      } else if (!word.empty() || !options.words_.empty()) {
+        options.words_.push_back(*expanded);
+      }
     }
   }
   if (!options.words_.empty() && !options.words_[0].starts_with('-')) {
     return error(path + " must start with a flag of `podman run`");
   }
-  const auto ours = options.first_of({"--name", "--replace", "--detach", "-d", "--"});
+  const auto ours = options.first_of({"--name", "--replace", "--detach", "-d", "-dt", "-di", "-dit",
+                                      "-dti", "-td", "-id", "-itd", "-tid", "--"});
   if (ours.empty()) return options;
   return error(path + " cannot have " + ours)
       .hint("each container is named for its worker, and runs in the foreground");

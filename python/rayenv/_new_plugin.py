@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import json
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -16,7 +18,13 @@ RESERVED = {"all", "clean", "help", "install", "package", "test", "plugins", "sc
 def taken_names() -> set[str]:
     from ray.runtime_env import RuntimeEnv
 
-    return {*RESERVED, *RuntimeEnv.known_fields, *(file.stem for file in ROOT.glob("plugins/*.so"))}
+    listing = subprocess.run(
+        [ROOT / "bin/rayenv", "plugins", "--json"], capture_output=True, text=True, check=False
+    )
+    plugins = json.loads(listing.stdout)["plugins"] if listing.returncode == 0 else []
+    bundled = [plugin for plugin in plugins if plugin["origin"] == "bundled"]
+    names = {name for plugin in bundled for name in (plugin["name"], *plugin["fields"])}
+    return {*RESERVED, *RuntimeEnv.known_fields, *names}
 
 
 def write_plugin(folder: Path) -> None:

@@ -33,6 +33,9 @@ def test_a_sound_plugin_passes_the_check(file):
     [
         ("shutdown", "init and shutdown", "in shutdown: its process died of signal 6"),
         ("deaf", "cancellation", "hint: sleep with call.wait()"),
+        ("crash", "one lifetime", "the plugin's process died of signal 6"),
+        ("child", "leaks", "100 child processes"),
+        ("temporary", "leaks", "100 temporary files"),
         ("file", "one lifetime", "delete_for_worker left /"),
         ("trusting", "bad specs", 'with {"faulty":true}: in validate'),
         ("strict", "repeated delete", "the second time"),

@@ -69,6 +69,14 @@ def test_a_plugin_that_hangs_past_its_deadline_is_killed(start_agent, journal):
     assert process_of(agent, journal, "last")
 
 
+def test_a_pattern_that_takes_for_ever_costs_only_the_runner(agent, journal):
+    stuck = process_of(agent, journal, "first")
+    with pytest.raises(SetupFailed, match="timed out after 1 s, in the plugin first"):
+        agent.create({"first": {"slow": "a" * 60 + "_"}}, setup_timeout_seconds=1)
+    until(lambda: not is_alive(stuck))
+    assert process_of(agent, journal, "first") != stuck
+
+
 def test_a_plugins_death_ends_its_command_and_frees_its_store_entry(agent, journal, folder):
     command = [
         "sh",

@@ -48,7 +48,7 @@ def test_a_worker_runs_in_its_image_with_its_variables_and_any_plugins_paths(sta
     odd = {"ODD": 'it\'s "$HOME" ${X} `id`\n\\ é=*', "A B": "", "LD_PRELOAD": "/in/image.so"}
     env = {
         "image": {"name": IMAGE, "run_options": ["--env WINS=options", "-e", "COPY=$WINS"]},
-        "env_vars": {**odd, "WINS": "job"},
+        "env_vars": {**odd, "WINS": "job", "LANG": "C.UTF-8"},
         "working_dir": make_zip(folder / "app.zip", {"app.py": ""}),
         "first": {"mount": "/var/cache", "wrap": ["/usr/bin/env", "WRAPPED=inside"]},
     }
@@ -56,7 +56,7 @@ def test_a_worker_runs_in_its_image_with_its_variables_and_any_plugins_paths(sta
     seen = worker.read()
     assert seen["image"] == IMAGE
     expected = {**odd, "WINS": "options", "COPY": "job", "WRAPPED": "inside", "FROM_IMAGE": "yes"}
-    expected |= {"RAY_FROM_NODE": "1", "PYTHONPATH": seen["cwd"]}
+    expected |= {"LC_CTYPE": None, "RAY_FROM_NODE": "1", "PYTHONPATH": seen["cwd"]}
     assert {name: seen["env"].get(name) for name in expected} == expected
     assert not [name for name in seen["env"] if name.startswith(("NODE_ONLY", "RAYENV_E"))]
     assert "LD_PRELOAD" not in worker.variables
@@ -69,7 +69,7 @@ def test_a_worker_runs_in_its_image_with_its_variables_and_any_plugins_paths(sta
     assert not is_alive(seen["pid"]) and containers() == []
 
 
-def test_rays_own_fields_pull_and_inspect_an_image_once(agent):
+def test_rays_own_fields_pull_and_inspect_an_image_once(agent, journal):
     import_image("localhost/saved")
     podman("save", "--quiet", "--format=oci-archive", "--output=/run/saved.tar", "localhost/saved")
     podman("rmi", "localhost/saved")
@@ -83,6 +83,14 @@ def test_rays_own_fields_pull_and_inspect_an_image_once(agent):
     worker = PythonWorker(agent, envs[0], LOOK)
     assert worker.read()["image"] == "localhost/saved"
     until(lambda: not agent.workers())
+    agent.create_worker("w", {**envs[1], "first": {}})
+    assert journal.wait_for(hook="wrap_worker")["detail"]["entrypoint"] == "/w.py"
+    agent.call("DeleteForWorker", worker_id="w")
+
+    agent.create({"image": {"name": source, "run_options": ["--pull=always"]}})
+    assert agent.all_logs().count("pulling the image") == 2
+    with pytest.raises(SetupFailed, match="localhost/none is not on this node"):
+        agent.create({"image": {"name": "localhost/none", "run_options": ["--pull", "never"]}})
 
 
 def test_an_image_that_does_not_fit_the_node_is_refused(start_agent):

@@ -250,6 +250,8 @@ def test_an_unprivileged_user_uses_the_user_bus():
     with unprivileged_agent({"XDG_RUNTIME_DIR": "/run/user/65534"}) as agent:
         manager, cgroup = check_enforcement(agent, NOBODY)
         assert manager == "systemd" and "/user@65534.service/" in cgroup
+        sh("systemctl restart dbus")
+        check_enforcement(agent, NOBODY)
         # The user's manager accepts all three, and applies none.
         for key, value in (("cpuset", "0"), ("devices", [])):
             with pytest.raises(SetupFailed, match=f"the {key} limit would not be enforced"):

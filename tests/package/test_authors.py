@@ -60,7 +60,12 @@ def test_its_wheel_is_found_by_name(project, folder):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("My-Plugin", "cannot name a plugin"), ("conda", "is taken"), ("my_plugin", "is not empty")],
+    [
+        ("My-Plugin", "cannot name a plugin"),
+        ("conda", "is taken"),
+        ("image", "is taken"),
+        ("my_plugin", "is not empty"),
+    ],
 )
 def test_a_name_that_will_not_do(project, name, message):
     result = run("rayenv", "plugin", "new", name, cwd=project)
@@ -74,13 +79,15 @@ def test_a_name_that_will_not_do(project, name, message):
 def test_the_guides_code_builds_and_works(start_agent, folder):
     guide = (CHECKOUT / "docs/plugin-guide.md").read_text()
     sh("rayenv plugin new scratch", folder)
-    (folder / "scratch/scratch.cc").write_text(
-        "\n".join(re.findall(r"(?s)```cpp\n(.*?)```", guide))
+    parts = re.findall(r"(?s)```cpp\n(.*?)```", guide)
+    (folder / "scratch/scratch.cc").write_text("\n".join(parts))
+    test = folder / "scratch/test_scratch.py"
+    block = re.compile(r"(?ms)^GOOD = .*?^ERROR = .*?$")
+    test.write_text(
+        test.read_text().replace(*(block.search(t)[0] for t in (test.read_text(), guide)))
     )
-    sh(
-        "cmake -S scratch -B build; cmake --build build; rayenv plugin check build/scratch.so",
-        folder,
-    )
+    sh("cmake -S scratch -B build; cmake --build build", folder)
+    sh("rayenv plugin check build/scratch.so; ctest --test-dir build --output-on-failure", folder)
 
     plugin = {"load": str(folder / "build/scratch.so"), "options": {"root": str(folder)}}
     agent = start_agent(config={"plugins": {"scratch": plugin}})

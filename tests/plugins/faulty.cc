@@ -1,4 +1,5 @@
 // Gives each worker a file, and makes the mistake that its option "fault" names.
+#include <cstdio>
 #include <mutex>
 #include <rayenv/sdk.hpp>
 #include <thread>
@@ -25,6 +26,10 @@ struct Faulty {
   }
 
   Status create_for_worker(Call& call) {
+    std::puts("a plugin may print");
+    if (fault == "crash") std::abort();
+    if (fault == "child" && ::fork() == 0) ::_exit(0);
+    if (fault == "temporary") RAYENV_TRY(write_file(fs::temp_directory_path() / call.env_id(), ""));
     if (fault == "deaf") std::this_thread::sleep_for(1h);
     if (fault == "descriptor") ::open("/dev/null", O_RDONLY | O_CLOEXEC);
     if (fault == "thread") std::thread([] { ::pause(); }).detach();

@@ -130,7 +130,8 @@ class Probe {
 
 extern "C" void probe_fill(rayenv_plugin* table, const char* name) {
   static const auto kSchemas =
-      R"({")" + std::string(name) + R"(": {"properties": {"count": {"type": "integer"}}}})";
+      R"({")" + std::string(name) +
+      R"(": {"properties": {"count": {"type": "integer"}, "slow": {"pattern": "^(a+-?)+$"}}}})";
   rayenv::Probe::kInfo.name = name;
   rayenv::Probe::kInfo.field_schemas = kSchemas.c_str();
   *table = rayenv::detail::make_table<rayenv::Probe>();

@@ -13,6 +13,8 @@ TEST(RunOptions, BothOfRaysSpellingsGiveTheSameArguments) {
   const Strings expected{"-v", "/a b:/data", "--label=a b"};
   EXPECT_EQ(parse({"-v", "$DIR:/data", "--label=a b"})->for_run(), expected);
   EXPECT_EQ(parse({"-v ${DIR}:/data  --label='a b'"})->for_run(), expected);
+  EXPECT_EQ(parse({"--shm-size=1g --init", "-eA=b"})->for_run(),
+            (Strings{"--shm-size=1g", "--init", "-e", "A=b"}));
 }
 
 TEST(RunOptions, NothingIsRunOrExpandedTwice) {

@@ -9,6 +9,7 @@ Status check(const std::string& json) {
     "type": "object", "additionalProperties": false, "required": ["name"],
     "properties": {
       "name": {"type": "string", "pattern": "^[a-z]+$", "description": "who it is for"},
+      "either": {"oneOf": [{"type": "string"}, {"required": ["n"]}], "description": "text, or n"},
       "mode": {"enum": ["fast", "safe"]},
       "disks": {"type": "array", "items": {"properties": {"size": {"type": "integer", "minimum": 1}}}}
     }})"));
@@ -16,7 +17,11 @@ Status check(const std::string& json) {
 }
 
 TEST(Schema, AnErrorNamesThePlaceTheCauseAndTheFix) {
-  EXPECT_THAT(check(R"({"name": "a", "mode": null, "disks": [{"size": 1}]})"), IsOk());
+  EXPECT_THAT(check(R"({"name": "a", "mode": null, "disks": [{"size": 2.0}]})"), IsOk());
+  EXPECT_THAT(
+      check(R"({"name": "a", "either": {}})"),
+      FailsWith(
+          "field.either must have one of the forms that its schema allows\nhint: text, or n"));
   EXPECT_THAT(check("[]"), FailsWith("field must be a dict, but is a list"));
   EXPECT_THAT(check("{}"),
               FailsWith("field.name must be a string, but is missing\nhint: who it is for"));
@@ -29,7 +34,7 @@ TEST(Schema, AnErrorNamesThePlaceTheCauseAndTheFix) {
             "field.name is not valid: it must match \"^[a-z]+$\"\nhint: who it is for");
 }
 
-TEST(Schema, NoInputAndNoSchemaOverflowsTheStack) {
+TEST(Schema, WhatCouldOverflowTheStackOrDivideByZeroIsRefused) {
   EXPECT_THAT(check(R"({"name": ")" + std::string(4096, 'a') + "\"}"), IsOk());
   EXPECT_THAT(check(R"({"name": ")" + std::string(1000000, 'a') + "\"}"), FailsWith("too long"));
   const auto read = [](const std::string& schemas) {
@@ -41,6 +46,8 @@ TEST(Schema, NoInputAndNoSchemaOverflowsTheStack) {
   EXPECT_THAT(read(R"({"a": {"not": {"$ref": "#"}}})"), FailsWith("may not use $ref"));
   EXPECT_THAT(read(std::string(100000, '[')), FailsWith("nested too deep"));
   EXPECT_THAT(read(R"({"a": {"pattern": "("}})"), FailsWith("not a valid JSON Schema"));
+  EXPECT_THAT(read(R"({"a": {"multipleOf": 0}})"), FailsWith("must be above 0"));
+  EXPECT_THAT(read(R"({"b": {}})"), FailsWith("not one of its fields"));
   EXPECT_THAT(read(R"({"a": {"type": "text"}})"), FailsWith("not a valid JSON Schema"));
   EXPECT_THAT(read(R"({"type": "object"})"), FailsWith(R"(write {"FIELD": SCHEMA})"));
 }
