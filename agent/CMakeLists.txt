@@ -26,13 +26,13 @@ target_link_libraries(agent_base
   PRIVATE Boost::headers OpenSSL::Crypto spdlog::spdlog)
 
 add_library(agent_core STATIC
-  config/config.cc config/yaml_document.cc
+  config/config.cc config/ray_variables.cc config/yaml_document.cc
   env/context.cc env/env.cc env/env_manager.cc env/spec.cc
   plugins/call.cc plugins/declarations.cc plugins/edits.cc plugins/enclosure.cc plugins/plugin.cc
   plugins/plugin_set.cc
   ray/credentials.cc ray/gcs.cc
   runner/runner.cc
-  store/archive.cc store/fetch.cc store/store.cc
+  store/archive.cc store/download.cc store/fetch.cc store/store.cc
   workers/records.cc workers/registry.cc workers/start_failures.cc workers/worker.cc)
 target_link_libraries(agent_core
   PUBLIC agent_base agent_loader

@@ -2,6 +2,7 @@ set(RAYENV_SKIP_PLUGINS "" CACHE STRING "Bundled plugins to leave out, with comm
 
 function(rayenv_add_bundled_plugin name)
   rayenv_add_plugin(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE plugins_shared)
   install(TARGETS ${name} DESTINATION rayenv/plugins)
 endfunction()
 
@@ -16,7 +17,15 @@ function(rayenv_embed_python target)
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 endfunction()
 
-# Every folder here is one plugin, and sees only plugin_api.
+# Code that is compiled into several plugins. Like them, it sees only plugin_api.
+add_library(plugins_shared STATIC
+  shared/install_key.cc shared/packages.cc shared/profiler.cc shared/shell.cc shared/virtualenv.cc)
+target_link_libraries(plugins_shared PUBLIC rayenv::plugin_api)
+target_include_directories(plugins_shared PUBLIC shared)
+set_target_properties(plugins_shared PROPERTIES CXX_VISIBILITY_PRESET hidden)
+rayenv_embed_python(plugins_shared shared/layered_venv.py)
+
+# Every other folder is one plugin.
 file(GLOB plugins CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
 list(TRANSFORM plugins REPLACE "/.*" "")
 string(REPLACE "," ";" skipped "${RAYENV_SKIP_PLUGINS}")

@@ -6,7 +6,7 @@ constexpr auto kHookTime = std::chrono::seconds(60);
 
 Harness::Harness(const fs::path& folder)
     : gcs_("unix:" + (folder / "no-gcs").string(), "", {}),
-      store_(folder / "store", UINT64_MAX, tasks_, [](const auto&) {}),
+      store_(folder / "store", {UINT64_MAX}, tasks_, [](const auto&) {}),
       services_{store_,
                 gcs_,
                 {{RAYENV_FACT_NODE_ID, "checknode" + std::to_string(::getpid())},

@@ -17,7 +17,8 @@ namespace {
 
 using Stub = v1::Agent::Stub;
 
-// The command that pip installs sets it, since only Python can find its packages' entry points.
+// The command that pip installs sets these, since only Python knows them.
+constexpr const char* kPythonVariable = "_RAYENV_PYTHON";
 constexpr const char* kInstalledVariable = "_RAYENV_INSTALLED_PLUGINS";
 
 class Client {
@@ -107,12 +108,14 @@ Result<v1::ListPluginsReply> plugins_of_a_new_node() {
   // Not stdout, where a plugin may print.
   const UniqueFd file(::memfd_create("plugins", MFD_CLOEXEC));
   const auto path = "/proc/" + std::to_string(::getpid()) + "/fd/" + std::to_string(file.get());
-  RAYENV_TRY(run_process(
-      {{installation_root() / "bin" / kAgentProgram, "--check", "--check-output=" + path,
-        "--installed-plugins=" + lookup(node_environ(), kInstalledVariable)},
-       node_environ(),
-       {}},
-      {}, [](std::string_view) {}));
+  const auto python = lookup(node_environ(), kPythonVariable);
+  RAYENV_TRY(
+      run_process({{installation_root() / "bin" / kAgentProgram, "--check",
+                    "--check-output=" + path, "--python=" + (python.empty() ? "python3" : python),
+                    "--installed-plugins=" + lookup(node_environ(), kInstalledVariable)},
+                   node_environ(),
+                   {}},
+                  {}, [](std::string_view) {}));
   RAYENV_ASSIGN(bytes, read_file(path));
   v1::ListPluginsReply reply;
   if (!reply.ParseFromString(bytes)) return error("cannot read the agent's list of plugins");

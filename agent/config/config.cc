@@ -1,5 +1,6 @@
 #include "agent/config/config.h"
 
+#include "agent/config/ray_variables.h"
 #include "agent/config/yaml_document.h"
 
 namespace rayenv::agent {
@@ -7,7 +8,7 @@ namespace {
 
 constexpr std::string_view kPluginPrefix = "RAY_RUNTIME_ENV_PLUGIN_";
 
-// `load` is on, off or the path of a .so, which is relative to `base`.
+// `load` is on, off, a Python class, or the path of a .so, which is relative to `base`.
 Status choose_plugin(PluginConfig& plugin, const std::string& load, const fs::path& base) {
   const auto word = to_lower(load);
   if (contains({"on", "1", "true"}, word)) {
@@ -17,9 +18,14 @@ Status choose_plugin(PluginConfig& plugin, const std::string& load, const fs::pa
   } else if (load.find('/') != std::string::npos || load.ends_with(".so")) {
     plugin.enabled = true;
     plugin.path = (base / load).lexically_normal();
+    plugin.python_class.clear();
+  } else if (load.find_first_of(".:") != std::string::npos) {
+    plugin.enabled = true;
+    plugin.path.clear();
+    plugin.python_class = trim(load);
   } else {
-    return error("'" + load + "' is not on, off or the path of a .so")
-        .hint("rayenv does not run Python plugins; start a node that needs one with RAYENV=0");
+    return error("'" + load + "' is not on, off, the path of a .so or a Python class")
+        .hint("write a class as package.module.Class");
   }
   return {};
 }
@@ -124,10 +130,7 @@ Status read_variables(const Environ& variables, Config& config) {
   if (const auto folder = lookup(variables, "RAYENV_CACHE_DIR"); !folder.empty()) {
     config.cache_dir = here / folder;
   }
-  if (!contains({"", "[]"}, trim(lookup(variables, "RAY_RUNTIME_ENV_PLUGINS")))) {
-    return error("RAY_RUNTIME_ENV_PLUGINS names Python plugins, which rayenv does not run")
-        .hint("unset it, or start this node with RAYENV=0");
-  }
+  RAYENV_TRY(read_ray_variables(variables, config));
   for (const auto& [variable, value] : variables) {
     if (!variable.starts_with(kPluginPrefix) || value.empty()) continue;
     const auto name = to_lower(variable.substr(kPluginPrefix.size()));
@@ -156,7 +159,8 @@ Result<Config> Config::load(const Environ& variables, const std::optional<String
     for (const auto& name : *only_plugins) {
       auto& plugin = config.plugins[to_lower(std::string(trim(name)))];
       plugin.enabled = true;
-      if (plugin.path.empty()) plugin.origin = "--runtime-env-plugins";
+      if (plugin.path.empty() && plugin.python_class.empty())
+        plugin.origin = "--runtime-env-plugins";
     }
   }
   return config;

@@ -12,14 +12,23 @@ namespace rayenv::agent {
 
 struct PluginConfig {
   std::optional<bool> enabled;  // Unset: on if it is bundled, or has a section.
-  fs::path path;                // Empty: the bundled or installed plugin of this name.
-  std::string origin;           // What asked for it, for messages.
-  std::string source;           // "bundled", a Python package, or `origin`. Set when it is found.
+  fs::path path;                // Empty: `python_class`, or the bundled or installed plugin.
+  std::string python_class;     // The dotted path of one of Ray's Python plugins.
+  std::optional<int64_t> python_priority;  // In place of the class's own.
+  std::string origin;                      // What asked for it, for messages.
+  std::string source;  // "bundled", a Python package, or `origin`. Set when it is found.
   std::optional<bool> in_process;  // Unset: if it is bundled.
   std::optional<int64_t> priority;
   std::string options = "{}";                        // JSON.
   std::string options_place;                         // FILE:LINE.
   std::map<std::string, std::string> option_places;  // Name to FILE:LINE.
+};
+
+// From Ray's variables of similar names.
+struct RetryRules {
+  int64_t attempts = 3;
+  std::chrono::milliseconds interval{1000};
+  std::chrono::seconds failure_ttl{0};
 };
 
 struct Config {
@@ -31,6 +40,9 @@ struct Config {
   bool unknown_fields_fail = false;
   std::chrono::seconds worker_hook_timeout{30};
   uint64_t store_size_bytes = uint64_t{10} << 30;
+  std::map<std::string, uint64_t> own_store_sizes;  // In bytes, by lower-case plugin name.
+  RetryRules retries;
+  std::vector<PluginConfig> listed_plugins;     // Ray's list. Only the classes know their names.
   fs::path cache_dir;                           // Empty: the default.
   std::map<std::string, PluginConfig> plugins;  // By lower-case name.
   bool bundled_plugins_on = true;

@@ -56,7 +56,7 @@ std::string stock_context(const Edits& edits, const std::string& python) {
                                        {"env_vars", variables},
                                        {"py_executable", join(command, " ")},
                                        {"override_worker_entrypoint", nullptr},
-                                       {"java_jars", Strings()}};
+                                       {"java_jars", edits.class_path()}};
   return context.dump(-1, ' ', true, Json::error_handler_t::replace);
 }
 

@@ -22,7 +22,9 @@ Status Env::build(CallInputs inputs, const std::function<void(const std::string&
       on_step(step.plugin->name());
       inputs.spec = step.spec;
       if (hook == Hook::kCreate) ++created;
-      RAYENV_TRY(step.plugin->call(hook, inputs, scope));
+      const auto status = step.plugin->call(hook, inputs, scope);
+      create_failed = hook == Hook::kCreate && !status.ok();
+      RAYENV_TRY(status);
       if (hook == Hook::kCreate && step.plugin->has(Hook::kEnclose))
         scope.enclosers.push_back(step);
     }
@@ -47,7 +49,7 @@ void Env::destroy() {
 
 Status check_launchable(const Edits& edits, const Environ& base) {
   RAYENV_TRY(check_folder(edits));
-  // A wrapper may look for the interpreter somewhere else, such as in an image.
+  // A wrapper may look for the interpreter somewhere else, such as on another PATH.
   const auto wrapper = edits.wrapper();
   const auto command = wrapper.empty() ? edits.interpreter() : wrapper;
   if (command.empty()) return {};

@@ -16,7 +16,8 @@ struct Env {
   EnvSpec spec;
   std::vector<PluginSpec> steps;
   Scope scope;
-  size_t created = 0;  // How many of the steps.
+  size_t created = 0;          // How many of the steps.
+  bool create_failed = false;  // Unlike a refused spec, that may go better another time.
 };
 
 // Holding one keeps the env from being deleted.

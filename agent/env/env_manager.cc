@@ -25,8 +25,13 @@ struct EnvManager::Entry {
   std::chrono::milliseconds setup_time = {};
 };
 
-EnvManager::EnvManager(const PluginSet& plugins, FieldRules rules, Tasks& tasks, Notifier notifier)
-    : plugins_(plugins), rules_(std::move(rules)), tasks_(tasks), notifier_(std::move(notifier)) {}
+EnvManager::EnvManager(const PluginSet& plugins, FieldRules rules, RetryRules retries, Tasks& tasks,
+                       Notifier notifier)
+    : plugins_(plugins),
+      rules_(std::move(rules)),
+      retries_(retries),
+      tasks_(tasks),
+      notifier_(std::move(notifier)) {}
 
 Result<EnvRef> EnvManager::acquire(const EnvRequest& request) {
   RAYENV_TRY(check_id("job_id", request.job_id));
@@ -36,22 +41,44 @@ Result<EnvRef> EnvManager::acquire(const EnvRequest& request) {
   RAYENV_ASSIGN(spec, EnvSpec::parse(request.serialized));
   JobLog job_log;
   RAYENV_TRY(job_log.add_job(request.job_id, request.log_files));
+  for (int64_t number = 1;; ++number) {
+    auto [env, worth_retrying] = attempt(spec, request, job_log);
+    if (!worth_retrying) return env;
+    if (number < retries_.attempts) {
+      job_log.write(Level::kInfo, "attempt " + std::to_string(number + 1) + " of " +
+                                      std::to_string(retries_.attempts) + " at env " + spec.id +
+                                      " follows");
+    }
+    std::unique_lock lock(mutex_);
+    if (number >= retries_.attempts) {
+      remembered_[spec.id] = {env.status(), Clock::now() + retries_.failure_ttl};
+      return env;
+    }
+    if (changed_.wait_for(lock, retries_.interval, [this] { return stopping_; })) return env;
+  }
+}
+
+EnvManager::Attempt EnvManager::attempt(const EnvSpec& spec, const EnvRequest& request,
+                                        const JobLog& job_log) {
   std::unique_lock lock(mutex_);
   const auto entry = join(spec, request.job_id, job_log);
   const auto env = entry.ok() ? pin(*entry) : nullptr;
   const auto status = entry.ok() ? await(lock, **entry, request.timeout_seconds) : entry.status();
   const bool logged_by_build = entry.ok() && (*entry)->outcome;
+  const bool worth_retrying = entry.ok() && (!(*entry)->outcome || (*entry)->env.create_failed);
   lock.unlock();
-  if (status.ok()) return env;
+  if (status.ok()) return {env};
   if (!logged_by_build)
     job_log.write(Level::kError, "env " + spec.id + " failed: " + status.message());
-  return status;
+  return {status, worth_retrying};
 }
 
 Result<EnvManager::EntryPtr> EnvManager::join(const EnvSpec& spec, const std::string& job_id,
                                               const JobLog& job_log) {
   if (stopping_) return error("the node is stopping");
   const bool is_new = !entries_.contains(spec.id);
+  std::erase_if(remembered_, [](const auto& item) { return item.second.until <= Clock::now(); });
+  if (is_new && remembered_.contains(spec.id)) return remembered_[spec.id].failure;
   auto entry = is_new ? std::make_shared<Entry>() : entries_[spec.id];
   if (entry->log) entry->log->include(job_log);
   if (is_new) {

@@ -28,10 +28,11 @@ struct EnvInfo {
 
 class EnvManager {
  public:
-  EnvManager(const PluginSet& plugins, FieldRules rules, Tasks& tasks, Notifier notifier);
+  EnvManager(const PluginSet& plugins, FieldRules rules, RetryRules retries, Tasks& tasks,
+             Notifier notifier);
 
-  // Blocks until the env is ready, has failed or has timed out. A build is cancelled when its last
-  // waiter has gone. A failure is not cached: the next request tries again.
+  // Blocks until the env is ready, or its last attempt has failed or timed out. A build is
+  // cancelled when its last waiter has gone.
   Result<EnvRef> acquire(const EnvRequest& request);
   // The ready env with this id, or null.
   EnvRef find(const std::string& id);
@@ -52,6 +53,17 @@ class EnvManager {
   struct Entry;
   using EntryPtr = std::shared_ptr<Entry>;
 
+  struct Attempt {
+    Result<EnvRef> env;
+    bool worth_retrying = false;
+  };
+  struct Remembered {
+    Status failure;
+    Clock::time_point until;
+  };
+
+  Attempt attempt(const EnvSpec& spec, const EnvRequest& request, const JobLog& job_log);
+
   // Those marked * need mutex_, and so write no log: a job chooses where its log goes.
   Result<EntryPtr> join(const EnvSpec& spec, const std::string& job_id,
                         const JobLog& job_log);                                             // *
@@ -65,6 +77,7 @@ class EnvManager {
 
   const PluginSet& plugins_;
   const FieldRules rules_;
+  const RetryRules retries_;
   Tasks& tasks_;
   const Notifier notifier_;
 
@@ -73,6 +86,7 @@ class EnvManager {
   std::map<std::string, EntryPtr> entries_;
   std::set<std::string> occupied_;  // Ids whose hooks have begun and are not yet undone.
   std::deque<EnvInfo> failures_;
+  std::map<std::string, Remembered> remembered_;  // Failures that answer for their env.
   bool stopping_ = false;
   std::multimap<std::string, EnvRef> references_;
   std::map<std::string, EnvRef> kept_;

@@ -42,16 +42,29 @@ Result<fs::path> records_root(const Config& config, const Flags& flags) {
   return usable(fallback);
 }
 
+// Whatever an env puts around its workers, they must see Ray's session folder. They need not see
+// rayenv's own, so their entry script is copied.
+fs::path entry_folder(const Flags& flags) {
+  return fs::path(flags.session_dir) / ("rayenv_entry_" + flags.node_id.substr(0, 8));
+}
+
+Status copy_entry_script(const Flags& flags) {
+  std::error_code ignored;
+  fs::create_directory(entry_folder(flags), ignored);
+  for (const char* script : {kEntryScript, "_worker_activity.py"}) {
+    RAYENV_ASSIGN(text, read_file(installation_root() / script));
+    RAYENV_TRY(replace_file(entry_folder(flags) / script, text, 0644));
+  }
+  return {};
+}
+
 // Ray's sockets, logs and spilled objects, the launch socket, and the workers' entry script.
 std::vector<Edit> node_mounts(const Flags& flags) {
   std::vector<Edit> mounts;
   for (const auto& folder : {flags.temp_dir, flags.session_dir, flags.socket_dir}) {
     mounts.push_back({"", RAYENV_EDIT_MOUNT, 0, "", folder});
   }
-  for (const char* script : {kEntryScript, "_worker_activity.py"}) {
-    mounts.push_back(
-        {"", RAYENV_EDIT_MOUNT, RAYENV_EDIT_READ_ONLY, "", installation_root() / script});
-  }
+  mounts.push_back({"", RAYENV_EDIT_MOUNT, RAYENV_EDIT_READ_ONLY, "", entry_folder(flags)});
   return mounts;
 }
 
@@ -62,7 +75,8 @@ class Host {
         config_(config),
         gcs_(flags.gcs_address, flags.cluster_id, credentials),
         store_(fs::path(flags.runtime_env_dir) / ("rayenv-" + flags.node_id.substr(0, 8)),
-               config.store_size_bytes, tasks_, [this](const auto& entry) { evict(entry); }),
+               {config.store_size_bytes, config.own_store_sizes}, tasks_,
+               [this](const auto& entry) { evict(entry); }),
         services_{store_,
                   gcs_,
                   {{RAYENV_FACT_NODE_ID, flags.node_id},
@@ -73,11 +87,12 @@ class Host {
                    {RAYENV_FACT_NODE_RAYLET_PID, lookup(node_environ(), "RAY_RAYLET_PID")}},
                   node_mounts(flags),
                   config.worker_hook_timeout},
-        envs_(plugins_, {flags.ray_fields, config.unknown_fields_fail}, tasks_, notifier()),
+        envs_(plugins_, {flags.ray_fields, config.unknown_fields_fail}, config.retries, tasks_,
+              notifier()),
         workers_({plugins_, records_, tasks_, notifier(), config.worker_hook_timeout}, watcher_),
         routes_(envs_, start_failures_, credentials, flags.node_address, flags.python),
         http_(tasks_, [this](const HttpRequest& request) { return routes_.handle(request); }),
-        launch_({fs::path(flags.socket_dir) / kLaunchSocket, installation_root() / kEntryScript,
+        launch_({fs::path(flags.socket_dir) / kLaunchSocket, entry_folder(flags) / kEntryScript,
                  flags.ray_jars_dir},
                 envs_, workers_, start_failures_, tasks_, notifier()),
         grpc_(plugins_, envs_, workers_) {}
@@ -118,11 +133,11 @@ class Host {
   Status serve() {
     for (const auto& plugin : plugins_.in_order()) {
       log(Level::kInfo, "plugin " + plugin->name() + " " + plugin->version() + ", priority " +
-                            std::to_string(plugin->priority()) + ", from " +
-                            plugin->config().path.string());
+                            std::to_string(plugin->priority()) + ", from " + plugin->file());
     }
     tasks_.post([this] { records_.replay_orphans(plugins_, stop_.get_token()); });
     RAYENV_TRY(make_private_folder(flags_.socket_dir));
+    RAYENV_TRY(copy_entry_script(flags_));
     RAYENV_TRY(launch_.start());
     RAYENV_ASSIGN(port, listen());
     RAYENV_TRY(grpc_.start({flags_.node_id, flags_.gcs_address, flags_.ray_version, flags_.python,
@@ -147,7 +162,7 @@ class Host {
 
   void evict(const Store::Entry& entry) {
     const auto* plugin = plugins_.named(entry.owner);
-    if (plugin == nullptr) return;
+    if (plugin == nullptr || entry.fetched) return;
     Scope scope;
     const auto status =
         plugin->call(Hook::kEvict, {.entry_key = entry.key, .entry_path = entry.path}, scope);

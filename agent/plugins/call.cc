@@ -305,9 +305,11 @@ Status HostCall::publish_entry(const std::string& key) {
 
 Result<fs::path> HostCall::unpack(const std::string& uri, uint32_t flags) {
   RAYENV_TRY(only_in({Hook::kCreate, Hook::kCreateForWorker}, "fetching"));
-  RAYENV_ASSIGN(lease, fetch_archive(services_.store, services_.gcs, uri,
-                                     (flags & RAYENV_FETCH_STRIP_TOP) != 0, inputs_.stop));
-  return scope_.leases.emplace_back(std::move(lease))->entry().path;
+  const auto& python = services_.node_facts.at(RAYENV_FACT_NODE_PYTHON);
+  RAYENV_ASSIGN(fetched,
+                fetch({services_.store, services_.gcs, python, plugin_, inputs_.stop}, uri, flags));
+  scope_.leases.push_back(std::move(fetched.lease));
+  return fetched.path;
 }
 
 }  // namespace rayenv::agent

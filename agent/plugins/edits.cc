@@ -30,6 +30,8 @@ std::string subject(const Edit& edit) {
       return "the entry point";
     case RAYENV_EDIT_MOUNT:
       return "a mount";
+    case RAYENV_EDIT_CLASS_PATH:
+      return "the class path";
     default:
       return "a wrapper";
   }
@@ -61,7 +63,7 @@ const char* fault_of(const Edit& edit) {
 }  // namespace
 
 Status Edits::add(Edit edit) {
-  if (edit.kind < RAYENV_EDIT_SET_ENV || edit.kind > RAYENV_EDIT_WRAP) {
+  if (edit.kind < RAYENV_EDIT_SET_ENV || edit.kind > RAYENV_EDIT_CLASS_PATH) {
     return error("unknown kind of edit " + std::to_string(edit.kind)).hint("upgrade rayenv");
   }
   if (const char* fault = fault_of(edit))
@@ -80,7 +82,7 @@ Status Edits::add(Edit edit) {
     return {};
   }
   auto& held = list_[place->second];
-  if (held.owner == edit.owner || rank(edit) > rank(held)) {
+  if (held.owner == edit.owner || has(edit, RAYENV_EDIT_REPLACE) || rank(edit) > rank(held)) {
     held = std::move(edit);
   } else if (rank(edit) == rank(held) && std::tie(held.kind, held.value, held.args) !=
                                              std::tie(edit.kind, edit.value, edit.args)) {
@@ -160,10 +162,19 @@ Strings Edits::wrapper() const {
   for (const auto* edits : {&list_, &enclosure_}) {
     for (const auto& edit : *edits) {
       if (edit.kind != RAYENV_EDIT_WRAP) continue;
-      prefix.insert(prefix.begin(), edit.args.begin(), edit.args.end());
+      prefix.insert(has(edit, RAYENV_EDIT_INNER) ? prefix.end() : prefix.begin(), edit.args.begin(),
+                    edit.args.end());
     }
   }
   return prefix;
+}
+
+Strings Edits::class_path() const {
+  Strings folders;
+  for (const auto& edit : list_) {
+    if (edit.kind == RAYENV_EDIT_CLASS_PATH) folders.push_back(edit.value);
+  }
+  return folders;
 }
 
 Strings Edits::python_command(const std::string& node_python) const {
@@ -202,6 +213,7 @@ std::string Edits::describe(const Environ& base) const {
                        {"interpreter", interpreter()},
                        {"entrypoint", entrypoint()},
                        {"mounts", mounts},
+                       {"class_path", class_path()},
                        {"wrapper", wrapper()}});
 }
 

@@ -42,7 +42,8 @@ class Edits {
   std::string cwd() const { return enclosed() ? "" : single(RAYENV_EDIT_CWD).value; }
   std::string entrypoint() const { return single(RAYENV_EDIT_ENTRYPOINT).value; }
   Strings interpreter() const { return single(RAYENV_EDIT_INTERPRETER).args; }
-  // All wrappers as one prefix, the latest outermost, and the enclosure outside them.
+  Strings class_path() const;
+  // All wrappers as one prefix: the latest outermost unless it is inner, then the enclosure.
   Strings wrapper() const;
   // The wrappers and then the interpreter, which is `node_python` unless a plugin set one.
   Strings python_command(const std::string& node_python) const;

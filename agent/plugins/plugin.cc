@@ -1,22 +1,54 @@
 #include "agent/plugins/plugin.h"
 
+#include "agent/base/installation.h"
+
 namespace rayenv::agent {
 
 // For the hooks that have no time-out of their own, in multiples of the per-worker one.
 constexpr int kSlowHookFactor = 10;
+// In Ray, a Python plugin runs after working_dir, and before Ray's other fields unless its priority
+// is above the default. These priorities give it the same place.
+constexpr int64_t kRaysDefault = 10;
+constexpr int64_t kAfterWorkingDir = 6;
+constexpr int64_t kAfterRaysFields = 40;
 
 Result<std::unique_ptr<Plugin>> Plugin::load(const PluginConfig& config, const Services& services) {
   auto plugin = std::make_unique<Plugin>(config, services);
-  RAYENV_TRY(plugin->open().context("cannot load the plugin " + config.path.string()));
+  RAYENV_TRY(plugin->open().context("cannot load the plugin " + plugin->file()));
   return plugin;
 }
 
+int64_t Plugin::priority() const {
+  const auto own = own_priority();
+  const auto earliest = !is_python()          ? 0
+                        : own <= kRaysDefault ? kAfterWorkingDir
+                                              : kAfterRaysFields;
+  return config_.priority.value_or(std::max(own, earliest));
+}
+
+void Plugin::adopt(const PluginConfig& section) {
+  config_.in_process = section.in_process;
+  config_.priority = section.priority;
+  config_.options = section.options;
+  config_.options_place = section.options_place;
+  config_.option_places = section.option_places;
+}
+
+Result<std::shared_ptr<Runner>> Plugin::start_runner() const {
+  const auto root = installation_root();
+  auto command = is_python() ? Strings{services_.node_facts.at(RAYENV_FACT_NODE_PYTHON), "-u",
+                                       root / "_bridge.py"}
+                             : Strings{root / "bin/rayenv-runner"};
+  command.push_back(file());
+  return Runner::start(command, services_.hook_timeout);
+}
+
 Status Plugin::open() {
-  if (config_.in_process.value_or(false)) {
+  if (config_.in_process.value_or(false) && !is_python()) {
     RAYENV_ASSIGN(library, Library::load(config_.path));
     library_ = std::move(library);
   } else {
-    RAYENV_ASSIGN(runner, Runner::start(config_.path, services_.hook_timeout));
+    RAYENV_ASSIGN(runner, start_runner());
     runner_ = runner;
   }
   description_ = library_ ? library_->description() : runner_->description();
@@ -26,6 +58,10 @@ Status Plugin::open() {
 }
 
 Status Plugin::start() {
+  if (is_python() && config_.in_process == true) {
+    return error(config_.options_place + ": a Python plugin cannot run inside the agent")
+        .hint("remove plugins." + name() + ".in_process");
+  }
   RAYENV_TRY(declarations_.check_options(name(), config_));
   Scope scope;
   const auto status = invoke(runner_.get(), Hook::kInit, {}, scope);
@@ -60,10 +96,10 @@ Result<std::shared_ptr<Runner>> Plugin::runner() const {
 
 Status Plugin::restart() const {
   const auto failed = name() + ": cannot be restarted";
-  auto fresh = Runner::start(config_.path, services_.hook_timeout);
+  auto fresh = start_runner();
   RAYENV_TRY(fresh.status().context(failed));
   if ((*fresh)->description() != description_) {
-    return error(failed + ": " + config_.path.string() + " is now another plugin or version")
+    return error(failed + ": " + file() + " is now another plugin or version")
         .hint("restart the node");
   }
   Scope scope;

@@ -31,18 +31,25 @@ class Plugin {
   const Strings& fields() const { return declarations_.fields; }
   const Declarations& declarations() const { return declarations_; }
   const PluginConfig& config() const { return config_; }
-  int64_t priority() const { return config_.priority.value_or(description_.priority); }
+  bool is_python() const { return !config_.python_class.empty(); }
+  std::string file() const { return is_python() ? config_.python_class : config_.path.string(); }
+  int64_t priority() const;
+  // What orders plugins of one priority.
+  int64_t own_priority() const { return config_.python_priority.value_or(description_.priority); }
+  // Takes the settings of its section, for a plugin whose name was not known before it was loaded.
+  void adopt(const PluginConfig& section);
   std::string version() const { return to_utf8(description_.version); }
   const std::string& abi() const { return description_.abi; }
 
  private:
   Status open();
+  Result<std::shared_ptr<Runner>> start_runner() const;
   Status restart() const;  // Needs mutex_.
   // `runner` is null for a plugin in this process.
   Status invoke(Runner* runner, Hook hook, CallInputs inputs, Scope& scope) const;
   Clock::time_point deadline_of(Hook hook) const;
 
-  const PluginConfig config_;
+  PluginConfig config_;
   const Services& services_;
   Description description_;
   Declarations declarations_;

@@ -1,11 +1,25 @@
 #include "agent/plugins/plugin_set.h"
 
 #include "agent/base/folders.h"
+#include "agent/config/ray_variables.h"
 
 namespace rayenv::agent {
 namespace {
 
 constexpr const char* kBundled = "bundled";
+
+bool has_code(const PluginConfig& plugin) {
+  return !plugin.path.empty() || !plugin.python_class.empty();
+}
+
+// A Python plugin's name may hold what a variable's cannot.
+bool is_name_of(const std::string& name, const Plugin& plugin) {
+  auto own = to_lower(plugin.name());
+  if (own == name) return true;
+  std::ranges::replace_if(
+      own, [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+  return own == name;
+}
 
 // An installed plugin is off unless something names it.
 Status add_installed(const std::string& installed, std::map<std::string, PluginConfig>& wanted,
@@ -17,7 +31,7 @@ Status add_installed(const std::string& installed, std::map<std::string, PluginC
     const bool named = wanted.contains(name);
     auto& plugin = wanted[name];
     plugin.enabled = plugin.enabled.value_or(named);
-    if (!plugin.path.empty() || plugin.enabled == false) continue;
+    if (has_code(plugin) || plugin.enabled == false) continue;
     if (const auto problem = found[name]["problem"].string(); problem.ok()) {
       return error(plugin.origin + ": " + *problem);
     }
@@ -41,12 +55,13 @@ Status PluginSet::load(const Config& config, const fs::path& bundled_folder,
     if (file.extension() != ".so") continue;
     auto& plugin = wanted[known.emplace_back(file.stem())];
     plugin.enabled = plugin.enabled.value_or(config.bundled_plugins_on);
-    if (!plugin.path.empty()) continue;
+    if (has_code(plugin)) continue;
     plugin.path = file;
     plugin.source = kBundled;
     plugin.in_process = plugin.in_process.value_or(true);
   }
   RAYENV_TRY(add_installed(installed, wanted, known));
+  RAYENV_TRY(add_listed(config, wanted, services));
   for (auto& [name, plugin] : wanted) {
     if (plugin.enabled == false) {
       off_fields_[name] = name;
@@ -54,7 +69,7 @@ Status PluginSet::load(const Config& config, const fs::path& bundled_folder,
       if (plugin.source != kBundled) continue;
       const auto off = Plugin::load(plugin, services);
       for (const auto& field : off.ok() ? (*off)->fields() : Strings()) off_fields_[field] = name;
-    } else if (plugin.path.empty()) {
+    } else if (!has_code(plugin)) {
       return error(plugin.origin + ": there is no bundled or installed plugin named '" + name + "'")
           .hint("give the path of its .so, or " + suggest(name, known));
     } else {
@@ -62,9 +77,34 @@ Status PluginSet::load(const Config& config, const fs::path& bundled_folder,
       RAYENV_TRY(add(name, plugin, services));
     }
   }
-  std::ranges::sort(plugins_, {}, [](const auto& plugin) {
-    return std::make_pair(plugin->priority(), plugin->name());
+  // Those of Ray's list keep Ray's order among themselves.
+  std::ranges::stable_sort(plugins_, {}, [](const auto& plugin) {
+    const bool listed = plugin->config().source == kRaysList;
+    return std::make_tuple(plugin->priority(),
+                           plugin->is_python() ? plugin->own_priority() : plugin->priority(),
+                           listed ? "" : plugin->name());
   });
+  return {};
+}
+
+Status PluginSet::add_listed(const Config& config, std::map<std::string, PluginConfig>& wanted,
+                             const Services& services) {
+  for (const auto& listed : config.listed_plugins) {
+    auto loaded = Plugin::load(listed, services);
+    RAYENV_TRY(loaded.status().context(listed.origin));
+    auto& plugin = **loaded;
+    const auto is_its = [&](const auto& item) { return is_name_of(item.first, plugin); };
+    const auto given = std::ranges::find_if(config.plugins, is_its);
+    const auto section = given == config.plugins.end() ? PluginConfig() : given->second;
+    if (has_code(section)) continue;  // The operator has put something else in its place.
+    std::erase_if(wanted, is_its);
+    if (section.enabled.value_or(config.bundled_plugins_on)) {
+      plugin.adopt(section);
+      RAYENV_TRY(start(std::move(*loaded)).context(listed.origin));
+    } else {
+      off_fields_[plugin.name()] = plugin.name();
+    }
+  }
   return {};
 }
 
@@ -76,11 +116,15 @@ Status PluginSet::add(const std::string& name, const PluginConfig& config,
   auto loaded = Plugin::load(config, services);
   RAYENV_TRY(blame(loaded.status()));
   auto& plugin = *loaded;
-  if (to_lower(plugin->name()) != name) {
+  if (!is_name_of(name, *plugin)) {
     return blame(
-        error(config.path.string() + " is the plugin '" + plugin->name() + "', not '" + name + "'")
+        error(plugin->file() + " is the plugin '" + plugin->name() + "', not '" + name + "'")
             .hint("load it under its own name"));
   }
+  return start(std::move(plugin));
+}
+
+Status PluginSet::start(std::unique_ptr<Plugin> plugin) {
   for (const auto& field : plugin->fields()) {
     if (const auto* other = serving(field)) {
       return error("the plugins " + other->name() + " and " + plugin->name() +

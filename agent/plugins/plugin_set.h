@@ -27,6 +27,10 @@ class PluginSet {
 
  private:
   Status add(const std::string& name, const PluginConfig& config, const Services& services);
+  // Adds those of Ray's list, and takes their names out of `wanted`.
+  Status add_listed(const Config& config, std::map<std::string, PluginConfig>& wanted,
+                    const Services& services);
+  Status start(std::unique_ptr<Plugin> plugin);
 
   std::vector<std::unique_ptr<Plugin>> plugins_;
   std::map<std::string, std::string> off_fields_;

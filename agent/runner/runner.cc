@@ -8,7 +8,6 @@
 #include <csignal>
 #include <cstring>
 
-#include "agent/base/installation.h"
 #include "agent/base/log.h"
 #include "agent/base/process.h"
 #include "agent/launch/wire.h"
@@ -31,9 +30,10 @@ std::string describe_end(int status) {
 
 }  // namespace
 
-Result<std::shared_ptr<Runner>> Runner::start(const fs::path& file, std::chrono::seconds patience) {
+Result<std::shared_ptr<Runner>> Runner::start(const Strings& command,
+                                              std::chrono::seconds patience) {
   RAYENV_ASSIGN(control, make_socket_pair());
-  RAYENV_ASSIGN(pid, spawn({{installation_root() / "bin/rayenv-runner", file}, node_environ(), {}},
+  RAYENV_ASSIGN(pid, spawn({command, node_environ(), {}},
                            {control.theirs.get(), STDERR_FILENO, STDERR_FILENO}));
   control.theirs.reset();
   auto pidfd = open_pidfd(pid);
@@ -42,12 +42,14 @@ Result<std::shared_ptr<Runner>> Runner::start(const fs::path& file, std::chrono:
     return pidfd.status();
   }
   set_patience(control.ours, patience);
-  auto runner = std::make_shared<Runner>(pid, std::move(*pidfd), std::move(control.ours), file);
+  auto runner =
+      std::make_shared<Runner>(pid, std::move(*pidfd), std::move(control.ours), command.back());
   const auto greeting = receive_words(runner->control_);
   if (!greeting.ok()) {
-    const auto slow = "it had not loaded the file after " + std::to_string(patience.count()) + " s";
+    const auto slow =
+        "it had not loaded the plugin after " + std::to_string(patience.count()) + " s";
     return error("its process " + runner->fate(1s, slow))
-        .hint("a plugin must do no work in static constructors");
+        .hint("a plugin must do no work while it is loaded, as in a static constructor");
   }
   RAYENV_ASSIGN(description, unpack_description(*greeting));
   const std::lock_guard lock(runner->mutex_);

@@ -1,4 +1,4 @@
-// The agent's hold on one rayenv-runner process.
+// The agent's hold on the process of one plugin: rayenv-runner, or the bridge to a Python plugin.
 #pragma once
 
 #include <list>
@@ -13,8 +13,9 @@ inline constexpr auto kCancelGrace = std::chrono::seconds(3);
 
 class Runner {
  public:
-  // Returns once the process has loaded the file.
-  static Result<std::shared_ptr<Runner>> start(const fs::path& file, std::chrono::seconds patience);
+  // Returns once the process has loaded `file`, which is the command's last word.
+  static Result<std::shared_ptr<Runner>> start(const Strings& command,
+                                               std::chrono::seconds patience);
 
   Runner(pid_t pid, UniqueFd pidfd, UniqueFd control, fs::path file);
   Runner(const Runner&) = delete;

@@ -36,7 +36,7 @@ void fill(const PluginSet& plugins, v1::ListPluginsReply& reply) {
     out.set_abi(plugin->abi());
     out.set_priority(static_cast<int32_t>(plugin->priority()));
     out.mutable_fields()->Add(plugin->fields().begin(), plugin->fields().end());
-    out.set_path(to_utf8(plugin->config().path));
+    out.set_path(to_utf8(plugin->file()));
     out.set_origin(to_utf8(plugin->config().source));
     out.set_in_process(plugin->in_process());
     for (const auto& option : plugin->declarations().list_options(plugin->config().options)) {

@@ -9,6 +9,7 @@
 #include <boost/beast/http/string_body.hpp>
 #include <boost/beast/http/write.hpp>
 #include <future>
+#include <rayenv/text.hpp>
 
 namespace rayenv::agent {
 namespace {
@@ -23,6 +24,19 @@ constexpr auto kClientPatience = std::chrono::seconds(75);
 
 // Null once the server has stopped. Only its thread reads or clears it.
 using Dispatcher = std::function<void(std::function<void()>)>;
+
+// From the places where Ray's own agent looks.
+std::string authorization_of(const http::request<http::string_body>& message) {
+  for (const char* name : {"Authorization", "X-Ray-Authorization"}) {
+    if (!message[name].empty()) return std::string(message[name]);
+  }
+  constexpr std::string_view kCookie = "ray-authentication-token=";
+  for (const auto& cookie : split(std::string(message[http::field::cookie]), ';')) {
+    const auto text = trim(cookie);
+    if (text.starts_with(kCookie)) return "Bearer " + std::string(text.substr(kCookie.size()));
+  }
+  return "";
+}
 
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
@@ -68,10 +82,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     timer_.cancel();
     if (!post_) return;
     const std::string target(message.target());
-    std::string authorization(message[http::field::authorization]);
-    if (authorization.empty()) authorization = std::string(message["X-Ray-Authorization"]);
     HttpRequest request{std::string(message.method_string()), target.substr(0, target.find('?')),
-                        authorization, std::move(message.body())};
+                        authorization_of(message), std::move(message.body())};
     post_([self = shared_from_this(), request = std::move(request),
            keep_alive = message.keep_alive()]() mutable {
       HttpResponse response;

@@ -152,7 +152,12 @@ Strings LaunchServer::worker_argv(const WorkerCommand& command, const WorkerLaun
   const auto& edits = launch.edits;
   if (command.language != "python") {
     auto argv = edits.wrapper();
-    if (command.language == "java") append(argv, {"java", "-cp", settings_.ray_jars_dir + "/*:"});
+    if (command.language == "java") {
+      Strings entries;
+      for (const auto& folder : edits.class_path()) append(entries, {folder + "/*", folder});
+      // With no folder this ends in ':', which puts the working folder on the path, as Ray does.
+      append(argv, {"java", "-cp", settings_.ray_jars_dir + "/*:" + join(entries, ":")});
+    }
     append(argv, command.args);
     return argv;
   }

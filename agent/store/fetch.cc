@@ -2,14 +2,57 @@
 
 #include <sys/stat.h>
 
-#include <rayenv/text.hpp>
+#include <charconv>
 
 #include "agent/store/archive.h"
+#include "agent/store/download.h"
 
 namespace rayenv::agent {
 namespace {
 
-constexpr std::string_view kFileScheme = "file://";
+struct Source {
+  std::string uri;
+  std::string scheme;
+  fs::path file = {};  // For file://.
+};
+
+std::string percent_decoded(std::string text) {
+  for (size_t at = text.find('%'); at < text.size() - 2; at = text.find('%', at + 1)) {
+    unsigned byte = 0;
+    const char* end = text.data() + at + 3;
+    if (std::from_chars(text.data() + at + 1, end, byte, 16).ptr == end && byte != 0) {
+      text.replace(at, 3, 1, static_cast<char>(byte));
+    }
+  }
+  return text;
+}
+
+Result<Source> locate(const std::string& uri) {
+  if (uri.find('\0') != std::string::npos) return error("it holds a NUL byte");
+  const auto end = uri.find("://");
+  Source source{uri, end == std::string::npos ? "" : to_lower(uri.substr(0, end))};
+  Strings known{"gcs", "file"};
+  append(known, remote_schemes());
+  if (!contains(known, source.scheme)) {
+    return error("its scheme is not known").hint(suggest(source.scheme, known));
+  }
+  if (source.scheme == "file") {
+    // Ray 2.54 takes the path as it is written, and 2.61 decodes it.
+    source.file = uri.substr(end + 3);
+    std::error_code ignored;
+    if (source.file.native().size() > 2 && !fs::exists(source.file, ignored)) {
+      source.file = percent_decoded(source.file);
+    }
+  }
+  return source;
+}
+
+fs::path file_name(const Source& source) {
+  const auto name = !source.file.empty()
+                        ? source.file.filename()
+                        : fs::path(source.uri.substr(0, source.uri.find_first_of("?#"))).filename();
+  return name.empty() || name == "." || name == ".." ? "file" : fs::path(name);
+}
 
 // Text that changes whenever the file's content may have.
 Result<std::string> version_of(const fs::path& file) {
@@ -23,37 +66,55 @@ Result<std::string> version_of(const fs::path& file) {
               " ");
 }
 
-Result<std::unique_ptr<Store::Lease>> fetch(Store& store, Gcs& gcs, const std::string& uri,
-                                            bool strip_top, const std::stop_token& stop) {
-  std::string key = (strip_top ? "stripped " : "whole ") + uri;
-  fs::path file;
-  if (uri.starts_with(kFileScheme)) {
-    file = uri.substr(kFileScheme.size());  // Ray does not percent-decode it either.
-    RAYENV_ASSIGN(version, version_of(file));
+Status save(const FetchContext& context, const Source& source, const fs::path& file) {
+  if (source.scheme == "gcs") {
+    RAYENV_ASSIGN(bytes, context.gcs.get_package(source.uri, context.stop));
+    return write_file(file, bytes, 0644);
+  }
+  if (source.scheme != "file") return download(context.python, source.uri, file, context.stop);
+  std::error_code problem;
+  fs::copy_file(source.file, file, problem);
+  return problem ? system_error("cannot copy it", problem.value()) : Status();
+}
+
+Status unpack(const FetchContext& context, const Source& source, const fs::path& folder,
+              bool strip_top) {
+  if (source.scheme == "file") return unpack_archive(source.file, folder, strip_top, context.stop);
+  if (source.scheme == "gcs") {
+    RAYENV_ASSIGN(bytes, context.gcs.get_package(source.uri, context.stop));
+    return unpack_archive(std::string_view(bytes), folder, strip_top, context.stop);
+  }
+  const fs::path file = folder.string() + ".download";
+  auto status = save(context, source, file);
+  if (status.ok()) status = unpack_archive(file, folder, strip_top, context.stop);
+  ::unlink(file.c_str());
+  return status;
+}
+
+Result<Fetched> fetch_once(const FetchContext& context, const std::string& uri, uint32_t flags) {
+  const bool keep = (flags & RAYENV_FETCH_KEEP_FILE) != 0;
+  const bool strip_top = (flags & RAYENV_FETCH_STRIP_TOP) != 0;
+  RAYENV_ASSIGN(source, locate(uri));
+  std::string key = (keep ? "kept " : strip_top ? "stripped " : "whole ") + uri;
+  if (source.scheme == "file") {
+    RAYENV_ASSIGN(version, version_of(source.file));
     key += " " + version;
-  } else if (!uri.starts_with("gcs://")) {
-    return error("rayenv fetches only gcs:// and file:// URIs")
-        .hint("pass a local folder or archive, which Ray's driver uploads, or a file:// URI");
   }
-  RAYENV_ASSIGN(lease, store.open("", key, stop));
-  if (lease->ready()) return std::move(lease);
-  if (file.empty()) {
-    RAYENV_ASSIGN(bytes, gcs.get_package(uri, stop));
-    RAYENV_TRY(unpack_archive(std::string_view(bytes), lease->entry().path, strip_top, stop));
-  } else {
-    RAYENV_TRY(unpack_archive(file, lease->entry().path, strip_top, stop));
+  RAYENV_ASSIGN(lease, context.store.open(context.owner, key, context.stop, /*fetched=*/true));
+  const auto path = keep ? lease->entry().path / file_name(source) : lease->entry().path;
+  if (!lease->ready()) {
+    RAYENV_TRY(keep ? save(context, source, path) : unpack(context, source, path, strip_top));
+    lease->publish();
   }
-  lease->publish();
-  return std::move(lease);
+  return Fetched{std::move(lease), path};
 }
 
 }  // namespace
 
-Result<std::unique_ptr<Store::Lease>> fetch_archive(Store& store, Gcs& gcs, const std::string& uri,
-                                                    bool strip_top, const std::stop_token& stop) {
-  auto lease = fetch(store, gcs, uri, strip_top, stop);
-  if (!lease.ok()) return lease.status().context("cannot use \"" + uri + "\"");
-  return lease;
+Result<Fetched> fetch(const FetchContext& context, const std::string& uri, uint32_t flags) {
+  auto fetched = fetch_once(context, uri, flags);
+  if (!fetched.ok()) return fetched.status().context("cannot use \"" + uri + "\"");
+  return fetched;
 }
 
 }  // namespace rayenv::agent

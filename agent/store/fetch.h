@@ -1,4 +1,4 @@
-// Brings archives into the store.
+// Brings archives and files into the store.
 #pragma once
 
 #include "agent/ray/gcs.h"
@@ -6,8 +6,20 @@
 
 namespace rayenv::agent {
 
-// The store's entry that holds the archive at `uri`, unpacked. See unpack_archive for `strip_top`.
-Result<std::unique_ptr<Store::Lease>> fetch_archive(Store& store, Gcs& gcs, const std::string& uri,
-                                                    bool strip_top, const std::stop_token& stop);
+struct FetchContext {
+  Store& store;
+  Gcs& gcs;
+  std::string python;
+  std::string owner;
+  std::stop_token stop;
+};
+
+struct Fetched {
+  std::unique_ptr<Store::Lease> lease;
+  fs::path path;
+};
+
+// See rayenv_ext_fetch. `flags` are RAYENV_FETCH_* flags.
+Result<Fetched> fetch(const FetchContext& context, const std::string& uri, uint32_t flags);
 
 }  // namespace rayenv::agent

@@ -6,18 +6,18 @@
 
 namespace rayenv::agent {
 
-Store::Store(fs::path root, uint64_t max_size_bytes, Tasks& tasks,
+Store::Store(fs::path root, Sizes sizes, Tasks& tasks,
              std::function<void(const Entry&)> before_eviction)
     : root_(std::move(root)),
-      max_size_bytes_(max_size_bytes),
+      sizes_(std::move(sizes)),
       tasks_(tasks),
       before_eviction_(std::move(before_eviction)) {}
 
 Result<std::unique_ptr<Store::Lease>> Store::open(const std::string& owner, const std::string& key,
-                                                  const std::stop_token& stop) {
-  // A plugin's name has no '-', so the host's entries cannot be taken for one's.
-  const Entry entry{owner, key,
-                    root_ / (owner.empty() ? "unpacked-archives" : owner) / digest(key)};
+                                                  const std::stop_token& stop, bool fetched) {
+  // The name of a plugin that uses the store has no '-'.
+  const Entry entry{owner, key, root_ / (fetched ? owner + "-fetched" : owner) / digest(key),
+                    fetched};
   {
     std::unique_lock lock(mutex_);
     const auto settled = [&] { return !slots_.contains(entry.path) || !slots_[entry.path].busy; };
@@ -44,9 +44,9 @@ void Store::Lease::publish() {
   auto& slot = store_.slots_.at(entry_.path);
   slot.busy = false;
   slot.size_bytes = size_bytes;
-  store_.size_bytes_ += size_bytes;
+  store_.used_bytes_[store_.pool_of(entry_.owner)] += size_bytes;
   store_.changed_.notify_all();
-  store_.make_room();
+  store_.make_room(entry_.owner);
 }
 
 void Store::release(const Entry& entry, bool ready) {
@@ -55,7 +55,7 @@ void Store::release(const Entry& entry, bool ready) {
   auto& slot = slots_.at(entry.path);
   --slot.holders;
   slot.last_used = Clock::now();
-  make_room();
+  make_room(entry.owner);
 }
 
 void Store::discard(const Entry& entry) {
@@ -68,16 +68,22 @@ void Store::discard(const Entry& entry) {
   changed_.notify_all();
 }
 
-void Store::make_room() {
-  while (size_bytes_ > max_size_bytes_) {
+std::string Store::pool_of(const std::string& owner) const {
+  return sizes_.own_bytes.contains(to_lower(owner)) ? to_lower(owner) : "";
+}
+
+void Store::make_room(const std::string& owner) {
+  const auto pool = pool_of(owner);
+  auto& used_bytes = used_bytes_[pool];
+  while (used_bytes > (pool.empty() ? sizes_.shared_bytes : sizes_.own_bytes.at(pool))) {
     Slot* oldest = nullptr;
     for (auto& [path, slot] : slots_) {
-      if (slot.busy || slot.holders > 0) continue;
+      if (slot.busy || slot.holders > 0 || pool_of(slot.entry.owner) != pool) continue;
       if (oldest == nullptr || slot.last_used < oldest->last_used) oldest = &slot;
     }
     if (oldest == nullptr) return;
     oldest->busy = true;
-    size_bytes_ -= oldest->size_bytes;
+    used_bytes -= oldest->size_bytes;
     tasks_.post([this, entry = oldest->entry] {
       log(Level::kInfo, "evicting " + entry.path.string());
       before_eviction_(entry);

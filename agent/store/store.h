@@ -11,13 +11,19 @@ namespace rayenv::agent {
 
 // A folder is built where it stays, since a virtualenv embeds its path, and nobody else is given
 // it until it is published. Entries that nobody holds are evicted, least recently used first,
-// when the store is over its size. The store lasts as long as the agent.
+// when their pool is over its size. The store lasts as long as the agent.
 class Store {
  public:
   struct Entry {
-    std::string owner;  // The plugin whose key this is. Empty: the host.
+    std::string owner;  // The plugin that asked for it.
     std::string key;
     fs::path path;
+    bool fetched = false;  // The key is then the host's, and not the plugin's.
+  };
+
+  struct Sizes {
+    uint64_t shared_bytes = 0;
+    std::map<std::string, uint64_t> own_bytes = {};  // For owners that have a pool to themselves.
   };
 
   // Keeps its entry from eviction. If it is the builder's and was never published, the folder
@@ -41,12 +47,12 @@ class Store {
   };
 
   // `before_eviction` runs on a task, with no lock held.
-  Store(fs::path root, uint64_t max_size_bytes, Tasks& tasks,
+  Store(fs::path root, Sizes sizes, Tasks& tasks,
         std::function<void(const Entry&)> before_eviction);
 
   // Waits while another builds or evicts this key. If the lease is not ready, its holder builds.
   Result<std::unique_ptr<Lease>> open(const std::string& owner, const std::string& key,
-                                      const std::stop_token& stop);
+                                      const std::stop_token& stop, bool fetched = false);
 
  private:
   struct Slot {
@@ -59,16 +65,17 @@ class Store {
 
   void release(const Entry& entry, bool ready);
   void discard(const Entry& entry);
-  void make_room();  // Needs mutex_.
+  void make_room(const std::string& owner);             // Needs mutex_.
+  std::string pool_of(const std::string& owner) const;  // Empty: the shared one.
 
   const fs::path root_;
-  const uint64_t max_size_bytes_;
+  const Sizes sizes_;
   Tasks& tasks_;
   const std::function<void(const Entry&)> before_eviction_;
-  std::mutex mutex_;  // Guards slots_ and size_bytes_.
+  std::mutex mutex_;  // Guards slots_ and used_bytes_.
   std::condition_variable_any changed_;
   std::map<fs::path, Slot> slots_;
-  uint64_t size_bytes_ = 0;  // Of the slots that are not busy.
+  std::map<std::string, uint64_t> used_bytes_;  // By pool, of the slots that are not busy.
 };
 
 }  // namespace rayenv::agent

@@ -1,14 +1,10 @@
 // runtime_env={"pip": [LINE...]}, or {"pip": {"packages": [LINE...], ...}} as in Ray.
 #include <rayenv/sdk.hpp>
 
-#include "install_key.h"
+#include "virtualenv.h"
 
 namespace rayenv::pip {
 namespace {
-
-constexpr const char* kMakeVenv =
-#include "layered_venv.inc"
-    ;
 
 struct Spec {
   Strings packages;
@@ -43,56 +39,17 @@ Result<Spec> read_spec(const Value& field) {
   return spec;
 }
 
-// A worker with another Ray than its node's cannot join the cluster.
-Status check_ray_unchanged(const fs::path& venv, const std::string& node_version) {
-  for (const auto& python : fs::directory_iterator(venv / "lib")) {
-    std::error_code ignored;
-    for (const auto& entry : fs::directory_iterator(python.path() / "site-packages", ignored)) {
-      const std::string name = entry.path().stem();
-      if (!name.starts_with("ray-") || entry.path().extension() != ".dist-info") continue;
-      if (name.substr(4) == node_version) continue;
-      return error("the requirements install Ray " + name.substr(4) + ", but the node runs " +
-                   node_version)
-          .hint("remove ray from them, or pin it to the node's version");
-    }
-  }
-  return {};
-}
-
-Status install(const Call& call, const Spec& spec, Strings python, const fs::path& folder) {
-  RAYENV_ASSIGN(ray_version, call.fact(RAYENV_FACT_NODE_RAY_VERSION));
-  const auto venv = folder / "virtualenv";
-  // Commands run in an empty folder, where no module can shadow pip. Builds leave their files
-  // there too, so a cancelled one leaves nothing elsewhere.
-  const auto scratch = folder / "scratch";
-  fs::create_directory(scratch);
-  append(python, {"-c", kMakeVenv, venv});
-  RAYENV_TRY(call.run({.args = python, .cwd = scratch, .in_env = true})
-                 .context("cannot make a virtualenv"));
-
-  const auto pip = [&](const Strings& args) {
-    Command command{{venv / "bin/python", "-m", "pip"},
-                    {"PYTHONHOME", "TMPDIR=" + scratch.string()},
-                    scratch,
-                    true,
-                    true};
-    command.args.insert(command.args.end(), args.begin(), args.end());
-    return call.run(command).context("`pip " + args.front() + "` failed");
-  };
+Status install(const Spec& spec, const shared::Virtualenv& venv) {
   if (!spec.pip_version.empty()) {
-    RAYENV_TRY(pip({"install", "--disable-pip-version-check", "pip" + spec.pip_version}));
+    RAYENV_TRY(venv.pip({"install", "--disable-pip-version-check", "pip" + spec.pip_version}));
   }
   if (!spec.packages.empty()) {
-    const auto requirements = scratch / "rayenv-requirements.txt";
-    RAYENV_TRY(write_file(requirements, join(spec.packages, "\n") + "\n"));
+    RAYENV_ASSIGN(requirements, venv.write_requirements(spec.packages));
     Strings args{"install", "-r", requirements};
-    args.insert(args.end(), spec.install_options.begin(), spec.install_options.end());
-    RAYENV_TRY(pip(args));
+    append(args, spec.install_options);
+    RAYENV_TRY(venv.pip(args));
   }
-  if (spec.check) RAYENV_TRY(pip({"check", "--disable-pip-version-check"}));
-  std::error_code ignored;
-  fs::remove_all(scratch, ignored);
-  return check_ray_unchanged(venv, ray_version);
+  return spec.check ? venv.pip({"check", "--disable-pip-version-check"}) : Status();
 }
 
 }  // namespace
@@ -108,27 +65,11 @@ struct Pip {
 
   Status create(Call& call) const {
     RAYENV_ASSIGN(spec, read_spec(call.spec()));
-    RAYENV_ASSIGN(variables, call.job_env());
     Strings inputs = spec.packages;
     inputs.push_back(join(spec.install_options, " "));
     inputs.push_back(spec.pip_version + (spec.check ? " checked" : ""));
-    // An earlier plugin may have chosen another Python, such as an image's.
-    RAYENV_ASSIGN(node_python, call.fact(RAYENV_FACT_NODE_PYTHON));
-    Strings python = call.launch()["interpreter"];
-    if (python.empty()) python = {node_python};
-    const auto base = to_json_text({python, call.fact(RAYENV_FACT_PLATFORM).value_or("")});
-    RAYENV_ASSIGN(folder,
-                  call.store(base + install_key(inputs, variables), [&](const fs::path& empty) {
-                    return install(call, spec, python, empty);
-                  }));
-
-    // What the virtualenv's `activate` script would do.
-    const auto venv = folder / "virtualenv";
-    RAYENV_TRY(call.set_interpreter({venv / "bin/python"}));
-    RAYENV_TRY(call.prepend_path("PATH", venv / "bin"));
-    RAYENV_TRY(call.set_env("VIRTUAL_ENV", venv.native(), RAYENV_EDIT_OVERRIDE));
-    RAYENV_TRY(call.unset_env("PYTHONHOME", RAYENV_EDIT_OVERRIDE));
-    return call.mount(venv);
+    return shared::use_virtualenv(call, inputs,
+                                  [&](const auto& venv) { return install(spec, venv); });
   }
 };
 

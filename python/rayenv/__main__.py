@@ -43,6 +43,7 @@ def main() -> None:
         from rayenv import _installed
 
         os.environ["_RAYENV_INSTALLED_PLUGINS"] = _installed.describe()
+        os.environ["_RAYENV_PYTHON"] = sys.executable
     program = Path(__file__).resolve().parent / "bin" / "rayenv"
     os.execv(program, ["rayenv", *sys.argv[1:]])
 

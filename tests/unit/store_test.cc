@@ -13,14 +13,14 @@ class StoreTest : public FolderTest {
  protected:
   void SetUp() override {
     FolderTest::SetUp();
-    store = std::make_unique<Store>(folder / "store", 25, tasks, [this](const Store::Entry& entry) {
-      evicted.push_back(entry.key);
-    });
+    store = std::make_unique<Store>(
+        folder / "store", Store::Sizes{25, {{"apart", 15}}}, tasks,
+        [this](const Store::Entry& entry) { evicted.push_back(entry.key); });
   }
 
   // An entry of 10 bytes.
-  std::unique_ptr<Store::Lease> use(const std::string& key) {
-    auto lease = std::move(*store->open("plugin", key, {}));
+  std::unique_ptr<Store::Lease> use(const std::string& key, const std::string& owner = "plugin") {
+    auto lease = std::move(*store->open(owner, key, {}));
     if (!lease->ready()) {
       EXPECT_THAT(write_file(lease->entry().path / "data", "0123456789"), IsOk());
     }

@@ -83,7 +83,12 @@ class Call {
   Status mount(const fs::path& path, uint32_t flags = 0) const {
     return edit(RAYENV_EDIT_MOUNT, flags, "", path.native());
   }
-  Status wrap(const Strings& args) const { return edit(RAYENV_EDIT_WRAP, 0, "", "", args); }
+  Status wrap(const Strings& args, uint32_t flags = 0) const {
+    return edit(RAYENV_EDIT_WRAP, flags, "", "", args);
+  }
+  Status add_class_path(const fs::path& folder) const {
+    return edit(RAYENV_EDIT_CLASS_PATH, 0, "", folder.native());
+  }
   // The edits so far.
   Json launch() const {
     Text out;

@@ -85,16 +85,17 @@ typedef struct rayenv_call {
 #define RAYENV_EDIT_PREPEND_PATH 6 /* name, value: goes in front of a ':' list */
 #define RAYENV_EDIT_MOUNT 7        /* value: a path that the worker must see, in a container too */
 #define RAYENV_EDIT_WRAP 8         /* args: goes in front of the command built so far */
+#define RAYENV_EDIT_CLASS_PATH 9   /* Since 1.1. value: a folder of classes and jars, for Java */
 
 /* Flags of an edit. */
 #define RAYENV_EDIT_OVERRIDE 1u   /* Wins over another plugin's value instead of conflicting. */
 #define RAYENV_EDIT_EXPAND 2u     /* SET_ENV: $X and ${X} expand as in Ray's env_vars. */
 #define RAYENV_EDIT_SETUP_ONLY 4u /* SET_ENV: for setup commands; workers do not get it. */
-#define RAYENV_EDIT_KEEP_NODE                                                                     \
-  8u                              /* PREPEND_PATH: the node's value stays last, even if replaced. \
-                                   */
+#define RAYENV_EDIT_KEEP_NODE 8u  /* PREPEND_PATH: the node's value always stays, last. */
 #define RAYENV_EDIT_READ_ONLY 16u /* MOUNT */
 #define RAYENV_EDIT_FALLBACK 32u  /* Since 1.1. Gives way to another plugin's value. */
+#define RAYENV_EDIT_REPLACE 64u   /* Since 1.1. Takes the place of any value so far. */
+#define RAYENV_EDIT_INNER 128u    /* Since 1.1. WRAP: goes inside the wrappers so far. */
 
 /* One change to the way a worker is launched. */
 typedef struct rayenv_edit {
@@ -131,7 +132,7 @@ struct rayenv_host {
   /* The edits so far as a JSON object: "env" (name to value, null if unset), "cwd",
    * "interpreter", "entrypoint", "mounts" and "wrapper". Since 1.1 also "variables": the edits
    * behind "env", in order and unexpanded, each with "kind" (set, unset or prepend), "name" and
-   * "value". */
+   * "value"; and "class_path". */
   void (*get_launch)(const rayenv_call* call, const rayenv_sink* out);
   /* Facts are named texts that plugins publish for each other, on the env or on the worker. They
    * are saved for a replayed delete and show in `rayenv status`, unless the name starts with '.',
@@ -211,10 +212,12 @@ typedef struct rayenv_ext_store {
 /* ---- Downloads. For create and create_for_worker. ---- */
 #define RAYENV_EXT_FETCH "rayenv.fetch/1"
 #define RAYENV_FETCH_STRIP_TOP 1u /* A lone top-level folder becomes the root. */
+#define RAYENV_FETCH_KEEP_FILE 2u /* Since 1.1. Unpacks nothing, and gives the file's path. */
 
 typedef struct rayenv_ext_fetch {
   uint64_t struct_size;
-  /* Blocks to download an archive and unpack it into the store, and gives its folder. */
+  /* Blocks to download an archive and unpack it into the store, and gives its folder. It takes
+   * the URIs that Ray does: gcs, file, http, https, s3, gs, azure and abfss. */
   rayenv_code (*unpack)(const rayenv_call* call, rayenv_str uri, uint32_t flags,
                         const rayenv_sink* path);
 } rayenv_ext_fetch;

@@ -8,7 +8,7 @@
 #include <set>
 #include <sstream>
 
-namespace rayenv::pip {
+namespace rayenv::shared {
 namespace {
 
 using Variables = std::map<std::string, std::string>;
@@ -17,7 +17,7 @@ bool steers_installer(const std::string& name) {
   static const Strings kNames{"CC",       "CXX",        "CFLAGS",          "CXXFLAGS",
                               "CPPFLAGS", "LDFLAGS",    "LD_LIBRARY_PATH", "PATH",
                               "NETRC",    "PYTHONPATH", "CUDA_HOME",       "PKG_CONFIG_PATH"};
-  return name.starts_with("PIP_") || name.starts_with("CMAKE_") ||
+  return name.starts_with("PIP_") || name.starts_with("UV_") || name.starts_with("CMAKE_") ||
          to_lower(name).ends_with("_proxy") || contains(kNames, name);
 }
 
@@ -41,8 +41,9 @@ class KeyBuilder {
     for (const auto& [name, value] : variables_) {
       if (!steers_installer(name)) continue;
       add(name + "=" + value);
-      if (name == "PIP_CONSTRAINT" || name == "PIP_REQUIREMENT") add_line("-r " + value, {});
-      if (name == "PIP_CONFIG_FILE" || name == "PIP_FIND_LINKS") add_line(value, {});
+      const auto setting = name.substr(name.find('_') + 1);
+      if (contains({"CONSTRAINT", "REQUIREMENT", "OVERRIDE"}, setting)) add_line("-r " + value, {});
+      if (contains({"CONFIG_FILE", "FIND_LINKS"}, setting)) add_line(value, {});
     }
     for (const auto& line : lines) add_line(line, {});
     for (; !pending_.empty(); pending_.pop_front()) {
@@ -102,4 +103,4 @@ std::string install_key(const Strings& lines, const Variables& variables) {
   return KeyBuilder(variables).build(lines);
 }
 
-}  // namespace rayenv::pip
+}  // namespace rayenv::shared

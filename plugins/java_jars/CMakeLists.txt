@@ -1,0 +1,1 @@
+rayenv_add_bundled_plugin(java_jars java_jars.cc)

@@ -1,0 +1,1 @@
+rayenv_add_bundled_plugin(nsight nsight.cc)

@@ -1,0 +1,1 @@
+rayenv_add_bundled_plugin(py_executable py_executable.cc)

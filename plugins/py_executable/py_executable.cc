@@ -1,0 +1,32 @@
+// runtime_env={"py_executable": COMMAND}. Ray defines it as shell text. `uv run` drivers set it.
+#include <rayenv/sdk.hpp>
+
+#include "shell.h"
+
+namespace rayenv {
+
+struct PyExecutable {
+  static constexpr Info kInfo{
+      .name = "py_executable",
+      .version = "1.0.0",
+      .priority = 34,
+      .field_schemas = R"({"py_executable": {"type": "string", "examples": ["python3"]}})"};
+
+  Status create(Call& call) const {
+    RAYENV_ASSIGN(text, call.spec().string());
+    if (trim(text).empty()) return {};
+    // With no shell in between, the host can check that the program exists.
+    auto command = shared::plain_words(text);
+    if (!command) {
+      const auto script = "exec " + text + R"( "$@")";
+      RAYENV_TRY(call.run({.args = {"bash", "-nc", script}, .in_env = true})
+                     .context("py_executable is not valid shell text"));
+      command = {"bash", "-c", script, "py_executable"};
+    }
+    return call.set_interpreter(*command, RAYENV_EDIT_OVERRIDE | RAYENV_EDIT_REPLACE);
+  }
+};
+
+}  // namespace rayenv
+
+RAYENV_PLUGIN(rayenv::PyExecutable)

@@ -1,0 +1,1 @@
+rayenv_add_bundled_plugin(py_modules py_modules.cc)

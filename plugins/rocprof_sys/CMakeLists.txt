@@ -1,0 +1,1 @@
+rayenv_add_bundled_plugin(rocprof_sys rocprof_sys.cc)

@@ -1,0 +1,193 @@
+"""Runs one of Ray's Python plugins for the agent: python _bridge.py package.module.Class.
+
+To the agent it is a runner. The plugin is driven by Ray's own code, on one event loop.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import collections
+import contextlib
+import inspect
+import json
+import logging
+import os
+import socket
+import sys
+import threading
+import traceback
+import types
+from collections.abc import Coroutine, Generator
+from typing import Any
+
+if __name__ == "__main__":
+    sys.path[:] = [path for path in sys.path if path != os.path.dirname(os.path.realpath(__file__))]
+
+from ray._common.utils import import_attr
+from ray._private.runtime_env import plugin as ray_plugins
+from ray.runtime_env import RuntimeEnv
+
+from rayenv import _bridge_call as abi
+from rayenv._bridge_call import Call, HostError
+from rayenv._bridge_context import apply_changes, context_of
+
+WORKING_DIR = "RAY_RUNTIME_ENV_CREATE_WORKING_DIR"
+TICK_S = 0.1
+
+
+def describe(error: BaseException) -> str:
+    """The error, and then the places in the plugin's own code."""
+    not_its = (os.path.dirname(__file__) + "/", os.path.dirname(ray_plugins.__file__), "<frozen")
+    places = [
+        f"  at {frame.filename}:{frame.lineno}, in {frame.name}"
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith(not_its) and "/importlib/" not in frame.filename
+    ]
+    return "\n".join([f"{type(error).__name__}: {error}", *places[-5:]])
+
+
+class SetupLog(logging.Handler):
+    def __init__(self, call: Call) -> None:
+        super().__init__(logging.INFO)
+        self.call = call
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(OSError):  # A plugin may keep its logger after the call.
+            self.call.ask("log", min(record.levelno // 10 - 1, 3), self.format(record))
+
+
+@types.coroutine
+def in_working_dir(
+    folder: str | None, work: Coroutine[Any, Any, None]
+) -> Generator[Any, Any, None]:
+    """Sets the variable whenever the work resumes, since another env's may have run meanwhile."""
+    thrown: BaseException | None = None
+    while True:
+        os.environ.pop(WORKING_DIR, None)
+        if folder is not None:
+            os.environ[WORKING_DIR] = folder
+        try:
+            awaited = work.send(None) if thrown is None else work.throw(thrown)
+        except StopIteration:
+            return
+        try:
+            thrown = None
+            yield awaited
+        except BaseException as error:
+            thrown = error
+
+
+class Bridge:
+    def __init__(self, path: str) -> None:
+        os.environ.pop("RAY_RUNTIME_ENV_PLUGINS", None)  # Each has a bridge of its own.
+        self.manager = ray_plugins.RuntimeEnvPluginManager()
+        self.loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(self.loop)
+        self.kind: Any = import_attr(path)
+        if not inspect.isclass(self.kind):
+            raise TypeError(f"{path} is not a class")
+        self.manager.validate_plugin_class(self.kind)
+        self.manager.validate_priority(self.kind.priority)
+        self.name = str(self.kind.name)
+        self.plugin: Any = None
+        self.cache: Any = None
+        self.uris: dict[str, list[str]] = {}  # By env id.
+        self.users: collections.Counter[str] = collections.Counter()  # By URI.
+
+    def greeting(self) -> list[object]:
+        hooks = 1 << abi.CREATE | 1 << abi.DELETE_ENV
+        return [
+            "ok",
+            int(self.kind.priority),
+            hooks,
+            self.name,
+            "-",
+            "Python",
+            self.name,
+            "",
+            "",
+            "",
+        ]
+
+    async def init(self, _call: Call) -> None:
+        self.plugin = self.kind()
+        self.cache = self.manager.create_uri_cache_for_plugin(self.plugin)
+
+    async def create(self, call: Call) -> None:
+        env = RuntimeEnv.deserialize(
+            json.dumps(json.loads(call.runtime_env) | json.loads(call.spec))
+        )
+        launch = call.ask_json("get_launch")
+        context = context_of(launch)
+        logger = logging.Logger(self.name, logging.INFO)
+        logger.addHandler(SetupLog(call))
+        self.uris[call.env_id] = list(self.plugin.get_uris(env))
+        self.users.update(self.uris[call.env_id])
+        await in_working_dir(
+            call.ask_json("get_job_env").get(WORKING_DIR),
+            ray_plugins.create_for_plugin_if_needed(env, self.plugin, self.cache, context, logger),
+        )
+        apply_changes(call, launch, context)
+
+    async def delete_env(self, call: Call) -> None:
+        for uri in self.uris.pop(call.env_id, []):
+            self.users[uri] -= 1
+            if self.users[uri] == 0:
+                del self.users[uri]
+                self.cache.mark_unused(uri)
+
+    async def run_hook(self, call: Call) -> int:
+        hooks = {abi.INIT: self.init, abi.CREATE: self.create, abi.DELETE_ENV: self.delete_env}
+        try:
+            await hooks[call.hook](call)
+        except HostError:
+            return abi.FAILED
+        except (Exception, SystemExit) as error:
+            call.ask("set_error", describe(error))
+            return abi.FAILED
+        return abi.OK
+
+    def serve(self, connection: socket.socket) -> None:
+        """A hook that blocks the loop never ends here, so the agent kills the process."""
+        call = Call(connection)
+        ended = threading.Event()
+        tasks: list[asyncio.Task[int]] = []
+
+        def begin() -> None:
+            tasks.append(self.loop.create_task(self.run_hook(call)))
+            tasks[0].add_done_callback(lambda _: ended.set())
+
+        self.loop.call_soon_threadsafe(begin)
+        while not ended.wait(TICK_S):
+            if call.cancelled():
+                self.loop.call_soon_threadsafe(lambda: tasks[0].cancel())
+                ended.wait()
+        with contextlib.suppress(OSError):
+            call.finish(abi.CANCELLED if tasks[0].cancelled() else tasks[0].result())
+
+    def accept(self, control: socket.socket) -> None:
+        while (message := socket.recv_fds(control, 1, 1))[0]:
+            for descriptor in message[1]:
+                os.set_inheritable(descriptor, False)
+                connection = socket.socket(fileno=descriptor)
+                connection.settimeout(None)
+                threading.Thread(target=self.serve, args=[connection], daemon=True).start()
+        os._exit(0)
+
+
+def main() -> None:
+    control = socket.socket(fileno=os.dup(0))
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    try:
+        bridge = Bridge(sys.argv[1])
+    except (Exception, SystemExit) as error:
+        hint = "give package.module.Class, which the node's Python must be able to import"
+        return abi.send(control, "error", f"{describe(error)}\nhint: {hint}")
+    abi.send(control, *bridge.greeting())
+    threading.Thread(target=bridge.accept, args=[control], daemon=True).start()
+    bridge.loop.run_forever()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,90 @@
+"""Shows the launch to a Python plugin as Ray's context, and turns its changes into edits."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from typing import Any
+
+from ray._private.runtime_env.context import RuntimeEnvContext
+
+from rayenv import _bridge_call as abi
+from rayenv._bridge_call import Call
+
+# In Ray the last plugin to set a value wins.
+LAST_WINS = abi.REPLACE | abi.FALLBACK
+PREFIX_END = ' exec "$@"'
+PREFIX_NAME = "command_prefix"
+
+
+def context_of(launch: dict[str, Any]) -> Any:
+    variables = {
+        edit["name"]: edit["value"] for edit in launch["variables"] if edit["kind"] == "set"
+    }
+    if path_entries(launch):
+        variables["PYTHONPATH"] = launch["env"]["PYTHONPATH"]
+    prefix = ["cd", shlex.quote(launch["cwd"]), "&&"] if launch["cwd"] else []
+    wrapper = launch["wrapper"]
+    for script, name in zip(wrapper, wrapper[1:], strict=False):
+        if name == PREFIX_NAME:
+            prefix += script.removesuffix(PREFIX_END).split(" ")
+    return RuntimeEnvContext(
+        command_prefix=prefix,
+        env_vars=variables,
+        py_executable=shlex.join(launch["interpreter"]),
+        override_worker_entrypoint=launch["entrypoint"] or None,
+        java_jars=list(launch["class_path"]),
+    )
+
+
+def path_entries(launch: dict[str, Any]) -> str:
+    """What plugins have put in front of PYTHONPATH. The agent keeps it apart from the rest."""
+    return ":".join(
+        edit["value"]
+        for edit in reversed(launch["variables"])
+        if (edit["kind"], edit["name"]) == ("prepend", "PYTHONPATH")
+    )
+
+
+def edit_variables(call: Call, old: dict[str, str], new: dict[str, str], entries: str) -> None:
+    for name, value in new.items():
+        if not isinstance(name, str) or not isinstance(value, str):
+            raise TypeError(f"context.env_vars[{name!r}] must be a string, as must its name")
+        if value == old.get(name):
+            continue
+        if name == "PYTHONPATH" and entries and f":{entries}:" in f":{value}:":
+            front, _, rest = f":{value}:".partition(f":{entries}:")
+            for entry in reversed(list(filter(None, os.path.expandvars(front).split(":")))):
+                call.edit(abi.PREPEND_PATH, 0, name, entry)
+            value = rest.removesuffix(":")
+        call.edit(abi.SET_ENV, LAST_WINS | abi.EXPAND, name, value)
+    for name in old.keys() - new.keys():
+        kind = abi.SET_ENV if name in os.environ else abi.UNSET_ENV
+        call.edit(kind, LAST_WINS, name, os.environ.get(name, ""))
+
+
+def edit_prefix(call: Call, old: list[str], new: list[str]) -> None:
+    """The old words have been applied already, so only those around them are new."""
+    start = next((i for i in range(len(new) + 1) if new[i : i + len(old)] == old), None)
+    before, after = ([], new) if start is None else (new[:start], new[start + len(old) :])
+    for words, flags in ((before, 0), (after, abi.INNER)):
+        if words:
+            script = " ".join(words) + PREFIX_END
+            call.edit(abi.WRAP, flags, args=["bash", "-c", script, PREFIX_NAME])
+
+
+def apply_changes(call: Call, launch: dict[str, Any], new: Any) -> None:
+    old = context_of(launch)
+    if getattr(new, "container", None):
+        raise ValueError("context.container is not supported: use the field `image`")
+    edit_variables(call, old.env_vars, new.env_vars, path_entries(launch))
+    edit_prefix(call, old.command_prefix, list(new.command_prefix))
+    if new.py_executable != old.py_executable:
+        text = str(new.py_executable or RuntimeEnvContext().py_executable)
+        shell = ["bash", "-c", f'exec {text} "$@"', "py_executable"]
+        call.edit(abi.INTERPRETER, LAST_WINS, args=[text] if shlex.quote(text) == text else shell)
+    if (script := new.override_worker_entrypoint) and script != old.override_worker_entrypoint:
+        call.edit(abi.ENTRYPOINT, LAST_WINS, value=os.path.join(launch["cwd"], script))
+    for folder in new.java_jars:
+        if folder not in old.java_jars:
+            call.edit(abi.CLASS_PATH, value=os.path.join(launch["cwd"], folder))

@@ -1,0 +1,123 @@
+"""Downloads one URI for the agent: _RAYENV_URI=URI python _download.py FILE.
+
+It prints nothing if it succeeds, and otherwise the cause. Each vendor's own client signs in.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import re
+import sys
+from collections.abc import Callable
+from typing import Any, BinaryIO
+from urllib.parse import urlsplit
+
+PATIENCE_S = 60
+
+
+class DownloadError(Exception):
+    """Its text is all that the user needs."""
+
+
+def client(module: str, package: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise DownloadError(
+            f"the node's Python cannot import {module}: {error}\n"
+            f"hint: run `pip install {package}` on every node; a runtime_env's pip is too late"
+        ) from None
+
+
+def bucket_and_key(uri: str) -> tuple[str, str]:
+    """A key is taken as it is written, with any '?', '#' or '%'."""
+    bucket, _, key = uri.partition("://")[2].partition("/")
+    if not bucket or not key:
+        raise DownloadError("it must have the form SCHEME://BUCKET/PATH")
+    return bucket, key
+
+
+def from_web(uri: str, file: BinaryIO) -> None:
+    headers = {
+        "User-Agent": os.environ.get("RAY_RUNTIME_ENV_HTTP_USER_AGENT", "ray-runtime-env-curl/1.0"),
+        "Accept-Encoding": "identity",
+    }
+    if token := os.environ.get("RAY_RUNTIME_ENV_BEARER_TOKEN"):
+        headers["Authorization"] = f"Bearer {token}"
+    get = client("requests", "requests").get
+    with get(uri, headers=headers, stream=True, timeout=PATIENCE_S) as reply:
+        if not reply.ok:
+            hint = "\nhint: set RAY_RUNTIME_ENV_BEARER_TOKEN on the node, or use a signed URL"
+            raise DownloadError(
+                f"the server answered {reply.status_code} {reply.reason}"
+                + (hint if reply.status_code in (401, 403) else "")
+            )
+        for chunk in reply.iter_content(2**20):
+            file.write(chunk)
+
+
+def from_s3(uri: str, file: BinaryIO) -> None:
+    bucket, key = bucket_and_key(uri)
+    session = client("boto3", "boto3").Session()
+    unsigned = client("botocore.config", "boto3").Config(
+        signature_version=client("botocore", "boto3").UNSIGNED
+    )
+    s3 = session.client("s3", config=None if session.get_credentials() else unsigned)
+    for chunk in s3.get_object(Bucket=bucket, Key=key)["Body"].iter_chunks(2**20):
+        file.write(chunk)
+
+
+def from_google(uri: str, file: BinaryIO) -> None:
+    bucket, key = bucket_and_key(uri)
+    storage = client("google.cloud.storage", "google-cloud-storage").Client()
+    storage.bucket(bucket).blob(key).download_to_file(file)
+
+
+def from_blob(account: str, container: str, key: str, file: BinaryIO) -> None:
+    packages = "azure-storage-blob azure-identity"
+    service = client("azure.storage.blob", packages).BlobServiceClient(
+        f"https://{account}.blob.core.windows.net/",
+        credential=client("azure.identity", packages).DefaultAzureCredential(),
+    )
+    service.get_blob_client(container, key).download_blob().readinto(file)
+
+
+def from_azure(uri: str, file: BinaryIO) -> None:
+    if not (account := os.environ.get("AZURE_STORAGE_ACCOUNT")):
+        raise DownloadError("the node has no AZURE_STORAGE_ACCOUNT\nhint: set it, or use abfss://")
+    from_blob(account, *bucket_and_key(uri), file)
+
+
+def from_data_lake(uri: str, file: BinaryIO) -> None:
+    place, key = bucket_and_key(uri)
+    if not (match := re.fullmatch(r"([^@]+)@(\w+)(\.[\w.]+)?\.dfs\.core\.windows\.net", place)):
+        raise DownloadError("after the scheme it needs CONTAINER@ACCOUNT.dfs.core.windows.net/PATH")
+    from_blob(match[2], match[1], key, file)
+
+
+SCHEMES: dict[str, Callable[[str, BinaryIO], None]] = {
+    "http": from_web,
+    "https": from_web,
+    "s3": from_s3,
+    "gs": from_google,
+    "azure": from_azure,
+    "abfss": from_data_lake,
+}
+
+
+def main() -> None:
+    uri = os.environ.pop("_RAYENV_URI")
+    try:
+        with open(sys.argv[1], "wb") as file, contextlib.redirect_stdout(sys.stderr):
+            SCHEMES[urlsplit(uri).scheme](uri, file)
+    except DownloadError as error:
+        print(error)
+    except Exception as error:
+        # Clients quote a signed URL's query without the scheme by which the agent would know it.
+        print(re.sub(r"\?\S+", "?***", f"{type(error).__name__}: {error}"))
+
+
+if __name__ == "__main__":
+    main()
