@@ -18,3 +18,16 @@ once() {
   mkdir -p build/stamps
   echo "$*" >"$stamp"
 }
+
+python_packages() {
+  say "Installing ${*:2}"
+  [ -x "$1/bin/pip" ] || "${PYTHON:-python3}" -m venv "$1"
+  "$1/bin/pip" install --quiet --upgrade "${@:2}"
+}
+
+# beside_ray VIRTUALENV VERSION: that Ray, and what the tests under it need.
+beside_ray() {
+  python_packages "$1" "ray[default,serve,cpp]==$2" boto3 psutil pytest pytest-timeout uv
+}
+
+install_wheel() { "$1/bin/pip" install --quiet --no-deps --no-index --force-reinstall build/dist/*.whl; }

@@ -9,6 +9,20 @@ import pytest
 from support.agent import SetupFailed
 
 BAD_ENVS = [
+    ({"py_modules": "file:///a.zip"}, "py_modules must be a list"),
+    ({"py_modules": ["./src"]}, r"py_modules\[0\] must be a URI"),
+    ({"py_modules": ["local:///no/module"]}, "/no/module does not exist"),
+    ({"java_jars": [1]}, r"java_jars\[0\] must be a string"),
+    ({"uv": {"packages": [], "uv_chek": True}}, "did you mean 'uv_check'"),
+    ({"uv": "six"}, "uv must be a list or a dict"),
+    ({"conda": ["python"]}, "conda must be a string or a dict"),
+    ({"conda": {"dependencies": [{"pip": "six"}]}}, r"dependencies\[0\].pip must be a list"),
+    ({"conda": "--help"}, "conda is not the name or the prefix of an env"),
+    ({"py_executable": "/no/python -u"}, "cannot run '/no/python'"),
+    ({"py_executable": "python 'unclosed"}, "py_executable is not valid shell text"),
+    ({"_nsight": "all"}, '_nsight must be "default" or a dict'),
+    ({"_nsight": {"t": ["cuda"]}}, "_nsight.t must be a string"),
+    ({"_rocprof_sys": {"arg": {}}}, "did you mean 'args'"),
     (b'{"env_vars": {"A": "hunter2-secret', "not valid JSON: the fault is at byte 35"),
     (b'{"a": "\xff"}', "not valid JSON"),
     (b'{"a": 1e999}', "out of range"),
@@ -19,7 +33,7 @@ BAD_ENVS = [
     ({"env_vars": {"A=B": ""}}, 'env_vars: cannot set the variable "A=B"'),
     ({"working_dir": 1}, "working_dir must be a string"),
     ({"working_dir": "./src"}, "working_dir must be a URI"),
-    ({"working_dir": "ftp://me:hunter2-secret@host/a.zip"}, "only gcs:// and file://"),
+    ({"working_dir": "ftp://me:hunter2-secret@host/a.zip"}, "its scheme is not known"),
     ({"working_dir": "file:///no/such.zip"}, "/no/such.zip.*No such file"),
     ({"working_dir": "local:///no/such"}, "/no/such does not exist"),
     ({"working_dir": "gcs://_ray_pkg_1.zip"}, "the call to GCS at 127.0.0.1:1 failed"),
@@ -55,7 +69,7 @@ BAD_ENVS = [
     ({"image": "a", "image_uri": "b"}, "image and image_uri both name an image"),
     ({"container": {"image": "a", "run_options": "-t"}}, "container.run_options must be a list"),
     ({"container": {"image": "a", "run_options": ["-d"]}}, "run_options cannot have -d"),
-    ({"conda": "base"}, "no plugin on this node serves Ray's field 'conda'"),
+    ({"a_later_field": "x"}, "no plugin on this node serves Ray's field 'a_later_field'"),
     ({"plugins": []}, "plugins must be a dict"),
     ({"plugins": {"pip": []}}, "one of Ray's own fields"),
     ({"plugins": {"first": {}}, "first": {}}, "both at the top level and under 'plugins'"),
@@ -136,3 +150,8 @@ def test_the_port_needs_rays_token_when_that_is_on(start_agent):
     agent = start_agent({"RAY_AUTH_TOKEN": "right"}, flags=["--token-auth"])
     tries = [{}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer right"}]
     assert [agent.http("/get_runtime_envs_info", headers=h)[0] for h in tries] == [401, 403, 200]
+    for header in (
+        {"X-Ray-Authorization": "Bearer right"},
+        {"Cookie": "other=1; ray-authentication-token=right"},
+    ):
+        assert agent.http("/get_runtime_envs_info", headers=header)[0] == 200

@@ -5,9 +5,10 @@ import json
 import pytest
 
 from support.cluster import run
-from support.common import BUILT, INSTALLED
+from support.common import BUILT, INSTALLED, SAMPLE_PLUGINS
 
 PLUGIN = "RAY_RUNTIME_ENV_PLUGIN_"
+LIST = "RAY_RUNTIME_ENV_PLUGINS"
 OPTIONS = "plugins:\n  cgroup:\n    options:\n"
 
 
@@ -20,8 +21,16 @@ OPTIONS = "plugins:\n  cgroup:\n    options:\n"
             "does not export rayenv_plugin_entry",
         ),
         ({PLUGIN + "X": str(BUILT / "first.so")}, "is the plugin 'first', not 'x'"),
-        ({PLUGIN + "X": "my.module.Plugin"}, "does not run Python plugins"),
-        ({"RAY_RUNTIME_ENV_PLUGINS": '[{"class": "a.B"}]'}, "which rayenv does not run"),
+        ({PLUGIN + "X": "maybe"}, "is not on, off, the path of a .so or a Python class"),
+        ({PLUGIN + "X": "my.module.Plugin"}, "my.module.Plugin: ModuleNotFoundError"),
+        ({PLUGIN + "X": "samples.Late"}, "samples.Late is the plugin 'late', not 'x'"),
+        ({PLUGIN + "SCRIPTED": "samples.Unbuildable"}, "scripted: OSError: no licence"),
+        ({LIST: '[{"class": "pathlib.Path"}]'}, "must inherit"),
+        ({LIST: json.dumps([{"class": "samples.Late"}] * 2)}, "both serve the field 'late'"),
+        ({LIST: '[{"class": "a.B", "priority": 101}]'}, "PLUGINS[0].priority must be a whole"),
+        ({LIST: "samples.Late"}, "RAY_RUNTIME_ENV_PLUGINS is not valid JSON"),
+        ({"RUNTIME_ENV_RETRY_TIMES": "0"}, 'RETRY_TIMES must be a whole number from 1, but is "0"'),
+        ({"RAY_RUNTIME_ENV_PIP_CACHE_SIZE_GB": "5GB"}, "SIZE_GB must be a number of GiB"),
         ({"RAYENV_CONFIG": "/no/node.yaml"}, "RAYENV_CONFIG: cannot read /no/node.yaml"),
         ({"RAYENV_CACHE_DIR": "/proc/cache"}, "set RAYENV_CACHE_DIR"),
         ({"RAY_CGROUP_MANAGER": "docker"}, "RAY_CGROUP_MANAGER cannot be 'docker'"),
@@ -30,7 +39,7 @@ OPTIONS = "plugins:\n  cgroup:\n    options:\n"
     ],
 )
 def test_bad_variable(env, message):
-    result = run("rayenv", "plugins", env=env)
+    result = run("rayenv", "plugins", env={"PYTHONPATH": str(SAMPLE_PLUGINS), **env})
     assert result.returncode == 1
     assert message in result.stderr
 

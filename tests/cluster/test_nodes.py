@@ -2,14 +2,15 @@
 
 import json
 import socket
-import subprocess
 
 import pytest
 
-from support.cluster import WHICH_AGENT, head, processes_under, report, run, run_driver
-from support.common import BUILT, until
+from support.cluster import SMALL, WHICH_AGENT, head, processes_under, report, run, run_driver
+from support.common import BUILT, COMMANDS, make_wheel, until
+from support.servers import make_certificate
 
-BUNDLED = "env_vars,container,working_dir,pip,cgroup"
+RAYS_FIELDS = "uv,pip,conda,py_modules,py_executable,java_jars,nsight,rocprof_sys"
+BUNDLED = f"env_vars,container,working_dir,{RAYS_FIELDS},cgroup"
 PLUGIN = "RAY_RUNTIME_ENV_PLUGIN_"
 
 
@@ -23,7 +24,11 @@ def names(listing):
         ({}, "", "stock"),
         ({"RAYENV": "1"}, "", BUNDLED),
         ({}, "import rayenv; rayenv.enable()", BUNDLED),
-        ({}, f"import os, ray; os.environ['{PLUGIN}CGROUP'] = 'off'", "env_vars,working_dir,pip"),
+        (
+            {},
+            f"import os, ray; os.environ['{PLUGIN}CGROUP'] = 'off'",
+            BUNDLED.removesuffix(",cgroup"),
+        ),
         ({PLUGIN + "PIP": "on", "RAYENV": "0"}, "", "stock"),
         ({PLUGIN + "SCHEMAS": "/no/schemas"}, "", "stock"),
     ],
@@ -38,7 +43,7 @@ def test_ray_start_loads_a_plugin_by_path_and_ray_stop_runs_its_deletes(folder, 
         assert start.returncode == 0, start.stderr
         assert (
             names(report("plugins"))
-            == "env_vars,container,working_dir,first,second,pip,cgroup,last"
+            == f"env_vars,container,working_dir,first,second,{RAYS_FIELDS},cgroup,last"
         )
         code = """if True:
             import ray
@@ -165,10 +170,7 @@ def test_prestarted_and_spill_workers_start_and_get_the_hooks_that_ask(folder, j
 
 
 def test_token_and_tls_reach_gcs(folder):
-    key, certificate = folder / "key.pem", folder / "certificate.pem"
-    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=ray"]
-    names = "subjectAltName=IP:127.0.0.1,DNS:localhost"
-    subprocess.run([*request, "-addext", names, "-keyout", key, "-out", certificate], check=True)
+    certificate, key = make_certificate(folder)
     (folder / "project").mkdir()
     (folder / "project/file").write_text("fetched")
     env = {"RAYENV": "1", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "a-token", "RAY_USE_TLS": "1"}
@@ -205,3 +207,41 @@ except ray.exceptions.RuntimeEnvSetupError as error:
 """
     init = {"log_to_driver": False, "_system_config": {"worker_register_timeout_seconds": 5}}
     assert run_driver(code, {"RAYENV": "1"}, init=init) == "True"
+
+
+def test_ipv6_with_logs_on_stderr(folder):
+    (folder / "project").mkdir()
+    (folder / "project/file").write_text("fetched")
+    code = f"""if True:
+        import ray, subprocess
+        ray.init("local", _node_ip_address="::1", runtime_env={{"working_dir": "project"}}, **{SMALL})
+        assert ray.get(ray.remote(lambda: open("file").read()).remote()) == "fetched"
+        address = ray.get_runtime_context().gcs_address
+        subprocess.run(["rayenv", "status", "--address", address], check=True)"""
+    env = {"RAYENV": "1", "RAY_LOG_TO_STDERR": "1", "RAY_TMPDIR": str(folder)}
+    result = run("python", "-c", code, env=env, cwd=folder)
+    assert result.returncode == 0, result.stderr[-5000:]
+    assert " of [::1]:" in result.stdout
+    assert "rayenv -- setting up env" in result.stderr
+    assert list(folder.rglob("runtime_env_*.log")) == []
+
+
+def test_a_driver_under_uv_run(folder, journal):
+    make_wheel(folder / "wheels", "tool")
+    (folder / "project").mkdir()
+    (folder / "project/main.py").write_text(
+        f"""if True:
+        import os, psutil, ray
+        def look():
+            import tool
+            return tool.VERSION, os.listdir(), psutil.Process().parent().name(), os.environ["B"]
+        ray.init("local", runtime_env={{"first": {{"worker_env": {{"B": "hook"}}}}}}, **{SMALL})
+        seen = ray.get(ray.remote(look).remote())
+        assert seen == ("1.0", ["main.py"], "uv", "hook"), seen"""
+    )
+    flags = ["--no-project", "--offline", f"--python={COMMANDS}/python", f"-f={folder}/wheels"]
+    options = {"env": journal.variables(), "cwd": folder / "project"}
+    result = run("uv", "run", *flags, "--with", "tool", "main.py", **options)
+    assert result.returncode == 0, result.stderr
+    journal.wait_for(hook="update_for_worker")
+    journal.wait_for(hook="delete_for_worker")

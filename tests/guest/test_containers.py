@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from support.agent import SetupFailed
-from support.common import is_alive, make_zip, until
+from support.common import from_folder, is_alive, make_wheel, make_zip, until
 from support.guest import (
     NOBODY,
     cgroup_of,
@@ -67,6 +67,18 @@ def test_a_worker_runs_in_its_image_with_its_variables_and_any_plugins_paths(sta
     worker.process.kill()
     until(lambda: not agent.workers())
     assert not is_alive(seen["pid"]) and containers() == []
+
+
+def test_py_modules_and_uv_reach_a_worker_in_an_image(agent, folder):
+    make_wheel(folder, "tool")
+    modules = [
+        make_zip(folder / "m.zip", {"zipped.py": ""}),
+        make_wheel(folder, "wheeled").as_uri(),
+    ]
+    env = {"image": IMAGE, "py_modules": modules, "uv": from_folder(folder, "tool")}
+    env["first"] = {"mount": str(folder)}
+    worker = PythonWorker(agent, env, "import tool, wheeled, zipped" + LOOK)
+    assert worker.read()["image"] == IMAGE
 
 
 def test_rays_own_fields_pull_and_inspect_an_image_once(agent, journal):

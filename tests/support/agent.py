@@ -35,7 +35,9 @@ class Agent:
         self.sockets = folder / "sockets"
         self.launcher = [root / "bin/rayenv-launch", self.sockets / "launch", "entry.py"]
         folder.mkdir(exist_ok=True)
-        env = {**os.environ, "RAYENV_CACHE_DIR": str(folder.parent / "cache"), **env}
+        # One attempt, so that a test of a failure sees each hook once.
+        own = {"RAYENV_CACHE_DIR": str(folder.parent / "cache"), "RUNTIME_ENV_RETRY_TIMES": "1"}
+        env = {**os.environ, **own, **env}
         if config is not None:
             (folder / "node.yaml").write_text(json.dumps(config))
             env["RAYENV_CONFIG"] = str(folder / "node.yaml")
@@ -46,7 +48,7 @@ class Agent:
             f"--python={sys.executable}",
             f"--python-version={platform.python_version()}",
             f"--ray-version={version('ray')}",
-            "--ray-fields=conda,config,container,env_vars,image_uri,pip,working_dir",
+            "--ray-fields=a_later_field,config,container,env_vars,image_uri,pip,working_dir",
             f"--node-id={self.node_id}",
             "--node-ip-address=127.0.0.1",
             "--gcs-address=127.0.0.1:1",
@@ -142,6 +144,19 @@ class Agent:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
         )
+
+    def shell(self, env, script):
+        """What a script prints when the launcher starts it in the env."""
+        with self.launch(uuid.uuid4().hex, self.create(env), script) as process:
+            output, errors = process.communicate()
+        assert process.returncode == 0, errors
+        return output.strip()
+
+    def python(self, env, code):
+        """What the code prints when it runs as a Python worker of the env would."""
+        launch = self.create_worker(uuid.uuid4().hex, env, args=["-c", code])
+        options = {"env": dict(launch.env), "cwd": launch.cwd or None, "text": True}
+        return subprocess.check_output(launch.argv, **options).strip()
 
     def all_logs(self):
         return "".join(file.read_text() for file in self.logs.iterdir())

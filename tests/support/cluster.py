@@ -16,14 +16,14 @@ SMALL = {"num_cpus": 2, "include_dashboard": False, "object_store_memory": 100 *
 SMALL_FLAGS = ["--num-cpus=1", "--include-dashboard=false", "--object-store-memory=104857600"]
 
 
-def run(*command, env=None, commands=COMMANDS, **options):
+def run(*command, env=None, commands=COMMANDS, timeout=300, **options):
     """Runs one of the virtualenv's commands."""
     return subprocess.run(
         [commands / command[0], *command[1:]],
         env={**os.environ, **(env or {})},
         text=True,
         capture_output=True,
-        timeout=300,
+        timeout=timeout,
         **options,
     )
 
@@ -62,8 +62,8 @@ def processes_under(folder):
 
 
 @contextlib.contextmanager
-def head(folder, *flags, command="rayenv", env=None, port=6379):
-    """Yields the result of `COMMAND start --head`, and then stops what it started."""
+def head(folder, *flags, command="rayenv", env=None, port=6379, cwd=None):
+    """Yields the result of `COMMAND start --head`, and then stops it and the nodes that joined."""
     # Ray 2.61 wants a token by default, and `ray start` does not make one.
     token = Path.home() / ".ray/auth_token"
     if not token.exists():
@@ -79,6 +79,7 @@ def head(folder, *flags, command="rayenv", env=None, port=6379):
             *SMALL_FLAGS,
             *flags,
             env=env,
+            cwd=cwd,
         )
     finally:
         for process in processes_under(folder):

@@ -2,6 +2,7 @@ import io
 import os
 import stat
 import sys
+import tarfile
 import time
 import zipfile
 from pathlib import Path
@@ -15,6 +16,7 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 BUILT = CHECKOUT / "build/dev/tests"
 INSTALLED = Path(rayenv.__file__).parent
 COMMANDS = Path(sys.executable).parent
+SAMPLE_PLUGINS = CHECKOUT / "tests/plugins/python"
 PATIENCE_S = 60
 
 
@@ -50,6 +52,19 @@ def make_zip(path, files):
             archive.writestr(entry, content)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(buffer.getvalue())
+    return f"file://{path}"
+
+
+def make_tar(path, files):
+    """The same for a tar, compressed as its name says. A Path in place of a text is a link."""
+    with tarfile.open(path, "w:" + path.suffix.lstrip(".").replace("tgz", "gz")) as archive:
+        for name, content in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.mode = 0o755 if name.endswith(".sh") else 0o644
+            if isinstance(content, Path):
+                entry.type, entry.linkname, content = tarfile.SYMTYPE, str(content), ""
+            entry.size = len(content.encode())
+            archive.addfile(entry, io.BytesIO(content.encode()))
     return f"file://{path}"
 
 

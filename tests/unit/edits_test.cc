@@ -21,6 +21,23 @@ TEST(Edits, TwoOwnersOfOneValueIsAnErrorThatNamesBoth) {
   EXPECT_THAT(edits.add({"c", RAYENV_EDIT_UNSET_ENV, 0, "X"}), FailsWith("a and c"));
 }
 
+TEST(Edits, AReplacementWinsOverThePastAlone) {
+  Edits edits;
+  ASSERT_THAT(edits.add(interpreter("a", "/a", RAYENV_EDIT_OVERRIDE)), IsOk());
+  ASSERT_THAT(edits.add(interpreter("b", "/b", RAYENV_EDIT_REPLACE)), IsOk());
+  EXPECT_EQ(edits.interpreter(), Strings{"/b"});
+  EXPECT_THAT(edits.add(interpreter("c", "/c")), FailsWith("b and c"));
+}
+
+TEST(Edits, InnerWrappersRunInTheOrderGiven) {
+  Edits edits;
+  for (const std::string name : {"inner1", "outer1", "inner2", "outer2"}) {
+    const uint32_t flags = name.starts_with("inner") ? RAYENV_EDIT_INNER : 0;
+    ASSERT_THAT(edits.add({"a", RAYENV_EDIT_WRAP, flags, "", "", {name}}), IsOk());
+  }
+  EXPECT_EQ(edits.wrapper(), (Strings{"outer2", "outer1", "inner1", "inner2"}));
+}
+
 TEST(Edits, AnOverrideWinsWhetherItComesFirstOrLast) {
   Edits edits;
   ASSERT_THAT(edits.add(interpreter("a", "/a")), IsOk());

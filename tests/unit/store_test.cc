@@ -65,5 +65,11 @@ TEST_F(StoreTest, EvictsTheLeastRecentlyUsedThatNobodyHolds) {
   EXPECT_EQ(evicted, (Strings{"b", "a"}));
 }
 
+TEST_F(StoreTest, AnOwnerWithItsOwnSizeNeitherTakesNorGivesRoom) {
+  for (const char* key : {"a", "b"}) use(key);
+  for (const char* key : {"x", "y", "z"}) use(key, "apart");
+  EXPECT_EQ(evicted, (Strings{"x", "y"}));
+}
+
 }  // namespace
 }  // namespace rayenv::agent

@@ -1,0 +1,141 @@
+"""Ray's Python plugins, in their bridges."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from support.agent import SetupFailed
+from support.common import SAMPLE_PLUGINS, make_zip, until
+
+PLUGIN = "RAY_RUNTIME_ENV_PLUGIN_"
+
+
+@pytest.fixture
+def notes(folder):
+    (folder / "notes").touch()
+    return lambda: (folder / "notes").read_text().splitlines()
+
+
+@pytest.fixture
+def start(start_agent, folder):
+    def start(*listed, env=None, **options):
+        entries = [{"class": each} if isinstance(each, str) else each for each in listed]
+        variables = {"PYTHONPATH": str(SAMPLE_PLUGINS), "SAMPLES_JOURNAL": f"{folder}/notes"}
+        variables["RAY_RUNTIME_ENV_PLUGINS"] = json.dumps(entries)
+        return start_agent({**variables, **(env or {})}, **options)
+
+    return start
+
+
+def bridges(agent):
+    children = psutil.Process(agent.host_pid).children(recursive=True)
+    return [child for child in children if child.name() != "rayenv-runner"]
+
+
+def plugins(agent):
+    return {plugin.name: plugin for plugin in agent.call("ListPlugins").plugins}
+
+
+def test_no_python_runs_unless_a_plugin_is_configured(start):
+    agent = start()
+    agent.create({"env_vars": {"A": "1"}})
+    assert bridges(agent) == []
+
+
+def test_each_runs_at_the_place_that_it_has_in_ray(start):
+    env = {PLUGIN + "EARLY_BIRD": "samples:Early"}
+    agent = start(
+        "samples.Late", "samples.Scripted", {"class": "samples.Assets", "priority": 10}, env=env
+    )
+    order = [
+        "working_dir",
+        "Early-Bird",
+        "scripted",
+        "assets",
+        "pip",
+        "rocprof_sys",
+        "late",
+        "cgroup",
+    ]
+    assert [name for name in plugins(agent) if name in order] == order
+    assert len(bridges(agent)) == 4
+
+
+def test_the_operators_settings_apply_to_a_listed_plugin(start):
+    config = {"plugins": {"late": {"priority": 1}}}
+    listed = ["samples.Late", "samples.Scripted", "samples.Limits"]
+    agent = start(*listed, env={PLUGIN + "SCRIPTED": "off"}, config=config)
+    assert next(iter(plugins(agent))) == "late"
+    with pytest.raises(SetupFailed, match="scripted, which is switched off"):
+        agent.create({"scripted": "pass"})
+    # One that has a bundled plugin's name takes its place.
+    assert agent.shell({"cgroup": "context.env_vars['A'] = 'mine'"}, "echo $A") == "mine"
+
+
+def test_uris_are_made_once_and_deleted_when_their_cache_is_full(start, notes):
+    agent = start("samples.Assets", env={"RAY_RUNTIME_ENV_ASSETS_CACHE_SIZE_GB": "0"})
+    envs = [{"assets": {"uris": ["a", "b"]}}, {"plugins": {"assets": {"uris": ["a"]}}}]
+    for env in envs:
+        agent.create(env)
+    assert "assets: fetching a" in (agent.logs / "runtime_env_setup-01000000.log").read_text()
+    agent.delete(envs[0])
+    until(lambda: "delete b" in notes())
+    assert notes() == ["create a", "create b", "delete b"]
+    agent.delete(envs[1])
+    until(lambda: "delete a" in notes())
+
+
+def test_setups_overlap_and_each_sees_its_own_working_dir(start, notes, folder):
+    agent = start("samples.Assets")
+    envs = [
+        {
+            "assets": {"uris": [name], "await": f"{folder}/go"},
+            "working_dir": make_zip(folder / f"{name}.zip", {"name": name}),
+        }
+        for name in "ab"
+    ]
+    with ThreadPoolExecutor() as pool:
+        seen = pool.map(lambda env: agent.shell(env, "cat $ASSETS/name"), envs)
+        until(lambda: len(notes()) == 2)
+        (folder / "go").touch()
+        assert list(seen) == ["a", "b"]
+
+
+def test_a_timeout_cancels_a_waiting_plugin_and_keeps_its_process(start, notes, folder):
+    agent = start("samples.Assets")
+    before = bridges(agent)
+    with pytest.raises(SetupFailed, match="timed out after 1 s, in the plugin assets"):
+        agent.create(
+            {"assets": {"uris": ["a"], "await": f"{folder}/never"}}, setup_timeout_seconds=1
+        )
+    until(lambda: "cancelled a" in notes())
+    assert agent.shell({"assets": {"uris": ["a"]}}, "echo $ASSETS") == "no folder"
+    assert bridges(agent) == before
+
+
+def test_one_that_raises_crashes_or_blocks_harms_only_its_own_envs(start, folder):
+    agent = start("samples.Scripted", "samples.Late")
+    works = "context.env_vars['A'] = 'works'"
+    for text, message in [
+        ("raise KeyError('hunter2-secret')", r"scripted: KeyError: '\$\{TOKEN\}'\n  at .*samples"),
+        ("raise SystemExit(3)", "scripted: SystemExit: 3"),
+        ("context.env_vars['A'] = 1", r"env_vars\['A'\] must be a string"),
+        ("os.abort()", "scripted: create failed: the plugin's process died of signal 6"),
+    ]:
+        with pytest.raises(SetupFailed, match=message):
+            agent.create({"scripted": text, "env_vars": {"TOKEN": "hunter2-secret"}})
+    assert agent.shell({"scripted": works}, "echo $A") == "works"
+
+    with ThreadPoolExecutor() as pool:
+        env = {"scripted": f"os.mkdir('{folder}/began'); time.sleep(600)"}
+        blocked = pool.submit(agent.create, env, setup_timeout_seconds=2)
+        until((folder / "began").exists)
+        assert agent.shell({"late": works}, "echo $A") == "works"
+        assert "timed out" in str(blocked.exception())
+    until(lambda: "was killed because create went on" in agent.all_logs())
+    assert agent.shell({"scripted": works + "  # again"}, "echo $A") == "works"
+    processes = bridges(agent)
+    agent.stop()
+    assert psutil.wait_procs(processes, timeout=30)[1] == []

@@ -1,0 +1,53 @@
+"""Ray's variables for retries and cache sizes."""
+
+import pytest
+
+from support.agent import SetupFailed
+from support.common import make_zip, until
+from support.servers import WebServer
+
+DEFAULTS = {"RUNTIME_ENV_RETRY_TIMES": "", "RUNTIME_ENV_RETRY_INTERVAL_MS": "10"}
+
+
+def test_a_passing_failure_is_retried(start_agent, folder):
+    make_zip(folder / "a.zip", {"file": "fetched"})
+    answers = [503, 503, (folder / "a.zip").read_bytes()]
+    with WebServer(folder) as web:
+        web.files["/a.zip"] = lambda: answers.pop(0)
+        agent = start_agent(DEFAULTS)
+        assert agent.shell({"working_dir": f"{web.http}/a.zip"}, "cat file") == "fetched"
+    assert "attempt 3 of 3" in agent.all_logs()
+
+
+def test_a_failed_or_slow_create_is_retried_and_a_bad_spec_is_not(start_agent, journal, folder):
+    agent = start_agent({**DEFAULTS, "RUNTIME_ENV_RETRY_TIMES": "2"})
+    for plugin, spec, hook, tries in [
+        ("first", {"fail": "validate"}, "validate", 1),
+        ("second", {"fail": "create"}, "create", 2),
+        ("last", {"wait": ["create", f"{folder}/never"]}, "create", 2),
+    ]:
+        with pytest.raises(SetupFailed):
+            agent.create({plugin: spec}, setup_timeout_seconds=1)
+        assert len(journal.calls(plugin=plugin, hook=hook)) == tries
+    assert agent.envs_in_use() == []
+
+
+def test_a_failure_is_remembered_if_the_operator_asks(start_agent, folder):
+    agent = start_agent({"BAD_RUNTIME_ENV_CACHE_TTL_SECONDS": "600"})
+    env = {"working_dir": f"file://{folder}/late.zip"}
+    for _ in range(2):
+        with pytest.raises(SetupFailed, match="No such file"):
+            agent.create(env)
+        make_zip(folder / "late.zip", {"file": ""})
+    assert agent.create({**env, "env_vars": {"A": "1"}})
+
+
+def test_a_cache_size_bounds_its_own_field_alone(start_agent, folder):
+    agent = start_agent({"RAY_RUNTIME_ENV_WORKING_DIR_CACHE_SIZE_GB": "0.0"})
+    uri = make_zip(folder / "a.zip", {"file": "content"})
+    env = {"working_dir": uri, "py_modules": [uri]}
+    agent.create(env)
+    assert len(list(agent.folder.glob("resources/*/*/*/file"))) == 2
+    agent.delete(env)
+    until(lambda: not list(agent.folder.glob("resources/*/working_dir*/*")))
+    assert len(list(agent.folder.glob("resources/*/py_modules*/*/file"))) == 1

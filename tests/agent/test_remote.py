@@ -1,0 +1,136 @@
+"""Each URI scheme, with its vendor's real client, against a server on loopback."""
+
+import json
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+
+from support.agent import SetupFailed
+from support.common import make_tar, make_zip, until
+from support.servers import WebServer, free_port, s3_server
+
+
+@pytest.fixture
+def web(folder):
+    with WebServer(folder) as server:
+        yield server
+
+
+@pytest.fixture
+def archive(folder):
+    make_zip(folder / "app.zip", {"app/file": "fetched"})
+    return (folder / "app.zip").read_bytes()
+
+
+def fetched(agent, uri):
+    return agent.shell({"working_dir": uri}, "cat file")
+
+
+def test_https_checks_the_certificate_and_sends_the_nodes_token(start_agent, web, archive):
+    web.files = {"/a.zip": archive, "/moved.zip": f"https://localhost:{web.server_port}/a.zip"}
+    with pytest.raises(SetupFailed, match="certificate verify failed"):
+        start_agent().create({"working_dir": f"{web.https}/a.zip"})
+    variables = {"RAY_RUNTIME_ENV_BEARER_TOKEN": "t0ken", "RAY_RUNTIME_ENV_HTTP_USER_AGENT": "me"}
+    agent = start_agent({"REQUESTS_CA_BUNDLE": str(web.certificate), **variables})
+    assert fetched(agent, f"{web.https}/moved.zip?v=1") == "fetched"
+    # The token does not follow a redirect to another host.
+    sent = [(path, each["Authorization"], each["User-Agent"]) for path, each in web.requests]
+    assert sent == [("/moved.zip?v=1", "Bearer t0ken", "me"), ("/a.zip", None, "me")]
+
+
+def test_http_signs_in_with_netrc(start_agent, web, archive, folder):
+    (folder / "netrc").write_text("machine 127.0.0.1 login me password secret\n")
+    web.files["/a.zip"] = archive
+    assert fetched(start_agent({"NETRC": f"{folder}/netrc"}), f"{web.http}/a.zip") == "fetched"
+    assert web.requests[0][1]["Authorization"] == "Basic bWU6c2VjcmV0"
+
+
+@pytest.mark.parametrize("ending", ["tar.gz", "tgz", "tar.xz", "tar.bz2"])
+def test_a_tar_keeps_modes_and_links(agent, web, folder, ending):
+    files = {"app/bin/run.sh": "echo ran", "app/run": Path("bin/run.sh")}
+    make_tar(folder / f"a.{ending}", files)
+    web.files[f"/a.{ending}"] = (folder / f"a.{ending}").read_bytes()
+    output = agent.shell({"working_dir": f"{web.http}/a.{ending}"}, "./run; readlink run")
+    assert output.split() == ["ran", "bin/run.sh"]
+
+
+def test_a_failed_download_gives_the_cause_keeps_the_signature_and_leaves_nothing(agent, web):
+    web.files = {"/locked.zip": 403, "/page.zip": b"<html>Sign in</html>"}
+    for uri, cause in [
+        (f"{web.http}/absent.zip", "404 Not Found"),
+        (f"{web.http}/locked.zip", "403 Forbidden\nhint: set RAY_RUNTIME_ENV_BEARER_TOKEN"),
+        (f"{web.http}/page.zip", "not a whole zip or tar"),
+        (f"http://me:hunter2@127.0.0.1:{free_port()}/a.zip", "Connection refused"),
+        ("azure://container/a.zip", "no AZURE_STORAGE_ACCOUNT"),
+        ("abfss://container/a.zip", "CONTAINER@ACCOUNT"),
+        ("s3://bucket", "BUCKET/PATH"),
+    ]:
+        with pytest.raises(SetupFailed, match=cause) as failure:
+            agent.create({"working_dir": uri + "?signature=hunter2"})
+        assert "hunter2" not in str(failure.value) + agent.all_logs()
+    assert list(agent.folder.glob("resources/*/*/*")) == []
+
+
+def test_a_stalled_download_holds_up_nothing_and_ends_at_the_timeout(agent, web):
+    release = threading.Event()
+    web.files["/slow.zip"] = lambda: release.wait() and 404
+    host = psutil.Process(agent.host_pid)
+    runners = set(host.children())
+    with ThreadPoolExecutor() as pool:
+        env = {"working_dir": f"{web.http}/slow.zip?hunter2"}
+        slow = pool.submit(agent.create, env, setup_timeout_seconds=4)
+        until(lambda: web.requests)
+        assert "hunter2" not in str([child.cmdline() for child in host.children()])
+        assert agent.create({"env_vars": {"A": "1"}})
+        assert "timed out" in str(slow.exception())
+    until(lambda: set(host.children()) <= runners)
+    until(lambda: not list(agent.folder.glob("resources/*/*/*")))
+    release.set()
+
+
+def test_s3_uses_the_users_profile_or_goes_unsigned(start_agent, archive, folder):
+    (folder / "aws").write_text("[team]\naws_access_key_id = id\naws_secret_access_key = secret\n")
+    profile = {"AWS_SHARED_CREDENTIALS_FILE": f"{folder}/aws", "AWS_PROFILE": "team"}
+    with s3_server({"a b/#1.zip": archive, "open.zip": archive}, public=["open.zip"]) as variables:
+        assert fetched(start_agent(variables | profile), "s3://bucket/a b/#1.zip") == "fetched"
+        anonymous = start_agent(variables)
+        assert fetched(anonymous, "s3://bucket/open.zip") == "fetched"
+        with pytest.raises(SetupFailed, match="Forbidden|AccessDenied"):
+            fetched(anonymous, "s3://bucket/a b/#1.zip")
+
+
+def test_gs(start_agent, web, archive):
+    web.files["/download/storage/v1/b/bucket/o/dir%2Fa.zip"] = archive
+    agent = start_agent({"STORAGE_EMULATOR_HOST": web.http, "NO_GCE_CHECK": "true"})
+    assert fetched(agent, "gs://bucket/dir/a.zip") == "fetched"
+
+
+def test_azure_and_abfss_use_the_users_sign_in(start_agent, web, archive, folder):
+    token = {"accessToken": "from-az", "expires_on": 2**32}
+    (folder / "az").write_text(f"#!/bin/sh\necho '{json.dumps(token)}'\n")
+    (folder / "az").chmod(0o755)
+    web.files["/box/dir/a.zip"] = archive
+    variables = {
+        "AZURE_STORAGE_ACCOUNT": "account",
+        "AZURE_TOKEN_CREDENTIALS": "AzureCliCredential",
+    }
+    variables |= {"HTTPS_PROXY": web.http, "REQUESTS_CA_BUNDLE": str(web.certificate)}
+    agent = start_agent({"PATH": f"{folder}:{os.environ['PATH']}", **variables})
+    for uri in ("azure://box/dir/a.zip", "abfss://box@account.dfs.core.windows.net/dir/a.zip"):
+        assert fetched(agent, uri) == "fetched"
+    assert [headers["Authorization"] for _, headers in web.requests] == ["Bearer from-az"] * 2
+
+
+def test_a_missing_client_is_named(start_agent, folder):
+    (folder / "boto3.py").write_text("raise ImportError('not here')")
+    with pytest.raises(SetupFailed, match="run `pip install boto3` on every node"):
+        fetched(start_agent({"PYTHONPATH": str(folder)}), "s3://bucket/a.zip")
+
+
+def test_a_file_uri_may_be_percent_encoded(agent, folder):
+    make_zip(folder / "my app.zip", {"file": "fetched"})
+    assert fetched(agent, (folder / "my app.zip").as_uri()) == "fetched"

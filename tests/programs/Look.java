@@ -1,0 +1,8 @@
+/** What a Java worker sees. */
+public class Look {
+  public static String look() throws Exception {
+    Object fromJar = Class.forName("extra.Extra").getField("TEXT").get(null);
+    String folder = String.join(",", new java.io.File(".").list());
+    return String.join(" ", System.getenv("A"), System.getenv("B"), folder, fromJar.toString());
+  }
+}

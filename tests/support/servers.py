@@ -1,0 +1,126 @@
+"""Servers on loopback from which archives are fetched."""
+
+import contextlib
+import http.server
+import socket
+import ssl
+import subprocess
+import threading
+
+from support.common import COMMANDS, until
+
+# The proxy answers for these itself, and connects to nothing.
+PROXIED = ("account.blob.core.windows.net", "s3-us-west-2.amazonaws.com")
+
+
+def make_certificate(folder, *hosts):
+    """Returns the paths of a self-signed certificate for loopback and the hosts, and of its key."""
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=ray"]
+    names = "subjectAltName=IP:127.0.0.1" + "".join(f",DNS:{h}" for h in ("localhost", *hosts))
+    request += ["-addext", names, "-keyout", key, "-out", certificate]
+    subprocess.run(request, check=True, capture_output=True)
+    return certificate, key
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def log_message(self, *args):
+        pass
+
+    def do_CONNECT(self):
+        self.send_response(200)
+        self.end_headers()
+        self.close_connection = True
+        with contextlib.suppress(OSError), self.server.secure(self.connection) as inner:
+            Handler(inner, self.client_address, self.server)
+
+    def do_GET(self):
+        self.server.requests.append((self.path, self.headers))
+        path = self.path.partition("?")[0]
+        body = self.server.files.get(
+            path, self.server.files.get("*" + path[path.rfind(".") :], 404)
+        )
+        body = body() if callable(body) else body
+        status, headers = 200, {}
+        if isinstance(body, int):
+            status, body = body, b""
+        elif isinstance(body, str):
+            status, headers, body = 302, {"Location": body}, b""
+        elif "x-ms-range" in self.headers:
+            status = 206
+            headers = {"Content-Range": f"bytes 0-{len(body) - 1}/{len(body)}"}
+            headers["x-ms-blob-type"] = "BlockBlob"
+        self.send_response(status)
+        for name, value in {**headers, "Content-Length": len(body)}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        with contextlib.suppress(OSError):
+            self.wfile.write(body)
+
+
+class WebServer(http.server.ThreadingHTTPServer):
+    """HTTP, HTTPS and a proxy, on one port.
+
+    `files` maps a path, or "*.ending", to bytes, a status, a redirect's target, or a function.
+    """
+
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.files = {}
+        self.requests = []
+        self.certificate, key = make_certificate(folder, *PROXIED)
+        self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.context.load_cert_chain(self.certificate, key)
+        self.http, self.https = (f"{s}://127.0.0.1:{self.server_port}" for s in ("http", "https"))
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def secure(self, connection):
+        return self.context.wrap_socket(connection, server_side=True)
+
+    def finish_request(self, request, address):
+        if request.recv(1, socket.MSG_PEEK) != b"\x16":  # The first byte of a TLS handshake.
+            return super().finish_request(request, address)
+        with contextlib.suppress(OSError), self.secure(request) as inner:
+            super().finish_request(inner, address)
+
+    def __exit__(self, *args):
+        self.shutdown()
+        self.server_close()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextlib.contextmanager
+def s3_server(objects, public=()):
+    """Runs moto with the bucket "bucket", and yields the variables that lead a client to it."""
+    import boto3
+
+    port = free_port()
+    command = [COMMANDS.parents[1] / "venv/bin/moto_server", "-H", "127.0.0.1", "-p", str(port)]
+    variables = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as moto:
+        try:
+            until(lambda: is_listening(port))
+            session = boto3.Session("id", "secret", region_name="us-east-1")
+            s3 = session.client("s3", endpoint_url=variables["AWS_ENDPOINT_URL"])
+            s3.create_bucket(Bucket="bucket")
+            for key, body in objects.items():
+                access = "public-read" if key in public else "private"
+                s3.put_object(Bucket="bucket", Key=key, Body=body, ACL=access)
+            yield variables
+        finally:
+            moto.kill()
