@@ -11,6 +11,7 @@ unknown_fields: notice
 worker_hook_timeout_seconds: 30
 
 # Above this size, the least recently used installs and folders that no env uses are removed.
+# Ray's RAY_RUNTIME_ENV_<FIELD>_CACHE_SIZE_GB gives one field a size of its own, apart from this.
 store_size: 10Gi
 
 # Where rayenv keeps what must outlast a cluster. RAYENV_CACHE_DIR sets it too.
@@ -19,7 +20,7 @@ store_size: 10Gi
 plugins:
   # One section for each plugin that needs one, under its name.
   cgroup:
-    # on, off, or the path of a .so. RAY_RUNTIME_ENV_PLUGIN_<NAME> sets it too.
+    # on, off, the path of a .so, or a Python class. RAY_RUNTIME_ENV_PLUGIN_<NAME> sets it too.
     load: on
     # Whether it runs inside the agent, where its crash ends the node. Others than the bundled
     # plugins run in a process of their own unless this is true.

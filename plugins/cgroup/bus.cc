@@ -118,13 +118,10 @@ Status Bus::start_unit(const std::string& unit, const Properties& properties) {
     if (result >= 0) result = append_properties(out, properties);
     return result >= 0 ? sd_bus_message_append(out, "a(sa(sv))", 0) : result;
   };
-  const Method start{.name = "StartTransientUnit", .write = write, .is_job = true};
-  auto status = call(start);
-  // A user's manager moves a process through the system bus, and after that has restarted it
-  // connects again only when some unit changes state.
-  if (status.code() == kJobFailed && reset_failed_unit(unit).ok()) {
-    tries = 0;
-    status = call(start);
+  auto status = call({.name = "StartTransientUnit", .write = write, .is_job = true});
+  // A user's manager moves a process through the system bus, to which it never connects again.
+  if (status.code() == kJobFailed && ::geteuid() != 0) {
+    status = status.hint("if the system bus has restarted, run `systemctl --user daemon-reexec`");
   }
   if (status.code() == kUnitExists && tries > 1) return {};
   return status.context("cannot start " + unit);

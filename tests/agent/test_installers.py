@@ -1,4 +1,4 @@
-"""Real uv, conda and micromamba. tests/cluster/test_differential.py has what Ray's agent does too."""
+"""Real uv, conda and micromamba. tests/differential has what Ray's agent does too."""
 
 import os
 import shutil

@@ -214,7 +214,8 @@ def test_ipv6_with_logs_on_stderr(folder):
     (folder / "project/file").write_text("fetched")
     code = f"""if True:
         import ray, subprocess
-        ray.init("local", _node_ip_address="::1", runtime_env={{"working_dir": "project"}}, **{SMALL})
+        env = {{"working_dir": "project"}}
+        ray.init("local", _node_ip_address="::1", runtime_env=env, **{SMALL})
         assert ray.get(ray.remote(lambda: open("file").read()).remote()) == "fetched"
         address = ray.get_runtime_context().gcs_address
         subprocess.run(["rayenv", "status", "--address", address], check=True)"""

@@ -1,7 +1,7 @@
 """The envs that run under both agents, and the files that they need.
 
 A case has the `env` of a task, and may have the env of its `job` or of a `parent` task. It `shows`
-a text that is in what the worker sees, or the error's type, so that no case agrees by doing nothing.
+a text that the worker sees, or the error's type, so that no case agrees by doing nothing.
 """
 
 import sys

@@ -162,7 +162,7 @@ def test_rootless():
         os.chmod(folder, folder.stat().st_mode | 0o005)
     sh("echo nobody:100000:65536 | tee /etc/subuid >/etc/subgid; install -d -o 65534 /run/nobody")
     sh("mkdir -p /dev/mqueue; mount -t mqueue none /dev/mqueue")  # The guest boots without it.
-    sh("systemctl start user@65534.service")
+    sh("systemctl restart user@65534.service")  # An earlier test may have restarted the bus.
     env = {"HOME": "/run/nobody", "XDG_RUNTIME_DIR": "/run/user/65534"}
     import_image(IMAGE, prefix=NOBODY, env=env)
     with unprivileged_agent(env) as agent:

@@ -5,6 +5,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import grpc
 import pytest
 
 from support.agent import SetupFailed
@@ -250,7 +251,13 @@ def test_an_unprivileged_user_uses_the_user_bus():
     with unprivileged_agent({"XDG_RUNTIME_DIR": "/run/user/65534"}) as agent:
         manager, cgroup = check_enforcement(agent, NOBODY)
         assert manager == "systemd" and "/user@65534.service/" in cgroup
+        as_user = " ".join(NOBODY) + " env XDG_RUNTIME_DIR=/run/user/65534 systemctl --user"
+        sh(f"{as_user} restart dbus")
+        check_enforcement(agent, NOBODY)
         sh("systemctl restart dbus")
+        with pytest.raises(grpc.RpcError, match="run `systemctl --user daemon-reexec`"):
+            check_enforcement(agent, NOBODY)
+        sh(f"{as_user} daemon-reexec")
         check_enforcement(agent, NOBODY)
         # The user's manager accepts all three, and applies none.
         for key, value in (("cpuset", "0"), ("devices", [])):
