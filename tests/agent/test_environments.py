@@ -36,7 +36,10 @@ def test_hooks_run_by_priority_then_name_and_deletes_in_reverse(agent, journal):
 def test_configured_priority_changes_the_order(start_agent):
     agent = start_agent(config={"plugins": {"last": {"priority": 0}}})
     names = [plugin.name for plugin in agent.call("ListPlugins").plugins]
-    assert " ".join(names) == "last env_vars container working_dir first second pip cgroup"
+    assert " ".join(names) == (
+        "last env_vars container working_dir first second uv pip conda py_modules py_executable"
+        " java_jars nsight rocprof_sys cgroup"
+    )
 
 
 def test_both_spellings_of_an_env_share_one_count(agent, journal):

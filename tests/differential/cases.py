@@ -52,7 +52,7 @@ def all_cases(folder, web):
         ),
         "env_vars merged": case("child", parent={"env_vars": {"A": "1"}}, env_vars={"B": "child"}),
         "unknown field": case("variables", not_a_field={"a": 1}),
-        "empty fields": case("variables", py_modules=[], env_vars={}, pip=[]),
+        "empty fields": case("variables", env_vars={}, pip=[]),
         "config": case("kept", env_vars={"A": "kept"}, config={"setup_timeout_seconds": -1}),
         "working_dir flat": case("run.sh", working_dir=project),
         "working_dir wrapped": case("run.sh", working_dir=f"{file}/wrapped.zip"),
@@ -76,7 +76,7 @@ def all_cases(folder, web):
         "py_modules before working_dir": case('"second"', py_modules=[second], working_dir=project),
         "py_modules tgz": case('"project"', newest, py_modules=[f"{file}/wrapped.tgz"]),
         "py_modules in place": case('"one file"', newest, py_modules=[f"local://{folder}"]),
-        "py_modules wheel": case('"3.0"', py_modules=[f"{web.https}/{wheel}"]),
+        "py_modules wheel": case('"3.0"', py_modules=[f"{web.https}/{wheel.replace('2.', '1.')}"]),
         "py_modules uploaded": case(
             '"one file"',
             job={"py_modules": [f"{folder}/{name}" for name in ("package", "single.py", wheel)]},

@@ -68,8 +68,7 @@ def outcome(case):
     try:
         return ray.get(begin(case), timeout=180)
     except Exception as error:
-        print(case, error, file=sys.stderr)
-        return {"error": type(error).__name__}
+        return {"error": type(error).__name__, "text": str(error)}
 
 
 def main():

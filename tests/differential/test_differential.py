@@ -73,20 +73,21 @@ def seen():
                     driver = run(
                         "python", script, *paths, env=env, cwd=folder / "empty", timeout=800
                     )
-                    print(driver.stderr)
-                    assert driver.returncode == 0
+                    assert driver.returncode == 0, driver.stderr
                 results.append(json.loads((folder / "seen.json").read_text()))
     return results
 
 
 def without_deliberate_differences(view):
     if "error" in view:
-        return view
+        return {"error": view["error"]}
     ignored = OF_THE_RUN + OF_THE_SHELL
     variables = {name: value for name, value in view["variables"].items() if name not in ignored}
     if "PYTHONPATH" in variables:  # Ray repeats the node's entries, to no effect.
         variables["PYTHONPATH"] = list(dict.fromkeys(variables["PYTHONPATH"].split(":")))
     view = {**view, "variables": variables}
+    if "PROFILED_WITH" in variables:  # Ray runs `python`, and rayenv the node's own name for it.
+        view["interpreter"][0] = view["interpreter"][0].removesuffix("3")
     if "VIRTUAL_ENV" in variables:  # Ray copies the node's packages, and rayenv refers to them.
         own = variables["VIRTUAL_ENV"] + "/lib" + str(NODE_PACKAGES).rpartition("/lib")[2]
         view = json.loads(json.dumps(view).replace(str(NODE_PACKAGES), own))
@@ -100,6 +101,7 @@ def test_there_are_at_least_forty():
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("name", NAMES)
 def test_the_worker_sees_the_same(seen, name):
+    print(*(each[name].get("text") for each in seen), sep="\n")
     stock, ours = (without_deliberate_differences(each[name]) for each in seen)
     assert CASES[name]["shows"] in json.dumps(stock, ensure_ascii=False)
     assert ours == stock

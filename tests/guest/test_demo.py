@@ -15,9 +15,10 @@ def test_the_demo_shows_the_workers_cgroup_come_and_go():
     output = subprocess.check_output([CHECKOUT / "scripts/demo"], text=True)
     print(output)
     assert (
-        "Plugin order: env_vars (2) -> container (3) -> working_dir (5) -> pip (30) -> cgroup (80)"
-        in output
-    )
+        "Plugin order: env_vars (2) -> container (3) -> working_dir (5) -> uv (29) -> pip (30)"
+        " -> conda (32) -> py_modules (33) -> py_executable (34) -> java_jars (35) -> nsight (36)"
+        " -> rocprof_sys (37) -> cgroup (80)"
+    ) in output
     assert "Hello from the working_dir, Ray!" in output
     assert re.search(r"cgroup: +/rayenv-\w{8}-\w{56}.scope \(through systemd\)", output)
     assert "cpu.max = 50000 100000" in output

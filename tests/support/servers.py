@@ -10,7 +10,11 @@ import threading
 from support.common import COMMANDS, until
 
 # The proxy answers for these itself, and connects to nothing.
-PROXIED = ("account.blob.core.windows.net", "s3-us-west-2.amazonaws.com")
+PROXIED = (
+    "account.blob.core.windows.net",
+    "s3-us-west-2.amazonaws.com",
+    "ray-wheels.s3-us-west-2.amazonaws.com",
+)
 
 
 def make_certificate(folder, *hosts):
