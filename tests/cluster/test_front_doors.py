@@ -23,6 +23,14 @@ def look():
     import tool
     return " ".join([open("file").read(), tool.VERSION, os.environ["A"], os.environ["B"]])
 """
+# What `ray start --address` does. That command needs the mode in which Ray looks beyond loopback.
+JOIN = f"""
+from ray._private import node, parameter
+settings = parameter.RayParams(
+    gcs_address={ADDRESS!r}, node_ip_address="127.0.0.1", num_cpus=0, resources={{"stock": 9}},
+    object_store_memory=100 * 2**20, dashboard_agent_listen_port=0)
+node.Node(settings, head=False, shutdown_at_exit=False, spawn_reaper=False)
+"""
 SEEN = "uploaded 1.0 it's $NOPE prefixed"
 
 
@@ -35,10 +43,7 @@ def cluster():
         with head(folder / "ray", *flags, '--resources={"ours": 9}', env=PLUGINS) as start:
             assert start.returncode == 0, start.stderr
             assert is_listening(port)
-            flags = ["--num-cpus=0", '--resources={"stock": 9}', "--dashboard-agent-listen-port=0"]
-            flags += ["--min-worker-port=30000", "--max-worker-port=31000"]
-            flags += ["--object-store-memory=104857600", f"--address={ADDRESS}"]
-            joined = run("ray", "start", *flags, env=PLUGINS)
+            joined = run("python", "-c", JOIN, env=PLUGINS)
             assert joined.returncode == 0, joined.stderr
             yield folder
 
@@ -77,7 +82,7 @@ with open(os.environ["RAY_TMPDIR"] + "/listed", "w") as listed:
     listed = json.loads(Path(os.environ["RAY_TMPDIR"], "listed").read_text())
     ready = [each for each in listed if "late" in each["runtime_env"] and each["success"]]
     assert len({each["node_id"] for each in ready}) == 2
-    assert all(each["ref_cnt"] > 0 and each["creation_time_ms"] >= 0 for each in ready)
+    assert all(each["ref_cnt"] > 0 and each["creation_time_ms"] for each in ready)
 
 
 def test_ray_client(env, cluster):

@@ -189,7 +189,7 @@ def test_an_unknown_field_gets_a_notice_with_the_nearest_name(driver_output):
         ({"working_dir": "gcs://_ray_pkg_0123456789abcdef.zip"}, "GCS has no such package"),
         ({"cgroup": {"memory": []}}, "cgroup.memory must be a size"),
         ({"cgroup": {"cpu": 1}}, "cannot enforce cpu 1"),
-        ({"py_executable": "python"}, "no plugin on this node serves Ray's field 'py_executable'"),
+        ({"py_executable": "/no/python"}, "cannot run '/no/python'"),
         (
             {"first": {"wait": ["create", "/never"]}, "config": {"setup_timeout_seconds": 1}},
             "(?s)timed out.*setup_timeout_seconds",

@@ -45,6 +45,8 @@ def test_cpp(folder, journal):
     require(sdk.exists(), "needs ray[cpp]")
     (folder / "code").mkdir()
     flags = ["-std=c++17", "-shared", "-fPIC", "-D_GLIBCXX_USE_CXX11_ABI=0", f"-I{sdk}/include"]
-    build = ["g++", *flags, PROGRAMS / "look.cc", f"-L{sdk}/lib", "-lray_api", "-ocode/look.so"]
+    # The worker finds the functions through this library, though the program names none of its own.
+    library = ["-Wl,--no-as-needed", f"-L{sdk}/lib", "-lray_api"]
+    build = ["g++", *flags, PROGRAMS / "look.cc", *library, "-ocode/look.so"]
     subprocess.run(build, cwd=folder, check=True)
     assert call("cpp", ["look"], folder, journal) == "unpacked job hook"

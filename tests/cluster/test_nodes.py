@@ -2,11 +2,12 @@
 
 import json
 import socket
+import subprocess
 
 import pytest
 
 from support.cluster import SMALL, WHICH_AGENT, head, processes_under, report, run, run_driver
-from support.common import BUILT, COMMANDS, make_wheel, until
+from support.common import BUILT, COMMANDS, make_wheel, require, until
 from support.servers import make_certificate
 
 RAYS_FIELDS = "uv,pip,conda,py_modules,py_executable,java_jars,nsight,rocprof_sys"
@@ -209,20 +210,30 @@ except ray.exceptions.RuntimeEnvSetupError as error:
     assert run_driver(code, {"RAYENV": "1"}, init=init) == "True"
 
 
-def test_ipv6_with_logs_on_stderr(folder):
+@pytest.fixture
+def ipv6():
+    """An address on the tests' own loopback. Ray would turn ::1 into 127.0.0.1."""
+    address = ["fd00::1/128", "dev", "lo"]
+    added = subprocess.run(["ip", "address", "add", *address, "nodad"])
+    require(added.returncode == 0, "this kernel has no IPv6")
+    yield "fd00::1"
+    subprocess.run(["ip", "address", "delete", *address], check=True)
+
+
+def test_ipv6_with_logs_on_stderr(folder, ipv6):
     (folder / "project").mkdir()
     (folder / "project/file").write_text("fetched")
     code = f"""if True:
         import ray, subprocess
         env = {{"working_dir": "project"}}
-        ray.init("local", _node_ip_address="::1", runtime_env=env, **{SMALL})
+        ray.init("local", _node_ip_address="{ipv6}", runtime_env=env, **{SMALL})
         assert ray.get(ray.remote(lambda: open("file").read()).remote()) == "fetched"
         address = ray.get_runtime_context().gcs_address
         subprocess.run(["rayenv", "status", "--address", address], check=True)"""
     env = {"RAYENV": "1", "RAY_LOG_TO_STDERR": "1", "RAY_TMPDIR": str(folder)}
     result = run("python", "-c", code, env=env, cwd=folder)
     assert result.returncode == 0, result.stderr[-5000:]
-    assert " of [::1]:" in result.stdout
+    assert f" of [{ipv6}]:" in result.stdout
     assert "rayenv -- setting up env" in result.stderr
     assert list(folder.rglob("runtime_env_*.log")) == []
 
