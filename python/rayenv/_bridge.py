@@ -8,7 +8,6 @@ from __future__ import annotations
 import asyncio
 import collections
 import contextlib
-import inspect
 import json
 import logging
 import os
@@ -84,7 +83,7 @@ class Bridge:
         self.loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self.loop)
         self.kind: Any = import_attr(path)
-        if not inspect.isclass(self.kind):
+        if not issubclass(type(self.kind), type):
             raise TypeError(f"{path} is not a class")
         self.manager.validate_plugin_class(self.kind)
         self.manager.validate_priority(self.kind.priority)
