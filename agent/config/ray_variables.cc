@@ -11,7 +11,7 @@ Result<int64_t> whole_number(const Environ& variables, const std::string& name, 
                              int64_t fallback) {
   const Json text = lookup(variables, name);
   if (text.get<std::string>().empty()) return fallback;
-  const auto number = Value(text, name).integer(min, kLargest);
+  auto number = Value(text, name).integer(min, kLargest);
   if (number.ok()) return number;
   return error(name + " must be a whole number from " + std::to_string(min) + ", but is " +
                to_json_text(text));

@@ -12,7 +12,8 @@ bool Cores::claim(const std::string& worker, size_t count, const CpuSet& liked) 
   std::vector<unsigned> free(all_.rbegin(), all_.rend());
   std::erase_if(free, [&](unsigned core) { return owners_.contains(core); });
   if (free.size() < count) return false;
-  std::ranges::stable_partition(free, [&](unsigned core) { return liked.contains(core); });
+  std::stable_partition(free.begin(), free.end(),
+                        [&](unsigned core) { return liked.contains(core); });
   for (size_t i = 0; i < count; ++i) owners_[free[i]] = worker;
   return true;
 }

@@ -66,9 +66,9 @@ class Conda {
   }
 
   Status create(Call& call) {
-    if (call.spec().json().empty() || call.spec().json() == "") return {};
-    RAYENV_ASSIGN(tool, Tool::find(call));
     const auto name = call.spec().string();
+    if (name.ok() ? name->empty() : call.spec().json().empty()) return {};
+    RAYENV_ASSIGN(tool, Tool::find(call));
     if (name.ok()) RAYENV_TRY(tool.check_env(call, *name));
     RAYENV_ASSIGN(env, name.ok() ? name : stored_env(call, tool));
     // Each worker activates the env itself, so that its scripts run as they do under Ray's agent.

@@ -42,7 +42,7 @@ Status Tool::check_env(const Call& call, const std::string& env) const {
   append(trial.args,
          {"bash", "-c",
           R"([ -x "$CONDA_PREFIX/bin/python" ] || { echo "it has no Python"; exit 1; })"});
-  const auto status = call.run(trial).context("cannot activate '" + env + "'");
+  auto status = call.run(trial).context("cannot activate '" + env + "'");
   if (status.ok() || status.code() == RAYENV_CANCELLED) return status;
   const auto listed = call.output({.args = {program_, "env", "list", "--json"}, .in_env = true});
   const auto json = Json::parse(listed.value_or(""), nullptr, false);

@@ -20,7 +20,7 @@ struct Run {
 class Podman {
  public:
   Podman() = default;
-  Podman(Strings command, std::string node_id)
+  Podman(Strings command, const std::string& node_id)
       : command_(std::move(command)), node_(node_id.substr(0, 8)) {}
 
   std::string name_for(const std::string& worker_id) const {

@@ -6,7 +6,7 @@ namespace rayenv::shared {
 
 Result<Json> profiler_settings(const Value& field, const Json& defaults) {
   if (field.json().is_object()) return field.json();
-  if (field.json() == "") return Json::object();
+  if (field.string().ok() && field.string()->empty()) return Json::object();
   if (field.json() == "default") return defaults;
   return error(field.path() + R"( must be "default" or a dict of options)");
 }
