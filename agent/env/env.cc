@@ -11,23 +11,53 @@ Status check_folder(const Edits& edits) {
   return error("the working folder " + edits.cwd() + " does not exist");
 }
 
+// A Python plugin may rewrite the runtime_env. Its bridge leaves the new text in this fact.
+std::optional<std::string> take_rewritten_env(Scope& scope) {
+  constexpr const char* kFact = ".runtime_env";
+  scope.fact_owners.erase(kFact);
+  auto fact = scope.facts.extract(kFact);
+  return fact ? std::optional(std::move(fact.mapped())) : std::nullopt;
+}
+
+Result<std::vector<PluginSpec>> steps_after(const Plugin* done, const std::string& text,
+                                            const PluginSet& plugins, const FieldRules& rules) {
+  RAYENV_ASSIGN(spec, EnvSpec::parse(text));
+  RAYENV_ASSIGN(plan, plan_env(spec, plugins, rules));
+  for (const auto& plugin : plugins.in_order()) {
+    std::erase_if(plan.steps, [&](const auto& step) { return step.plugin == plugin.get(); });
+    if (plugin.get() == done) break;
+  }
+  return plan.steps;
+}
+
 }  // namespace
 
-Status Env::build(CallInputs inputs, const std::function<void(const std::string&)>& on_step) {
+Status Env::build(CallInputs inputs, const PluginSet& plugins, const FieldRules& rules,
+                  const std::function<void(const std::string&)>& on_step) {
   inputs.env_id = spec.id;
   inputs.runtime_env = spec.text;
-  for (const auto hook : {Hook::kValidate, Hook::kCreate}) {
-    for (const auto& step : steps) {
-      if (inputs.stop.stop_requested()) return {RAYENV_CANCELLED, "the setup was cancelled"};
-      on_step(step.plugin->name());
-      inputs.spec = step.spec;
-      if (hook == Hook::kCreate) ++created;
-      const auto status = step.plugin->call(hook, inputs, scope);
-      create_failed = hook == Hook::kCreate && !status.ok();
-      RAYENV_TRY(status);
-      if (hook == Hook::kCreate && step.plugin->has(Hook::kEnclose))
-        scope.enclosers.push_back(step);
-    }
+  const auto run = [&](Hook hook, const PluginSpec& step) -> Status {
+    if (inputs.stop.stop_requested()) return {RAYENV_CANCELLED, "the setup was cancelled"};
+    on_step(step.plugin->name());
+    inputs.spec = step.spec;
+    if (hook == Hook::kCreate) ++created;
+    auto status = step.plugin->call(hook, inputs, scope);
+    create_failed = hook == Hook::kCreate && !status.ok();
+    return status;
+  };
+  for (const auto& step : steps) RAYENV_TRY(run(Hook::kValidate, step));
+  while (created < steps.size()) {
+    const auto step = steps[created];
+    RAYENV_TRY(run(Hook::kCreate, step));
+    if (step.plugin->has(Hook::kEnclose)) scope.enclosers.push_back(step);
+    const auto rewritten = step.plugin->is_python() ? take_rewritten_env(scope) : std::nullopt;
+    if (!rewritten) continue;
+    const auto later = steps_after(step.plugin, *rewritten, plugins, rules);
+    RAYENV_TRY(later.status().context(step.plugin->name() + " changed the runtime_env"));
+    inputs.runtime_env = *rewritten;
+    steps.resize(created);
+    steps.insert(steps.end(), later->begin(), later->end());
+    for (const auto& next : *later) RAYENV_TRY(run(Hook::kValidate, next));
   }
   // What runs inside an enclosure need not exist on the node.
   const auto status = scope.enclosers.empty() ? check_launchable(scope.edits, node_environ())

@@ -140,7 +140,7 @@ void EnvManager::build(const EntryPtr& entry, const std::string& job_id) {
                     "setting up env " + spec.id + " with " + rayenv::join(spec.fields, ", "));
   // Only this thread changes the notices.
   for (const auto& notice : entry->notices) inputs.log->write(Level::kWarning, notice);
-  const auto status = entry->env.build(inputs, [&](const std::string& plugin) {
+  const auto status = entry->env.build(inputs, plugins_, rules_, [&](const std::string& plugin) {
     const std::lock_guard step_lock(mutex_);
     entry->step = plugin;
   });

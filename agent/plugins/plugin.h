@@ -38,6 +38,7 @@ class Plugin {
   int64_t own_priority() const { return config_.python_priority.value_or(description_.priority); }
   // Takes the settings of its section, for a plugin whose name was not known before it was loaded.
   void adopt(const PluginConfig& section);
+  void give_up(const std::string& field) { std::erase(declarations_.fields, field); }
   std::string version() const { return to_utf8(description_.version); }
   const std::string& abi() const { return description_.abi; }
 

@@ -125,6 +125,11 @@ Status PluginSet::add(const std::string& name, const PluginConfig& config,
 }
 
 Status PluginSet::start(std::unique_ptr<Plugin> plugin) {
+  // A team's Python plugin may be older than a bundled field of its name.
+  for (const auto& other : plugins_) {
+    if (other->is_python() && plugin->config().source == kBundled) plugin->give_up(other->name());
+    if (plugin->is_python() && other->config().source == kBundled) other->give_up(plugin->name());
+  }
   for (const auto& field : plugin->fields()) {
     if (const auto* other = serving(field)) {
       return error("the plugins " + other->name() + " and " + plugin->name() +

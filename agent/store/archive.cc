@@ -2,6 +2,7 @@
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <iconv.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -9,6 +10,7 @@
 #include <memory>
 
 #include "agent/base/folders.h"
+#include "agent/base/redact.h"
 
 namespace rayenv::agent {
 namespace {
@@ -64,6 +66,22 @@ bool is_empty_zip(const ArchiveSource& source) {
   return fs::file_size(file, ignored) == empty.size() && read_file(file).value_or("") == empty;
 }
 
+// A zip's names are in code page 437 unless they are UTF-8, which many writers do not mark.
+std::string zip_name(std::string name) {
+  if (to_utf8(name) == name) return name;
+  iconv_t converter = ::iconv_open("UTF-8", "CP437");
+  if (reinterpret_cast<intptr_t>(converter) == -1) return name;
+  std::string converted(name.size() * 3, '\0');
+  char* from = name.data();
+  char* to = converted.data();
+  size_t left = name.size();
+  size_t room = converted.size();
+  ::iconv(converter, &from, &left, &to, &room);
+  ::iconv_close(converter);
+  converted.resize(converted.size() - room);
+  return left == 0 ? converted : name;
+}
+
 // A member's name as a path below the root. Empty for the root itself.
 Result<fs::path> member_path(const char* name) {
   if (name == nullptr) return error("a member's name cannot be read as UTF-8");
@@ -97,6 +115,7 @@ class Unpacker {
       if (code == ARCHIVE_EOF) return links_;
       if (code < ARCHIVE_WARN) return damaged(reader_);
       RAYENV_ASSIGN(path, member_path(archive_entry_pathname(entry)));
+      if (archive_format(reader_.get()) == ARCHIVE_FORMAT_ZIP) path = zip_name(path);
       if (!path.empty()) RAYENV_TRY(write_member(entry, path));
     }
   }
@@ -121,7 +140,7 @@ class Unpacker {
         return system_error(action);
       return {};
     }
-    if (type != AE_IFREG) return error(action + ": it is not a file, a folder or a link");
+    if (type != AE_IFREG) return {};  // Ray too leaves out pipes and devices.
     return write_data(entry, root_ / path).context(action);
   }
 
@@ -129,7 +148,10 @@ class Unpacker {
     const UniqueFd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
     if (!file) return system_error("cannot create it");
     std::array<char, 65536> buffer;
-    while (const auto count = archive_read_data(reader_.get(), buffer.data(), buffer.size())) {
+    // libarchive fails to read an empty member that is packed with LZMA.
+    const bool empty = archive_entry_size_is_set(entry) != 0 && archive_entry_size(entry) == 0;
+    while (const auto count =
+               empty ? 0 : archive_read_data(reader_.get(), buffer.data(), buffer.size())) {
       if (count < 0) return damaged(reader_);
       if (stop_.stop_requested()) return {RAYENV_CANCELLED, "cancelled"};
       if (!write_all(file.get(), {buffer.data(), static_cast<size_t>(count)})) {

@@ -106,7 +106,7 @@ class Conda {
     const auto scratch = entry / "scratch";
     fs::create_directory(scratch);
     RAYENV_ASSIGN(python_version, call.fact(RAYENV_FACT_NODE_PYTHON_VERSION));
-    RAYENV_ASSIGN(python, shared::python_so_far(call));
+    RAYENV_ASSIGN(python, shared::base_python(call));
     append(python, {"-c", kRayForEnv});
     RAYENV_ASSIGN(answer, call.output({.args = python, .cwd = scratch, .in_env = true}));
     const auto ray = Json::parse(answer);

@@ -25,7 +25,7 @@ bool is_wheel(const std::string& uri) {
 Result<fs::path> install_wheel(const Call& call, const std::string& uri) {
   RAYENV_ASSIGN(wheel, call.unpack(uri, RAYENV_FETCH_KEEP_FILE));
   RAYENV_ASSIGN(node_python, call.fact(RAYENV_FACT_NODE_PYTHON));
-  RAYENV_ASSIGN(chosen_python, shared::python_so_far(call));
+  RAYENV_ASSIGN(chosen_python, shared::base_python(call));
   const auto platform = call.fact(RAYENV_FACT_PLATFORM);
   const auto key = to_json_text({wheel.native(), platform.value_or("")});
   RAYENV_ASSIGN(entry, call.store(key, [&](const fs::path& empty) -> Status {

@@ -46,6 +46,15 @@ Result<Strings> python_so_far(const Call& call) {
   return chosen.empty() ? Strings{node_python} : chosen;
 }
 
+Result<Strings> base_python(const Call& call) {
+  // A Python plugin's bridge sets this, since its py_executable may be any command.
+  const auto before = call.fact(".base_python");
+  if (!before.ok()) return python_so_far(call);
+  RAYENV_ASSIGN(node_python, call.fact(RAYENV_FACT_NODE_PYTHON));
+  const Strings chosen = Json::parse(*before);
+  return chosen.empty() ? Strings{node_python} : chosen;
+}
+
 Command Virtualenv::command(Strings args) const {
   return {std::move(args), {"PYTHONHOME", "TMPDIR=" + scratch_.string()}, scratch_, true, true};
 }
@@ -65,7 +74,7 @@ Result<fs::path> Virtualenv::write_requirements(const Strings& lines) const {
 Status use_virtualenv(const Call& call, const Strings& inputs,
                       const std::function<Status(const Virtualenv&)>& install) {
   RAYENV_ASSIGN(variables, call.job_env());
-  RAYENV_ASSIGN(python, python_so_far(call));
+  RAYENV_ASSIGN(python, base_python(call));
   const auto base = to_json_text({python, call.fact(RAYENV_FACT_PLATFORM).value_or("")});
   RAYENV_ASSIGN(entry,
                 call.store(base + install_key(inputs, variables), [&](const fs::path& empty) {

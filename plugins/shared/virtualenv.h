@@ -8,6 +8,8 @@ namespace rayenv::shared {
 
 // The interpreter that earlier plugins chose, such as an image's, or else the node's.
 Result<Strings> python_so_far(const Call& call);
+// The same, for installing with.
+Result<Strings> base_python(const Call& call);
 
 // One that is being filled.
 class Virtualenv {

@@ -11,6 +11,7 @@ import contextlib
 import json
 import logging
 import os
+import queue
 import socket
 import sys
 import threading
@@ -28,7 +29,7 @@ from ray.runtime_env import RuntimeEnv
 
 from rayenv import _bridge_call as abi
 from rayenv._bridge_call import Call, HostError
-from rayenv._bridge_context import apply_changes, context_of
+from rayenv._bridge_context import apply_changes, context_of, pass_on_fields, pass_on_variables
 
 WORKING_DIR = "RAY_RUNTIME_ENV_CREATE_WORKING_DIR"
 TICK_S = 0.1
@@ -55,30 +56,47 @@ class SetupLog(logging.Handler):
             self.call.ask("log", min(record.levelno // 10 - 1, 3), self.format(record))
 
 
-@types.coroutine
-def in_working_dir(
-    folder: str | None, work: Coroutine[Any, Any, None]
-) -> Generator[Any, Any, None]:
-    """Sets the variable whenever the work resumes, since another env's may have run meanwhile."""
-    thrown: BaseException | None = None
-    while True:
-        os.environ.pop(WORKING_DIR, None)
-        if folder is not None:
+class WorkingDirs:
+    """Ray's variable for the working_dir, in a process where several envs are set up at once."""
+
+    def __init__(self) -> None:
+        self.in_use: list[str] = []
+
+    @staticmethod
+    def show(folder: str | None) -> None:
+        if folder is None:
+            os.environ.pop(WORKING_DIR, None)
+        else:
             os.environ[WORKING_DIR] = folder
-        try:
-            awaited = work.send(None) if thrown is None else work.throw(thrown)
-        except StopIteration:
-            return
-        try:
-            thrown = None
-            yield awaited
-        except BaseException as error:
-            thrown = error
+
+    @types.coroutine
+    def run(self, folder: str | None, work: Coroutine[Any, Any, None]) -> Generator[Any, Any, None]:
+        """The work sees its own whenever it resumes. Threads see that of the latest to resume."""
+        thrown: BaseException | None = None
+        while True:
+            self.show(folder)
+            try:
+                awaited = work.send(None) if thrown is None else work.throw(thrown)
+                self.in_use += [folder] if folder else []
+            except StopIteration:
+                return
+            finally:
+                self.show(self.in_use[-1] if self.in_use else None)
+            try:
+                thrown = None
+                yield awaited
+            except BaseException as error:
+                thrown = error
+            if folder:
+                self.in_use.remove(folder)
 
 
 class Bridge:
     def __init__(self, path: str) -> None:
         os.environ.pop("RAY_RUNTIME_ENV_PLUGINS", None)  # Each has a bridge of its own.
+        self.node_variables = dict(os.environ)
+        self.working_dirs = WorkingDirs()
+        self.first_call: queue.Queue[Call] = queue.Queue()
         self.manager = ray_plugins.RuntimeEnvPluginManager()
         self.loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self.loop)
@@ -108,9 +126,16 @@ class Bridge:
             "",
         ]
 
-    async def init(self, _call: Call) -> None:
-        self.plugin = self.kind()
-        self.cache = self.manager.create_uri_cache_for_plugin(self.plugin)
+    def init(self, call: Call) -> None:
+        """As in Ray, the loop does not run yet, so the plugin may run it."""
+        try:
+            self.plugin = self.kind()
+            self.cache = self.manager.create_uri_cache_for_plugin(self.plugin)
+        except (Exception, SystemExit) as error:
+            call.ask("set_error", describe(error))
+            return call.finish(abi.FAILED)
+        asyncio.set_event_loop(self.loop)
+        call.finish(abi.OK)
 
     async def create(self, call: Call) -> None:
         env = RuntimeEnv.deserialize(
@@ -118,27 +143,33 @@ class Bridge:
         )
         launch = call.ask_json("get_launch")
         context = context_of(launch)
+        fields = json.loads(env.serialize())
         logger = logging.Logger(self.name, logging.INFO)
         logger.addHandler(SetupLog(call))
         self.uris[call.env_id] = list(self.plugin.get_uris(env))
         self.users.update(self.uris[call.env_id])
-        await in_working_dir(
+        await self.working_dirs.run(
             call.ask_json("get_job_env").get(WORKING_DIR),
             ray_plugins.create_for_plugin_if_needed(env, self.plugin, self.cache, context, logger),
         )
+        # In Ray these two are one dict, unless it began empty.
+        if given := fields.get("env_vars"):
+            context.env_vars |= {k: v for k, v in env.env_vars().items() if v != given.get(k)}
         apply_changes(call, launch, context)
+        pass_on_fields(call, fields, json.loads(env.serialize()))
+        own_variables = {name: text for name, text in os.environ.items() if name != WORKING_DIR}
+        pass_on_variables(call, self.node_variables, own_variables)
 
-    async def delete_env(self, call: Call) -> None:
-        for uri in self.uris.pop(call.env_id, []):
+    def delete_env(self, env_id: str) -> None:
+        for uri in self.uris.pop(env_id, []):
             self.users[uri] -= 1
             if self.users[uri] == 0:
                 del self.users[uri]
                 self.cache.mark_unused(uri)
 
-    async def run_hook(self, call: Call) -> int:
-        hooks = {abi.INIT: self.init, abi.CREATE: self.create, abi.DELETE_ENV: self.delete_env}
+    async def try_create(self, call: Call) -> int:
         try:
-            await hooks[call.hook](call)
+            await self.create(call)
         except HostError:
             return abi.FAILED
         except (Exception, SystemExit) as error:
@@ -147,13 +178,22 @@ class Bridge:
         return abi.OK
 
     def serve(self, connection: socket.socket) -> None:
-        """A hook that blocks the loop never ends here, so the agent kills the process."""
         call = Call(connection)
+        if call.hook == abi.INIT:
+            self.first_call.put(call)
+        elif call.hook == abi.CREATE:
+            self.await_create(call)
+        else:  # With no wait, since another env's create may rightly hold the loop for long.
+            self.loop.call_soon_threadsafe(self.delete_env, call.env_id)
+            call.finish(abi.OK)
+
+    def await_create(self, call: Call) -> None:
+        """One that blocks the loop never ends here, so the agent kills the process."""
         ended = threading.Event()
         tasks: list[asyncio.Task[int]] = []
 
         def begin() -> None:
-            tasks.append(self.loop.create_task(self.run_hook(call)))
+            tasks.append(self.loop.create_task(self.try_create(call)))
             tasks[0].add_done_callback(lambda _: ended.set())
 
         self.loop.call_soon_threadsafe(begin)
@@ -185,6 +225,7 @@ def main() -> None:
         return abi.send(control, "error", f"{describe(error)}\nhint: {hint}")
     abi.send(control, *bridge.greeting())
     threading.Thread(target=bridge.accept, args=[control], daemon=True).start()
+    bridge.init(bridge.first_call.get())
     bridge.loop.run_forever()
 
 

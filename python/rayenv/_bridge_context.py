@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import os
+import re
 import shlex
 from typing import Any
 
@@ -13,8 +15,11 @@ from rayenv._bridge_call import Call
 
 # In Ray the last plugin to set a value wins.
 LAST_WINS = abi.REPLACE | abi.FALLBACK
-PREFIX_END = ' exec "$@"'
+# A script that the prefix sources must not see the worker's arguments.
+PREFIX_START, PREFIX_END = '_rayenv=("$@"); set --; ', ' exec "${_rayenv[@]}"'
 PREFIX_NAME = "command_prefix"
+# As in agent/env/env.cc and plugins/shared/virtualenv.cc.
+REWRITTEN_ENV, BASE_PYTHON = ".runtime_env", ".base_python"
 
 
 def context_of(launch: dict[str, Any]) -> Any:
@@ -27,7 +32,7 @@ def context_of(launch: dict[str, Any]) -> Any:
     wrapper = launch["wrapper"]
     for script, name in zip(wrapper, wrapper[1:], strict=False):
         if name == PREFIX_NAME:
-            prefix += script.removesuffix(PREFIX_END).split(" ")
+            prefix += script.removeprefix(PREFIX_START).removesuffix(PREFIX_END).split(" ")
     return RuntimeEnvContext(
         command_prefix=prefix,
         env_vars=variables,
@@ -57,6 +62,8 @@ def edit_variables(call: Call, old: dict[str, str], new: dict[str, str], entries
             for entry in reversed(list(filter(None, os.path.expandvars(front).split(":")))):
                 call.edit(abi.PREPEND_PATH, 0, name, entry)
             value = rest.removesuffix(":")
+        elif name != "PYTHONPATH" and entries:  # The agent adds these only after it expands.
+            value = re.sub(r"\$(PYTHONPATH\b|\{PYTHONPATH\})", lambda _: old["PYTHONPATH"], value)
         call.edit(abi.SET_ENV, LAST_WINS | abi.EXPAND, name, value)
     for name in old.keys() - new.keys():
         kind = abi.SET_ENV if name in os.environ else abi.UNSET_ENV
@@ -69,8 +76,32 @@ def edit_prefix(call: Call, old: list[str], new: list[str]) -> None:
     before, after = ([], new) if start is None else (new[:start], new[start + len(old) :])
     for words, flags in ((before, 0), (after, abi.INNER)):
         if words:
-            script = " ".join(words) + PREFIX_END
+            script = PREFIX_START + " ".join(words) + PREFIX_END
             call.edit(abi.WRAP, flags, args=["bash", "-c", script, PREFIX_NAME])
+
+
+def edit_interpreter(call: Call, old: list[str], text: str) -> None:
+    """In Ray this is only a command for workers, so installers go on using the one before it."""
+    try:
+        call.ask("get_fact", BASE_PYTHON)
+    except abi.HostError:
+        call.ask("set_fact", BASE_PYTHON, json.dumps(old))
+    shell = ["bash", "-c", f'exec {text} "$@"', "py_executable"]
+    call.edit(abi.INTERPRETER, LAST_WINS, args=[text] if shlex.quote(text) == text else shell)
+
+
+def pass_on_fields(call: Call, old: dict[str, Any], new: dict[str, Any]) -> None:
+    """In Ray all plugins share one runtime_env, so one may change what the later ones are asked."""
+    changed = {name: new.get(name) for name in old | new if new.get(name) != old.get(name)}
+    if changed:
+        call.ask("set_fact", REWRITTEN_ENV, json.dumps(json.loads(call.runtime_env) | changed))
+
+
+def pass_on_variables(call: Call, old: dict[str, str], new: dict[str, str]) -> None:
+    """In Ray the installers inherit the variables that a plugin sets in its own process."""
+    for name, value in new.items():
+        if value != old.get(name):
+            call.edit(abi.SET_ENV, LAST_WINS | abi.SETUP_ONLY, name, value)
 
 
 def apply_changes(call: Call, launch: dict[str, Any], new: Any) -> None:
@@ -81,8 +112,7 @@ def apply_changes(call: Call, launch: dict[str, Any], new: Any) -> None:
     edit_prefix(call, old.command_prefix, list(new.command_prefix))
     if new.py_executable != old.py_executable:
         text = str(new.py_executable or RuntimeEnvContext().py_executable)
-        shell = ["bash", "-c", f'exec {text} "$@"', "py_executable"]
-        call.edit(abi.INTERPRETER, LAST_WINS, args=[text] if shlex.quote(text) == text else shell)
+        edit_interpreter(call, launch["interpreter"], text)
     if (script := new.override_worker_entrypoint) and script != old.override_worker_entrypoint:
         call.edit(abi.ENTRYPOINT, LAST_WINS, value=os.path.join(launch["cwd"], script))
     for folder in new.java_jars:

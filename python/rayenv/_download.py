@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 from urllib.parse import urlsplit
 
 PATIENCE_S = 60
+SIGN_IN = re.compile(r"://([^/:@]+):([^@]+)@")
 
 
 class DownloadError(Exception):
@@ -59,13 +60,17 @@ def from_web(uri: str, file: BinaryIO) -> None:
 
 
 def from_s3(uri: str, file: BinaryIO) -> None:
-    bucket, key = bucket_and_key(uri)
-    session = client("boto3", "boto3").Session()
+    """As in Ray, it may be s3://ID:SECRET@BUCKET/PATH?versionId=VERSION."""
+    sign_in = SIGN_IN.search(uri)
+    bucket, key = bucket_and_key(SIGN_IN.sub("://", uri, count=1))
+    key, _, version = key.partition("?versionId=")
+    wanted = {"Bucket": bucket, "Key": key} | ({"VersionId": version} if version else {})
+    session = client("boto3", "boto3").Session(*(sign_in.groups() if sign_in else ()))
     unsigned = client("botocore.config", "boto3").Config(
         signature_version=client("botocore", "boto3").UNSIGNED
     )
     s3 = session.client("s3", config=None if session.get_credentials() else unsigned)
-    for chunk in s3.get_object(Bucket=bucket, Key=key)["Body"].iter_chunks(2**20):
+    for chunk in s3.get_object(**wanted)["Body"].iter_chunks(2**20):
         file.write(chunk)
 
 
@@ -115,8 +120,9 @@ def main() -> None:
     except DownloadError as error:
         print(error)
     except Exception as error:
-        # Clients quote a signed URL's query without the scheme by which the agent would know it.
-        print(re.sub(r"\?\S+", "?***", f"{type(error).__name__}: {error}"))
+        # Clients quote parts of a URL without the scheme by which the agent would know them.
+        text = re.sub(r"\?\S+", "?***", f"{type(error).__name__}: {error}")
+        print(text.replace(sign_in[2], "***") if (sign_in := SIGN_IN.search(uri)) else text)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from support.agent import SetupFailed
-from support.common import SAMPLE_PLUGINS, make_zip, until
+from support.common import SAMPLE_PLUGINS, make_wheel, make_zip, until
 
 PLUGIN = "RAY_RUNTIME_ENV_PLUGIN_"
 
@@ -101,6 +101,38 @@ def test_setups_overlap_and_each_sees_its_own_working_dir(start, notes, folder):
         until(lambda: len(notes()) == 2)
         (folder / "go").touch()
         assert list(seen) == ["a", "b"]
+
+
+def test_another_setup_does_not_take_the_working_dir_from_a_thread(start, notes, folder):
+    agent = start("samples.Threaded")  # Whose name is also a field of a bundled plugin.
+    env = {"image": f"{folder}/go", "working_dir": make_zip(folder / "a.zip", {"name": "a"})}
+    with ThreadPoolExecutor() as pool:
+        seen = pool.submit(agent.shell, env, "cat $SEEN/name")
+        until(notes)
+        agent.create({"image": "/"})
+        (folder / "go").touch()
+        assert seen.result() == "a"
+    assert agent.shell({"image": "/", "env_vars": {"A": "1"}}, "echo $SEEN") == "no folder"
+
+
+def test_a_field_that_a_plugin_adds_is_checked_and_gets_its_hooks(start, journal):
+    agent = start("samples.Scripted")
+    adds = "env['last'] = {'worker_env': {'B': 'added'}}"
+    assert agent.shell({"scripted": adds}, "echo $B") == "added"
+    for text, message in [
+        ("env['cgroup'] = {'memory': []}", "cgroup.memory must be a size"),
+        ("env['a_later_field'] = 'x'", "scripted changed the runtime_env: no plugin on this node"),
+    ]:
+        with pytest.raises(SetupFailed, match=message):
+            agent.create({"scripted": text})
+
+
+def test_its_own_variables_reach_pip_and_not_the_worker(start, folder):
+    make_wheel(folder, "tool")
+    text = f"os.environ.update(PIP_NO_INDEX='1', PIP_FIND_LINKS='{folder}')"
+    env = {"scripted": text, "pip": ["tool"]}
+    agent = start("samples.Scripted")
+    assert agent.shell(env, f'[ "$PIP_FIND_LINKS" != {folder} ] && tool') == "1.0"
 
 
 def test_a_timeout_cancels_a_waiting_plugin_and_keeps_its_process(start, notes, folder):

@@ -103,6 +103,17 @@ def test_s3_uses_the_users_profile_or_goes_unsigned(start_agent, archive, folder
             fetched(anonymous, "s3://bucket/a b/#1.zip")
 
 
+def test_an_s3_uri_may_hold_a_key_and_a_version(start_agent, archive):
+    first = {"a.zip": None}
+    with s3_server({"a.zip": archive}, replaced=first) as variables:
+        agent = start_agent(variables)
+        uri = f"s3://id:hunter2/+@bucket/a.zip?versionId={first['a.zip']}"
+        assert fetched(agent, uri) == "fetched"
+        with pytest.raises(SetupFailed, match="NoSuchKey") as failure:
+            fetched(agent, "s3://id:hunter2/+@bucket/missing.zip")
+    assert "hunter2" not in str(failure.value) + agent.all_logs()
+
+
 def test_gs(start_agent, web, archive):
     web.files["/download/storage/v1/b/bucket/o/dir%2Fa.zip"] = archive
     agent = start_agent({"STORAGE_EMULATOR_HOST": web.http, "NO_GCE_CHECK": "true"})

@@ -5,6 +5,8 @@ a text that the worker sees, or the error's type, so that no case agrees by doin
 """
 
 import sys
+import tarfile
+import zipfile
 
 from support.common import make_tar, make_wheel, make_zip
 
@@ -28,6 +30,17 @@ def write_files(folder):
     for name in ("first", "second"):
         make_zip(folder / f"{name}.zip", {"shadowed.py": f"VERSION = '{name}'", name: ""})
     (folder / "broken.zip").write_text("not a zip")
+    with zipfile.ZipFile(folder / "odd.zip", "w", zipfile.ZIP_LZMA) as archive:
+        archive.writestr("empty.py", "")
+        archive.writestr("caf#.txt", "named in code page 437")
+    odd = (folder / "odd.zip").read_bytes()
+    (folder / "odd.zip").write_bytes(odd.replace(b"caf#", "café".encode("cp437")))
+    with tarfile.open(folder / "pipe.tgz", "w:gz") as archive:
+        for name, kind in {"pipe": tarfile.FIFOTYPE, "kept": tarfile.REGTYPE}.items():
+            member = tarfile.TarInfo(name)
+            member.type = kind
+            archive.addfile(member)
+    (folder / "count.sh").write_text('export COUNTED="$# arguments"')
     loose = {f"project/{name}": text for name, text in {**PROJECT, "hooks.py": HOOKS}.items()}
     loose |= {"package/__init__.py": "VERSION = 'folder'", "single.py": "VERSION = 'one file'"}
     for name, text in loose.items():
@@ -57,6 +70,8 @@ def all_cases(folder, web):
         "working_dir flat": case("run.sh", working_dir=project),
         "working_dir wrapped": case("run.sh", working_dir=f"{file}/wrapped.zip"),
         "working_dir of two folders": case("donn", working_dir=f"{file}/two.zip"),
+        "working_dir odd zip": case("café", working_dir=f"{file}/odd.zip"),
+        "working_dir with a pipe": case("kept", newest, working_dir=f"{file}/pipe.tgz"),
         "working_dir and PYTHONPATH": case(
             "/mine", working_dir=project, env_vars={"PYTHONPATH": "/mine"}
         ),
@@ -134,6 +149,23 @@ def all_cases(folder, web):
             scripted="context.command_prefix += ['export WHO=\"$WHO 2\"', '&&', 'cd', 'bin', '&&']",
             late="context.command_prefix.append('export WHO=\"$WHO 3\" SAW=$CONDA_DEFAULT_ENV &&')",
             **{"Early-Bird": "context.command_prefix += ['export', 'WHO=1', '&&']"},
+        ),
+        "plugin sources a script": case(
+            "0 arguments", scripted=f"context.command_prefix += ['. {folder}/count.sh &&']"
+        ),
+        "plugin refers to PYTHONPATH": case(
+            '"A": "<working_dir',
+            working_dir=project,
+            scripted="context.env_vars['A'] = '$PYTHONPATH'",
+        ),
+        "plugin adds fields": case(
+            "1 late",
+            env_vars={"A": "0"},
+            scripted="env['uv'] = ['tool==1.0']; env['env_vars']['A'] = '1';"
+            "env['late'] = \"context.env_vars['A'] += ' late'\"",
+        ),
+        "plugin before uv": case(
+            '"2.0"', uv=["tool"], scripted="context.py_executable += ' -m cProfile'"
         ),
         "plugin before py_executable": case(
             "0, true", py_executable="python -B", scripted="context.py_executable = 'python -O'"

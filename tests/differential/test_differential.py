@@ -104,4 +104,5 @@ def test_the_worker_sees_the_same(seen, name):
     print(*(each[name].get("text") for each in seen), sep="\n")
     stock, ours = (without_deliberate_differences(each[name]) for each in seen)
     assert CASES[name]["shows"] in json.dumps(stock, ensure_ascii=False)
+    assert ours.get("variables") == stock.get("variables")  # Apart, for a clearer failure.
     assert ours == stock

@@ -14,8 +14,9 @@ from support.common import CHECKOUT, until
 JOB = """
 import os, sys, ray
 ray.init(address="127.0.0.1:6379")
-task = ray.remote(runtime_env={"my_plugin": {"greeting": "Hi"}})(lambda: os.getenv(sys.argv[1]))
-open(sys.argv[2], "w").write(ray.get(task.remote()))
+name, answer = sys.argv[1:]
+task = ray.remote(runtime_env={"my_plugin": {"greeting": "Hi"}})(lambda: os.getenv(name))
+open(answer, "w").write(ray.get(task.remote()))
 """
 
 

@@ -105,8 +105,11 @@ def is_listening(port):
 
 
 @contextlib.contextmanager
-def s3_server(objects, public=()):
-    """Runs moto with the bucket "bucket", and yields the variables that lead a client to it."""
+def s3_server(objects, public=(), replaced=()):
+    """Runs moto with the bucket "bucket", and yields the variables that lead a client to it.
+
+    The keys of the dict `replaced` are written over, and it gets the ids of their first versions.
+    """
     import boto3
 
     port = free_port()
@@ -122,9 +125,13 @@ def s3_server(objects, public=()):
             session = boto3.Session("id", "secret", region_name="us-east-1")
             s3 = session.client("s3", endpoint_url=variables["AWS_ENDPOINT_URL"])
             s3.create_bucket(Bucket="bucket")
+            s3.put_bucket_versioning(Bucket="bucket", VersioningConfiguration={"Status": "Enabled"})
             for key, body in objects.items():
                 access = "public-read" if key in public else "private"
-                s3.put_object(Bucket="bucket", Key=key, Body=body, ACL=access)
+                put = s3.put_object(Bucket="bucket", Key=key, Body=body, ACL=access)
+                if key in replaced:
+                    replaced[key] = put["VersionId"]
+                    s3.put_object(Bucket="bucket", Key=key, Body=b"a later version")
             yield variables
         finally:
             moto.kill()

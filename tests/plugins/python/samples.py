@@ -14,12 +14,13 @@ def note(text):
 
 
 class Scripted(RuntimeEnvPlugin):
-    """Its field is Python text that edits `context`."""
+    """Its field is Python text that edits `context`, or `env`."""
 
     name = "scripted"
 
     def modify_context(self, uris, runtime_env, context, logger):
-        exec(runtime_env[self.name], {"context": context, "logger": logger, "os": os, "time": time})
+        names = {"context": context, "env": runtime_env, "logger": logger, "os": os, "time": time}
+        exec(runtime_env[self.name], names)
 
 
 class Early(Scripted):
@@ -38,7 +39,7 @@ class Assets(RuntimeEnvPlugin):
     name = "assets"
 
     def __init__(self):
-        self.made = {}
+        self.made = asyncio.get_event_loop().run_until_complete(asyncio.sleep(0, {}))
 
     @staticmethod
     def validate(runtime_env):
@@ -70,6 +71,21 @@ class Assets(RuntimeEnvPlugin):
 
 class Limits(Scripted):
     name = "cgroup"
+
+
+class Threaded(RuntimeEnvPlugin):
+    """Reads the working_dir in a thread, once the file in its field exists."""
+
+    name = "image"
+
+    async def create(self, uri, runtime_env, context, logger):
+        def look():
+            note("waiting")
+            while not Path(runtime_env["image"]).exists():
+                time.sleep(0.02)
+            return os.environ.get("RAY_RUNTIME_ENV_CREATE_WORKING_DIR", "no folder")
+
+        context.env_vars["SEEN"] = await asyncio.to_thread(look)
 
 
 class Unbuildable(Scripted):
