@@ -14,7 +14,7 @@ import ray
 MODULES = ("tool", "dep", "pluggy", "greeter", "shadowed", "single", "package")
 # The two agents lay out their folders differently.
 STORED = r"/runtime_resources/(?:rayenv-\w+/)?([a-z_]+?)(?:_files|-fetched)?"
-STORED += r'/[^/:,"]+(?:/(?:modules|env)\b)?'
+STORED += r'/[^/:,")]+(?:/(?:modules|env)\b)?'
 
 
 def files_in(folder):
