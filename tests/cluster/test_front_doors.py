@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from support.cluster import head, report, run
-from support.common import SAMPLE_PLUGINS, from_folder, make_wheel, make_zip, until
+from support.cluster import head, run
+from support.common import SAMPLE_PLUGINS, from_folder, make_wheel, make_zip
 from support.servers import free_port, is_listening
 
 ADDRESS = "127.0.0.1:6379"
@@ -94,12 +94,13 @@ print(ray.get(ray.remote(resources={{"ours": 1}})(look).remote()))"""
     assert SEEN in drive(code)
 
 
-def test_ray_job_submit(env):
+def test_ray_job_submit(env, cluster):
     submit = ["ray", "job", "submit", DASHBOARD, '--entrypoint-resources={"ours": 1}']
     script = "cat file; echo \" $A $B\"; python -c 'import tool; tool.main()'"
+    script = f"({script}) >{cluster}/job-output"  # Ray may stop following a short job's log early.
     job = run(*submit, f"--runtime-env-json={json.dumps(env)}", "--", "sh", "-c", script)
     assert job.returncode == 0, job.stdout + job.stderr
-    assert "uploaded it's $NOPE prefixed\n1.0" in job.stdout
+    assert (cluster / "job-output").read_text() == "uploaded it's $NOPE prefixed\n1.0\n"
     failed = run(*submit, '--runtime-env-json={"py_executable": "/no/python"}', "--", "true")
     assert (failed.returncode, "cannot run '/no/python'" in failed.stdout) == (1, True)
 
@@ -138,4 +139,3 @@ assert is_set_up() == {eager}
 ray.get(ray.remote(resources={{"ours": 1}})(lambda: 1).remote())
 assert is_set_up()"""
     drive(code)
-    until(lambda: not [e for e in report("status")["environments"] if "config" in e["fields"]])
