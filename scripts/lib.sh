@@ -6,6 +6,9 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # One virtualenv has the newest Ray and the tools; the other has the oldest supported Ray.
 export VENV=$PWD/build/venv OLD_VENV=$PWD/build/venv-oldest
 
+# Serve in older Rays allows protobuf 7, and fails with it.
+export OLD_PROTOBUF='protobuf<7'
+
 say() { printf '\n== %s\n' "$*" >&2; }
 die() { echo "${0##*/}: $*" >&2; exit 1; }
 
@@ -25,9 +28,9 @@ python_packages() {
   "$1/bin/pip" install --quiet --upgrade "${@:2}"
 }
 
-# beside_ray VIRTUALENV VERSION: that Ray, and what the tests under it need.
+# beside_ray VIRTUALENV VERSION [REQUIREMENT...]: that Ray, and what the tests under it need.
 beside_ray() {
-  python_packages "$1" "ray[default,serve,cpp]==$2" boto3 psutil pytest pytest-timeout uv
+  python_packages "$1" "ray[default,serve,cpp]==$2" boto3 psutil pytest pytest-timeout uv "${@:3}"
 }
 
 install_wheel() { "$1/bin/pip" install --quiet --no-deps --no-index --force-reinstall build/dist/*.whl; }

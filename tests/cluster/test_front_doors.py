@@ -96,9 +96,10 @@ print(ray.get(ray.remote(resources={{"ours": 1}})(look).remote()))"""
 
 def test_ray_job_submit(env, cluster):
     submit = ["ray", "job", "submit", DASHBOARD, '--entrypoint-resources={"ours": 1}']
+    # In files, since Ray may quote a command loosely, and stop following a short job's log early.
     script = "cat file; echo \" $A $B\"; python -c 'import tool; tool.main()'"
-    script = f"({script}) >{cluster}/job-output"  # Ray may stop following a short job's log early.
-    job = run(*submit, f"--runtime-env-json={json.dumps(env)}", "--", "sh", "-c", script)
+    (cluster / "job.sh").write_text(f"({script}) >{cluster}/job-output")
+    job = run(*submit, f"--runtime-env-json={json.dumps(env)}", "--", "sh", cluster / "job.sh")
     assert job.returncode == 0, job.stdout + job.stderr
     assert (cluster / "job-output").read_text() == "uploaded it's $NOPE prefixed\n1.0\n"
     failed = run(*submit, '--runtime-env-json={"py_executable": "/no/python"}', "--", "true")
