@@ -40,7 +40,9 @@ def cluster():
     with tempfile.TemporaryDirectory(prefix="c", dir=os.environ["RAY_TMPDIR"]) as name:
         folder, port = Path(name), free_port()
         flags = ["--include-dashboard=true", f"--runtime-env-agent-port={port}"]
-        with head(folder / "ray", *flags, '--resources={"ours": 9}', env=PLUGINS) as start:
+        # gRPC's fork handlers now and then abort the server that Ray forks for a client.
+        variables = {**PLUGINS, "GRPC_ENABLE_FORK_SUPPORT": "0"}
+        with head(folder / "ray", *flags, '--resources={"ours": 9}', env=variables) as start:
             assert start.returncode == 0, start.stderr
             assert is_listening(port)
             joined = run("python", "-c", JOIN, env=PLUGINS)
