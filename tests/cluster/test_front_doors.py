@@ -37,7 +37,9 @@ SEEN = "uploaded 1.0 it's $NOPE prefixed"
 @pytest.fixture(scope="module")
 def cluster():
     """The head has rayenv, on a fixed port. The node with the resource "stock" does not."""
-    with tempfile.TemporaryDirectory(prefix="c", dir=os.environ["RAY_TMPDIR"]) as name:
+    # Workers may still write logs just after their raylet is killed.
+    place = {"prefix": "c", "dir": os.environ["RAY_TMPDIR"], "ignore_cleanup_errors": True}
+    with tempfile.TemporaryDirectory(**place) as name:
         folder, port = Path(name), free_port()
         flags = ["--include-dashboard=true", f"--runtime-env-agent-port={port}"]
         # gRPC's fork handlers now and then abort the server that Ray forks for a client.
