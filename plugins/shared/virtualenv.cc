@@ -38,21 +38,21 @@ Status build(const Call& call, Strings python, const Virtualenv& venv,
   return check_ray_unchanged(venv.root(), ray_version);
 }
 
+Result<Strings> or_node_python(const Call& call, const Json& chosen) {
+  RAYENV_ASSIGN(node_python, call.fact(RAYENV_FACT_NODE_PYTHON));
+  return chosen.empty() ? Strings{node_python} : chosen.get<Strings>();
+}
+
 }  // namespace
 
 Result<Strings> python_so_far(const Call& call) {
-  RAYENV_ASSIGN(node_python, call.fact(RAYENV_FACT_NODE_PYTHON));
-  const Strings chosen = call.launch()["interpreter"];
-  return chosen.empty() ? Strings{node_python} : chosen;
+  return or_node_python(call, call.launch()["interpreter"]);
 }
 
 Result<Strings> base_python(const Call& call) {
   // A Python plugin's bridge sets this, since its py_executable may be any command.
   const auto before = call.fact(".base_python");
-  if (!before.ok()) return python_so_far(call);
-  RAYENV_ASSIGN(node_python, call.fact(RAYENV_FACT_NODE_PYTHON));
-  const Strings chosen = Json::parse(*before);
-  return chosen.empty() ? Strings{node_python} : chosen;
+  return before.ok() ? or_node_python(call, Json::parse(*before)) : python_so_far(call);
 }
 
 Command Virtualenv::command(Strings args) const {

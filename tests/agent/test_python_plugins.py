@@ -115,7 +115,7 @@ def test_another_setup_does_not_take_the_working_dir_from_a_thread(start, notes,
     assert agent.shell({"image": "/", "env_vars": {"A": "1"}}, "echo $SEEN") == "no folder"
 
 
-def test_a_field_that_a_plugin_adds_is_checked_and_gets_its_hooks(start, journal):
+def test_a_field_that_a_plugin_adds_is_checked_and_gets_its_hooks(start):
     agent = start("samples.Scripted")
     adds = "env['last'] = {'worker_env': {'B': 'added'}}"
     assert agent.shell({"scripted": adds}, "echo $B") == "added"
