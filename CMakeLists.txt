@@ -17,6 +17,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 add_link_options(LINKER:--as-needed)
 
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+include_directories(SYSTEM ${XXHASH_INCLUDE_DIR})
+
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   # With relative paths, another checkout or a `pip install` reuses this one's objects.

@@ -28,11 +28,13 @@ target_link_libraries(agent_base
 add_library(agent_core STATIC
   config/config.cc config/ray_variables.cc config/yaml_document.cc
   env/context.cc env/env.cc env/env_manager.cc env/spec.cc
-  plugins/call.cc plugins/declarations.cc plugins/edits.cc plugins/enclosure.cc plugins/plugin.cc
-  plugins/plugin_set.cc
+  node/node.cc
+  plugins/call.cc plugins/declarations.cc plugins/edits.cc plugins/enclosure.cc
+  plugins/idle_work.cc plugins/plugin.cc plugins/plugin_set.cc
   ray/credentials.cc ray/gcs.cc
   runner/runner.cc
-  store/archive.cc store/download.cc store/fetch.cc store/store.cc
+  store/archive.cc store/download.cc store/fetch.cc store/layout.cc store/lock.cc
+  store/manifest.cc store/store.cc store/upkeep.cc
   workers/records.cc workers/registry.cc workers/start_failures.cc workers/worker.cc)
 target_link_libraries(agent_core
   PUBLIC agent_base agent_loader
@@ -52,11 +54,12 @@ add_executable(rayenv-runner runner/main.cc)
 target_link_libraries(rayenv-runner PRIVATE agent_loader Threads::Threads)
 
 add_executable(rayenv
-  check/harness.cc check/checks.cc cli/discovery.cc cli/main.cc cli/reports.cc cli/table.cc)
+  check/harness.cc check/checks.cc cli/cache.cc cli/discovery.cc cli/main.cc cli/prepare.cc
+  cli/progress.cc cli/reports.cc cli/table.cc)
 target_link_libraries(rayenv PRIVATE agent_core CLI11::CLI11 rayenv_proto)
 
 # Start-up code that is mostly templates: optimizing it takes a long time and gains nothing.
-set_source_files_properties(check/harness.cc check/checks.cc cli/main.cc cli/reports.cc host/flags.cc
-  plugins/schema.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(check/harness.cc check/checks.cc cli/cache.cc cli/main.cc
+  cli/prepare.cc cli/reports.cc host/flags.cc plugins/schema.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 install(TARGETS rayenv rayenv-agent rayenv-launch rayenv-runner DESTINATION rayenv/bin)

@@ -1,15 +1,11 @@
 #include "agent/base/folders.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 
 namespace rayenv::agent {
-namespace {
 
-// Visits `path` and then, without following links, all that is under it.
-template <class Visit>
-void walk(const fs::path& root, const Visit& visit) {
+void walk_tree(const fs::path& root,
+               const std::function<void(const fs::path&, const struct stat&)>& visit) {
   for (std::vector<fs::path> pending{root}; !pending.empty();) {
     const auto path = std::move(pending.back());
     pending.pop_back();
@@ -19,8 +15,6 @@ void walk(const fs::path& root, const Visit& visit) {
     if (S_ISDIR(info.st_mode)) std::ranges::move(list_folder(path), std::back_inserter(pending));
   }
 }
-
-}  // namespace
 
 Status make_private_folder(const fs::path& folder) {
   const auto action = "cannot make the folder " + folder.string();
@@ -41,7 +35,7 @@ Status remove_tree(const fs::path& root) {
   std::error_code problem;
   fs::remove_all(root, problem);
   if (problem) {
-    walk(root, [](const fs::path& path, const struct stat& info) {
+    walk_tree(root, [](const fs::path& path, const struct stat& info) {
       if (S_ISDIR(info.st_mode)) ::chmod(path.c_str(), 0700);
     });
     fs::remove_all(root, problem);
@@ -58,14 +52,6 @@ std::vector<fs::path> list_folder(const fs::path& folder) {
   }
   std::ranges::sort(entries);
   return entries;
-}
-
-uint64_t tree_size_bytes(const fs::path& root) {
-  uint64_t total = 0;
-  walk(root, [&](const fs::path&, const struct stat& info) {
-    if (S_ISREG(info.st_mode)) total += static_cast<uint64_t>(info.st_size);
-  });
-  return total;
 }
 
 Status replace_file(const fs::path& path, std::string_view data, mode_t mode) {

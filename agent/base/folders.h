@@ -1,6 +1,9 @@
 // Work on folders that does not throw.
 #pragma once
 
+#include <sys/stat.h>
+
+#include <functional>
 #include <rayenv/files.hpp>
 #include <vector>
 
@@ -15,8 +18,9 @@ Status remove_tree(const fs::path& root);
 // The folder's entries, sorted. None if it cannot be read.
 std::vector<fs::path> list_folder(const fs::path& folder);
 
-// The bytes in the tree's regular files.
-uint64_t tree_size_bytes(const fs::path& root);
+// Visits `root` and then, without following links, all that is under it.
+void walk_tree(const fs::path& root,
+               const std::function<void(const fs::path&, const struct stat&)>& visit);
 
 // Readers see the old content or the new, never a part.
 Status replace_file(const fs::path& path, std::string_view data, mode_t mode = 0600);

@@ -96,7 +96,12 @@ Status JobLog::add_job(const std::string& job_id, const Strings& extra_files) {
 
 void JobLog::include(const JobLog& other) { add(other.sinks()); }
 
+void JobLog::listen(std::function<void(Level, std::string_view)> listener) {
+  listener_ = std::move(listener);
+}
+
 void JobLog::write(Level level, std::string_view message) const {
+  if (listener_) return listener_(level, message);
   const auto targets = sinks();
   if (targets.empty()) log(level, message);
   if (level < std::min(logs().settings.level, Level::kInfo)) return;

@@ -1,6 +1,7 @@
 // The agent's log and the jobs' setup logs.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <rayenv/files.hpp>
@@ -36,6 +37,8 @@ class JobLog {
   Status add_job(const std::string& job_id, const Strings& extra_files = {});
   // Also writes where `other` does. Unlike the other methods, it touches no file.
   void include(const JobLog& other);
+  // Gives each message to a function instead, which any thread may call.
+  void listen(std::function<void(Level, std::string_view)> listener);
   void write(Level level, std::string_view message) const;
 
  private:
@@ -46,6 +49,7 @@ class JobLog {
 
   mutable std::mutex mutex_;  // Guards sinks_.
   Sinks sinks_;
+  std::function<void(Level, std::string_view)> listener_;  // Set before any write.
 };
 
 }  // namespace rayenv::agent

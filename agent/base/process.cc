@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <spawn.h>
 #include <sys/eventfd.h>
+#include <sys/signalfd.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -119,6 +120,9 @@ Result<pid_t> spawn(const ProcessSpec& spec, const Streams& streams) {
                                   c_strings(spec.argv).data(), c_strings(entries).data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
+  // posix_spawn does not take this policy.
+  const sched_param no_priority{};
+  if (problem == 0 && spec.idle) ::sched_setscheduler(pid, SCHED_IDLE, &no_priority);
   if (problem == 0) return pid;
   return system_error(
       "cannot run " + program.string() + (spec.cwd.empty() ? "" : " in " + spec.cwd.string()),
@@ -195,6 +199,14 @@ Result<UniqueFd> open_pidfd(pid_t pid) {
 
 void send_signal(const UniqueFd& pidfd, int signal) {
   ::syscall(SYS_pidfd_send_signal, pidfd.get(), signal, nullptr, 0);
+}
+
+UniqueFd take_stop_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&signals, number);
+  ::sigprocmask(SIG_BLOCK, &signals, nullptr);
+  return UniqueFd(::signalfd(-1, &signals, SFD_CLOEXEC));
 }
 
 }  // namespace rayenv::agent

@@ -12,7 +12,8 @@ namespace rayenv::agent {
 struct ProcessSpec {
   Strings argv;
   Environ env;
-  fs::path cwd;  // Empty: the agent's.
+  fs::path cwd;       // Empty: the agent's.
+  bool idle = false;  // It gets only the CPU time that nothing else wants.
 };
 
 // The executable file that `name` means under this PATH, from `cwd` if it is relative.
@@ -41,5 +42,9 @@ Status run_process(const ProcessSpec& spec, const std::stop_token& stop,
 // A descriptor that becomes readable when the process ends, whoever its parent is.
 Result<UniqueFd> open_pidfd(pid_t pid);
 void send_signal(const UniqueFd& pidfd, int signal);
+
+// Blocks the signals that ask for a stop, and returns a descriptor that reports them. Call it
+// before any thread starts.
+UniqueFd take_stop_signals();
 
 }  // namespace rayenv::agent

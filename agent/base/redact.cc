@@ -6,6 +6,21 @@ namespace rayenv::agent {
 namespace {
 
 constexpr auto kNone = std::string::npos;
+constexpr std::string_view kUrlEnds = " \t\r\n\"<>";
+
+// As a client writes it into a URL.
+std::string url_escaped(std::string_view text) {
+  std::string out;
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    if (std::isalnum(byte) != 0 || std::string_view("-._~/").find(c) != kNone) {
+      out += c;
+    } else {
+      out += {'%', "0123456789ABCDEF"[byte >> 4], "0123456789ABCDEF"[byte & 15]};
+    }
+  }
+  return out;
+}
 
 // Where the '@' after a URL's credentials is. A password may hold a '/' that nobody escaped, which
 // shows as a port that is not a number.
@@ -23,7 +38,7 @@ std::string redact_urls(std::string_view text) {
   for (size_t at = text.find("://"); at != kNone; at = text.find("://")) {
     out += text.substr(0, at + 3);
     text.remove_prefix(at + 3);
-    auto url = text.substr(0, text.find_first_of(" \t\r\n\"<>"));
+    auto url = text.substr(0, text.find_first_of(kUrlEnds));
     const auto user_end = find_credentials_end(url);
     if (user_end != kNone) {
       out += "***";
@@ -55,6 +70,7 @@ bool suggests_secret(const std::string& name) {
 Redactor::Redactor() {
   for (const auto& [name, value] : node_environ()) {
     if (suggests_secret(name) && !value.starts_with('/')) add(name, value);
+    add_urls(value);
   }
 }
 
@@ -63,16 +79,37 @@ void Redactor::add(const std::string& name, std::string_view value) {
   // Output is logged line by line, so each line of a value is a secret of its own.
   for (auto& line : split(value, '\n')) {
     if (line.size() < shortest) continue;
-    const auto place = std::ranges::partition_point(
-        secrets_, [&](const auto& secret) { return secret.first.size() >= line.size(); });
-    secrets_.emplace(place, std::move(line), name);
+    if (auto escaped = url_escaped(line); escaped != line) hide(escaped, "${" + name + "}");
+    hide(std::move(line), "${" + name + "}");
   }
+}
+
+void Redactor::add_urls(std::string_view text) {
+  constexpr size_t kShortest = 6;
+  for (size_t at = text.find("://"); at != kNone; at = text.find("://")) {
+    text.remove_prefix(at + 3);
+    const auto url = text.substr(0, text.find_first_of(kUrlEnds));
+    text.remove_prefix(url.size());
+    if (const auto end = find_credentials_end(url); end != kNone) {
+      // With no password, the user's name is a token.
+      const auto password = url.substr(0, end).substr(url.substr(0, end).find(':') + 1);
+      if (password.size() >= kShortest) hide(std::string(password), "***");
+    }
+    const auto query = url.substr(std::min(url.find('?'), url.size()));
+    if (query.size() > kShortest) hide(std::string(query.substr(0, query.find('#'))), "?***");
+  }
+}
+
+void Redactor::hide(std::string text, const std::string& marker) {
+  if (text.size() < 2) return;
+  const auto place = std::ranges::partition_point(
+      secrets_, [&](const auto& secret) { return secret.first.size() >= text.size(); });
+  secrets_.emplace(place, std::move(text), marker);
 }
 
 std::string Redactor::operator()(std::string_view text) const {
   std::string out(text);
-  for (const auto& [value, name] : secrets_) {
-    const auto marker = "${" + name + "}";
+  for (const auto& [value, marker] : secrets_) {
     for (size_t at = out.find(value); at != kNone; at = out.find(value, at + marker.size())) {
       out.replace(at, value.size(), marker);
     }

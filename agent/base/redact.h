@@ -15,11 +15,17 @@ class Redactor {
   // would ruin every message: under 8 bytes, or under 4 if the name suggests a secret.
   void add(const std::string& name, std::string_view value);
 
+  // Hides the passwords and queries of the text's URLs wherever they show, since tools also print
+  // parts of a URL.
+  void add_urls(std::string_view text);
+
   // The result is valid UTF-8, so it fits in JSON and in a protobuf string.
   std::string operator()(std::string_view text) const;
 
  private:
-  std::vector<std::pair<std::string, std::string>> secrets_;  // Value, then name. Longest first.
+  void hide(std::string text, const std::string& marker);
+
+  std::vector<std::pair<std::string, std::string>> secrets_;  // Text, then marker. Longest first.
 };
 
 bool suggests_secret(const std::string& name);

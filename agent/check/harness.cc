@@ -8,6 +8,7 @@ Harness::Harness(const fs::path& folder)
     : gcs_("unix:" + (folder / "no-gcs").string(), "", {}),
       store_(folder / "store", {UINT64_MAX}, tasks_, [](const auto&) {}),
       services_{store_,
+                idle_work_,
                 gcs_,
                 {{RAYENV_FACT_NODE_ID, "checknode" + std::to_string(::getpid())},
                  {RAYENV_FACT_NODE_PYTHON, "python3"},
@@ -16,9 +17,14 @@ Harness::Harness(const fs::path& folder)
                  {RAYENV_FACT_NODE_SESSION_DIR, folder},
                  {RAYENV_FACT_NODE_RAYLET_PID, ""}},
                 {},
-                kHookTime} {}
+                kHookTime,
+                "check"} {}
 
-Harness::~Harness() { tasks_.wait_until_idle(Clock::time_point::max()); }
+Harness::~Harness() {
+  idle_work_.stop();
+  store_.stop();
+  tasks_.wait_until_idle(Clock::time_point::max());
+}
 
 Status Harness::load(const fs::path& file, const std::string& options) {
   PluginConfig config;

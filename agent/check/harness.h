@@ -43,6 +43,7 @@ class Harness {
   Tasks tasks_;
   Gcs gcs_;
   Store store_;
+  IdleWork idle_work_{store_, tasks_};
   Services services_;
   std::unique_ptr<Plugin> plugin_;
   std::string spec_;

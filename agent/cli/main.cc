@@ -7,6 +7,8 @@
 #include "agent/base/c_strings.h"
 #include "agent/base/installation.h"
 #include "agent/check/checks.h"
+#include "agent/cli/cache.h"
+#include "agent/cli/prepare.h"
 #include "agent/cli/reports.h"
 
 namespace rayenv::agent {
@@ -22,6 +24,11 @@ int fail(const Status& status) {
 
 int print(const std::string& text) {
   return write_all(STDOUT_FILENO, text) ? 0 : fail(system_error("cannot write the report"));
+}
+
+int conclude(const Result<CheckReport>& report) {
+  if (!report.ok()) return fail(report.status());
+  return print(report->text) == 0 && report->passed ? 0 : kExitFailure;
 }
 
 // For the commands that need Ray. The one that pip installs goes there directly.
@@ -54,6 +61,22 @@ int run(int argc, char** argv) {
   };
   const auto* status = add_report("status", "Show a node's plugins, environments and workers.");
   add_report("plugins", "List the plugins in the order in which they run.");
+  PrepareRequest preparation;
+  auto* prepare = app.add_subcommand("prepare", "Build an env into the store, with no cluster.");
+  prepare->add_option("file", preparation.file, "A runtime_env, in YAML or JSON")->required();
+  prepare->add_flag("--json", preparation.json, "Print JSON at the end");
+  prepare->footer("Example: RAYENV_CACHE_DIR=/var/cache/rayenv rayenv prepare env.yaml");
+  auto* cache = app.add_subcommand("cache", "List, prune or verify the store.");
+  cache->require_subcommand(0, 1);
+  cache->fallthrough();
+  cache->add_flag("--json", json, "Print JSON");
+  cache->footer("Example: rayenv cache prune --keep 2Gi");
+  cache->add_subcommand("list", "List what it holds, the latest used first. The default.");
+  std::string keep = "0";
+  auto* prune = cache->add_subcommand("prune", "Remove what is not in use, the oldest first.");
+  prune->add_option("--keep", keep, "Stop at this size, such as 2Gi");
+  const auto* verify =
+      cache->add_subcommand("verify", "Read every file, and drop the entries that have changed.");
   auto* kit = app.add_subcommand("plugin", "Write and check a plugin of your own.");
   kit->require_subcommand(1);
   kit->add_subcommand("new", "Write a small working plugin, with a test, in the folder NAME.");
@@ -78,13 +101,13 @@ int run(int argc, char** argv) {
   }
 
   if (sdk->parsed()) return print(installation_root().string() + "\n");
-  if (check->parsed()) {
-    const auto report = check_plugin(request);
-    if (!report.ok()) return fail(report.status());
-    return print(report->text) == 0 && report->passed ? 0 : kExitFailure;
-  }
-  const auto report =
-      status->parsed() ? status_report(selector, json) : plugins_report(selector, json);
+  if (check->parsed()) return conclude(check_plugin(request));
+  if (verify->parsed()) return conclude(verify_cache(json));
+  const auto report = prepare->parsed()  ? prepare_env(preparation)
+                      : prune->parsed()  ? prune_cache(keep, json)
+                      : cache->parsed()  ? list_cache(json)
+                      : status->parsed() ? status_report(selector, json)
+                                         : plugins_report(selector, json);
   return report.ok() ? print(*report) : fail(report.status());
 }
 

@@ -9,6 +9,7 @@
 
 #include "agent/base/installation.h"
 #include "agent/base/process.h"
+#include "agent/cli/python.h"
 #include "agent/cli/table.h"
 #include "proto/rayenv.grpc.pb.h"
 
@@ -16,10 +17,6 @@ namespace rayenv::agent {
 namespace {
 
 using Stub = v1::Agent::Stub;
-
-// The command that pip installs sets these, since only Python knows them.
-constexpr const char* kPythonVariable = "_RAYENV_PYTHON";
-constexpr const char* kInstalledVariable = "_RAYENV_INSTALLED_PLUGINS";
 
 class Client {
  public:
@@ -108,14 +105,12 @@ Result<v1::ListPluginsReply> plugins_of_a_new_node() {
   // Not stdout, where a plugin may print.
   const UniqueFd file(::memfd_create("plugins", MFD_CLOEXEC));
   const auto path = "/proc/" + std::to_string(::getpid()) + "/fd/" + std::to_string(file.get());
-  const auto python = lookup(node_environ(), kPythonVariable);
-  RAYENV_TRY(
-      run_process({{installation_root() / "bin" / kAgentProgram, "--check",
-                    "--check-output=" + path, "--python=" + (python.empty() ? "python3" : python),
-                    "--installed-plugins=" + lookup(node_environ(), kInstalledVariable)},
-                   node_environ(),
-                   {}},
-                  {}, [](std::string_view) {}));
+  RAYENV_TRY(run_process(
+      {{installation_root() / "bin" / kAgentProgram, "--check", "--check-output=" + path,
+        "--python=" + own_python(), "--installed-plugins=" + installed_plugins()},
+       node_environ(),
+       {}},
+      {}, [](std::string_view) {}));
   RAYENV_ASSIGN(bytes, read_file(path));
   v1::ListPluginsReply reply;
   if (!reply.ParseFromString(bytes)) return error("cannot read the agent's list of plugins");

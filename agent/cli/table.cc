@@ -1,15 +1,12 @@
 #include "agent/cli/table.h"
 
 namespace rayenv::agent {
-namespace {
 
 std::string printable(std::string text) {
   std::ranges::replace_if(
       text, [](unsigned char c) { return std::iscntrl(c) != 0; }, '?');
   return text;
 }
-
-}  // namespace
 
 void Table::add(Strings cells, Strings notes) {
   widths_.resize(cells.size());

@@ -4,7 +4,10 @@
 
 namespace rayenv::agent {
 
-// Aligned plain-text columns. Control characters in a cell are shown as '?'.
+// Shows control characters as '?'.
+std::string printable(std::string text);
+
+// Aligned columns of printable text.
 class Table {
  public:
   explicit Table(Strings header) { add(std::move(header)); }

@@ -36,6 +36,7 @@ Status Env::build(CallInputs inputs, const PluginSet& plugins, const FieldRules&
                   const std::function<void(const std::string&)>& on_step) {
   inputs.env_id = spec.id;
   inputs.runtime_env = spec.text;
+  scope.redact.add_urls(spec.text);
   const auto run = [&](Hook hook, const PluginSpec& step) -> Status {
     if (inputs.stop.stop_requested()) return {RAYENV_CANCELLED, "the setup was cancelled"};
     on_step(step.plugin->name());
@@ -59,6 +60,10 @@ Status Env::build(CallInputs inputs, const PluginSet& plugins, const FieldRules&
     steps.insert(steps.end(), later->begin(), later->end());
     for (const auto& next : *later) RAYENV_TRY(run(Hook::kValidate, next));
   }
+  return {};
+}
+
+Status Env::check() const {
   // What runs inside an enclosure need not exist on the node.
   const auto status = scope.enclosers.empty() ? check_launchable(scope.edits, node_environ())
                                               : check_folder(scope.edits);

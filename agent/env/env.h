@@ -7,10 +7,12 @@ namespace rayenv::agent {
 
 // Once built, it does not change until it is deleted.
 struct Env {
-  // Runs every validate and then every create, and checks that a worker could start. After a
-  // failure, destroy undoes what ran. `on_step` is told each plugin's name before its hook.
+  // Runs every validate and then every create. After a failure, destroy undoes what ran. `on_step`
+  // is told each plugin's name before its hook.
   Status build(CallInputs inputs, const PluginSet& plugins, const FieldRules& rules,
                const std::function<void(const std::string&)>& on_step);
+  // Fails unless a worker could start.
+  Status check() const;
   // Runs delete_env, in reverse, for each plugin whose create began, and lets go of the store.
   void destroy();
 

@@ -10,6 +10,15 @@ std::chrono::milliseconds since(Clock::time_point start) {
   return std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - start);
 }
 
+// The id of the env, whichever of its setups this is.
+std::string spec_id(const std::string& id) { return id.substr(0, id.find('-')); }
+
+// All of Ray's submitted jobs have supervisors of one job id, which Ray marks with this variable
+// (job_manager.py, 2.54 and 2.61).
+bool is_job_supervisor(const EnvSpec& spec) {
+  return spec.text.find(R"("RAY_worker_niceness":"0")") != std::string::npos;
+}
+
 }  // namespace
 
 struct EnvManager::Entry {
@@ -20,6 +29,7 @@ struct EnvManager::Entry {
   std::shared_ptr<JobLog> log = std::make_shared<JobLog>();  // Null once built.
   std::string step;                                          // The plugin that is running.
   std::set<std::string> jobs;                                // Those that have had the notices.
+  std::set<std::string> tenants;
   Strings notices;
   Clock::time_point start = Clock::now();
   std::chrono::milliseconds setup_time = {};
@@ -41,8 +51,10 @@ Result<EnvRef> EnvManager::acquire(const EnvRequest& request) {
   RAYENV_ASSIGN(spec, EnvSpec::parse(request.serialized));
   JobLog job_log;
   RAYENV_TRY(job_log.add_job(request.job_id, request.log_files));
+  const bool starts_job = request.starts_job || is_job_supervisor(spec);
+  const Tenant tenant{starts_job ? "new " + new_copy_name() : request.job_id, starts_job};
   for (int64_t number = 1;; ++number) {
-    auto [env, worth_retrying] = attempt(spec, request, job_log);
+    auto [env, worth_retrying] = attempt(spec, request, tenant, job_log);
     if (!worth_retrying) return env;
     if (number < retries_.attempts) {
       job_log.write(Level::kInfo, "attempt " + std::to_string(number + 1) + " of " +
@@ -59,9 +71,9 @@ Result<EnvRef> EnvManager::acquire(const EnvRequest& request) {
 }
 
 EnvManager::Attempt EnvManager::attempt(const EnvSpec& spec, const EnvRequest& request,
-                                        const JobLog& job_log) {
+                                        const Tenant& tenant, const JobLog& job_log) {
   std::unique_lock lock(mutex_);
-  const auto entry = join(spec, request.job_id, job_log);
+  const auto entry = join(spec, request.job_id, tenant, job_log);
   const auto env = entry.ok() ? pin(*entry) : nullptr;
   const auto status = entry.ok() ? await(lock, **entry, request.timeout_seconds) : entry.status();
   const bool logged_by_build = entry.ok() && (*entry)->outcome;
@@ -73,13 +85,35 @@ EnvManager::Attempt EnvManager::attempt(const EnvSpec& spec, const EnvRequest& r
   return {status, worth_retrying};
 }
 
+std::vector<EnvManager::EntryPtr> EnvManager::setups_of(const std::string& id) const {
+  const auto wanted = spec_id(id);
+  std::vector<EntryPtr> setups;
+  for (auto listed = entries_.lower_bound(wanted);
+       listed != entries_.end() && spec_id(listed->first) == wanted; ++listed) {
+    setups.push_back(listed->second);
+  }
+  std::ranges::sort(setups, {}, [](const EntryPtr& entry) { return entry->start; });
+  return setups;
+}
+
+EnvManager::EntryPtr EnvManager::usable_setup(const std::string& id, const Tenant& tenant) const {
+  EntryPtr usable;
+  for (const auto& entry : setups_of(id)) {
+    if (entry->tenants.contains(tenant.name)) return entry;
+    if (!entry->outcome || entry->env.scope.leases.empty()) usable = entry;
+  }
+  return usable;
+}
+
 Result<EnvManager::EntryPtr> EnvManager::join(const EnvSpec& spec, const std::string& job_id,
-                                              const JobLog& job_log) {
+                                              const Tenant& tenant, const JobLog& job_log) {
   if (stopping_) return error("the node is stopping");
-  const bool is_new = !entries_.contains(spec.id);
+  auto entry = usable_setup(spec.id, tenant);
+  const bool is_new = !entry;
   std::erase_if(remembered_, [](const auto& item) { return item.second.until <= Clock::now(); });
   if (is_new && remembered_.contains(spec.id)) return remembered_[spec.id].failure;
-  auto entry = is_new ? std::make_shared<Entry>() : entries_[spec.id];
+  if (is_new) entry = std::make_shared<Entry>();
+  if (!entry->outcome) entry->tenants.insert(tenant.name);
   if (entry->log) entry->log->include(job_log);
   if (is_new) {
     entry->env.spec = spec;
@@ -90,9 +124,11 @@ Result<EnvManager::EntryPtr> EnvManager::join(const EnvSpec& spec, const std::st
     }
     entry->env.steps = std::move(plan->steps);
     entry->notices = std::move(plan->notices);
-
-    entries_[spec.id] = entry;
-    tasks_.post([this, entry, job_id] { build(entry, job_id); });
+    auto& id = entry->env.spec.id;
+    for (int number = 2; entries_.contains(id); ++number)
+      id = spec.id + "-" + std::to_string(number);
+    entries_[id] = entry;
+    tasks_.post([this, entry, job_id, tenant] { build(entry, job_id, tenant); });
   }
   if ((!entry->outcome || !entry->notices.empty()) && entry->jobs.insert(job_id).second) {
     for (const auto& notice : entry->notices) notifier_(job_id, notice);
@@ -122,9 +158,10 @@ Status EnvManager::await(std::unique_lock<std::mutex>& lock, Entry& entry,
   return status;
 }
 
-void EnvManager::build(const EntryPtr& entry, const std::string& job_id) {
+void EnvManager::build(const EntryPtr& entry, const std::string& job_id, const Tenant& tenant) {
   const auto& spec = entry->env.spec;
-  CallInputs inputs{.job_id = job_id, .stop = entry->stop.get_token(), .log = entry->log};
+  CallInputs inputs{
+      .job_id = job_id, .tenant = tenant, .stop = entry->stop.get_token(), .log = entry->log};
   inputs.notify = [&](const std::string& notice) {
     const std::lock_guard lock(mutex_);
     entry->notices.push_back(notice);
@@ -140,10 +177,11 @@ void EnvManager::build(const EntryPtr& entry, const std::string& job_id) {
                     "setting up env " + spec.id + " with " + rayenv::join(spec.fields, ", "));
   // Only this thread changes the notices.
   for (const auto& notice : entry->notices) inputs.log->write(Level::kWarning, notice);
-  const auto status = entry->env.build(inputs, plugins_, rules_, [&](const std::string& plugin) {
+  auto status = entry->env.build(inputs, plugins_, rules_, [&](const std::string& plugin) {
     const std::lock_guard step_lock(mutex_);
     entry->step = plugin;
   });
+  if (status.ok()) status = entry->env.check();
   if (status.ok()) {
     inputs.log->write(Level::kInfo, "env " + spec.id + " is ready after " +
                                         std::to_string(since(entry->start).count()) + " ms");
@@ -201,10 +239,15 @@ void EnvManager::unpin(const EntryPtr& entry) {
   entry->stop.request_stop();
 }
 
-EnvRef EnvManager::find(const std::string& id) {
-  const std::lock_guard lock(mutex_);
+Result<EnvRef> EnvManager::find(const std::string& id, const std::string& job_id) {
+  std::unique_lock lock(mutex_);
   const auto listed = entries_.find(id);
-  return listed != entries_.end() && listed->second->outcome ? pin(listed->second) : nullptr;
+  if (listed != entries_.end() && listed->second->outcome) return pin(listed->second);
+  const auto others = setups_of(id);
+  if (others.empty()) return error("env " + id + " was released before its worker started");
+  const auto text = others.front()->env.spec.text;
+  lock.unlock();
+  return acquire({text, job_id});
 }
 
 void EnvManager::add_reference(const EnvRef& env) {
@@ -215,15 +258,26 @@ void EnvManager::add_reference(const EnvRef& env) {
 Status EnvManager::drop_reference(const std::string& id) {
   EnvRef dropped;  // Outlives the lock.
   const std::lock_guard lock(mutex_);
-  auto reference = references_.extract(id);
+  // The likeliest is the one with the most references that no worker accounts for.
+  auto chosen = id;
+  auto most_spare = INT64_MIN;
+  for (const auto& entry : setups_of(id)) {
+    const auto count = static_cast<int64_t>(references_.count(entry->env.spec.id));
+    const auto spare = count - (static_cast<int64_t>(entry->pins) - count);
+    if (count == 0 || spare <= most_spare) continue;
+    chosen = entry->env.spec.id;
+    most_spare = spare;
+  }
+  auto reference = references_.extract(chosen);
   if (!reference) return error("env " + id + " has no reference to drop");
   dropped = std::move(reference.mapped());
   return {};
 }
 
-void EnvManager::keep(const EnvRef& env) {
+void EnvManager::keep(const std::string& name, const EnvRef& env) {
+  EnvRef earlier;  // Outlives the lock.
   const std::lock_guard lock(mutex_);
-  if (!stopping_) kept_.try_emplace(env->spec.id, env);
+  if (!stopping_) earlier = std::exchange(kept_[name], env);
 }
 
 std::vector<EnvInfo> EnvManager::list() const {

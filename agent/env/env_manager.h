@@ -15,6 +15,7 @@ struct EnvRequest {
   std::string job_id = {};
   int32_t timeout_seconds = 0;  // As in Ray: 0 is 600, and -1 is no limit.
   Strings log_files = {};
+  bool starts_job = false;  // The process that gets the env will be, or start, a job's driver.
 };
 
 struct EnvInfo {
@@ -26,6 +27,8 @@ struct EnvInfo {
   Facts facts = {};
 };
 
+// Jobs share a setup that took nothing from the store. What did may have been written to since, or
+// its source may have changed, so a later job gets a setup of its own, whose id ends in "-N".
 class EnvManager {
  public:
   EnvManager(const PluginSet& plugins, FieldRules rules, RetryRules retries, Tasks& tasks,
@@ -34,14 +37,16 @@ class EnvManager {
   // Blocks until the env is ready, or its last attempt has failed or timed out. A build is
   // cancelled when its last waiter has gone.
   Result<EnvRef> acquire(const EnvRequest& request);
-  // The ready env with this id, or null.
-  EnvRef find(const std::string& id);
+  // The env that a reference was added for. If that setup has ended and the job's env is still
+  // referred to, it gets a new one.
+  Result<EnvRef> find(const std::string& id, const std::string& job_id);
 
   // References that are held by count, for callers that cannot hold an EnvRef.
   void add_reference(const EnvRef& env);
+  // The raylet does not say whose it drops, so among an env's setups it is a guess.
   Status drop_reference(const std::string& id);
-  // Keeps the env until stop, for callers that never say when they are done.
-  void keep(const EnvRef& env);
+  // For callers that never say when they are done: keeps the env until `name` is used again.
+  void keep(const std::string& name, const EnvRef& env);
 
   // Those in use, then the latest failures.
   std::vector<EnvInfo> list() const;
@@ -62,17 +67,20 @@ class EnvManager {
     Clock::time_point until;
   };
 
-  Attempt attempt(const EnvSpec& spec, const EnvRequest& request, const JobLog& job_log);
+  Attempt attempt(const EnvSpec& spec, const EnvRequest& request, const Tenant& tenant,
+                  const JobLog& job_log);
 
   // Those marked * need mutex_, and so write no log: a job chooses where its log goes.
-  Result<EntryPtr> join(const EnvSpec& spec, const std::string& job_id,
-                        const JobLog& job_log);                                             // *
+  Result<EntryPtr> join(const EnvSpec& spec, const std::string& job_id, const Tenant& tenant,
+                        const JobLog& job_log);                              // *
+  std::vector<EntryPtr> setups_of(const std::string& id) const;              // *, the oldest first.
+  EntryPtr usable_setup(const std::string& id, const Tenant& tenant) const;  // *
   Status await(std::unique_lock<std::mutex>& lock, Entry& entry, int32_t timeout_seconds);  // *
   void record_failure(const Entry& entry, const Status& status);                            // *
   void forget(const Entry& entry);                                                          // *
   EnvRef pin(const EntryPtr& entry);  // *, but the result must be dropped without it.
   void unpin(const EntryPtr& entry);
-  void build(const EntryPtr& entry, const std::string& job_id);
+  void build(const EntryPtr& entry, const std::string& job_id, const Tenant& tenant);
   void destroy(Entry& entry);
 
   const PluginSet& plugins_;

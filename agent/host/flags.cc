@@ -13,13 +13,9 @@ Result<Flags> Flags::parse(int argc, char** argv) {
   app.set_help_flag();
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   const std::initializer_list<std::pair<const char*, std::string*>> required{
-      {"--node-id", &flags.node_id},
-      {"--node-ip-address", &flags.node_address},
-      {"--gcs-address", &flags.gcs_address},
-      {"--session-dir", &flags.session_dir},
-      {"--runtime-env-dir", &flags.runtime_env_dir},
-      {"--log-dir", &flags.log_dir},
-      {"--temp-dir", &flags.temp_dir},
+      {"--node-id", &flags.node_id},         {"--node-ip-address", &flags.node_address},
+      {"--gcs-address", &flags.gcs_address}, {"--session-dir", &flags.session_dir},
+      {"--log-dir", &flags.log_dir},         {"--temp-dir", &flags.temp_dir},
       {"--socket-dir", &flags.socket_dir}};
   for (const auto& [name, value] : required) app.add_option(name, *value);
   app.add_option("--cluster-id-hex", flags.cluster_id);

@@ -18,7 +18,6 @@ struct Flags {
   uint16_t port = 0;
   std::string gcs_address;
   std::string session_dir;
-  std::string runtime_env_dir;
   std::string log_dir;
   std::string temp_dir;
   std::string log_filename = "runtime_env_agent.log";

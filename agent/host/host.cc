@@ -5,6 +5,7 @@
 #include "agent/base/folders.h"
 #include "agent/base/installation.h"
 #include "agent/base/process.h"
+#include "agent/node/node.h"
 #include "agent/server/grpc_server.h"
 #include "agent/server/launch_server.h"
 #include "agent/server/raylet_routes.h"
@@ -18,28 +19,10 @@ constexpr auto kWorkerGrace = std::chrono::seconds(3);
 constexpr unsigned kStopLimitSeconds = 30;
 
 // Where this machine's worker records go. A home folder may be shared by many machines.
-Result<fs::path> records_root(const Config& config, const Flags& flags) {
+fs::path records_root(const fs::path& cache_dir) {
   utsname machine{};
   ::uname(&machine);
-  const auto below = fs::path("workers") / machine.nodename;
-  const auto usable = [&](const fs::path& cache) -> Result<fs::path> {
-    RAYENV_TRY(make_private_folder(cache / below));
-    return cache / below;
-  };
-  if (!config.cache_dir.empty()) {
-    auto root = usable(config.cache_dir);
-    return root.ok() ? root : root.status().hint("set RAYENV_CACHE_DIR to a folder you may write");
-  }
-  fs::path cache = lookup(node_environ(), "XDG_CACHE_HOME");
-  if (!cache.is_absolute()) cache = fs::path(lookup(node_environ(), "HOME")) / ".cache";
-  if (cache.is_absolute()) {
-    if (auto root = usable(cache / "rayenv"); root.ok()) return root;
-  }
-  // Ray's own agent needs no home folder, so neither does this one.
-  const auto fallback = fs::path(flags.temp_dir.empty() ? "/tmp" : flags.temp_dir) /
-                        ("rayenv-" + std::to_string(::geteuid()));
-  RAYENV_TRY(make_private_folder(fallback));
-  return usable(fallback);
+  return cache_dir / "workers" / machine.nodename;
 }
 
 // Whatever an env puts around its workers, they must see Ray's session folder. They need not see
@@ -68,25 +51,30 @@ std::vector<Edit> node_mounts(const Flags& flags) {
   return mounts;
 }
 
+NodeSettings node_settings(const Flags& flags, const fs::path& cache_dir,
+                           const Credentials& credentials) {
+  return {.cache_dir = cache_dir,
+          .facts = {{RAYENV_FACT_NODE_ID, flags.node_id},
+                    {RAYENV_FACT_NODE_PYTHON, flags.python},
+                    {RAYENV_FACT_NODE_PYTHON_VERSION, flags.python_version},
+                    {RAYENV_FACT_NODE_RAY_VERSION, flags.ray_version},
+                    {RAYENV_FACT_NODE_SESSION_DIR, flags.session_dir},
+                    {RAYENV_FACT_NODE_RAYLET_PID, lookup(node_environ(), "RAY_RAYLET_PID")}},
+          .installed_plugins = flags.installed_plugins,
+          .cluster = flags.cluster_id.empty() ? flags.node_id : flags.cluster_id,
+          .gcs_address = flags.gcs_address,
+          .cluster_id = flags.cluster_id,
+          .credentials = credentials,
+          .mounts = node_mounts(flags)};
+}
+
 class Host {
  public:
-  Host(const Flags& flags, const Config& config, const Credentials& credentials)
+  Host(const Flags& flags, const Config& config, const fs::path& cache_dir,
+       const Credentials& credentials)
       : flags_(flags),
-        config_(config),
-        gcs_(flags.gcs_address, flags.cluster_id, credentials),
-        store_(fs::path(flags.runtime_env_dir) / ("rayenv-" + flags.node_id.substr(0, 8)),
-               {config.store_size_bytes, config.own_store_sizes}, tasks_,
-               [this](const auto& entry) { evict(entry); }),
-        services_{store_,
-                  gcs_,
-                  {{RAYENV_FACT_NODE_ID, flags.node_id},
-                   {RAYENV_FACT_NODE_PYTHON, flags.python},
-                   {RAYENV_FACT_NODE_PYTHON_VERSION, flags.python_version},
-                   {RAYENV_FACT_NODE_RAY_VERSION, flags.ray_version},
-                   {RAYENV_FACT_NODE_SESSION_DIR, flags.session_dir},
-                   {RAYENV_FACT_NODE_RAYLET_PID, lookup(node_environ(), "RAY_RAYLET_PID")}},
-                  node_mounts(flags),
-                  config.worker_hook_timeout},
+        records_root_(records_root(cache_dir)),
+        node_(config, node_settings(flags, cache_dir, credentials)),
         envs_(plugins_, {flags.ray_fields, config.unknown_fields_fail}, config.retries, tasks_,
               notifier()),
         workers_({plugins_, records_, tasks_, notifier(), config.worker_hook_timeout}, watcher_),
@@ -105,7 +93,7 @@ class Host {
     envs_.stop();
     workers_.stop(kWorkerGrace);
     grpc_.stop();
-    tasks_.wait_until_idle(Clock::time_point::max());
+    node_.stop();
     records_.close();
     if (flags_.check) return;
     for (const char* name : {kGrpcSocket, kLaunchSocket}) {
@@ -116,10 +104,9 @@ class Host {
 
   Status load() {
     RAYENV_TRY(open_pidfd(::getpid()).status().hint("rayenv needs Linux 5.3 or later, for pidfds"));
-    RAYENV_ASSIGN(root, records_root(config_, flags_));
-    if (!flags_.check) RAYENV_TRY(records_.open(root, flags_.node_id));
-    return plugins_.load(config_, installation_root() / "plugins", flags_.installed_plugins,
-                         services_);
+    RAYENV_TRY(make_private_folder(records_root_));
+    if (!flags_.check) RAYENV_TRY(records_.open(records_root_, flags_.node_id));
+    return node_.load_plugins();
   }
 
   const PluginSet& plugins() const { return plugins_; }
@@ -136,6 +123,7 @@ class Host {
                             std::to_string(plugin->priority()) + ", from " + plugin->file());
     }
     tasks_.post([this] { records_.replay_orphans(plugins_, stop_.get_token()); });
+    node_.store().sweep();
     RAYENV_TRY(make_private_folder(flags_.socket_dir));
     RAYENV_TRY(copy_entry_script(flags_));
     RAYENV_TRY(launch_.start());
@@ -154,29 +142,18 @@ class Host {
     return [this](const std::string& job_id, const std::string& message) {
       if (job_id.empty() || stop_.stop_requested()) return;
       tasks_.post([this, job_id, message] {
-        const auto status = gcs_.tell_driver(job_id, "rayenv: " + message);
+        const auto status = node_.gcs().tell_driver(job_id, "rayenv: " + message);
         if (!status.ok()) log(Level::kWarning, "cannot tell the driver: " + status.message());
       });
     };
   }
 
-  void evict(const Store::Entry& entry) {
-    const auto* plugin = plugins_.named(entry.owner);
-    if (plugin == nullptr || entry.fetched) return;
-    Scope scope;
-    const auto status =
-        plugin->call(Hook::kEvict, {.entry_key = entry.key, .entry_path = entry.path}, scope);
-    if (!status.ok()) log(Level::kWarning, status.message());
-  }
-
   const Flags& flags_;
-  const Config& config_;
+  const fs::path records_root_;
   std::stop_source stop_;
-  Tasks tasks_;
-  Gcs gcs_;
-  Store store_;
-  Services services_;
-  PluginSet plugins_;
+  Node node_;
+  Tasks& tasks_ = node_.tasks();
+  const PluginSet& plugins_ = node_.plugins();
   WorkerRecords records_;
   EnvManager envs_;
   Watcher watcher_{tasks_};
@@ -192,8 +169,9 @@ class Host {
 
 Status check_host(const Flags& flags) {
   RAYENV_ASSIGN(config, Config::load(node_environ(), flags.only_plugins));
+  RAYENV_ASSIGN(cache_dir, find_cache_dir(config, flags.temp_dir));
   // Ray may make the token only after this check, and checks its own credentials.
-  Host host(flags, config, {});
+  Host host(flags, config, cache_dir, {});
   RAYENV_TRY(host.load());
   if (flags.port != 0) RAYENV_TRY(host.listen().status());
   if (flags.check_output.empty()) return {};
@@ -205,7 +183,8 @@ Status run_host(const Flags& flags, const std::function<void()>& wait_for_stop) 
   RAYENV_TRY(start_logging({flags.log_dir, flags.log_filename, flags.rotate_bytes,
                             flags.backup_count, config.log_level}));
   RAYENV_ASSIGN(credentials, Credentials::load(node_environ(), flags.token_auth));
-  Host host(flags, config, credentials);
+  RAYENV_ASSIGN(cache_dir, find_cache_dir(config, flags.temp_dir));
+  Host host(flags, config, cache_dir, credentials);
   RAYENV_TRY(host.load());
   RAYENV_TRY(host.serve());
   wait_for_stop();

@@ -2,7 +2,6 @@
 // plugins run in a second process, which sees the first one die and then runs the deletes.
 #include <poll.h>
 #include <sys/resource.h>
-#include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -10,6 +9,7 @@
 #include <cstdio>
 
 #include "agent/base/folders.h"
+#include "agent/base/process.h"
 #include "agent/host/host.h"
 
 namespace rayenv::agent {
@@ -39,15 +39,6 @@ void prepare_process(const Flags& flags) {
     files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 65536));
     ::setrlimit(RLIMIT_NOFILE, &files);
   }
-}
-
-// Blocks the signals that ask for a stop, and returns a descriptor that reports them.
-UniqueFd take_stop_signals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int number : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&signals, number);
-  ::sigprocmask(SIG_BLOCK, &signals, nullptr);
-  return UniqueFd(::signalfd(-1, &signals, SFD_CLOEXEC));
 }
 
 // Returns when the supervisor or the raylet has gone, or a signal asks for a stop.

@@ -4,6 +4,7 @@
 
 #include "agent/plugins/abi_text.h"
 #include "agent/plugins/enclosure.h"
+#include "agent/plugins/plugin.h"
 #include "agent/store/fetch.h"
 
 namespace rayenv::agent {
@@ -36,10 +37,7 @@ struct HostCall::Table {
     self(call).log(std::min(static_cast<Level>(level), Level::kError), copy(text));
   }
   static void notify(const rayenv_call* call, rayenv_str text) noexcept {
-    auto& host = self(call);
-    host.log(Level::kWarning, copy(text));
-    if (host.inputs_.notify)
-      host.inputs_.notify(host.plugin_ + ": " + host.scope_.redact(copy(text)));
+    self(call).notify(copy(text));
   }
   static rayenv_code wait(const rayenv_call* call, uint32_t milliseconds) noexcept {
     return serve(call, [&](HostCall& host) {
@@ -109,10 +107,22 @@ struct HostCall::Table {
   }
   static rayenv_code open(const rayenv_call* call, rayenv_str key, const rayenv_sink* path,
                           uint32_t* ready) noexcept {
+    const rayenv_entry entry{sizeof(entry), key, {}, 0};
+    return open_entry(call, &entry, path, ready);
+  }
+  static rayenv_code open_entry(const rayenv_call* call, const rayenv_entry* entry,
+                                const rayenv_sink* path, uint32_t* ready) noexcept {
     return serve(call, [&](HostCall& host) -> Status {
-      RAYENV_ASSIGN(lease, host.open_entry(copy(key)));
-      give(path, lease->entry().path.native());
+      RAYENV_ASSIGN(lease, host.open_entry(*entry));
+      give(path, lease->path().native());
       *ready = lease->ready() ? 1 : 0;
+      return {};
+    });
+  }
+  static rayenv_code shelf(const rayenv_call* call, const rayenv_sink* path) noexcept {
+    return serve(call, [&](HostCall& host) -> Status {
+      RAYENV_ASSIGN(folder, host.open_shelf());
+      give(path, folder.native());
       return {};
     });
   }
@@ -130,7 +140,7 @@ struct HostCall::Table {
 
   static const void* extension(const rayenv_call* /*call*/, rayenv_str name) noexcept {
     static constexpr rayenv_ext_run kRun{sizeof(kRun), run, get_job_env};
-    static constexpr rayenv_ext_store kStore{sizeof(kStore), open, publish};
+    static constexpr rayenv_ext_store kStore{sizeof(kStore), open, publish, open_entry, shelf};
     static constexpr rayenv_ext_fetch kFetch{sizeof(kFetch), unpack};
     const auto wanted = copy(name);
     if (wanted == RAYENV_EXT_RUN) return &kRun;
@@ -155,17 +165,18 @@ struct HostCall::Table {
                                      retire};
 };
 
-HostCall::HostCall(const Services& services, const std::string& plugin, const std::string& options,
-                   Hook hook, const CallInputs& inputs, Scope& scope)
+HostCall::HostCall(const Services& services, const Plugin& plugin, Hook hook,
+                   const CallInputs& inputs, Scope& scope)
     : services_(services),
-      plugin_(plugin),
+      plugin_(plugin.name()),
+      has_evict_hook_(plugin.has(Hook::kEvict)),
       hook_(hook),
       inputs_(inputs),
       scope_(scope),
       abi_{.struct_size = sizeof(rayenv_call),
            .host = &Table::kHost,
            .host_data = this,
-           .options = view(options),
+           .options = view(plugin.config().options),
            .spec = view(inputs.spec),
            .runtime_env = view(inputs.runtime_env),
            .env_id = view(inputs.env_id),
@@ -192,6 +203,11 @@ Status HostCall::finish(rayenv_code code) const {
 
 void HostCall::log(Level level, std::string_view message) const {
   inputs_.log->write(level, plugin_ + ": " + scope_.redact(message));
+}
+
+void HostCall::notify(const std::string& message) const {
+  log(Level::kWarning, message);
+  if (inputs_.notify) inputs_.notify(plugin_ + ": " + scope_.redact(message));
 }
 
 Status HostCall::only_in(std::initializer_list<Hook> hooks, const std::string& service) const {
@@ -259,6 +275,12 @@ Status HostCall::run(const rayenv_command& command, std::string* captured) const
     RAYENV_ASSIGN(outer, enclosed(spec, edited_names));
     spec = std::move(outer);
   }
+  if ((command.flags & RAYENV_RUN_LATER) != 0) {
+    IdleWork::Job job{plugin_, spec, scope_.redact, {}};
+    for (const auto& lease : scope_.leases) job.holds.push_back(lease->hold());
+    services_.idle_work.add(std::move(job));
+    return {};
+  }
   return run_process(
       spec, inputs_.stop, [this](std::string_view line) { log(Level::kInfo, line); }, captured);
 }
@@ -268,12 +290,18 @@ Result<ProcessSpec> HostCall::enclosed(const ProcessSpec& command,
   if (scope_.enclosers.empty() || hook_ == Hook::kEnclose) return command;
   auto scope = scope_;
   scope.edits = {};
-  for (const auto& edit : scope_.edits.list()) {
-    if (edit.kind == RAYENV_EDIT_MOUNT) RAYENV_TRY(scope.edits.add(edit));
-  }
+  auto mounts = scope_.edits.list();
+  std::erase_if(mounts, [](const Edit& edit) { return edit.kind != RAYENV_EDIT_MOUNT; });
   for (const auto& [key, lease] : unpublished_) {
-    RAYENV_TRY(scope.edits.add({plugin_, RAYENV_EDIT_MOUNT, 0, "", lease->entry().path}));
+    mounts.push_back({plugin_, RAYENV_EDIT_MOUNT, 0, "", lease->path()});
   }
+  // A hard link cannot cross mounts, so the shelf and the entries come as one.
+  if (shelf_.hold) {
+    const std::string both = shelf_.path.parent_path();
+    std::erase_if(mounts, [&](const Edit& mount) { return mount.value.starts_with(both + "/"); });
+    mounts.push_back({plugin_, RAYENV_EDIT_MOUNT, 0, "", both});
+  }
+  for (const auto& mount : mounts) RAYENV_TRY(scope.edits.add(mount));
   for (const auto& name : edited_names) {
     const uint32_t kind = command.env.contains(name) ? RAYENV_EDIT_SET_ENV : RAYENV_EDIT_UNSET_ENV;
     RAYENV_TRY(scope.edits.add({plugin_, kind, 0, name, lookup(command.env, name)}));
@@ -287,10 +315,30 @@ Result<ProcessSpec> HostCall::enclosed(const ProcessSpec& command,
   return outer;
 }
 
-Result<const Store::Lease*> HostCall::open_entry(const std::string& key) {
+Store::Request HostCall::store_request(const std::string& key, const std::string& label) const {
+  constexpr size_t kLongestLabel = 200;
+  return {.owner = plugin_,
+          .key = key,
+          .label = to_utf8(scope_.redact(label).substr(0, kLongestLabel)),
+          .tenant = inputs_.tenant,
+          .on_damage = [this](const std::string& change) {
+            log(Level::kWarning, "the stored copy is made again, as " + change);
+          }};
+}
+
+Result<const Store::Lease*> HostCall::open_entry(const rayenv_entry& entry) {
   RAYENV_TRY(only_in({Hook::kCreate, Hook::kCreateForWorker}, "the store"));
+  if (!RAYENV_HAS_MEMBER(entry, flags)) return error("rayenv_entry.struct_size is not set");
+  const auto key = copy(entry.key);
   unpublished_.erase(key);  // A second try would otherwise wait for the first.
-  RAYENV_ASSIGN(lease, services_.store.open(plugin_, key, inputs_.stop));
+  auto request = store_request(key, copy(entry.label));
+  request.has_evict_hook = has_evict_hook_;
+  if ((entry.flags & RAYENV_ENTRY_THIS_CLUSTER) != 0) request.realm = services_.cluster;
+  if ((entry.flags & RAYENV_ENTRY_THIS_USE) != 0) {
+    request.version = []() -> Result<std::string> { return new_copy_name(); };
+  }
+  if (!request.realm.empty() || request.version) scope_.outlasts_cluster = false;
+  RAYENV_ASSIGN(lease, services_.store.open(request, inputs_.stop));
   if (lease->ready()) return scope_.leases.emplace_back(std::move(lease)).get();
   return (unpublished_[key] = std::move(lease)).get();
 }
@@ -298,16 +346,29 @@ Result<const Store::Lease*> HostCall::open_entry(const std::string& key) {
 Status HostCall::publish_entry(const std::string& key) {
   auto draft = unpublished_.extract(key);
   if (!draft) return error("cannot publish a store entry that this call is not building");
-  draft.mapped()->publish();
+  RAYENV_TRY(draft.mapped()->publish());
   scope_.leases.push_back(std::move(draft.mapped()));
   return {};
 }
 
+Result<fs::path> HostCall::open_shelf() {
+  RAYENV_TRY(only_in({Hook::kCreate, Hook::kCreateForWorker}, "the store"));
+  if (shelf_.hold) return shelf_.path;
+  RAYENV_ASSIGN(shelf, services_.store.open_shelf(plugin_));
+  shelf_ = shelf;
+  return shelf_.path;
+}
+
 Result<fs::path> HostCall::unpack(const std::string& uri, uint32_t flags) {
   RAYENV_TRY(only_in({Hook::kCreate, Hook::kCreateForWorker}, "fetching"));
-  const auto& python = services_.node_facts.at(RAYENV_FACT_NODE_PYTHON);
-  RAYENV_ASSIGN(fetched,
-                fetch({services_.store, services_.gcs, python, plugin_, inputs_.stop}, uri, flags));
+  scope_.redact.add_urls(uri);
+  const FetchContext context{services_.store,
+                             services_.gcs,
+                             services_.node_facts.at(RAYENV_FACT_NODE_PYTHON),
+                             store_request("", uri),
+                             inputs_.stop,
+                             [this](const std::string& message) { notify(message); }};
+  RAYENV_ASSIGN(fetched, fetch(context, uri, flags));
   scope_.leases.push_back(std::move(fetched.lease));
   return fetched.path;
 }

@@ -6,6 +6,7 @@
 #include "agent/base/redact.h"
 #include "agent/plugins/edits.h"
 #include "agent/plugins/hook.h"
+#include "agent/plugins/idle_work.h"
 #include "agent/ray/gcs.h"
 #include "agent/store/store.h"
 
@@ -27,6 +28,7 @@ struct Scope {
   Facts facts;
   std::map<std::string, std::string> fact_owners;
   std::vector<std::shared_ptr<Store::Lease>> leases;
+  bool outlasts_cluster = true;  // All of those do.
   Redactor redact;
   std::map<std::string, uint32_t> follows;  // RAYENV_FOLLOW_* flags, by plugin.
   bool retire = false;
@@ -44,10 +46,12 @@ struct Activity {
 // What the node offers every call.
 struct Services {
   Store& store;
+  IdleWork& idle_work;
   Gcs& gcs;
   Facts node_facts;
   std::vector<Edit> node_mounts;  // What any enclosed process must see.
   std::chrono::seconds hook_timeout;
+  std::string cluster;
 };
 
 // The members up to activity are those of rayenv_call.
@@ -65,6 +69,7 @@ struct CallInputs {
   std::string entry_path = {};
   Activity activity = {};
 
+  Tenant tenant = {};
   std::stop_token stop = {};
   std::shared_ptr<const JobLog> log = std::make_shared<JobLog>();
   std::function<void(const std::string&)> notify = {};
@@ -74,8 +79,8 @@ struct CallInputs {
 // One call in progress. It lives on the stack of the thread that runs the hook.
 class HostCall {
  public:
-  HostCall(const Services& services, const std::string& plugin, const std::string& options,
-           Hook hook, const CallInputs& inputs, Scope& scope);
+  HostCall(const Services& services, const Plugin& plugin, Hook hook, const CallInputs& inputs,
+           Scope& scope);
   HostCall(const HostCall&) = delete;
   HostCall& operator=(const HostCall&) = delete;
 
@@ -87,24 +92,29 @@ class HostCall {
   struct Table;  // The C functions.
 
   void log(Level level, std::string_view message) const;
+  void notify(const std::string& message) const;
   Status edit(const rayenv_edit& edit);
   Status set_fact(const std::string& name, const std::string& value);
   Result<std::string> get_fact(const std::string& name) const;
   Status run(const rayenv_command& command, std::string* captured) const;
   Result<ProcessSpec> enclosed(const ProcessSpec& command, const Strings& edited_names) const;
-  Result<const Store::Lease*> open_entry(const std::string& key);
+  Result<const Store::Lease*> open_entry(const rayenv_entry& entry);
+  Result<fs::path> open_shelf();
+  Store::Request store_request(const std::string& key, const std::string& label) const;
   Status publish_entry(const std::string& key);
   Result<fs::path> unpack(const std::string& uri, uint32_t flags);
   Status only_in(std::initializer_list<Hook> hooks, const std::string& service) const;
 
   const Services& services_;
   const std::string& plugin_;
+  const bool has_evict_hook_;
   const Hook hook_;
   const CallInputs& inputs_;
   Scope& scope_;
   rayenv_call abi_;
   std::string error_;
   std::map<std::string, std::unique_ptr<Store::Lease>> unpublished_;
+  Store::Shelf shelf_;
 };
 
 }  // namespace rayenv::agent

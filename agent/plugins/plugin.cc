@@ -112,7 +112,7 @@ Status Plugin::invoke(Runner* runner, Hook hook, CallInputs inputs, Scope& scope
   const std::stop_source stop;
   const std::stop_callback pass_on(inputs.stop, [&] { stop.request_stop(); });
   inputs.stop = stop.get_token();
-  HostCall call(services_, name(), config_.options, hook, inputs, scope);
+  HostCall call(services_, *this, hook, inputs, scope);
   if (runner == nullptr) return call.finish(library_->call(hook, call.abi()));
   const auto code = runner->call(hook, call.abi(), stop, deadline_of(hook));
   return code.ok() ? call.finish(*code) : code.status().context(name());

@@ -46,6 +46,8 @@ class Gcs::Client {
     return done->get_future().get();
   }
 
+  bool has_address() const { return !address_.empty(); }
+
   Status to_status(const grpc::Status& status) const {
     if (status.ok()) return {};
     return {status.error_code() == grpc::CANCELLED ? RAYENV_CANCELLED : RAYENV_FAILED,
@@ -80,6 +82,9 @@ Gcs::Gcs(std::string address, std::string cluster_id, Credentials credentials)
 Gcs::~Gcs() = default;
 
 Result<std::string> Gcs::get_package(const std::string& uri, const std::stop_token& stop) {
+  if (!client_->has_address()) {
+    return error("only a cluster has such uploads").hint("name the local folder or file instead");
+  }
   ray::rpc::InternalKVGetRequest request;
   request.set_key(uri);
   ray::rpc::InternalKVGetReply reply;

@@ -62,6 +62,15 @@ rayenv_code relay_run(const rayenv_call* call, const rayenv_command* given,
   return ask(call, request, out);
 }
 
+rayenv_code relay_open(const rayenv_call* call, const rayenv_entry* given, const rayenv_sink* path,
+                       uint32_t* ready) {
+  const auto entry = whole_or_blank(given, RAYENV_HAS_MEMBER(*given, flags));
+  return ask(call,
+             {"open", to_string(entry.struct_size), copy(entry.key), copy(entry.label),
+              to_string(entry.flags)},
+             path, ready);
+}
+
 using Call = const rayenv_call*;
 using Sink = const rayenv_sink*;
 
@@ -71,11 +80,13 @@ const void* relay_extension(Call /*call*/, rayenv_str name) {
   static constexpr rayenv_ext_store kStore{
       sizeof(kStore),
       [](Call call, rayenv_str key, Sink path, uint32_t* ready) {
-        return ask(call, {"open", copy(key)}, path, ready);
+        const rayenv_entry entry{sizeof(entry), key, {}, 0};
+        return relay_open(call, &entry, path, ready);
       },
       [](Call call, rayenv_str key) {
         return ask(call, {"publish", copy(key)});
-      }};
+      },
+      relay_open, [](Call call, Sink path) { return ask(call, {"shelf"}, path); }};
   static constexpr rayenv_ext_fetch kFetch{
       sizeof(kFetch), [](Call call, rayenv_str uri, uint32_t flags, Sink path) {
         return ask(call, {"unpack", copy(uri), to_string(flags)}, path);
@@ -151,7 +162,11 @@ class Served {
     if (verb == "follow") return host_.follow(call_, number(1));
     if (verb == "retire") return host_.retire(call_);
     if (verb == "run") return run();
-    if (verb == "open") return store.open(call_, text(1), &sink_, &flag_);
+    if (verb == "open") {
+      const rayenv_entry entry{number(1), text(2), text(3), number(4)};
+      return store.open_entry(call_, &entry, &sink_, &flag_);
+    }
+    if (verb == "shelf") return store.shelf(call_, &sink_);
     if (verb == "publish") return store.publish(call_, text(1));
     if (verb == "unpack") {
       return extension<rayenv_ext_fetch>(RAYENV_EXT_FETCH)

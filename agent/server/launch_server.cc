@@ -127,9 +127,8 @@ Result<Strings> LaunchServer::prepare(Start& start, pid_t pid) {
   RAYENV_ASSIGN(pidfd, open_pidfd(pid));
   if (!command.context.empty()) {
     RAYENV_ASSIGN(env_id, read_handle(command.context));
-    start.runtime_env = envs_.find(env_id);
-    if (!start.runtime_env)
-      return error("env " + env_id + " was released before its worker started");
+    RAYENV_ASSIGN(env, envs_.find(env_id, start.job_id));
+    start.runtime_env = env;
   }
   RAYENV_ASSIGN(launch, workers_.create({id, start.job_id, command.type, command.language,
                                          start.runtime_env, start.env}));

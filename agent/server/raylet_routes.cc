@@ -54,7 +54,8 @@ HttpResponse RayletRoutes::create(const std::string& body) const {
   const auto env = envs_.acquire({request.serialized_runtime_env(),
                                   request.job_id(),
                                   config.setup_timeout_seconds(),
-                                  {config.log_files().begin(), config.log_files().end()}});
+                                  {config.log_files().begin(), config.log_files().end()},
+                                  request.source_process() == kClientServer});
   const auto status = env.ok() ? failures_.check((*env)->spec.id) : env.status();
   if (!status.ok()) {
     return failure<Reply>(error("[Node " + node_address_ + "] " + status.message()));
@@ -66,7 +67,7 @@ HttpResponse RayletRoutes::create(const std::string& body) const {
     const auto edits = enclose_command(
         (*env)->scope, {.runtime_env = spec.text, .env_id = spec.id, .language = "python"});
     if (!edits.ok()) return failure<Reply>(edits.status());
-    envs_.keep(*env);
+    envs_.keep(request.job_id(), *env);  // That holds the server's port.
     reply.set_serialized_runtime_env_context(stock_context(*edits, python_));
     return {200, reply.SerializeAsString()};
   }
@@ -90,7 +91,15 @@ HttpResponse RayletRoutes::release(const std::string& body) const {
 HttpResponse RayletRoutes::list(const std::string& body) const {
   ray::rpc::GetRuntimeEnvsInfoRequest request;
   if (!request.ParseFromString(body)) return {400, malformed(request).message()};
-  const auto envs = envs_.list();
+  std::vector<EnvInfo> envs;
+  for (auto& setup : envs_.list()) {
+    // Ray knows of one setup for each env. Those of one env are listed together.
+    if (!envs.empty() && envs.back().spec.text == setup.spec.text) {
+      envs.back().references += setup.references;
+    } else {
+      envs.push_back(std::move(setup));
+    }
+  }
   ray::rpc::GetRuntimeEnvsInfoReply reply;
   reply.set_total(static_cast<int64_t>(envs.size()));
   for (const auto& env : envs) {

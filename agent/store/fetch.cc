@@ -6,6 +6,7 @@
 
 #include "agent/store/archive.h"
 #include "agent/store/download.h"
+#include "agent/store/manifest.h"
 
 namespace rayenv::agent {
 namespace {
@@ -48,63 +49,110 @@ Result<Source> locate(const std::string& uri) {
 }
 
 fs::path file_name(const Source& source) {
-  const auto name = !source.file.empty()
-                        ? source.file.filename()
-                        : fs::path(source.uri.substr(0, source.uri.find_first_of("?#"))).filename();
+  constexpr size_t kLongest = 255;
+  std::string name = source.file.filename();
+  if (source.file.empty()) {
+    // Only a web address has a query and escapes; a bucket's key is taken as it is written.
+    const bool is_web = source.scheme.starts_with("http");
+    const auto end = is_web ? source.uri.find_first_of("?#") : source.uri.find("?versionId=");
+    name = fs::path(source.uri.substr(0, end)).filename();
+    if (is_web) name = fs::path(percent_decoded(name)).filename();
+  }
+  if (name.size() > kLongest) name.erase(0, name.size() - kLongest);
   return name.empty() || name == "." || name == ".." ? "file" : fs::path(name);
 }
 
-// Text that changes whenever the file's content may have.
-Result<std::string> version_of(const fs::path& file) {
+// What the source holds now.
+struct Content {
+  std::string hash;
+  std::string bytes = {};  // Unless they are in `file`.
+  fs::path file = {};
+  std::unique_ptr<Store::Lease> download = {};
+};
+
+Result<Content> local_content(const fs::path& file) {
   struct stat info {};
   if (::stat(file.c_str(), &info) != 0 || ::access(file.c_str(), R_OK) != 0) {
     return system_error("cannot read it").hint("a file:// archive must be on every node");
   }
   if (!S_ISREG(info.st_mode)) return error("it is not a file");
-  return join({std::to_string(info.st_ino), std::to_string(info.st_size),
-               std::to_string(info.st_ctim.tv_sec), std::to_string(info.st_ctim.tv_nsec)},
-              " ");
+  RAYENV_ASSIGN(hash, file_hash(file));
+  return Content{.hash = hash, .file = file};
 }
 
-Status save(const FetchContext& context, const Source& source, const fs::path& file) {
-  if (source.scheme == "gcs") {
-    RAYENV_ASSIGN(bytes, context.gcs.get_package(source.uri, context.stop));
-    return write_file(file, bytes, 0644);
+// The download is an entry of its own, so that a folder that was written to can be made again.
+Result<Content> remote_content(const FetchContext& context, const std::string& uri) {
+  const auto once = new_copy_name();  // No other tenant or version, so the server is always asked.
+  RAYENV_ASSIGN(lease, context.store.open({kDownloadsOwner,
+                                           uri,
+                                           context.request.label,
+                                           {once},
+                                           [&]() -> Result<std::string> { return once; }},
+                                          context.stop));
+  const auto previous = lease->previous();
+  const auto known = previous.empty() ? "" : read_file(previous / "version").value_or("");
+  RAYENV_ASSIGN(answer, download(context.python, uri, lease->path() / "file", known, context.stop));
+  if (answer.outcome == Download::Outcome::kSaved) {
+    RAYENV_ASSIGN(hash, file_hash(lease->path() / "file"));
+    RAYENV_TRY(write_file(lease->path() / "hash", hash));
+    RAYENV_TRY(write_file(lease->path() / "version", answer.detail));
+    RAYENV_TRY(lease->publish());
+  } else if (previous.empty()) {
+    return error(answer.detail);
+  } else {
+    RAYENV_TRY(lease->keep_previous());
+    if (answer.outcome == Download::Outcome::kUnreachable) {
+      context.notify("using the stored copy of \"" + uri +
+                     "\", which may be old, as its server cannot be reached: " + answer.detail);
+    }
   }
-  if (source.scheme != "file") return download(context.python, source.uri, file, context.stop);
+  RAYENV_ASSIGN(hash, read_file(lease->path() / "hash"));
+  return Content{.hash = hash, .file = lease->path() / "file", .download = std::move(lease)};
+}
+
+Result<Content> content_of(const FetchContext& context, const Source& source) {
+  if (source.scheme == "file") return local_content(source.file);
+  if (source.scheme != "gcs") return remote_content(context, source.uri);
+  // Its name is no proof: Ray names a wheel by its file, and hashes no folder's modes or own name.
+  RAYENV_ASSIGN(bytes, context.gcs.get_package(source.uri, context.stop));
+  return Content{.hash = content_hash(bytes), .bytes = std::move(bytes)};
+}
+
+Status save(const Content& content, const fs::path& file) {
+  if (content.file.empty()) return write_file(file, content.bytes, 0644);
   std::error_code problem;
-  fs::copy_file(source.file, file, problem);
+  fs::copy_file(content.file, file, problem);
   return problem ? system_error("cannot copy it", problem.value()) : Status();
-}
-
-Status unpack(const FetchContext& context, const Source& source, const fs::path& folder,
-              bool strip_top) {
-  if (source.scheme == "file") return unpack_archive(source.file, folder, strip_top, context.stop);
-  if (source.scheme == "gcs") {
-    RAYENV_ASSIGN(bytes, context.gcs.get_package(source.uri, context.stop));
-    return unpack_archive(std::string_view(bytes), folder, strip_top, context.stop);
-  }
-  const fs::path file = folder.string() + ".download";
-  auto status = save(context, source, file);
-  if (status.ok()) status = unpack_archive(file, folder, strip_top, context.stop);
-  ::unlink(file.c_str());
-  return status;
 }
 
 Result<Fetched> fetch_once(const FetchContext& context, const std::string& uri, uint32_t flags) {
   const bool keep = (flags & RAYENV_FETCH_KEEP_FILE) != 0;
   const bool strip_top = (flags & RAYENV_FETCH_STRIP_TOP) != 0;
   RAYENV_ASSIGN(source, locate(uri));
-  std::string key = (keep ? "kept " : strip_top ? "stripped " : "whole ") + uri;
-  if (source.scheme == "file") {
-    RAYENV_ASSIGN(version, version_of(source.file));
-    key += " " + version;
-  }
-  RAYENV_ASSIGN(lease, context.store.open(context.owner, key, context.stop, /*fetched=*/true));
-  const auto path = keep ? lease->entry().path / file_name(source) : lease->entry().path;
+  auto request = context.request;
+  request.owner += kFetchedEnding;
+  request.key = (keep ? "kept " : strip_top ? "stripped " : "whole ") + uri;
+  Content content;
+  request.version = [&, &wanted = source]() -> Result<std::string> {
+    RAYENV_ASSIGN(found, content_of(context, wanted));
+    content = std::move(found);
+    return content.hash;
+  };
+  RAYENV_ASSIGN(lease, context.store.open(request, context.stop));
+  const auto path = keep ? lease->path() / file_name(source) : lease->path();
   if (!lease->ready()) {
-    RAYENV_TRY(keep ? save(context, source, path) : unpack(context, source, path, strip_top));
-    lease->publish();
+    const auto archive = content.file.empty() ? ArchiveSource(std::string_view(content.bytes))
+                                              : ArchiveSource(content.file);
+    auto status =
+        keep ? save(content, path) : unpack_archive(archive, path, strip_top, context.stop);
+    if (status.ok() && source.scheme == "file" &&
+        file_hash(source.file).value_or("") != content.hash) {
+      status = error("it changed while it was being read");
+    }
+    // Such as a sign-in page, which the server might later call unchanged.
+    if (!status.ok() && content.download) content.download->withdraw();
+    RAYENV_TRY(status);
+    RAYENV_TRY(lease->publish());
   }
   return Fetched{std::move(lease), path};
 }

@@ -10,8 +10,9 @@ struct FetchContext {
   Store& store;
   Gcs& gcs;
   std::string python;
-  std::string owner;
+  Store::Request request;  // All but its key and its version.
   std::stop_token stop;
+  std::function<void(const std::string&)> notify;
 };
 
 struct Fetched {
@@ -19,7 +20,8 @@ struct Fetched {
   fs::path path;
 };
 
-// See rayenv_ext_fetch. `flags` are RAYENV_FETCH_* flags.
+// See rayenv_ext_fetch. `flags` are RAYENV_FETCH_* flags. The source is checked for change unless
+// the tenant holds a copy of it.
 Result<Fetched> fetch(const FetchContext& context, const std::string& uri, uint32_t flags);
 
 }  // namespace rayenv::agent

@@ -2,94 +2,195 @@
 
 #include "agent/base/digest.h"
 #include "agent/base/folders.h"
-#include "agent/base/log.h"
+#include "agent/store/manifest.h"
 
 namespace rayenv::agent {
 
-Store::Store(fs::path root, Sizes sizes, Tasks& tasks,
-             std::function<void(const Entry&)> before_eviction)
+// A sweep reads the whole store. Its pauses keep that to a tenth of one core.
+constexpr int kPauseFactor = 9;
+constexpr auto kLastSweepPatience = std::chrono::seconds(2);
+
+struct Store::Hold {
+  Hold(Store& owner, FileLock held, std::optional<KeyFolder> folder, std::string name)
+      : store(owner), lock(std::move(held)), key(std::move(folder)), copy(std::move(name)) {}
+  Hold(const Hold&) = delete;
+  Hold& operator=(const Hold&) = delete;
+
+  ~Hold() {
+    const auto record = key ? key->read_record() : std::nullopt;
+    const bool is_current = record && record->copy == copy;
+    if (is_current) key->mark_used();
+    lock.reset();
+    std::unique_lock guard(store.mutex_);
+    // A shelf may have grown, and a copy that is not current can now go.
+    const bool needs_sweep = !is_current || store.over_size_ || store.sweeping_;
+    guard.unlock();
+    if (needs_sweep) store.sweep();
+  }
+
+  Store& store;
+  std::optional<FileLock> lock;
+  const std::optional<KeyFolder> key;
+  const std::string copy;
+};
+
+Store::Lease::Lease(Store& store, KeyFolder key, Tenant tenant)
+    : store_(store), key_(std::move(key)), tenant_(std::move(tenant)) {}
+
+Store::Lease::~Lease() {
+  if (turn_) key_.tidy();
+  const std::lock_guard lock(store_.mutex_);
+  const auto [first, last] = store_.leases_.equal_range(key_.path());
+  const auto own = std::find_if(first, last, [&](const auto& item) { return item.second == this; });
+  if (own != last) store_.leases_.erase(own);
+}
+
+Status Store::Lease::take(Record record) {
+  RAYENV_ASSIGN(hold, store_.hold(key_.hold_file(record.copy), key_));
+  hold_ = hold;
+  record_ = std::move(record);
+  return {};
+}
+
+void Store::Lease::end_turn() {
+  key_.mark_used();
+  {
+    const std::lock_guard lock(store_.mutex_);
+    store_.leases_.emplace(key_.path(), this);
+  }
+  turn_.reset();
+}
+
+Status Store::Lease::publish() {
+  if (ready()) return {};
+  RAYENV_TRY(write_manifest(path(), key_.manifest(record_.copy)));
+  RAYENV_TRY(take(record_));
+  RAYENV_TRY(key_.write_record(record_));
+  end_turn();
+  store_.sweep();
+  return {};
+}
+
+Status Store::Lease::keep_previous() {
+  if (!previous_) return error("there is no earlier copy");
+  RAYENV_TRY(take(*previous_));
+  key_.tidy();
+  end_turn();
+  return {};
+}
+
+void Store::Lease::withdraw() {
+  const auto lock = FileLock::take_if_free(key_.lock_file());
+  if (!lock || key_.read_record().value_or(Record()).copy != record_.copy) return;
+  key_.retire();
+  std::unique_lock guard(store_.mutex_);
+  auto hold = std::move(hold_);
+  guard.unlock();
+  hold = nullptr;
+  key_.tidy();
+}
+
+Store::Store(fs::path root, StoreSizes sizes, Tasks& tasks, EvictHook before_eviction)
     : root_(std::move(root)),
       sizes_(std::move(sizes)),
       tasks_(tasks),
       before_eviction_(std::move(before_eviction)) {}
 
-Result<std::unique_ptr<Store::Lease>> Store::open(const std::string& owner, const std::string& key,
-                                                  const std::stop_token& stop, bool fetched) {
-  // The name of a plugin that uses the store has no '-'.
-  const Entry entry{owner, key, root_ / (fetched ? owner + "-fetched" : owner) / digest(key),
-                    fetched};
-  {
-    std::unique_lock lock(mutex_);
-    const auto settled = [&] { return !slots_.contains(entry.path) || !slots_[entry.path].busy; };
-    if (!changed_.wait(lock, stop, settled)) {
-      return Status(RAYENV_CANCELLED, "cancelled while another setup built the same thing");
-    }
-    const auto [slot, is_new] = slots_.try_emplace(entry.path, Slot{entry});
-    if (!is_new) {
-      ++slot->second.holders;
-      return std::make_unique<Lease>(*this, entry, true);
+Result<std::unique_ptr<Store::Lease>> Store::open(const Request& request,
+                                                  const std::stop_token& stop) {
+  const KeyFolder key(root_ / request.owner / digest(request.realm + '\0' + request.key));
+  auto lease = std::make_unique<Lease>(*this, key, request.tenant);
+  if (join_tenant(*lease)) return lease;
+  RAYENV_TRY(make_private_folder(root_));
+  RAYENV_ASSIGN(turn, FileLock::take(key.lock_file(), FileLock::Kind::kExclusive, stop));
+  if (join_tenant(*lease)) return lease;
+  lease->turn_ = std::move(turn);
+
+  RAYENV_ASSIGN(version, request.version ? request.version() : std::string());
+  auto record = key.read_record();
+  if (record) {
+    const auto intact =
+        check_manifest(key.content(record->copy), key.manifest(record->copy), Check::kQuick);
+    if (!intact.ok()) {
+      if (request.on_damage) request.on_damage(intact.message());
+      key.retire();
+      record.reset();
     }
   }
-  auto lease = std::make_unique<Lease>(*this, entry, false);
-  RAYENV_TRY(make_private_folder(root_));
-  RAYENV_TRY(remove_tree(entry.path));
-  RAYENV_TRY(make_private_folder(entry.path));
+  if (record && record->version == version) {
+    RAYENV_TRY(lease->take(*record));
+    lease->end_turn();
+    return lease;
+  }
+  lease->previous_ = record;
+  lease->record_ = {new_copy_name(), version, request.label, {}};
+  if (request.has_evict_hook) lease->record_.key = request.key;
+  RAYENV_TRY(make_private_folder(lease->path()));
   return lease;
 }
 
-void Store::Lease::publish() {
-  if (std::exchange(ready_, true)) return;
-  const auto size_bytes = tree_size_bytes(entry_.path);
-  const std::lock_guard lock(store_.mutex_);
-  auto& slot = store_.slots_.at(entry_.path);
-  slot.busy = false;
-  slot.size_bytes = size_bytes;
-  store_.used_bytes_[store_.pool_of(entry_.owner)] += size_bytes;
-  store_.changed_.notify_all();
-  store_.make_room(entry_.owner);
-}
-
-void Store::release(const Entry& entry, bool ready) {
-  if (!ready) return discard(entry);
+bool Store::join_tenant(Lease& lease) {
   const std::lock_guard lock(mutex_);
-  auto& slot = slots_.at(entry.path);
-  --slot.holders;
-  slot.last_used = Clock::now();
-  make_room(entry.owner);
+  const auto [first, last] = leases_.equal_range(lease.key_.path());
+  Lease* own = nullptr;
+  Lease* parent = nullptr;
+  for (auto item = first; item != last; ++item) {
+    auto* other = item->second;
+    if (other->tenant_.name == lease.tenant_.name) own = other;
+    if (other->tenant_.starts_job && !other->has_bequeathed_) parent = other;
+  }
+  if (own == nullptr && parent != nullptr && !lease.tenant_.starts_job) {
+    parent->has_bequeathed_ = true;
+    own = parent;
+  }
+  if (own == nullptr) return false;
+  lease.record_ = own->record_;
+  lease.hold_ = own->hold_;
+  leases_.emplace(lease.key_.path(), &lease);
+  return true;
 }
 
-void Store::discard(const Entry& entry) {
-  // What stays is removed, or reported, when this key is next built.
-  if (const auto status = remove_tree(entry.path); !status.ok()) {
-    log(Level::kWarning, status.message());
-  }
+Result<std::shared_ptr<Store::Hold>> Store::hold(const fs::path& file,
+                                                 std::optional<KeyFolder> key) {
+  RAYENV_ASSIGN(lock, FileLock::take(file, FileLock::Kind::kShared, stop_.get_token()));
+  return std::make_shared<Hold>(*this, std::move(lock), std::move(key), file.stem());
+}
+
+Result<Store::Shelf> Store::open_shelf(const std::string& owner) {
+  RAYENV_TRY(make_private_folder(root_));
+  RAYENV_ASSIGN(held, hold(root_ / owner / kShelfLock, std::nullopt));
+  RAYENV_TRY(make_private_folder(root_ / owner / kShelf));
+  return Shelf{root_ / owner / kShelf, held};
+}
+
+void Store::sweep() {
   const std::lock_guard lock(mutex_);
-  slots_.erase(entry.path);
-  changed_.notify_all();
-}
-
-std::string Store::pool_of(const std::string& owner) const {
-  return sizes_.own_bytes.contains(to_lower(owner)) ? to_lower(owner) : "";
-}
-
-void Store::make_room(const std::string& owner) {
-  const auto pool = pool_of(owner);
-  auto& used_bytes = used_bytes_[pool];
-  while (used_bytes > (pool.empty() ? sizes_.shared_bytes : sizes_.own_bytes.at(pool))) {
-    Slot* oldest = nullptr;
-    for (auto& [path, slot] : slots_) {
-      if (slot.busy || slot.holders > 0 || pool_of(slot.entry.owner) != pool) continue;
-      if (oldest == nullptr || slot.last_used < oldest->last_used) oldest = &slot;
-    }
-    if (oldest == nullptr) return;
-    oldest->busy = true;
-    used_bytes -= oldest->size_bytes;
-    tasks_.post([this, entry = oldest->entry] {
-      log(Level::kInfo, "evicting " + entry.path.string());
-      before_eviction_(entry);
-      discard(entry);
-    });
+  sweep_due_ = true;
+  if (!stop_.stop_requested() && !std::exchange(sweeping_, true)) {
+    tasks_.post([this] { keep_sweeping(); });
   }
+}
+
+void Store::keep_sweeping() {
+  std::unique_lock lock(mutex_);
+  while (std::exchange(sweep_due_, false) && !stop_.stop_requested()) {
+    lock.unlock();
+    const auto start = Clock::now();
+    const auto swept = sweep_store(root_, sizes_, before_eviction_, stop_.get_token());
+    sleep_for(std::chrono::ceil<std::chrono::milliseconds>((Clock::now() - start) * kPauseFactor),
+              hurry_.get_token());
+    lock.lock();
+    over_size_ = swept.still_over;
+  }
+  sweeping_ = false;
+  swept_.notify_all();
+}
+
+void Store::stop() {
+  hurry_.request_stop();
+  std::unique_lock lock(mutex_);
+  swept_.wait_for(lock, kLastSweepPatience, [this] { return !sweeping_; });
+  stop_.request_stop();
 }
 
 }  // namespace rayenv::agent

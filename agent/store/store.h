@@ -1,81 +1,112 @@
-// Folders that are built once for each key and shared.
+// Folders that are built once for each key, and shared by all of a user's agents.
 #pragma once
 
-#include <map>
 #include <memory>
-#include <rayenv/files.hpp>
 
 #include "agent/base/tasks.h"
+#include "agent/store/upkeep.h"
 
 namespace rayenv::agent {
 
-// A folder is built where it stays, since a virtualenv embeds its path, and nobody else is given
-// it until it is published. Entries that nobody holds are evicted, least recently used first,
-// when their pool is over its size. The store lasts as long as the agent.
+// Those who may see each other's writes to a folder: as a rule, the workers of one job.
+struct Tenant {
+  std::string name = {};
+  // It will start a driver, so the next job to ask for what it holds is taken to be that one.
+  bool starts_job = false;
+};
+
+// A folder is built where it stays, since a virtualenv embeds its path, and nobody else is given it
+// until it is published. A tenant keeps the copy that it holds. Anyone else gets it only if it is
+// of the version wanted and has not been written to, and otherwise builds another.
 class Store {
  public:
-  struct Entry {
-    std::string owner;  // The plugin that asked for it.
+  struct Request {
+    std::string owner;  // The name of a folder.
     std::string key;
-    fs::path path;
-    bool fetched = false;  // The key is then the host's, and not the plugin's.
+    std::string label = {};  // For lists, so with no secret.
+    Tenant tenant = {};
+    // Asked for unless the tenant holds a copy. Null: there is only one.
+    std::function<Result<std::string>()> version = {};
+    std::string realm = {};  // Equal keys of different realms are different entries.
+    bool has_evict_hook = false;
+    std::function<void(const std::string&)> on_damage = {};
   };
 
-  struct Sizes {
-    uint64_t shared_bytes = 0;
-    std::map<std::string, uint64_t> own_bytes = {};  // For owners that have a pool to themselves.
-  };
+  // Keeps a copy, or a shelf, from eviction.
+  struct Hold;
 
-  // Keeps its entry from eviction. If it is the builder's and was never published, the folder
-  // goes with it and the next waiter builds.
+  // If it is the builder's and was never published, the folder goes with it and the next waiter
+  // builds.
   class Lease {
    public:
-    Lease(Store& store, Entry entry, bool ready)
-        : store_(store), entry_(std::move(entry)), ready_(ready) {}
+    Lease(Store& store, KeyFolder key, Tenant tenant);
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
-    ~Lease() { store_.release(entry_, ready_); }
+    ~Lease();
 
-    const Entry& entry() const { return entry_; }
-    bool ready() const { return ready_; }
-    void publish();
+    fs::path path() const { return key_.content(record_.copy); }
+    bool ready() const { return !turn_; }
+    Status publish();
+    // For a builder: the intact copy of an earlier version, or "".
+    fs::path previous() const { return previous_ ? key_.content(previous_->copy) : ""; }
+    // Takes that in place of building.
+    Status keep_previous();
+    // Lets go of a published copy that has turned out to be of no use to anyone.
+    void withdraw();
+    // For work that outlasts the tenant.
+    std::shared_ptr<Hold> hold() const { return hold_; }
 
    private:
+    friend class Store;
+
+    Status take(Record record);
+    void end_turn();
+
     Store& store_;
-    Entry entry_;
-    bool ready_;
+    const KeyFolder key_;
+    const Tenant tenant_;
+    Record record_;
+    std::optional<Record> previous_;
+    std::optional<FileLock> turn_;  // The key's lock, while it is being built.
+    std::shared_ptr<Hold> hold_;
+    bool has_bequeathed_ = false;  // Guarded by the store's mutex_.
   };
 
-  // `before_eviction` runs on a task, with no lock held.
-  Store(fs::path root, Sizes sizes, Tasks& tasks,
-        std::function<void(const Entry&)> before_eviction);
+  struct Shelf {
+    fs::path path;
+    std::shared_ptr<Hold> hold;
+  };
+
+  // `before_eviction` runs with no lock held but that entry's.
+  Store(fs::path root, StoreSizes sizes, Tasks& tasks, EvictHook before_eviction);
 
   // Waits while another builds or evicts this key. If the lease is not ready, its holder builds.
-  Result<std::unique_ptr<Lease>> open(const std::string& owner, const std::string& key,
-                                      const std::stop_token& stop, bool fetched = false);
+  Result<std::unique_ptr<Lease>> open(const Request& request, const std::stop_token& stop);
+  // See rayenv_ext_store.
+  Result<Shelf> open_shelf(const std::string& owner);
+
+  // Has the store brought within its size, soon.
+  void sweep();
+  // Lets the sweep that is due go on for a moment, without its pause, and then ends sweeping.
+  void stop();
 
  private:
-  struct Slot {
-    Entry entry;
-    bool busy = true;  // Being built or evicted.
-    size_t holders = 1;
-    uint64_t size_bytes = 0;
-    Clock::time_point last_used = {};
-  };
-
-  void release(const Entry& entry, bool ready);
-  void discard(const Entry& entry);
-  void make_room(const std::string& owner);             // Needs mutex_.
-  std::string pool_of(const std::string& owner) const;  // Empty: the shared one.
+  Result<std::shared_ptr<Hold>> hold(const fs::path& file, std::optional<KeyFolder> key);
+  bool join_tenant(Lease& lease);
+  void keep_sweeping();
 
   const fs::path root_;
-  const Sizes sizes_;
+  const StoreSizes sizes_;
   Tasks& tasks_;
-  const std::function<void(const Entry&)> before_eviction_;
-  std::mutex mutex_;  // Guards slots_ and used_bytes_.
-  std::condition_variable_any changed_;
-  std::map<fs::path, Slot> slots_;
-  std::map<std::string, uint64_t> used_bytes_;  // By pool, of the slots that are not busy.
+  const EvictHook before_eviction_;
+  std::stop_source hurry_;
+  std::stop_source stop_;
+  std::mutex mutex_;  // Guards all below.
+  std::condition_variable swept_;
+  std::multimap<fs::path, Lease*> leases_;  // The ready ones, by key folder.
+  bool sweeping_ = false;
+  bool sweep_due_ = false;
+  bool over_size_ = false;
 };
 
 }  // namespace rayenv::agent

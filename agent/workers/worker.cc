@@ -166,6 +166,7 @@ Status Worker::call(const PluginSpec& step, Hook hook) {
   pending->env = env_;
   pending->inputs = inputs_;
   pending->inputs.spec = step.spec;
+  pending->inputs.tenant = {inputs_.job_id};
   pending->inputs.stop = stop.get_token();
   pending->inputs.log = job_log;
   pending->inputs.notify = [&notifier = context_.notifier,

@@ -48,6 +48,7 @@ class Cgroup {
                               .options_schema = Options::kSchema};
 
   Status init(Call& call) {
+    if (call.fact(RAYENV_FACT_NODE_PREPARING).ok()) return {};
     RAYENV_ASSIGN(options, Options::read(call.options(), node_cpus_));
     if (options.manager == "systemd" && !systemd_runs()) {
       return error("the manager is set to systemd, which does not run here")
@@ -71,10 +72,14 @@ class Cgroup {
     return usual_manager_ == kNoManager ? Status() : call.serve_every_worker();
   }
 
-  Status validate(Call& call) const { return request_of(call).status(); }
+  Status validate(Call& call) const {
+    // The machine that prepares need not have the node's cores and devices.
+    return call.fact(RAYENV_FACT_NODE_PREPARING).ok() ? Status() : request_of(call).status();
+  }
 
   // Finds a manager that can enforce the limits, while a failure can still reach the job.
   Status create(Call& call) const {
+    if (call.fact(RAYENV_FACT_NODE_PREPARING).ok()) return {};
     RAYENV_ASSIGN(request, request_of(call));
     const auto control = call.spec("resource_control");
     if (!request.control.enable && !control["enable"].present() && !control.json().empty()) {

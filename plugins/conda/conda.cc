@@ -1,10 +1,11 @@
 // runtime_env={"conda": NAME_OR_PREFIX}, or a dict like an environment.yml.
-#include <mutex>
+#include <sys/file.h>
+
 #include <rayenv/sdk.hpp>
 
-#include "install_key.h"
+#include "interpreter.h"
+#include "key.h"
 #include "tool.h"
-#include "virtualenv.h"
 
 namespace rayenv::conda {
 namespace {
@@ -12,7 +13,6 @@ namespace {
 constexpr const char* kRayForEnv =
 #include "ray_for_env.inc"
     ;
-constexpr const char* kWorkingDir = "RAY_RUNTIME_ENV_CREATE_WORKING_DIR";
 
 constexpr const char* kSchemas = R"({"conda": {
   "type": ["string", "object"],
@@ -65,7 +65,7 @@ class Conda {
     return error("conda is not the name or the prefix of an env");
   }
 
-  Status create(Call& call) {
+  Status create(Call& call) const {
     const auto name = call.spec().string();
     if (name.ok() ? name->empty() : call.spec().json().empty()) return {};
     RAYENV_ASSIGN(tool, Tool::find(call));
@@ -77,32 +77,20 @@ class Conda {
   }
 
  private:
-  Result<std::string> stored_env(const Call& call, const Tool& tool) {
-    auto environment = call.spec().json();
-    const auto pip_lines = take_pip_lines(environment);
-    const bool links_ray = call.runtime_env()["_inject_current_ray"] == true;
-    RAYENV_ASSIGN(job, call.job_env());
-    // As in Ray, conda gets this variable and none of the job's own.
-    std::map<std::string, std::string> variables;
-    if (job.contains(kWorkingDir)) variables[kWorkingDir] = job[kWorkingDir];
-    const auto key =
-        to_json_text({environment, links_ray, call.fact(RAYENV_FACT_PLATFORM).value_or("")}) +
-        shared::install_key(pip_lines, variables);
-    RAYENV_ASSIGN(entry, call.store(key, [&](const fs::path& empty) {
-      return build(call, tool, {environment, pip_lines, links_ray, job[kWorkingDir]}, empty);
+  static Result<std::string> stored_env(const Call& call, const Tool& tool) {
+    Request request{call.spec().json(), {}, call.runtime_env()["_inject_current_ray"] == true};
+    request.pip_lines = take_pip_lines(request.environment);
+    request.environment.erase("prefix");
+    request.environment.erase("name");
+    RAYENV_ASSIGN(wanted, entry_for(call, tool, request));
+    RAYENV_ASSIGN(entry, call.store_entry(wanted, [&](const fs::path& empty) {
+      return build(call, tool, request, empty);
     }));
     RAYENV_TRY(call.mount(entry / "env"));
     return (entry / "env").string();
   }
 
-  struct Request {
-    Json environment;  // Without pip's lines.
-    Strings pip_lines;
-    bool links_ray;
-    std::string working_dir;
-  };
-
-  Status build(const Call& call, const Tool& tool, Request request, const fs::path& entry) {
+  static Status build(const Call& call, const Tool& tool, Request request, const fs::path& entry) {
     const auto scratch = entry / "scratch";
     fs::create_directory(scratch);
     RAYENV_ASSIGN(python_version, call.fact(RAYENV_FACT_NODE_PYTHON_VERSION));
@@ -115,21 +103,19 @@ class Conda {
     auto& dependencies = request.environment["dependencies"];
     dependencies.insert(dependencies.end(), {"python=" + python_version, "pip"});
     if (!pip_lines.empty()) dependencies.push_back(Json::object({{"pip", pip_lines}}));
-    request.environment.erase("prefix");
-    request.environment.erase("name");
     RAYENV_TRY(write_file(scratch / "environment.yml", to_json_text(request.environment)));
 
-    // Two installs at once can damage conda's package cache.
-    std::unique_lock turn(installing_, std::defer_lock);
-    while (!turn.try_lock()) RAYENV_TRY(call.wait(std::chrono::milliseconds(100)));
+    // Two installs at once can damage conda's package cache, so the second gets one of its own.
+    RAYENV_ASSIGN(shelf, call.shelf());
+    const UniqueFd turn(::open((shelf / ".turn").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
     Strings variables;
-    if (!request.working_dir.empty()) variables = {kWorkingDir + ("=" + request.working_dir)};
+    if (::flock(turn.get(), LOCK_EX | LOCK_NB) != 0) {
+      variables = {"CONDA_PKGS_DIRS=" + (scratch / "packages").string()};
+    }
     RAYENV_TRY(tool.create_env(call, scratch / "environment.yml", entry / "env", variables));
     fs::remove_all(scratch);
     return request.links_ray ? link_ray(entry / "env", ray["folders"]) : Status();
   }
-
-  std::mutex installing_;
 };
 
 }  // namespace rayenv::conda

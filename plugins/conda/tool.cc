@@ -56,11 +56,13 @@ Status Tool::create_env(const Call& call, const fs::path& file, const fs::path& 
   // The store removes the env without telling conda, so conda keeps no list of it.
   append(variables, {"CONDA_REGISTER_ENVS=false", "MAMBA_REGISTER_ENVS=false",
                      "TMPDIR=" + file.parent_path().string()});
+  // Through a hard link, a worker could write to the package cache, and so to later envs.
+  append(variables, {"CONDA_ALWAYS_COPY=true", "MAMBA_ALWAYS_COPY=true"});
   Command command{{program_, "env", "create", "--file", file, "--prefix", prefix, "--quiet"},
                   variables,
                   file.parent_path()};
   if (!is_conda()) command.args.emplace_back("--yes");
-  command.in_env = true;
+  command.job_env = command.in_env = true;
   return call.run(command).context("`" + program_.filename().string() + " env create` failed");
 }
 

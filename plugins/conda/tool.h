@@ -9,6 +9,8 @@ class Tool {
  public:
   static Result<Tool> find(const Call& call);
 
+  const fs::path& program() const { return program_; }
+
   // Goes in front of a command, which then runs with that env (a name or a prefix) activated.
   Strings activator(const std::string& env) const;
   // Fails unless the env can be activated.

@@ -165,7 +165,11 @@ class Container {
     RAYENV_ASSIGN(id, images_.get(call, podman_, spec.image, options));
     RAYENV_TRY(call.set_fact(kImageFact, id));
     // Mounts and variables can change what the image's Python sees. They may hold secrets.
-    const auto extras = to_json_text(options.for_run());
+    auto extras = to_json_text(options.for_run());
+    // What is mounted may have changed by the next cluster.
+    if (!options.values({"-v", "--volume", "--mount", "--volumes-from"}).empty()) {
+      extras += call.fact(RAYENV_FACT_NODE_SESSION_DIR).value_or("");
+    }
     const auto platform =
         id +
         (spec.run_options.empty() ? "" : "+" + std::to_string(std::hash<std::string>()(extras)));

@@ -92,12 +92,14 @@ Result<std::string> Images::find_or_pull(const Call& call, const Podman& podman,
 
 Result<Contents> look_into(const Call& call, const Podman& podman, Run run, const std::string& name,
                            const std::string& key) {
-  RAYENV_ASSIGN(folder, call.store(key, [&](const fs::path& empty) -> Status {
-    call.log("inspecting the image " + name);
-    const auto line = probe(call, podman, std::move(run));
-    if (!line.ok()) return line.status().context("cannot run python in the image " + name);
-    return write_file(empty / "probe.json", *line);
-  }));
+  RAYENV_ASSIGN(folder,
+                call.store_entry({key, "about " + name}, [&](const fs::path& empty) -> Status {
+                  call.log("inspecting the image " + name);
+                  const auto line = probe(call, podman, std::move(run));
+                  if (!line.ok())
+                    return line.status().context("cannot run python in the image " + name);
+                  return write_file(empty / "probe.json", *line);
+                }));
   RAYENV_ASSIGN(text, read_file(folder / "probe.json"));
   const auto json = Json::parse(text, nullptr, false);
   const Value found(json, "what the image's python printed");

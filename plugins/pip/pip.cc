@@ -65,11 +65,12 @@ struct Pip {
 
   Status create(Call& call) const {
     RAYENV_ASSIGN(spec, read_spec(call.spec()));
-    Strings inputs = spec.packages;
-    inputs.push_back(join(spec.install_options, " "));
-    inputs.push_back(spec.pip_version + (spec.check ? " checked" : ""));
-    return shared::use_virtualenv(call, inputs,
-                                  [&](const auto& venv) { return install(spec, venv); });
+    const auto add_to_key = [&](shared::InstallKey& key) {
+      key.add_text(spec.check ? "checked" : "");
+      if (!spec.pip_version.empty()) key.add_requirements({"pip" + spec.pip_version});
+    };
+    return shared::use_virtualenv(call, {spec.packages, spec.install_options, add_to_key,
+                                         [&](const auto& venv) { return install(spec, venv); }});
   }
 };
 

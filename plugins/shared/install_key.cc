@@ -1,106 +1,273 @@
 #include "install_key.h"
 
-#include <sys/stat.h>
-
-#include <deque>
-#include <iomanip>
-#include <rayenv/files.hpp>
-#include <set>
-#include <sstream>
+#include "fingerprint.h"
 
 namespace rayenv::shared {
 namespace {
 
-using Variables = std::map<std::string, std::string>;
+constexpr auto kNone = std::string::npos;
+constexpr int kIndexDepth = 1;
 
-bool steers_installer(const std::string& name) {
-  static const Strings kNames{"CC",       "CXX",        "CFLAGS",          "CXXFLAGS",
-                              "CPPFLAGS", "LDFLAGS",    "LD_LIBRARY_PATH", "PATH",
-                              "NETRC",    "PYTHONPATH", "CUDA_HOME",       "PKG_CONFIG_PATH"};
-  return name.starts_with("PIP_") || name.starts_with("UV_") || name.starts_with("CMAKE_") ||
-         to_lower(name).ends_with("_proxy") || contains(kNames, name);
+bool steers_compiler(const std::string& name) {
+  static const Strings kNames{
+      "CC",           "CFLAGS",          "CPATH",     "CPPFLAGS",
+      "CUDA_HOME",    "CUDA_PATH",       "CXX",       "CXXFLAGS",
+      "FC",           "FFLAGS",          "LDFLAGS",   "LD_LIBRARY_PATH",
+      "LIBRARY_PATH", "PKG_CONFIG_PATH", "RUSTFLAGS", "TORCH_CUDA_ARCH_LIST"};
+  return name.starts_with("CMAKE_") || name.starts_with("SETUPTOOLS_") || contains(kNames, name);
 }
 
-// pip expands ${NAME}, and no other form, in a requirements file.
-std::string expand(std::string line, const Variables& variables) {
-  for (size_t at = line.find("${"); at != std::string::npos; at = line.find("${", at)) {
-    const auto end = line.find('}', at);
-    if (end == std::string::npos) break;
-    const auto variable = variables.find(line.substr(at + 2, end - at - 2));
-    if (variable != variables.end()) line.replace(at, end + 1 - at, variable->second);
-    at += variable != variables.end() ? variable->second.size() : 2;
-  }
-  return line;
+// PIP_FIND_LINKS gives "find-links". Other variables give "".
+std::string option_of(const std::string& name) {
+  if (!name.starts_with("PIP_") && !name.starts_with("UV_")) return "";
+  auto option = to_lower(name.substr(name.find('_') + 1));
+  std::ranges::replace(option, '_', '-');
+  return option;
 }
 
-class KeyBuilder {
- public:
-  explicit KeyBuilder(const Variables& variables) : variables_(variables) {}
+bool changes_no_result(const std::string& option) {
+  static const Strings kOptions{"cache-dir",
+                                "default-timeout",
+                                "disable-pip-version-check",
+                                "http-timeout",
+                                "log",
+                                "no-cache",
+                                "no-cache-dir",
+                                "no-color",
+                                "no-input",
+                                "no-progress",
+                                "progress-bar",
+                                "quiet",
+                                "retries",
+                                "root-user-action",
+                                "run-recursion-depth",
+                                "timeout",
+                                "verbose"};
+  return contains(kOptions, option);
+}
 
-  std::string build(const Strings& lines) {
-    for (const auto& [name, value] : variables_) {
-      if (!steers_installer(name)) continue;
-      add(name + "=" + value);
-      const auto setting = name.substr(name.find('_') + 1);
-      if (contains({"CONSTRAINT", "REQUIREMENT", "OVERRIDE"}, setting)) add_line("-r " + value, {});
-      if (contains({"CONFIG_FILE", "FIND_LINKS"}, setting)) add_line(value, {});
-    }
-    for (const auto& line : lines) add_line(line, {});
-    for (; !pending_.empty(); pending_.pop_front()) {
-      const auto& file = pending_.front();
-      for (const auto& line : split(read_file(file).value_or(""), '\n')) {
-        add_line(line, file.parent_path());
-      }
-    }
-    return key_;
-  }
+std::string long_name(char letter) {
+  static const std::map<char, std::string> kNames{{'b', "build-constraint"}, {'c', "constraint"},
+                                                  {'e', "editable"},         {'f', "find-links"},
+                                                  {'i', "index-url"},        {'r', "requirement"}};
+  return kNames.contains(letter) ? kNames.at(letter) : "";
+}
 
- private:
-  void add(const std::string& part) { key_ += std::to_string(part.size()) + ":" + part; }
-
-  void add_line(const std::string& written, const fs::path& folder) {
-    const auto line = expand(written, variables_);
-    add(line);
-    std::istringstream words(line);
-    bool included = false;
-    for (std::string word; words >> std::quoted(word);) {
-      for (const std::string flag : {"--requirement", "--constraint", "-r", "-c"}) {
-        if (!word.starts_with(flag)) continue;
-        included = true;
-        word.erase(0, flag.size());
-        break;
-      }
-      if (word.starts_with('-') || word.starts_with('=')) word.erase(0, word.find('=') + 1);
-      if (word.empty()) continue;
-      if (const auto scheme = word.find("file://"); scheme != std::string::npos) {
-        word.erase(0, scheme + 7);
-      }
-      add_path(folder / word, std::exchange(included, false));
+// Which compilers a PATH leads to.
+std::string compilers_on(const std::string& search_path) {
+  std::string found;
+  for (const char* name : {"cc", "c++", "gcc", "g++", "nvcc", "rustc"}) {
+    for (const auto& folder : split(search_path, ':')) {
+      const auto file = fs::path(folder) / name;
+      if (::access(file.c_str(), X_OK) != 0) continue;
+      std::error_code ignored;
+      found += fs::canonical(file, ignored).string() + std::to_string(fs::file_size(file, ignored));
+      break;
     }
   }
+  return found;
+}
 
-  void add_path(const fs::path& path, bool included) {
-    struct stat info {};
-    if (!path.is_absolute() || ::stat(path.c_str(), &info) != 0) return;
-    if (included && S_ISREG(info.st_mode)) {
-      if (seen_.emplace(info.st_dev, info.st_ino).second) pending_.push_back(path);
-    } else if (S_ISREG(info.st_mode)) {
-      add(join({std::to_string(info.st_size), std::to_string(info.st_mtim.tv_sec),
-                std::to_string(info.st_mtim.tv_nsec)},
-               " "));
-    }
+std::string replaced(std::string text, const std::string& part, const std::string& with) {
+  if (part.empty()) return text;
+  for (size_t at = text.find(part); at != kNone; at = text.find(part, at + with.size())) {
+    text.replace(at, part.size(), with);
   }
-
-  const Variables& variables_;
-  std::string key_;
-  std::deque<fs::path> pending_;
-  std::set<std::pair<dev_t, ino_t>> seen_;
-};
+  return text;
+}
 
 }  // namespace
 
-std::string install_key(const Strings& lines, const Variables& variables) {
-  return KeyBuilder(variables).build(lines);
+InstallKey::InstallKey(Variables variables) : variables_(std::move(variables)) {
+  add_variables();
+  add_build_text(compilers_on(variable("PATH")));
+  if (variable("PIP_CONFIG_FILE") == "/dev/null") return;
+  for (const auto& folder : settings_folders()) add_settings(folder / "pip/pip.conf");
+  add_settings("/etc/pip.conf");
+  add_settings(fs::path(variable("HOME")) / ".pip/pip.conf");
 }
+
+void InstallKey::add_variables() {
+  for (const auto& [name, value] : variables_) {
+    const auto option = option_of(name);
+    if (value.empty() || changes_no_result(option)) continue;
+    if (steers_compiler(name) || option.find("build") != kNone || option == "config-settings") {
+      add_build_text(name + "=" + value);
+    }
+    if (to_lower(name).ends_with("_proxy") || name == "NETRC") add_text(name + "=" + value);
+    if (option.empty()) continue;
+    add_text(name);
+    for (const auto& word : option == "config-file" ? Strings{value} : split(value, ' ')) {
+      if (!add_option(option, word, {})) add_text(word);
+    }
+  }
+}
+
+std::string InstallKey::variable(const std::string& name) const {
+  const auto found = variables_.find(name);
+  return found == variables_.end() ? "" : found->second;
+}
+
+std::vector<fs::path> InstallKey::settings_folders() const {
+  const auto home = variable("XDG_CONFIG_HOME");
+  const auto others = variable("XDG_CONFIG_DIRS");
+  std::vector<fs::path> folders{home.empty() ? variable("HOME") + "/.config" : home};
+  for (const auto& folder : split(others.empty() ? "/etc/xdg" : others, ':')) {
+    folders.emplace_back(folder);
+  }
+  return folders;
+}
+
+void InstallKey::add_text(std::string_view text) {
+  const auto part = replaced(std::string(text), variable(kWorkingDirVariable), "<working_dir>");
+  key_ += std::to_string(part.size()) + ":" + part;
+}
+
+void InstallKey::add_build_text(std::string_view text) {
+  // A build may read anything in the working_dir that a setting points to, so that path counts.
+  const auto part = std::to_string(text.size()) + ":" + std::string(text);
+  key_ += part;
+  build_key_ += part;
+}
+
+void InstallKey::add_requirements(const Strings& lines) { add_lines(join(lines, "\n"), {}, false); }
+
+void InstallKey::add_lines(const std::string& text, const fs::path& folder, bool only_constrains) {
+  // A comment may name a variable that some build reads.
+  for (const auto& line : split(text, '\n')) {
+    for (const auto& name : named_variables(line.substr(std::min(line.find('#'), line.size())))) {
+      add_build_text(name + "=" + variable(name));
+    }
+  }
+  for (const auto& written : logical_lines(text)) {
+    const auto line = expand_names(written, variables_);
+    if (line.starts_with('-')) {
+      add_options(words_of(line), folder);
+    } else {
+      add_requirement(line, only_constrains);
+    }
+  }
+}
+
+void InstallKey::add_requirement(const std::string& line, bool only_constrains) {
+  const auto requirement = Requirement::parse(line);
+  const auto& location = requirement.location;
+  if (requirement.pinned || !location.empty()) pinned_.insert(requirement.name);
+  if (location.empty()) {
+    if (!only_constrains) wanted_.insert(requirement.name);
+    return add_text(line);
+  }
+  const auto path = local_path(location);
+  if (!path) {
+    const bool is_archive = to_lower(location).starts_with("http");
+    if (!requirement.pinned)
+      flags_ |= is_archive ? RAYENV_ENTRY_THIS_USE : RAYENV_ENTRY_THIS_CLUSTER;
+    return add_text(line);
+  }
+  std::error_code ignored;
+  add_text(line);
+  // A relative path starts in the installer's own empty folder.
+  if (!path->is_absolute()) return;
+  add_text(fs::is_directory(*path, ignored) ? project_fingerprint(*path) : file_fingerprint(*path));
+}
+
+void InstallKey::add_options(const Strings& words, const fs::path& folder) {
+  for (size_t i = 0; i < words.size(); ++i) {
+    const auto& word = words[i];
+    const bool is_long = word.starts_with("--");
+    const auto end = is_long ? std::min(word.find('='), word.size()) : 2;
+    const auto name = is_long                                    ? word.substr(2, end - 2)
+                      : word.starts_with('-') && word.size() > 1 ? long_name(word[1])
+                                                                 : "";
+    const bool attached = word.size() > end;
+    const auto value = attached               ? word.substr(end + (is_long ? 1 : 0))
+                       : i + 1 < words.size() ? words[i + 1]
+                                              : "";
+    if (name.empty() || !add_option(name, value, folder)) {
+      // Among an installer's options, such a word may be a package.
+      if (word.starts_with('/')) add_text(file_fingerprint(word));
+      add_text(word);
+    } else if (!attached) {
+      ++i;
+    }
+  }
+}
+
+bool InstallKey::add_option(const std::string& name, const std::string& value,
+                            const fs::path& folder) {
+  const auto kind = name.ends_with('s') ? name.substr(0, name.size() - 1) : name;
+  const auto path = local_path(value);
+  const auto place = path ? (folder / *path).string() : value;
+  if (contains({"requirement", "constraint", "build-constraint", "override"}, kind)) {
+    if (path) pending_.push_back({place, kind != "requirement"});
+    if (!path) flags_ |= RAYENV_ENTRY_THIS_USE;
+    if (!path) add_text(value);
+  } else if (kind == "find-link") {
+    add_repository(place, 0);
+  } else if (contains({"index-url", "extra-index-url", "default-index", "index", "url"}, kind)) {
+    add_repository(value, kIndexDepth);
+  } else if (kind == "config-file") {
+    add_settings(value);
+  } else if (kind == "editable") {
+    add_editable(value);
+  } else {
+    return false;
+  }
+  add_text(kind);
+  return true;
+}
+
+// It stays where it is, so its path counts and its code does not.
+void InstallKey::add_editable(const std::string& location) {
+  flags_ |= RAYENV_ENTRY_THIS_CLUSTER;
+  add_text(hash_text(location));
+  const auto path = local_path(Requirement::parse(location).location);
+  for (const char* file : {"pyproject.toml", "setup.cfg", "setup.py"}) {
+    if (path && path->is_absolute()) add_text(file_fingerprint(*path / file));
+  }
+}
+
+void InstallKey::add_repository(const std::string& location, int depth) {
+  const auto path = local_path(location);
+  std::error_code ignored;
+  const auto content = !path || !path->is_absolute()      ? ""
+                       : fs::is_directory(*path, ignored) ? repository_fingerprint(*path, depth)
+                                                          : file_fingerprint(*path);
+  add_text(content.empty() ? location : content);
+}
+
+void InstallKey::add_settings(const fs::path& file) { pending_settings_.push_back(file); }
+
+Entry InstallKey::entry(std::string label) {
+  const auto take = [&](const fs::path& file) {
+    std::error_code ignored;
+    const bool is_new = file.is_absolute() && fs::is_regular_file(file, ignored) &&
+                        seen_.insert(fs::canonical(file, ignored)).second;
+    return is_new ? read_file(file).value_or("") : "";
+  };
+  for (; !pending_settings_.empty(); pending_settings_.pop_front()) {
+    std::string option;  // A value may go on over several lines.
+    for (auto line : logical_lines(take(pending_settings_.front()))) {
+      add_text(line);
+      const auto end = line.find_first_of("=:");
+      if (end != kNone && line.find('/') > end && line.compare(end, 2, ":/") != 0) {
+        option = option_of("PIP_" + std::string(trim(line.substr(0, end))));
+        line.erase(0, end + 1);
+      }
+      std::ranges::replace_if(
+          line, [](char c) { return c == '[' || c == ']' || c == ','; }, ' ');
+      for (const auto& word : words_of(line)) add_option(option, word, {});
+    }
+  }
+  for (; !pending_.empty(); pending_.pop_front()) {
+    const auto [file, only_constrains] = pending_.front();
+    add_text("included");
+    add_lines(take(file), file.parent_path(), only_constrains);
+  }
+  if (!std::ranges::includes(pinned_, wanted_)) flags_ |= RAYENV_ENTRY_THIS_CLUSTER;
+  return {key_, std::move(label), flags_};
+}
+
+std::string InstallKey::build_digest() const { return hash_text(build_key_); }
 
 }  // namespace rayenv::shared

@@ -59,6 +59,9 @@ def main(folder: Path) -> None:
             write_command(commands / name, commands / "python", run_pip)
     if sys.prefix != sys.base_prefix:
         copy_node_commands(commands)
+    # pip reads the settings of its own prefix, which is now this one.
+    if (settings := Path(sys.prefix, "pip.conf")).is_file():
+        (folder / "pip.conf").write_bytes(settings.read_bytes())
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 #include "virtualenv.h"
 
-#include "install_key.h"
+#include "interpreter.h"
+#include "shelved_pip.h"
 
 namespace rayenv::shared {
 namespace {
@@ -10,17 +11,14 @@ constexpr const char* kMakeVenv =
     ;
 
 // A worker with another Ray than its node's cannot join the cluster.
-Status check_ray_unchanged(const fs::path& venv, const std::string& node_version) {
-  for (const auto& python : fs::directory_iterator(venv / "lib")) {
-    std::error_code ignored;
-    for (const auto& entry : fs::directory_iterator(python.path() / "site-packages", ignored)) {
-      const std::string name = entry.path().stem();
-      if (!name.starts_with("ray-") || entry.path().extension() != ".dist-info") continue;
-      if (name.substr(4) == node_version) continue;
-      return error("the requirements install Ray " + name.substr(4) + ", but the node runs " +
-                   node_version)
-          .hint("remove ray from them, or pin it to the node's version");
-    }
+Status check_ray_unchanged(const Virtualenv& venv, const std::string& node_version) {
+  for (const auto& entry : fs::directory_iterator(venv.packages())) {
+    const std::string name = entry.path().stem();
+    if (!name.starts_with("ray-") || entry.path().extension() != ".dist-info") continue;
+    if (name.substr(4) == node_version) continue;
+    return error("the requirements install Ray " + name.substr(4) + ", but the node runs " +
+                 node_version)
+        .hint("remove ray from them, or pin it to the node's version");
   }
   return {};
 }
@@ -35,24 +33,20 @@ Status build(const Call& call, Strings python, const Virtualenv& venv,
   RAYENV_TRY(install(venv));
   std::error_code ignored;
   fs::remove_all(venv.scratch(), ignored);
-  return check_ray_unchanged(venv.root(), ray_version);
+  return check_ray_unchanged(venv, ray_version);
 }
 
-Result<Strings> or_node_python(const Call& call, const Json& chosen) {
-  RAYENV_ASSIGN(node_python, call.fact(RAYENV_FACT_NODE_PYTHON));
-  return chosen.empty() ? Strings{node_python} : chosen.get<Strings>();
+// The packages, without the options and comments among them.
+std::string label_of(const Strings& requirements) {
+  auto lines = logical_lines(join(requirements, "\n"));
+  std::erase_if(lines, [](const auto& line) { return line.starts_with("--"); });
+  return join(lines, ", ");
 }
 
 }  // namespace
 
-Result<Strings> python_so_far(const Call& call) {
-  return or_node_python(call, call.launch()["interpreter"]);
-}
-
-Result<Strings> base_python(const Call& call) {
-  // A Python plugin's bridge sets this, since its py_executable may be any command.
-  const auto before = call.fact(".base_python");
-  return before.ok() ? or_node_python(call, Json::parse(*before)) : python_so_far(call);
+fs::path Virtualenv::packages() const {
+  return fs::directory_iterator(root_ / "lib")->path() / "site-packages";
 }
 
 Command Virtualenv::command(Strings args) const {
@@ -60,7 +54,8 @@ Command Virtualenv::command(Strings args) const {
 }
 
 Status Virtualenv::pip(const Strings& args) const {
-  Strings words{python(), "-m", "pip"};
+  RAYENV_ASSIGN(words, shelved_pip(call_, root_.parent_path(), scratch_, build_digest_));
+  words.insert(words.begin(), python());
   append(words, args);
   return call_.run(command(words)).context("`pip " + args.front() + "` failed");
 }
@@ -71,18 +66,21 @@ Result<fs::path> Virtualenv::write_requirements(const Strings& lines) const {
   return file;
 }
 
-Status use_virtualenv(const Call& call, const Strings& inputs,
-                      const std::function<Status(const Virtualenv&)>& install) {
-  RAYENV_ASSIGN(variables, call.job_env());
+Status use_virtualenv(const Call& call, const Install& install) {
   RAYENV_ASSIGN(python, base_python(call));
-  const auto base = to_json_text({python, call.fact(RAYENV_FACT_PLATFORM).value_or("")});
-  RAYENV_ASSIGN(entry,
-                call.store(base + install_key(inputs, variables), [&](const fs::path& empty) {
-                  return build(call, python, {call, empty}, install);
-                }));
+  RAYENV_ASSIGN(key, key_for_python(call, python));
+  key.add_requirements(install.requirements);
+  key.add_options(install.options);
+  install.add_to_key(key);
+  RAYENV_ASSIGN(
+      entry,
+      call.store_entry(key.entry(label_of(install.requirements)), [&](const fs::path& empty) {
+        return build(call, python, {call, empty, key.build_digest()}, install.run);
+      }));
+  const Virtualenv venv(call, entry, key.build_digest());
+  RAYENV_TRY(compile_later(call, {venv.python()}, entry, venv.packages()));
 
   // What the virtualenv's `activate` script would do.
-  const Virtualenv venv(call, entry);
   RAYENV_TRY(call.set_interpreter({venv.python()}, RAYENV_EDIT_REPLACE));
   RAYENV_TRY(call.prepend_path("PATH", venv.root() / "bin"));
   RAYENV_TRY(call.set_env("VIRTUAL_ENV", venv.root().native(), RAYENV_EDIT_REPLACE));

@@ -1,11 +1,13 @@
-"""What the uv plugin needs of a virtualenv's Python: python -c THIS {find|lend|return}."""
+"""What the uv plugin needs of a virtualenv's Python: python -c THIS {find|begin|end} CACHE."""
 
+import contextlib
 import importlib.metadata
 import os
 import re
 import shutil
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
 PACKAGES = Path(sysconfig.get_path("purelib"))
@@ -52,5 +54,26 @@ def take_back() -> None:
         shutil.rmtree(mark.parent)
 
 
+def drop_spoiled(cache: Path) -> None:
+    """Envs have hard links to the wheels that uv unpacked, so their workers can write to those."""
+    for wheel in cache.glob("archive-*/*"):
+        with contextlib.suppress(FileNotFoundError):  # Another install has dropped it.
+            finished = wheel.stat().st_ctime_ns  # When uv moved it here, whole.
+            files = (
+                os.lstat(os.path.join(folder, name))
+                for folder, _, names in os.walk(wheel)
+                for name in names
+            )
+            if any(file.st_mtime_ns > finished for file in files):
+                wheel.rename(tempfile.mkdtemp(prefix=".", dir=cache.parent))
+    with contextlib.suppress(FileNotFoundError):
+        os.utime(cache)
+
+
+def begin() -> None:
+    drop_spoiled(Path(sys.argv[2]))
+    lend()
+
+
 if __name__ == "__main__":
-    {"find": find, "lend": lend, "return": take_back}[sys.argv[1]]()
+    {"find": find, "begin": begin, "end": take_back}[sys.argv[1]]()

@@ -59,10 +59,27 @@ Result<Spec> read_spec(const Call& call) {
   return spec;
 }
 
+// Ray's default, --no-cache, only saves disk. Any other choice of a cache is the job's or the
+// node's.
+Result<bool> may_use_shelf(const Call& call, const Spec& spec) {
+  RAYENV_ASSIGN(variables, call.job_env());
+  const auto is_about_cache = [](const std::string& option) {
+    return option == "-n" || option == "--offline" || option.find("-cache") != std::string::npos;
+  };
+  return !variables.contains("UV_NO_CACHE") && !variables.contains("UV_OFFLINE") &&
+         (spec.options == Strings{"--no-cache"} ||
+          (!variables.contains("UV_CACHE_DIR") &&
+           std::ranges::none_of(spec.options, is_about_cache)));
+}
+
 Status install(const Call& call, const Spec& spec, const shared::Virtualenv& venv) {
   if (spec.packages.empty()) return {};
+  RAYENV_ASSIGN(shelved, may_use_shelf(call, spec));
+  RAYENV_ASSIGN(shelf, call.shelf());
+  // uv's own keys leave out the compiler's settings.
+  const auto cache = shelf / ("cache-" + venv.build_digest());
   const auto helper = [&](const char* verb) {
-    return call.output(venv.command({venv.python(), "-I", "-c", kHelper, verb}));
+    return call.output(venv.command({venv.python(), "-I", "-c", kHelper, verb, cache}));
   };
   auto program = helper("find");
   RAYENV_TRY(program.status());
@@ -77,15 +94,20 @@ Status install(const Call& call, const Spec& spec, const shared::Virtualenv& ven
     auto command = venv.command({*program, "pip"});
     append(command.args, args);
     append(command.env, {"UV_PYTHON=" + venv.python().string(), "UV_SYSTEM_PYTHON"});
+    // Through a hard link, a worker could write to a cache that nobody checks.
+    command.env.push_back(shelved ? "UV_CACHE_DIR=" + cache.string() : "UV_LINK_MODE=copy");
     return call.run(command).context("`uv pip " + args.front() + "` failed");
   };
-  RAYENV_TRY(helper("lend").status());
+  RAYENV_TRY(helper("begin").status());
   RAYENV_ASSIGN(requirements, venv.write_requirements(spec.packages));
   Strings args{"install", "-r", requirements};
   append(args, spec.options);
+  if (shelved) std::erase(args, "--no-cache");
+  // Without it, uv would take an index's or a folder's last state from its cache.
+  if (shelved) args.emplace_back("--refresh");
   RAYENV_TRY(uv(args));
   if (spec.check) RAYENV_TRY(uv({"check"}));
-  return helper("return").status();
+  return helper("end").status();
 }
 
 }  // namespace
@@ -96,11 +118,15 @@ struct Uv {
 
   Status create(Call& call) const {
     RAYENV_ASSIGN(spec, read_spec(call));
-    Strings inputs = spec.packages;
-    inputs.push_back(join(spec.options, " "));
-    inputs.push_back(spec.uv_version + (spec.check ? " checked" : ""));
-    return shared::use_virtualenv(call, inputs,
-                                  [&](const auto& venv) { return install(call, spec, venv); });
+    const auto add_to_key = [&](shared::InstallKey& key) {
+      key.add_text(spec.check ? "checked" : "");
+      if (!spec.uv_version.empty()) key.add_requirements({"uv" + spec.uv_version});
+      for (const auto& folder : key.settings_folders()) key.add_settings(folder / "uv/uv.toml");
+      key.add_settings("/etc/uv/uv.toml");
+    };
+    return shared::use_virtualenv(call,
+                                  {spec.packages, spec.options, add_to_key,
+                                   [&](const auto& venv) { return install(call, spec, venv); }});
   }
 };
 

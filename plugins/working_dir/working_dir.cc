@@ -1,9 +1,28 @@
 // runtime_env={"working_dir": URI}. Ray's driver has already uploaded a local folder as gcs://.
 #include <rayenv/sdk.hpp>
 
+#include "fingerprint.h"
+#include "install_key.h"
 #include "packages.h"
 
 namespace rayenv {
+namespace {
+
+// pip splits a line after it has put the folder in, so one with a space or a '#' needs another
+// name.
+Result<fs::path> plain_name(const Call& call, const fs::path& folder) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("/._-").find(static_cast<char>(c)) != std::string::npos;
+  };
+  if (std::ranges::all_of(folder.native(), is_plain)) return folder;
+  RAYENV_ASSIGN(session_dir, call.fact(RAYENV_FACT_NODE_SESSION_DIR));
+  const auto link = fs::path(session_dir) / ("working_dir_" + shared::hash_text(folder.native()));
+  if (::symlink(folder.c_str(), link.c_str()) == 0 || errno == EEXIST) return link;
+  return system_error("cannot make the link " + link.string());
+}
+
+}  // namespace
 
 struct WorkingDir {
   static constexpr Info kInfo{
@@ -24,8 +43,8 @@ struct WorkingDir {
     RAYENV_TRY(call.set_cwd(folder));
     RAYENV_TRY(call.mount(folder));
     RAYENV_TRY(call.prepend_path("PYTHONPATH", folder, RAYENV_EDIT_KEEP_NODE));
-    RAYENV_TRY(call.set_env("RAY_RUNTIME_ENV_CREATE_WORKING_DIR", folder.native(),
-                            RAYENV_EDIT_SETUP_ONLY));
+    RAYENV_ASSIGN(name, plain_name(call, folder));
+    RAYENV_TRY(call.set_env(shared::kWorkingDirVariable, name.native(), RAYENV_EDIT_SETUP_ONLY));
     return call.set_fact(RAYENV_FACT_WORKING_DIR, folder.native());
   }
 };

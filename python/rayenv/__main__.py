@@ -39,7 +39,7 @@ def main() -> None:
         from rayenv import _new_plugin
 
         return _new_plugin.main(sys.argv[3:])
-    if sys.argv[1:2] == ["plugins"]:
+    if sys.argv[1:2] in (["plugins"], ["prepare"], ["cache"]):
         from rayenv import _installed
 
         os.environ["_RAYENV_INSTALLED_PLUGINS"] = _installed.describe()

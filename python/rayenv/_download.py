@@ -1,6 +1,7 @@
-"""Downloads one URI for the agent: _RAYENV_URI=URI python _download.py FILE.
+"""Downloads one URI for the agent: _RAYENV_URI=URI python _download.py FILE KNOWN_VERSION.
 
-It prints nothing if it succeeds, and otherwise the cause. Each vendor's own client signs in.
+It prints a word and then, on the next line, more: `saved` and the server's name for that version,
+`unchanged`, or `unreachable` or `failed` and the cause. Each vendor's own client signs in.
 """
 
 from __future__ import annotations
@@ -12,14 +13,26 @@ import re
 import sys
 from collections.abc import Callable
 from typing import Any, BinaryIO
-from urllib.parse import urlsplit
 
 PATIENCE_S = 60
+CHECK_PATIENCE_S = 10
+# The clients' names for a server that gave no answer.
+NO_ANSWER = ("ConnectionError", "ConnectTimeout", "ConnectTimeoutError", "ServiceRequestError")
 SIGN_IN = re.compile(r"://([^/:@]+):([^@]+)@")
 
 
 class DownloadError(Exception):
     """Its text is all that the user needs."""
+
+
+class Unchanged(Exception):
+    """The server still has the known version."""
+
+
+def unless_known(version: object, known: str) -> str:
+    if known and str(version) == known:
+        raise Unchanged
+    return str(version or "")
 
 
 def client(module: str, package: str) -> Any:
@@ -40,26 +53,40 @@ def bucket_and_key(uri: str) -> tuple[str, str]:
     return bucket, key
 
 
-def from_web(uri: str, file: BinaryIO) -> None:
+def web_version(headers: Any) -> str:
+    if "ETag" in headers:
+        return str(headers["ETag"])
+    # A file that was written in this very second may be written again in it.
+    if headers.get("Last-Modified") in (None, headers.get("Date")):
+        return ""
+    return f"{headers['Last-Modified']}; {headers.get('Content-Length')}"
+
+
+def from_web(uri: str, file: BinaryIO, known: str) -> str:
     headers = {
         "User-Agent": os.environ.get("RAY_RUNTIME_ENV_HTTP_USER_AGENT", "ray-runtime-env-curl/1.0"),
         "Accept-Encoding": "identity",
     }
     if token := os.environ.get("RAY_RUNTIME_ENV_BEARER_TOKEN"):
         headers["Authorization"] = f"Bearer {token}"
-    get = client("requests", "requests").get
-    with get(uri, headers=headers, stream=True, timeout=PATIENCE_S) as reply:
+    requests = client("requests", "requests")
+    if known:
+        reply = requests.head(uri, headers=headers, allow_redirects=True, timeout=CHECK_PATIENCE_S)
+        unless_known(reply.ok and web_version(reply.headers), known)
+    with requests.get(uri, headers=headers, stream=True, timeout=PATIENCE_S) as reply:
         if not reply.ok:
             hint = "\nhint: set RAY_RUNTIME_ENV_BEARER_TOKEN on the node, or use a signed URL"
             raise DownloadError(
                 f"the server answered {reply.status_code} {reply.reason}"
                 + (hint if reply.status_code in (401, 403) else "")
             )
+        version = unless_known(web_version(reply.headers), known)  # A signed URL refuses HEAD.
         for chunk in reply.iter_content(2**20):
             file.write(chunk)
+        return version
 
 
-def from_s3(uri: str, file: BinaryIO) -> None:
+def from_s3(uri: str, file: BinaryIO, known: str) -> str:
     """As in Ray, it may be s3://ID:SECRET@BUCKET/PATH?versionId=VERSION."""
     sign_in = SIGN_IN.search(uri)
     bucket, key = bucket_and_key(SIGN_IN.sub("://", uri, count=1))
@@ -70,39 +97,53 @@ def from_s3(uri: str, file: BinaryIO) -> None:
         signature_version=client("botocore", "boto3").UNSIGNED
     )
     s3 = session.client("s3", config=None if session.get_credentials() else unsigned)
-    for chunk in s3.get_object(**wanted)["Body"].iter_chunks(2**20):
+    if known:
+        unless_known(s3.head_object(**wanted).get("ETag"), known)
+    reply = s3.get_object(**wanted)
+    for chunk in reply["Body"].iter_chunks(2**20):
         file.write(chunk)
+    return str(reply.get("ETag", ""))
 
 
-def from_google(uri: str, file: BinaryIO) -> None:
+def from_google(uri: str, file: BinaryIO, known: str) -> str:
     bucket, key = bucket_and_key(uri)
     storage = client("google.cloud.storage", "google-cloud-storage").Client()
-    storage.bucket(bucket).blob(key).download_to_file(file)
+    blob = storage.bucket(bucket).blob(key)
+    if known:
+        blob.reload(timeout=CHECK_PATIENCE_S, retry=None)
+        unless_known(blob.generation, known)
+    blob.download_to_file(file)
+    return str(blob.generation or "")
 
 
-def from_blob(account: str, container: str, key: str, file: BinaryIO) -> None:
+def from_blob(account: str, container: str, key: str, file: BinaryIO, known: str) -> str:
     packages = "azure-storage-blob azure-identity"
     service = client("azure.storage.blob", packages).BlobServiceClient(
         f"https://{account}.blob.core.windows.net/",
         credential=client("azure.identity", packages).DefaultAzureCredential(),
     )
-    service.get_blob_client(container, key).download_blob().readinto(file)
+    blob = service.get_blob_client(container, key)
+    if known:
+        unless_known(blob.get_blob_properties(retry_total=0).etag, known)
+    stream = blob.download_blob()
+    stream.readinto(file)
+    return str(stream.properties.etag or "")
 
 
-def from_azure(uri: str, file: BinaryIO) -> None:
+def from_azure(uri: str, file: BinaryIO, known: str) -> str:
     if not (account := os.environ.get("AZURE_STORAGE_ACCOUNT")):
         raise DownloadError("the node has no AZURE_STORAGE_ACCOUNT\nhint: set it, or use abfss://")
-    from_blob(account, *bucket_and_key(uri), file)
+    return from_blob(account, *bucket_and_key(uri), file, known)
 
 
-def from_data_lake(uri: str, file: BinaryIO) -> None:
+def from_data_lake(uri: str, file: BinaryIO, known: str) -> str:
     place, key = bucket_and_key(uri)
     if not (match := re.fullmatch(r"([^@]+)@(\w+)(\.[\w.]+)?\.dfs\.core\.windows\.net", place)):
         raise DownloadError("after the scheme it needs CONTAINER@ACCOUNT.dfs.core.windows.net/PATH")
-    from_blob(match[2], match[1], key, file)
+    return from_blob(match[2], match[1], key, file, known)
 
 
-SCHEMES: dict[str, Callable[[str, BinaryIO], None]] = {
+SCHEMES: dict[str, Callable[[str, BinaryIO, str], str]] = {
     "http": from_web,
     "https": from_web,
     "s3": from_s3,
@@ -116,12 +157,17 @@ def main() -> None:
     uri = os.environ.pop("_RAYENV_URI")
     try:
         with open(sys.argv[1], "wb") as file, contextlib.redirect_stdout(sys.stderr):
-            SCHEMES[urlsplit(uri).scheme](uri, file)
+            version = SCHEMES[uri.partition(":")[0].lower()](uri, file, sys.argv[2])
+        print("saved", version, sep="\n")
+    except Unchanged:
+        print("unchanged")
     except DownloadError as error:
-        print(error)
+        print("failed", error, sep="\n")
     except Exception as error:
         # Clients quote parts of a URL without the scheme by which the agent would know them.
         text = re.sub(r"\?\S+", "?***", f"{type(error).__name__}: {error}")
+        kinds = {kind.__name__ for kind in type(error).__mro__}
+        print("unreachable" if kinds & set(NO_ANSWER) and "SSLError" not in kinds else "failed")
         print(text.replace(sign_in[2], "***") if (sign_in := SIGN_IN.search(uri)) else text)
 
 

@@ -17,6 +17,13 @@ struct Command {
   fs::path cwd = {};
   bool job_env = false;  // Also gets the variables that plugins have set so far.
   bool in_env = false;   // Runs where the env's workers will. See RAYENV_RUN_IN_ENV.
+  bool later = false;    // Nobody waits for it. See RAYENV_RUN_LATER.
+};
+
+struct Entry {
+  std::string key;
+  std::string label = {};
+  uint32_t flags = 0;  // RAYENV_ENTRY_* flags.
 };
 
 class Call {
@@ -124,16 +131,30 @@ class Call {
   // The store's folder for `key`. If it is new, `Status build(const fs::path&)` fills it first.
   template <class Build>
   Result<fs::path> store(std::string_view key, const Build& build) const {
+    return store_entry({std::string(key)}, build);
+  }
+  template <class Build>
+  Result<fs::path> store_entry(const Entry& entry, const Build& build) const {
     RAYENV_ASSIGN(table, extension<rayenv_ext_store>(RAYENV_EXT_STORE));
     Text out;
     uint32_t ready = 0;
-    RAYENV_TRY(check(table->open(&call_, view(key), &out.sink, &ready)));
+    const rayenv_entry raw{sizeof(rayenv_entry), view(entry.key), view(entry.label), entry.flags};
+    // The store of an earlier host ends with its node.
+    RAYENV_TRY(check(is_since_1_1() ? table->open_entry(&call_, &raw, &out.sink, &ready)
+                                    : table->open(&call_, raw.key, &out.sink, &ready)));
     fs::path folder = out.text;
     if (ready == 0) {
       RAYENV_TRY(build(folder));
-      RAYENV_TRY(check(table->publish(&call_, view(key))));
+      RAYENV_TRY(check(table->publish(&call_, raw.key)));
     }
     return folder;
+  }
+  // The folder for what this plugin's builds share.
+  Result<fs::path> shelf() const {
+    RAYENV_ASSIGN(table, extension<rayenv_ext_store>(RAYENV_EXT_STORE));
+    Text out;
+    RAYENV_TRY(is_since_1_1() ? check(table->shelf(&call_, &out.sink)) : lacks("shelf"));
+    return fs::path(out.text);
   }
   // The folder into which the archive at `uri` is unpacked. `flags` are RAYENV_FETCH_* flags.
   Result<fs::path> unpack(std::string_view uri, uint32_t flags = 0) const {
@@ -191,14 +212,15 @@ class Call {
     RAYENV_ASSIGN(table, extension<rayenv_ext_run>(RAYENV_EXT_RUN));
     const auto args = views(command.args);
     const auto env = views(command.env);
-    const rayenv_command raw{
-        sizeof(rayenv_command),
-        args.data(),
-        args.size(),
-        env.data(),
-        env.size(),
-        view(command.cwd.native()),
-        (command.job_env ? RAYENV_RUN_JOB_ENV : 0) | (command.in_env ? RAYENV_RUN_IN_ENV : 0)};
+    const rayenv_command raw{sizeof(rayenv_command),
+                             args.data(),
+                             args.size(),
+                             env.data(),
+                             env.size(),
+                             view(command.cwd.native()),
+                             (command.job_env ? RAYENV_RUN_JOB_ENV : 0) |
+                                 (command.in_env ? RAYENV_RUN_IN_ENV : 0) |
+                                 (command.later ? RAYENV_RUN_LATER : 0)};
     return check(table->run(&call_, &raw, out));
   }
 

@@ -57,7 +57,7 @@ typedef struct rayenv_call {
   rayenv_str options;     /* JSON object: the operator's options for this plugin. */
   rayenv_str spec;        /* JSON object: those of this plugin's fields that the env has. */
   rayenv_str runtime_env; /* JSON object: the whole env. Empty when a delete is replayed. */
-  rayenv_str env_id;      /* Equal for equal envs. Empty for a worker with no env. */
+  rayenv_str env_id;      /* One setup of an env. Empty for a worker with no env. */
   rayenv_str job_id;      /* Empty while a prestarted worker has no job. */
   rayenv_str worker_id;   /* Letters, digits, '_' and '-' only, so safe in a file name. */
   rayenv_str worker_type; /* "worker", "spill" or "restore". */
@@ -159,6 +159,8 @@ struct rayenv_host {
 #define RAYENV_FACT_NODE_RAY_VERSION "node.ray_version"
 #define RAYENV_FACT_NODE_SESSION_DIR "node.session_dir"
 #define RAYENV_FACT_NODE_RAYLET_PID "node.raylet_pid"
+/* Since 1.1. Exists only under `rayenv prepare`, which fills the store and starts no worker. */
+#define RAYENV_FACT_NODE_PREPARING "node.preparing"
 /* Facts that any plugin may publish under an agreed name. */
 #define RAYENV_FACT_WORKING_DIR "working_dir" /* The job's unpacked folder. */
 /* The worker's own cgroup, as in /proc/PID/cgroup. A wrapper may make cgroups below it. */
@@ -174,6 +176,10 @@ struct rayenv_host {
  * the mounts so far and the store entries that this call is building, and not the node's variables.
  */
 #define RAYENV_RUN_IN_ENV 2u
+/* Since 1.1. Return at once, and run it later at idle priority, keeping the store entries opened so
+ * far. It may be cut short or never run, and may write only to __pycache__ folders and the shelf.
+ */
+#define RAYENV_RUN_LATER 4u
 
 typedef struct rayenv_command {
   uint64_t struct_size;
@@ -199,14 +205,35 @@ typedef struct rayenv_ext_run {
 /* ---- The store: folders built once and shared by key. For create and create_for_worker. ---- */
 #define RAYENV_EXT_STORE "rayenv.store/1"
 
+/* An entry outlasts the cluster, unless it has one of these flags. */
+#define RAYENV_ENTRY_THIS_CLUSTER 1u /* Another cluster builds its own. */
+#define RAYENV_ENTRY_THIS_USE 2u     /* It is built again unless the job is using it. */
+
+/* Since 1.1. */
+typedef struct rayenv_entry {
+  uint64_t struct_size;
+  rayenv_str key;
+  rayenv_str label; /* What `rayenv cache` shows for it. */
+  uint64_t flags;
+} rayenv_entry;
+
 typedef struct rayenv_ext_store {
   uint64_t struct_size;
   /* Gives the folder for key, which is kept while the env or worker lives. Keys are private to a
    * plugin and must cover every input. Blocks while another call builds that key. If *ready is 0
-   * the folder is empty: fill it and publish it, or it is removed when the hook returns. */
+   * the folder is empty: fill it and publish it, or it is removed when the hook returns. One that
+   * is written to after that is built again, in another folder, for any job that is not using it.
+   */
   rayenv_code (*open)(const rayenv_call* call, rayenv_str key, const rayenv_sink* path,
                       uint32_t* ready);
   rayenv_code (*publish)(const rayenv_call* call, rayenv_str key);
+  /* Since 1.1. open, with more to say. */
+  rayenv_code (*open_entry)(const rayenv_call* call, const rayenv_entry* entry,
+                            const rayenv_sink* path, uint32_t* ready);
+  /* Since 1.1. Gives the plugin's folder for what its builds share, such as downloads. Other calls
+   * and agents use it at once, and the host checks nothing in it. While no hook has it, the host
+   * removes names that start with '.', and other items, oldest mtime first, to make room. */
+  rayenv_code (*shelf)(const rayenv_call* call, const rayenv_sink* path);
 } rayenv_ext_store;
 
 /* ---- Downloads. For create and create_for_worker. ---- */

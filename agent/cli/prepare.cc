@@ -1,0 +1,146 @@
+#include "agent/cli/prepare.h"
+
+#include <poll.h>
+
+#include "agent/base/folders.h"
+#include "agent/base/installation.h"
+#include "agent/cli/progress.h"
+#include "agent/cli/python.h"
+#include "agent/config/yaml_document.h"
+#include "agent/env/env.h"
+#include "agent/node/node.h"
+
+namespace rayenv::agent {
+namespace {
+
+constexpr int kTickMilliseconds = 100;
+
+// Has Ray check the env and give it the form in which a driver would send it.
+Result<Json> as_a_driver_sends(const YamlDocument& file, const fs::path& scratch,
+                               const std::stop_token& stop) {
+  RAYENV_TRY(write_file(scratch / "env.json", to_json_text(file.json())));
+  std::string output;
+  RAYENV_TRY(run_process(
+      {{own_python(), installation_root() / "_prepare.py", scratch, file.folder()},
+       node_environ(),
+       {}},
+      stop, [](std::string_view) {}, &output));
+  RAYENV_ASSIGN(text, read_file(scratch / "answer.json"));
+  auto answer = Json::parse(text, nullptr, false);
+  if (!answer.is_object()) return error("cannot read what Ray made of the env");
+  if (!answer.contains("error")) return answer;
+  Redactor redact;
+  redact.add_urls(to_json_text(file.json()));
+  const auto variables = Value(file.json(), "")["env_vars"];
+  for (const auto& name : variables.keys().value_or({})) {
+    redact.add(name, variables[name].string().value_or(""));
+  }
+  return error(file.place(answer["field"]) + ": " + redact(answer["error"].get<std::string>()));
+}
+
+class Preparation {
+ public:
+  Preparation(const PrepareRequest& request, fs::path scratch)
+      : request_(request), scratch_(std::move(scratch)) {}
+  Preparation(const Preparation&) = delete;
+  Preparation& operator=(const Preparation&) = delete;
+  ~Preparation() { (void)remove_tree(scratch_); }
+
+  Result<std::string> run() {
+    const auto signals = take_stop_signals();
+    const std::jthread ticker([&](const std::stop_token& over) {
+      for (pollfd event{signals.get(), POLLIN, 0}; !over.stop_requested(); progress_.tick()) {
+        if (::poll(&event, 1, kTickMilliseconds) <= 0) continue;
+        stop_.request_stop();
+        event.fd = -1;
+      }
+    });
+    auto report = read_and_build();
+    progress_.end(report.ok());
+    return report;
+  }
+
+ private:
+  Result<std::string> read_and_build() {
+    RAYENV_ASSIGN(config, Config::load(node_environ(), std::nullopt));
+    RAYENV_ASSIGN(cache_dir, find_cache_dir(config, {}));
+    RAYENV_ASSIGN(file, YamlDocument::read(request_.file));
+    if (!file.json().is_object() || file.json().empty()) {
+      return error(file.place("") + ": the file must hold a runtime_env's fields")
+          .hint("write one like 'pip: [requests==2.32.3]'");
+    }
+    progress_.begin("reading");
+    RAYENV_ASSIGN(answer, as_a_driver_sends(file, scratch_, stop_.get_token()));
+    auto settings = offline_settings(cache_dir, own_python(), installed_plugins());
+    settings.facts[RAYENV_FACT_NODE_PYTHON_VERSION] = answer["python_version"];
+    settings.facts[RAYENV_FACT_NODE_RAY_VERSION] = answer["ray_version"];
+    settings.facts[RAYENV_FACT_NODE_SESSION_DIR] = scratch_;
+    settings.mounts.push_back({"", RAYENV_EDIT_MOUNT, 0, "", scratch_});
+    Node node(config, settings);
+    RAYENV_TRY(node.load_plugins());
+
+    RAYENV_ASSIGN(spec, EnvSpec::parse(to_json_text(answer["env"])));
+    // A slip in a field's name would otherwise show only as a slow first job.
+    const FieldRules rules{answer["ray_fields"], true};
+    const auto plan = plan_env(spec, node.plugins(), rules);
+    RAYENV_TRY(plan.status().context(request_.file));
+    Env env{spec, plan->steps, {}};
+    const auto status = build(env, node, rules);
+    auto report = status.ok() ? describe(env, cache_dir) : Result<std::string>(status);
+    env.destroy();
+    return report;
+  }
+
+  Status build(Env& env, Node& node, const FieldRules& rules) {
+    const auto output = std::make_shared<JobLog>();
+    output->listen([&](Level level, std::string_view line) {
+      if (level == Level::kInfo) progress_.output(line);
+      if (level > Level::kInfo) progress_.notice(line);
+    });
+    RAYENV_TRY(env.build({.stop = stop_.get_token(), .log = output}, node.plugins(), rules,
+                         [&](const std::string& plugin) { progress_.begin(plugin); }));
+    progress_.begin("compiling");
+    while (!node.idle_work().wait_until_done(std::chrono::milliseconds(kTickMilliseconds))) {
+      if (stop_.stop_requested()) return {RAYENV_CANCELLED, "cancelled"};
+    }
+    return {};
+  }
+
+  Result<std::string> describe(const Env& env, const fs::path& cache_dir) const {
+    Strings paths;
+    for (const auto& lease : env.scope.leases) paths.push_back(lease->path());
+    const std::chrono::duration<double> time = Clock::now() - began_;
+    if (request_.json) {
+      const Json json{{"cache_dir", cache_dir.native()},
+                      {"entries", paths},
+                      {"pinned", env.scope.outlasts_cluster},
+                      {"seconds", time.count()}};
+      return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+    }
+    if (paths.empty()) return request_.file + " has nothing that needs preparing.\n";
+    return "Prepared " + request_.file + " in " + cache_dir.string() + ", in " +
+           format_number(time.count(), 1) + " s.\n" +
+           (env.scope.outlasts_cluster
+                ? ""
+                : "Not all of it is pinned, so a cluster will resolve it again and reuse only "
+                  "its packages.\nhint: give each requirement an exact version, as in "
+                  "name==1.2.3\n");
+  }
+
+  const PrepareRequest& request_;
+  const fs::path scratch_;
+  const Clock::time_point began_ = Clock::now();
+  Progress progress_;
+  std::stop_source stop_;
+};
+
+}  // namespace
+
+Result<std::string> prepare_env(const PrepareRequest& request) {
+  const auto temp = lookup(node_environ(), "TMPDIR");
+  std::string scratch = (temp.starts_with('/') ? temp : "/tmp") + "/rayenv-prepare.XXXXXX";
+  if (::mkdtemp(scratch.data()) == nullptr) return system_error("cannot make " + scratch);
+  return Preparation(request, scratch).run();
+}
+
+}  // namespace rayenv::agent

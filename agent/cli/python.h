@@ -1,0 +1,18 @@
+// What only Python knows. The command that pip installs passes it on in variables.
+#pragma once
+
+#include "agent/base/environ.h"
+
+namespace rayenv::agent {
+
+inline std::string own_python() {
+  const auto python = lookup(node_environ(), "_RAYENV_PYTHON");
+  return python.empty() ? "python3" : python;
+}
+
+// What python/rayenv/_installed.py found.
+inline std::string installed_plugins() {
+  return lookup(node_environ(), "_RAYENV_INSTALLED_PLUGINS");
+}
+
+}  // namespace rayenv::agent

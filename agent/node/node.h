@@ -1,0 +1,54 @@
+// The plugins and all that they are offered. The agent has one, and so do the commands that work on
+// the store with no cluster.
+#pragma once
+
+#include "agent/plugins/plugin_set.h"
+
+namespace rayenv::agent {
+
+// RAYENV_CACHE_DIR or its default, made and checked. `temp_dir` is Ray's, or "".
+Result<fs::path> find_cache_dir(const Config& config, const fs::path& temp_dir);
+
+struct NodeSettings {
+  fs::path cache_dir;
+  Facts facts;
+  std::string installed_plugins;  // What python/rayenv/_installed.py found.
+  std::string cluster;            // Differs from every other cluster's.
+  std::string gcs_address = {};
+  std::string cluster_id = {};
+  Credentials credentials = {};
+  std::vector<Edit> mounts = {};
+};
+
+// For a command. The facts that only Ray knows are empty.
+NodeSettings offline_settings(const fs::path& cache_dir, const std::string& python,
+                              const std::string& installed_plugins);
+
+class Node {
+ public:
+  Node(const Config& config, const NodeSettings& settings);
+  ~Node();
+
+  Status load_plugins();
+  // Ends the work that follows setups, and waits for every task. Nothing may be held by then.
+  void stop();
+  void run_evict_hook(const Stored& entry) const;
+
+  Tasks& tasks() { return tasks_; }
+  Gcs& gcs() { return gcs_; }
+  Store& store() { return store_; }
+  IdleWork& idle_work() { return idle_work_; }
+  const PluginSet& plugins() const { return plugins_; }
+
+ private:
+  const Config& config_;
+  const std::string installed_plugins_;
+  Tasks tasks_;
+  Gcs gcs_;
+  Store store_;
+  IdleWork idle_work_{store_, tasks_};
+  Services services_;
+  PluginSet plugins_;
+};
+
+}  // namespace rayenv::agent

@@ -1,0 +1,86 @@
+#include "agent/store/layout.h"
+
+#include <sys/stat.h>
+
+#include <boost/algorithm/hex.hpp>
+#include <random>
+#include <rayenv/value.hpp>
+#include <set>
+
+#include "agent/base/digest.h"
+#include "agent/base/folders.h"
+#include "agent/base/log.h"
+
+namespace rayenv::agent {
+
+constexpr int kFormat = 1;
+constexpr size_t kCopyNameSize = 8;
+
+std::optional<Record> KeyFolder::read_record() const {
+  const auto json = Json::parse(read_file(record_file()).value_or(""), nullptr, false);
+  const Value fields(json, "");
+  const auto text = [&](const char* name) { return fields[name].string().value_or(""); };
+  Record record{text("copy"), text("version"), text("label"), {}};
+  // What is built in a copy may embed its path.
+  if (fields["format"].json() != kFormat || text("place") != digest(path_.native()) ||
+      record.copy.size() != kCopyNameSize ||
+      record.copy.find_first_not_of("0123456789abcdef") != std::string::npos) {
+    return std::nullopt;
+  }
+  try {
+    if (fields["key"].present()) record.key = boost::algorithm::unhex(text("key"));
+  } catch (const boost::algorithm::hex_decode_error&) {
+    return std::nullopt;
+  }
+  return record;
+}
+
+Status KeyFolder::write_record(const Record& record) const {
+  Json json{{"format", kFormat},
+            {"place", digest(path_.native())},
+            {"copy", record.copy},
+            {"version", record.version},
+            {"label", record.label}};
+  if (record.key) json["key"] = boost::algorithm::hex(*record.key);
+  return replace_file(record_file(), to_json_text(json) + "\n");
+}
+
+void KeyFolder::mark_used() const {
+  // The kernel's own stamp moves only every few milliseconds, which would leave ties.
+  std::error_code ignored;
+  fs::last_write_time(record_file(), fs::file_time_type::clock::now(), ignored);
+}
+
+void KeyFolder::retire() const { ::unlink(record_file().c_str()); }
+
+bool KeyFolder::is_held(const std::string& copy) const {
+  return ::access(hold_file(copy).c_str(), F_OK) == 0 && !FileLock::take_if_free(hold_file(copy));
+}
+
+void KeyFolder::tidy() const {
+  const auto record = read_record();
+  const auto files = list_folder(path_);
+  std::set<fs::path> kept;
+  if (record) kept.insert(record_file());
+  for (const auto& file : files) {
+    const std::string copy = file.stem();
+    if ((record && copy == record->copy) || is_held(copy)) {
+      kept.insert({content(copy), manifest(copy), hold_file(copy)});
+    }
+  }
+  for (const auto& file : files) {
+    if (kept.contains(file) || file == lock_file()) continue;
+    // What stays is tried again at the next sweep.
+    if (const auto status = remove_tree(file); !status.ok()) log(Level::kWarning, status.message());
+  }
+  if (!kept.empty()) return;
+  ::unlink(lock_file().c_str());
+  ::rmdir(path_.c_str());
+}
+
+std::string new_copy_name() {
+  std::random_device random;
+  return digest(std::to_string(random())).substr(0, kCopyNameSize);
+}
+
+}  // namespace rayenv::agent

@@ -1,0 +1,61 @@
+#include "agent/store/lock.h"
+
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "agent/base/tasks.h"
+
+namespace rayenv::agent {
+
+using namespace std::chrono_literals;
+
+Result<FileLock> FileLock::attempt(const fs::path& file, Kind kind) {
+  UniqueFd fd(::open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+  if (!fd) return system_error("cannot write " + file.string());
+  if (::flock(fd.get(), (kind == Kind::kShared ? LOCK_SH : LOCK_EX) | LOCK_NB) != 0) {
+    if (errno == EWOULDBLOCK || errno == EINTR) return Status(RAYENV_NOT_FOUND, "it is taken");
+    return system_error("cannot lock " + file.string())
+        .hint("set RAYENV_CACHE_DIR to a folder on a local disk");
+  }
+  struct stat locked {};
+  struct stat named {};
+  if (::fstat(fd.get(), &locked) != 0 || ::stat(file.c_str(), &named) != 0 ||
+      locked.st_ino != named.st_ino) {
+    return Status(RAYENV_NOT_FOUND, "its last holder removed it");
+  }
+  return FileLock(std::move(fd));
+}
+
+Result<FileLock> FileLock::take(const fs::path& file, Kind kind, const std::stop_token& stop) {
+  // A blocking flock could not be cancelled.
+  for (auto pause = 1ms;; pause = std::min(pause * 2, 20ms)) {
+    std::error_code problem;
+    fs::create_directories(file.parent_path(), problem);
+    // Either of these two can mean that the folder was being removed.
+    if (problem && problem.value() != ENOENT && problem.value() != EEXIST) {
+      return system_error("cannot make the folder " + file.parent_path().string(), problem.value());
+    }
+    auto lock = attempt(file, kind);
+    if (lock.status().code() != RAYENV_NOT_FOUND) return lock;
+    if (!sleep_for(pause, stop)) {
+      return Status(RAYENV_CANCELLED, "cancelled while another setup built the same thing");
+    }
+  }
+}
+
+std::optional<FileLock> FileLock::take_if_free(const fs::path& file) {
+  auto lock = attempt(file, Kind::kExclusive);
+  return lock.ok() ? std::optional(std::move(*lock)) : std::nullopt;
+}
+
+FileLock& FileLock::operator=(FileLock&& other) noexcept {
+  std::swap(fd_, other.fd_);
+  return *this;
+}
+
+FileLock::~FileLock() {
+  // Closing is not enough while a child, between its fork and its exec, has the descriptor too.
+  if (fd_) ::flock(fd_.get(), LOCK_UN);
+}
+
+}  // namespace rayenv::agent

@@ -1,0 +1,191 @@
+#include "agent/store/manifest.h"
+
+#include <dirent.h>
+#include <sys/stat.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <charconv>
+#include <memory>
+#include <rayenv/text.hpp>
+
+#include "agent/base/folders.h"
+
+namespace rayenv::agent {
+namespace {
+
+constexpr std::string_view kHeader = "rayenv files 1\n";
+constexpr int64_t kSecond = 1'000'000'000;
+
+// In the manifest: the numbers, the hash and the path, with spaces between and a NUL after.
+struct File {
+  int64_t mode = 0;  // The kind, and the owner's rights.
+  int64_t size = 0;
+  int64_t modified_ns = 0;
+  int64_t changed_ns = 0;
+  int64_t links = 0;
+  std::string hash = {};
+  std::string path = {};
+};
+using Files = std::vector<File>;
+
+constexpr std::array kNumbers{&File::mode, &File::size, &File::modified_ns, &File::changed_ns,
+                              &File::links};
+
+std::string to_text(XXH128_hash_t hash) {
+  std::array<char, 33> text{};
+  std::snprintf(text.data(), text.size(), "%016llx%016llx",
+                static_cast<unsigned long long>(hash.high64),
+                static_cast<unsigned long long>(hash.low64));
+  return text.data();
+}
+
+int64_t nanoseconds(const timespec& time) { return time.tv_sec * kSecond + time.tv_nsec; }
+
+// Appends what one folder holds, by name.
+Status list_one(const UniqueFd& root, const std::string& folder, Files& files) {
+  const int fd = ::openat(root.get(), folder.empty() ? "." : folder.c_str(),
+                          O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  const std::unique_ptr<DIR, int (*)(DIR*)> stream(fd < 0 ? nullptr : ::fdopendir(fd), ::closedir);
+  if (!stream) return system_error("cannot read the folder '" + folder + "'");
+  const auto first = static_cast<std::ptrdiff_t>(files.size());
+  while (const auto* entry = ::readdir(stream.get())) {
+    const std::string_view name = entry->d_name;
+    if (name == "." || name == ".." || name == "__pycache__") continue;
+    auto& file = files.emplace_back();
+    file.path = (folder.empty() ? "" : folder + "/").append(name);
+    struct stat info {};
+    if (::fstatat(fd, entry->d_name, &info, AT_SYMLINK_NOFOLLOW) != 0) {
+      return system_error("cannot read '" + file.path + "'");
+    }
+    file.mode = info.st_mode & (S_IFMT | S_IRWXU);
+    if (S_ISDIR(info.st_mode)) continue;
+    file.size = info.st_size;
+    file.modified_ns = nanoseconds(info.st_mtim);
+    file.changed_ns = nanoseconds(info.st_ctim);
+    file.links = static_cast<int64_t>(info.st_nlink);
+  }
+  std::ranges::sort(files.begin() + first, files.end(), {}, &File::path);
+  return {};
+}
+
+Result<Files> list_tree(const fs::path& folder) {
+  const UniqueFd root(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!root) return system_error("cannot read the folder");
+  Files files;
+  RAYENV_TRY(list_one(root, "", files));
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (S_ISDIR(files[i].mode)) RAYENV_TRY(list_one(root, std::string(files[i].path), files));
+  }
+  return files;
+}
+
+std::string hash_of(const fs::path& folder, const File& file) {
+  std::error_code ignored;
+  if (S_ISLNK(file.mode)) {
+    return content_hash(fs::read_symlink(folder / file.path, ignored).native());
+  }
+  return S_ISREG(file.mode) ? file_hash(folder / file.path).value_or("-") : "-";
+}
+
+Status save(const Files& files, const fs::path& manifest) {
+  std::string text(kHeader);
+  for (const auto& file : files) {
+    for (const auto number : kNumbers) text.append(std::to_string(file.*number)).push_back(' ');
+    text.append(file.hash).append(" ").append(file.path).push_back('\0');
+  }
+  return replace_file(manifest, text);
+}
+
+Result<Files> load(const fs::path& manifest) {
+  const auto damaged = error("its list of files is damaged");
+  const auto text = read_file(manifest);
+  if (!text.ok() || !text->starts_with(kHeader)) return damaged;
+  Files files;
+  for (auto rest = std::string_view(*text).substr(kHeader.size()); !rest.empty();) {
+    auto& file = files.emplace_back();
+    for (const auto number : kNumbers) {
+      const auto [end, problem] = std::from_chars(rest.begin(), rest.end(), file.*number);
+      if (problem != std::errc() || end == rest.end()) return damaged;
+      rest = {end + 1, rest.end()};
+    }
+    const auto space = rest.find(' ');
+    const auto end = rest.find('\0');
+    if (end == std::string_view::npos || space > end) return damaged;
+    file.hash = rest.substr(0, space);
+    file.path = rest.substr(space + 1, end - space - 1);
+    rest.remove_prefix(end + 1);
+  }
+  return files;
+}
+
+// An image's layers keep whole seconds.
+bool same_time(int64_t then_ns, int64_t now_ns) {
+  return now_ns == then_ns || (now_ns % kSecond == 0 && std::abs(now_ns - then_ns) < kSecond);
+}
+
+Status compare_names(const Files& then, const Files& now) {
+  const auto [old_one, new_one] = std::ranges::mismatch(then, now, {}, &File::path, &File::path);
+  if (old_one == then.end() && new_one == now.end()) return {};
+  const bool removed = old_one != then.end() && std::ranges::find(new_one, now.end(), old_one->path,
+                                                                  &File::path) == now.end();
+  return error(removed ? "'" + old_one->path + "' was removed"
+                       : "'" + new_one->path + "' was added");
+}
+
+}  // namespace
+
+std::string content_hash(std::string_view bytes) {
+  return to_text(XXH3_128bits(bytes.data(), bytes.size()));
+}
+
+Result<std::string> file_hash(const fs::path& file) {
+  const UniqueFd fd(::open(file.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!fd) return system_error("cannot read it");
+  XXH3_state_t state;
+  XXH3_128bits_reset(&state);
+  std::array<char, 65536> buffer;
+  while (const auto count = ::read(fd.get(), buffer.data(), buffer.size())) {
+    if (count < 0 && errno != EINTR) return system_error("cannot read it");
+    if (count > 0) XXH3_128bits_update(&state, buffer.data(), static_cast<size_t>(count));
+  }
+  return to_text(XXH3_128bits_digest(&state));
+}
+
+Status write_manifest(const fs::path& folder, const fs::path& manifest) {
+  RAYENV_ASSIGN(files, list_tree(folder));
+  for (auto& file : files) file.hash = hash_of(folder, file);
+  return save(files, manifest);
+}
+
+Status check_manifest(const fs::path& folder, const fs::path& manifest, Check check) {
+  RAYENV_ASSIGN(then, load(manifest));
+  RAYENV_ASSIGN(now, list_tree(folder));
+  RAYENV_TRY(compare_names(then, now));
+  bool reread = false;
+  for (size_t i = 0; i < now.size(); ++i) {
+    auto& was = then[i];
+    const auto& file = now[i];
+    const auto changed = [&] { return error("'" + file.path + "' was changed"); };
+    if (was.mode != file.mode || was.size != file.size ||
+        !same_time(was.modified_ns, file.modified_ns)) {
+      return changed();
+    }
+    // A new link to a file changes its inode too, and is no cause for doubt.
+    const bool in_doubt = was.changed_ns != file.changed_ns && was.links == file.links;
+    if (!in_doubt && check == Check::kQuick) continue;
+    if (hash_of(folder, file) != was.hash) {
+      // So that the quick check of any other folder with a link to it fails as well.
+      ::utimensat(AT_FDCWD, (folder / file.path).c_str(), nullptr, AT_SYMLINK_NOFOLLOW);
+      return changed();
+    }
+    was.changed_ns = file.changed_ns;
+    was.links = file.links;
+    reread = true;
+  }
+  if (reread) (void)save(then, manifest);  // If that fails, the next check reads them again.
+  return {};
+}
+
+}  // namespace rayenv::agent

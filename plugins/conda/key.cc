@@ -1,0 +1,58 @@
+#include "key.h"
+
+#include "interpreter.h"
+
+namespace rayenv::conda {
+namespace {
+
+// Those that only tell which env the node's shell had active do not.
+bool steers_conda(const std::string& name) {
+  static const Strings kOfShell{"CONDA_DEFAULT_ENV", "CONDA_EXE",   "CONDA_PROMPT_MODIFIER",
+                                "CONDA_PYTHON_EXE",  "CONDA_SHLVL", "MAMBA_EXE"};
+  return (name.starts_with("CONDA_") || name.starts_with("MAMBA_")) &&
+         !name.starts_with("CONDA_PREFIX") && !contains(kOfShell, name);
+}
+
+// `name=1.2` also takes 1.2.9. `name==1.2` and `name=1.2=build` do not.
+bool is_pinned(const std::string& spec) {
+  return std::ranges::count(spec, '=') == 2 && spec.find_first_of("*<>|!~") == std::string::npos;
+}
+
+void add_settings(shared::InstallKey& key, const Tool& tool) {
+  const fs::path home = key.variable("HOME");
+  for (const auto& folder :
+       {fs::path("/etc/conda"), tool.program().parent_path().parent_path(),
+        fs::path(key.variable("MAMBA_ROOT_PREFIX")), key.settings_folders().front() / "conda",
+        home / ".conda", home, fs::path(key.variable("CONDA_PREFIX"))}) {
+    for (const char* name : {".condarc", "condarc", ".mambarc"}) key.add_settings(folder / name);
+  }
+  for (const char* name : {"CONDARC", "MAMBARC"}) key.add_settings(key.variable(name));
+}
+
+}  // namespace
+
+Result<Entry> entry_for(const Call& call, const Tool& tool, const Request& request) {
+  RAYENV_ASSIGN(python, shared::base_python(call));
+  RAYENV_ASSIGN(key, shared::key_for_python(call, python));
+  RAYENV_ASSIGN(variables, call.job_env());
+  key.add_text(to_json_text({request.environment, request.links_ray, tool.program().native()}));
+  for (const auto& [name, value] : variables) {
+    if (steers_conda(name)) key.add_text(name + "=" + value);
+  }
+  add_settings(key, tool);
+  key.add_requirements(request.pip_lines);
+  const Value environment(request.environment, "");
+  for (const auto& channel : environment["channels"].strings().value_or({})) {
+    key.add_repository(shared::expand_names(channel, variables), 1);
+  }
+  const auto packages = environment["dependencies"].strings().value_or({});
+  // The node decides which Python it gets, and pip is always there.
+  const auto is_settled = [](const std::string& spec) {
+    return is_pinned(spec) || spec == "pip" ||
+           spec.substr(0, spec.find_first_of("=<> ")) == "python";
+  };
+  if (!std::ranges::all_of(packages, is_settled)) key.add_flags(RAYENV_ENTRY_THIS_CLUSTER);
+  return key.entry(join(packages, ", "));
+}
+
+}  // namespace rayenv::conda

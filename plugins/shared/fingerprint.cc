@@ -1,0 +1,112 @@
+#include "fingerprint.h"
+
+#include <sys/stat.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <cstring>
+#include <map>
+#include <rayenv/text.hpp>
+
+namespace rayenv::shared {
+namespace {
+
+constexpr size_t kMostInRepository = 10000;
+
+std::string to_text(XXH128_hash_t hash) {
+  return std::to_string(hash.high64) + std::to_string(hash.low64);
+}
+
+// A zip ends with a directory that has each member's checksum, so the rest need not be read.
+off_t start_of_summary(const UniqueFd& file, off_t size) {
+  std::array<unsigned char, 22> end{};
+  const auto count = static_cast<off_t>(end.size());
+  if (size < count || ::pread(file.get(), end.data(), end.size(), size - count) != count ||
+      std::memcmp(end.data(), "PK\5\6", 4) != 0) {
+    return 0;
+  }
+  const off_t start = end[16] | end[17] << 8 | end[18] << 16 | off_t{end[19]} << 24;
+  return start < size && start != UINT32_MAX ? start : 0;
+}
+
+using Files = std::map<std::string, fs::path>;  // By their path in the folder.
+
+// `wanted` gets each entry and its depth, and chooses files to take and folders to enter.
+template <class Wanted>
+Files files_in(const fs::path& folder, size_t most, const Wanted& wanted) {
+  Files files;
+  std::error_code problem;
+  constexpr auto kOptions = fs::directory_options::skip_permission_denied |
+                            fs::directory_options::follow_directory_symlink;
+  for (fs::recursive_directory_iterator entry(folder, kOptions, problem), end;
+       !problem && entry != end && files.size() <= most; entry.increment(problem)) {
+    std::error_code ignored;
+    // A link to a folder above it would never end.
+    const bool loops = entry->is_symlink(ignored) && entry->is_directory(ignored) &&
+                       (fs::canonical(entry->path().parent_path(), ignored) / "")
+                           .native()
+                           .starts_with((fs::canonical(entry->path(), ignored) / "").native());
+    if (loops || !wanted(*entry, entry.depth())) {
+      entry.disable_recursion_pending();
+    } else if (entry->is_regular_file(ignored)) {
+      files[entry->path().lexically_relative(folder)] = entry->path();
+    }
+  }
+  return files;
+}
+
+std::string fingerprint_of(const Files& files) {
+  std::string text;
+  for (const auto& [name, path] : files) {
+    text += name + (::access(path.c_str(), X_OK) == 0 ? "*" : " ") + file_fingerprint(path) + '\0';
+  }
+  return hash_text(text);
+}
+
+}  // namespace
+
+std::string hash_text(std::string_view text) {
+  return to_text(XXH3_128bits(text.data(), text.size()));
+}
+
+std::string file_fingerprint(const fs::path& file) {
+  const UniqueFd fd(::open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat info {};
+  if (!fd || ::fstat(fd.get(), &info) != 0 || !S_ISREG(info.st_mode)) return "";
+  XXH3_state_t state;
+  XXH3_128bits_reset(&state);
+  std::array<char, 65536> buffer;
+  auto at = file.extension() == ".whl" ? start_of_summary(fd, info.st_size) : 0;
+  for (ssize_t count = 0; (count = ::pread(fd.get(), buffer.data(), buffer.size(), at)) > 0;) {
+    XXH3_128bits_update(&state, buffer.data(), static_cast<size_t>(count));
+    at += count;
+  }
+  return to_text(XXH3_128bits_digest(&state));
+}
+
+std::string project_fingerprint(const fs::path& folder) {
+  return fingerprint_of(files_in(folder, SIZE_MAX, [](const fs::directory_entry& entry, int depth) {
+    static const Strings kTools{".git",          ".hg",         ".mypy_cache", ".nox",
+                                ".pytest_cache", ".ruff_cache", ".tox",        "__pycache__"};
+    const std::string name = entry.path().filename();
+    std::error_code ignored;
+    return !entry.is_directory(ignored) ||
+           !(contains(kTools, name) || name.ends_with(".egg-info") ||
+             (depth == 0 && name == "build") || fs::exists(entry.path() / "pyvenv.cfg", ignored));
+  }));
+}
+
+std::string repository_fingerprint(const fs::path& folder, int depth) {
+  const auto files =
+      files_in(folder, kMostInRepository, [&](const fs::directory_entry& entry, int level) {
+        static const Strings kEndings{".bz2", ".gz",  ".htm", ".html", ".json",
+                                      ".tar", ".tgz", ".whl", ".xz",   ".zip"};
+        std::error_code ignored;
+        return entry.is_directory(ignored) ? level < depth
+                                           : contains(kEndings, entry.path().extension().native());
+      });
+  return files.size() > kMostInRepository ? "" : fingerprint_of(files);
+}
+
+}  // namespace rayenv::shared

@@ -1,0 +1,16 @@
+// The Python on which an env's packages are installed.
+#pragma once
+
+#include "install_key.h"
+
+namespace rayenv::shared {
+
+// The interpreter that earlier plugins chose, such as an image's, or else the node's.
+Result<Strings> python_so_far(const Call& call);
+// The same, for installing with.
+Result<Strings> base_python(const Call& call);
+
+// A key that covers the job's variables, that interpreter, and the packages that it has.
+Result<InstallKey> key_for_python(const Call& call, const Strings& python);
+
+}  // namespace rayenv::shared

@@ -1,0 +1,195 @@
+"""What pip's installs share: downloads, wheels built from source, and unpacked wheels.
+
+Each is a folder on the plugin's shelf, which appears when it is whole. docs/store.md has the format.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import fcntl
+import hashlib
+import io
+import json
+import os
+import re
+import shutil
+import tempfile
+import time
+import zipfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+FORMAT = 1
+CHUNK_BYTES = 2**20
+MOST_THREADS = 8
+known_hashes: dict[tuple[int, ...], str] = {}
+
+
+def sha256_of(path: str) -> str:
+    info = os.stat(path)
+    identity = (info.st_dev, info.st_ino, info.st_size, info.st_mtime_ns)
+    if identity not in known_hashes:
+        digest = hashlib.sha256()
+        with open(path, "rb") as file:
+            while chunk := file.read(CHUNK_BYTES):
+                digest.update(chunk)
+        known_hashes[identity] = digest.hexdigest()
+    return known_hashes[identity]
+
+
+def share(source: str, target: str) -> None:
+    """Never writes through an existing target, which other envs may have too."""
+    try:
+        os.link(source, target)
+    except FileExistsError:
+        os.unlink(target)
+        share(source, target)
+    except FileNotFoundError:
+        raise
+    except OSError:  # Another file system, one with no hard links, or too many of them.
+        shutil.copy2(source, target)
+
+
+class Item:
+    """One folder on the shelf. Entering it waits for any other install that is making it."""
+
+    def __init__(self, shelf: str, kind: str, name: str, *key: object) -> None:
+        digest = hashlib.sha256(repr((FORMAT, key)).encode()).hexdigest()[:32]
+        self.shelf = shelf
+        self.name = f"{kind}-{re.sub(r'[^A-Za-z0-9_.]', '-', name)[:60]}-{digest}"
+        self.path = os.path.join(shelf, self.name)
+
+    def __enter__(self) -> Item:
+        self.lock = os.open(os.path.join(self.shelf, f".{self.name}"), os.O_RDWR | os.O_CREAT)
+        fcntl.flock(self.lock, fcntl.LOCK_EX)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with contextlib.suppress(OSError):
+            os.utime(self.path)
+        os.close(self.lock)
+
+    def about(self) -> dict[str, Any]:
+        """Empty if there is no such item."""
+        try:
+            with open(os.path.join(self.path, "about.json"), encoding="utf-8") as file:
+                return dict(json.load(file))
+        except (OSError, ValueError, TypeError):
+            return {}
+
+    @contextlib.contextmanager
+    def draft(self, about: dict[str, Any]) -> Iterator[str]:
+        """The folder takes the item's place at the end. The host removes what is left over."""
+        folder = tempfile.mkdtemp(prefix=".", dir=self.shelf)
+        yield folder
+        with open(os.path.join(folder, "about.json"), "w", encoding="utf-8") as file:
+            json.dump({"format": FORMAT, **about}, file, separators=(",", ":"))
+        with contextlib.suppress(FileNotFoundError):
+            os.rename(self.path, f"{folder}.old")
+        os.rename(folder, self.path)
+
+    def keep_file(self, path: str, **about: object) -> None:
+        with self.draft(
+            {"name": os.path.basename(path), "sha256": sha256_of(path), **about}
+        ) as new:
+            share(path, os.path.join(new, "file"))
+
+    def take_file(self, folder: str) -> str | None:
+        """Put what keep_file got in the folder, if it is there and undamaged."""
+        about, source = self.about(), os.path.join(self.path, "file")
+        if not about or not os.path.exists(source) or sha256_of(source) != about["sha256"]:
+            return None
+        os.makedirs(folder, exist_ok=True)
+        share(source, target := os.path.join(folder, about["name"]))
+        return target
+
+
+def is_shared(member: zipfile.ZipInfo) -> bool:
+    """pip rewrites or moves the others, or refuses them."""
+    parts = member.filename.split("/")
+    return not (parts[0].endswith((".dist-info", ".data")) or {"", ".", ".."} & set(parts))
+
+
+def write_rest(wheel: zipfile.ZipFile, shared: list[str], path: str) -> None:
+    """The wheel without its shared members, though its RECORD lists them."""
+    with zipfile.ZipFile(path, "w") as rest:
+        for member in wheel.infolist():
+            if is_shared(member) or member.is_dir():
+                continue
+            data = wheel.read(member)
+            if re.fullmatch(r"[^/]+\.dist-info/RECORD", member.filename):
+                rows = [row for row in csv.reader(data.decode().splitlines()) if row]
+                listed = {row[0] for row in rows}
+                text = io.StringIO()
+                csv.writer(text).writerows(rows + [[n, "", ""] for n in shared if n not in listed])
+                data = text.getvalue().encode()
+            copy = zipfile.ZipInfo(member.filename)
+            copy.external_attr = member.external_attr
+            rest.writestr(copy, data)
+
+
+def unpack(item: Item, wheel_path: str) -> None:
+    # Any later write gives a file another time than this.
+    about: dict[str, Any] = {"time": int(time.time()) - 2, "files": {}}
+    with zipfile.ZipFile(wheel_path) as wheel, item.draft(about) as draft:
+        members = {member.filename: member for member in wheel.infolist() if is_shared(member)}
+        for folder in {os.path.dirname(name) for name in members}:
+            os.makedirs(f"{draft}/files/{folder}", exist_ok=True)
+
+        def write(share_of_members: list[zipfile.ZipInfo]) -> None:
+            for member in share_of_members:
+                mode = 0o777 if member.external_attr >> 16 & 0o111 else 0o666
+                fd = os.open(f"{draft}/files/{member.filename}", os.O_WRONLY | os.O_CREAT, mode)
+                with wheel.open(member) as source, open(fd, "wb") as target:
+                    shutil.copyfileobj(source, target, CHUNK_BYTES)
+                    target.flush()
+                    os.utime(fd, (about["time"], about["time"]))
+                    about["files"][member.filename] = [member.file_size, os.fstat(fd).st_mode]
+
+        # Only large members gain from threads: the others would mostly wait for the interpreter.
+        large = [[member] for member in members.values() if member.file_size > CHUNK_BYTES // 4]
+        small = [member for member in members.values() if member.file_size <= CHUNK_BYTES // 4]
+        with ThreadPoolExecutor(min(MOST_THREADS, len(os.sched_getaffinity(0)))) as pool:
+            list(pool.map(write, [small, *large]))
+        write_rest(wheel, list(members), f"{draft}/rest.zip")
+
+
+def link_files(item: Item, packages: str) -> bool:
+    """False if the item is missing, or a worker has written to one of its files."""
+    if not (about := item.about()) or not zipfile.is_zipfile(f"{item.path}/rest.zip"):
+        return False
+    for folder in {os.path.dirname(name) for name in about["files"]}:
+        os.makedirs(f"{packages}/{folder}", exist_ok=True)
+    try:
+        for name, (size, mode) in about["files"].items():
+            share(f"{item.path}/files/{name}", f"{packages}/{name}")
+            info = os.lstat(f"{packages}/{name}")
+            if (info.st_size, info.st_mtime) != (size, about["time"]) or (
+                (info.st_mode ^ mode) & 0o170700
+            ):
+                return False
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def link_bytecode(item: Item, packages: str) -> None:
+    for folder in {os.path.dirname(name) for name in item.about()["files"]}:
+        with contextlib.suppress(FileNotFoundError):
+            names = os.listdir(source := f"{item.path}/files/{folder}/__pycache__")
+            os.makedirs(target := f"{packages}/{folder}/__pycache__", exist_ok=True)
+            for name in names:
+                share(f"{source}/{name}", f"{target}/{name}")
+
+
+def install_shared(item: Item, wheel_path: str, packages: str, with_bytecode: bool) -> str:
+    """Give `packages` the wheel's shared members, and return a wheel of the others."""
+    if not link_files(item, packages):
+        unpack(item, wheel_path)
+        if not link_files(item, packages):
+            raise OSError(f"the files in {item.path} do not keep their size or time")
+    elif with_bytecode:
+        link_bytecode(item, packages)
+    return f"{item.path}/rest.zip"

@@ -1,0 +1,194 @@
+"""Runs pip with the plugin's shelf: python run_pip.py ARG...
+
+pip still finds, resolves, checks and builds, so every setting means what it does in pip. Only three
+of its inner steps are wrapped. One that a version of pip lacks is left to pip, and shares nothing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import email
+import gc
+import hashlib
+import importlib
+import importlib.machinery
+import importlib.util
+import inspect
+import os
+import sys
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from pip_shelf import Item, install_shared, sha256_of
+
+HERE = os.path.dirname(os.path.abspath(__file__))
+# Set for the pips that this one starts, which install a source package's build tools.
+PIP_ROOT = "_RAYENV_PIP_ROOT"
+
+
+def inner(module: str, name: str) -> Any:
+    """A part of pip, or None."""
+    try:
+        return getattr(importlib.import_module(f"pip._internal.{module}"), name, None)
+    except ImportError:
+        return None
+
+
+def replace_everywhere(name: str, old: object, new: object, within: str = "pip._internal") -> None:
+    for module_name, module in list(sys.modules.items()):
+        if module_name.startswith(within) and vars(module).get(name) is old:
+            setattr(module, name, new)
+
+
+def version_in(headers: Any) -> list[str | None] | None:
+    if "ETag" not in headers and "Last-Modified" not in headers:
+        return None
+    return [headers.get(name) for name in ("ETag", "Last-Modified", "Content-Length")]
+
+
+def is_unchanged(session: Any, link: Any, version: object) -> bool:
+    with contextlib.suppress(OSError):
+        headers = {"Accept-Encoding": "identity"}
+        reply = session.head(link.url_without_fragment, headers=headers, allow_redirects=True)
+        return bool(reply.ok and version_in(reply.headers) == version)
+    return False
+
+
+def matches(path: str, link: Any) -> bool:
+    if link.hash_name == "sha256":
+        return bool(sha256_of(path) == link.hash)
+    with open(path, "rb") as file:
+        return bool(hashlib.new(link.hash_name, file.read()).hexdigest() == link.hash)
+
+
+def share_downloads(shelf: str) -> None:
+    downloader = inner("network.download", "Downloader")
+    download = getattr(downloader, "__call__", None)  # noqa: B004
+    if not download or list(inspect.signature(download).parameters) != ["self", "link", "location"]:
+        return
+
+    def download_once(self: Any, link: Any, location: str) -> tuple[str, str]:
+        session = self._session
+        with Item(shelf, "download", link.filename, link.hash or link.url, link.filename) as item:
+            about = item.about()
+            version = about.get("version")
+            if link.hash or (version and is_unchanged(session, link, version)):
+                if path := item.take_file(location):
+                    return path, about["type"]
+            replies: list[Any] = []
+            session.hooks["response"].append(lambda reply, **_: replies.append(reply.headers))
+            try:
+                path, content_type = download(self, link, location)
+            finally:
+                session.hooks["response"].pop()
+            headers = replies[-1] if replies else {}
+            # A file that was written in the second of its download may be written again in it.
+            in_doubt = not link.comes_from and headers.get("Date", 0) == headers.get(
+                "Last-Modified"
+            )
+            version = None if in_doubt and "ETag" not in headers else version_in(headers)
+            if matches(path, link) if link.hash else version:
+                item.keep_file(path, type=content_type, version=version)
+            return path, content_type
+
+    def download_each(self: Any, links: Iterable[Any], location: str) -> Iterator[Any]:
+        single = getattr(self, "_downloader", self)
+        return ((link, download_once(single, link, location)) for link in links)
+
+    downloader.__call__ = download_once
+    if batch := inner("network.download", "BatchDownloader"):  # Before pip 25.2.
+        batch.__call__ = download_each
+
+
+def share_builds(shelf: str, build_digest: str) -> None:
+    if not (build := inner("wheel_builder", "_build_one")):
+        return
+    # The requirement file's name is another for each env.
+    flags = [arg for arg in sys.argv[1:] if not arg.endswith("rayenv-requirements.txt")]
+
+    def build_once(req: Any, output_dir: str, *args: Any, **kwargs: Any) -> Any:
+        source = req.local_file_path
+        if req.editable or not source or not os.path.isfile(source):
+            return build(req, output_dir, *args, **kwargs)
+        settings = [getattr(req, name, None) for name in ("config_settings", "global_options")]
+        key = (sha256_of(source), req.link.subdirectory_fragment, build_digest, flags, settings)
+        with Item(shelf, "built", req.name, *key) as item:
+            if not (path := item.take_file(output_dir)):
+                path = build(req, output_dir, *args, **kwargs)
+                if path:
+                    item.keep_file(path)
+            return path
+
+    replace_everywhere("_build_one", build, build_once)
+
+
+def share_installs(shelf: str, listing: str | None) -> None:
+    install: Callable[..., None] | None = inner("operations.install.wheel", "install_wheel")
+    if not install:
+        return
+    signature = inspect.signature(install)
+    if not {"wheel_path", "scheme", "pycompile"} <= set(signature.parameters):
+        return
+
+    def install_once(*args: Any, **kwargs: Any) -> None:
+        call = signature.bind(*args, **kwargs)
+        call.apply_defaults()
+        path, scheme = call.arguments["wheel_path"], call.arguments["scheme"]
+        with zipfile.ZipFile(path) as wheel:
+            names = [name for name in wheel.namelist() if name.endswith(".dist-info/WHEEL")]
+            about = email.message_from_bytes(wheel.read(min(names, key=len)) if names else b"")
+        is_pure = about.get("Root-Is-Purelib", "").lower() == "true"
+        packages = scheme.purelib if is_pure else scheme.platlib
+        compiled = call.arguments["pycompile"]
+        with Item(shelf, "unpacked", os.path.basename(path), sha256_of(path)) as item:
+            rest = install_shared(item, path, packages, compiled)
+            call.arguments.update(wheel_path=rest, pycompile=False)
+            install(*call.args, **call.kwargs)
+        if compiled and listing:
+            with open(listing, "ab") as file:
+                file.write(os.fsencode(item.path) + b"\0")
+
+    replace_everywhere("install_wheel", install, install_once)
+
+
+def share_with_inner_pips() -> None:
+    import pip
+
+    os.environ[PIP_ROOT] = os.path.dirname(pip.__path__[0])
+    inner("build_env.installer", "get_runnable_pip")  # A module of its own since pip 26.
+    find = inner("utils.misc", "get_runnable_pip") or inner("build_env", "get_runnable_pip")
+    if find:
+        replace_everywhere("get_runnable_pip", find, lambda: __file__, "pip._internal.build_env")
+
+
+def import_pip(root: str | None) -> None:
+    if root and (spec := importlib.machinery.PathFinder.find_spec("pip", [root])) and spec.loader:
+        sys.modules["pip"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["pip"])
+    elif not importlib.util.find_spec("pip"):  # As in a virtualenv that uv made.
+        try:
+            os.execvp("pip", ["pip", *sys.argv[1:]])
+        except FileNotFoundError:
+            sys.exit("this Python has no pip, and there is none on PATH")
+
+
+def main() -> int:
+    with open(os.path.join(HERE, "settings"), "rb") as file:
+        shelf, listing, build_digest = map(os.fsdecode, file.read().split(b"\0"))
+    gc.disable()  # Importing pip makes next to no garbage.
+    root = os.environ.get(PIP_ROOT)
+    import_pip(root)
+    pip_main = inner("cli.main", "main")
+    inner("commands.install", "InstallCommand")
+    share_downloads(shelf)
+    share_builds(shelf, build_digest)
+    share_installs(shelf, None if root else listing)
+    share_with_inner_pips()
+    gc.freeze()
+    gc.enable()
+    return int(pip_main(sys.argv[1:]))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
