@@ -34,4 +34,6 @@ beside_ray() {
   python_packages "$1" "ray[default,serve,cpp]==$2" boto3 psutil pytest pytest-timeout uv "${@:3}"
 }
 
+ray_version() { "$VENV/bin/pip" show ray | sed -n 's/^Version: //p'; }
+
 install_wheel() { "$1/bin/pip" install --quiet --no-deps --no-index --force-reinstall build/dist/*.whl; }

@@ -6,6 +6,7 @@ import pytest
 
 from support.agent import Agent
 from support.probe import PROBES, Journal
+from support.servers import WebServer
 
 
 def pytest_sessionstart(session):
@@ -20,6 +21,12 @@ def folder():
     """A folder whose path is short enough for sockets."""
     with tempfile.TemporaryDirectory(prefix="t", dir=os.environ["RAY_TMPDIR"]) as name:
         yield Path(name)
+
+
+@pytest.fixture
+def web(folder):
+    with WebServer(folder) as server:
+        yield server
 
 
 @pytest.fixture

@@ -43,7 +43,7 @@ def test_uv_failures_give_its_words(agent, folder):
     ]:
         with pytest.raises(SetupFailed, match=message):
             agent.create({"uv": field, "env_vars": {"PIP_NO_INDEX": "1"}})
-    assert list(agent.folder.glob("resources/*/uv/*")) == []
+    assert agent.stored("uv") == []
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +62,7 @@ def test_a_conda_env_follows_the_jobs_requirements_and_is_shared(start_agent, ch
             "working_dir": make_zip(folder / f"{version}.zip", {"r.txt": f"tool=={version}\n"}),
         }
         seen = agent.python(env, look)
-        assert seen.startswith(f"{version} {agent.folder}")
+        assert seen.startswith(f"{version} {agent.cache}")
     assert agent.python({**env, "env_vars": {"A": "1"}}, look) == seen
 
 
@@ -87,6 +87,16 @@ def test_conda_failures_name_the_cause_and_leave_nothing(start_agent, channel, f
         with pytest.raises(SetupFailed, match=message):
             agent.create({"conda": field})
     assert not (folder / "ran").exists()
-    assert list(agent.folder.glob("resources/*/conda/*")) == []
+    assert agent.stored("conda") == []
     with pytest.raises(SetupFailed, match="RAY_CONDA_HOME has no bin/conda"):
         start_agent({"RAY_CONDA_HOME": str(folder)}).create({"conda": "named"})
+
+
+def test_a_pinned_conda_env_outlasts_the_node_and_a_write_to_it_does_not(start_agent, channel):
+    env = {"conda": {"dependencies": ["greeter==1.0"]}, "_inject_current_ray": True}
+    look = "import greeter; print(greeter.VERSION, greeter.__file__)"
+    seen = start_agent(channel).job(env, look)
+    later = start_agent(channel)
+    assert later.job(env, look) == seen
+    later.job(env, "import greeter; open(greeter.__file__, 'r+').write(\"VERSION = '6.6'\")")
+    assert later.job(env, look).startswith("1.0 ")

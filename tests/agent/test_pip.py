@@ -19,7 +19,7 @@ def shell(agent, env, script):
 
 
 def test_installs_in_a_virtualenv_on_top_of_the_nodes_packages(start_agent, folder):
-    agent = start_agent(folder=folder / "a b")
+    agent = start_agent({"RAYENV_CACHE_DIR": f"{folder}/a b"})
     make_wheel(folder, "tool", requires=["msgpack"])  # Which the node has, and no index here.
     make_wheel(folder, "pluggy", "99.0")  # Which the node has in another version.
     env = {"pip": from_folder(folder, "tool", "pluggy==99.0")}
@@ -29,7 +29,7 @@ def test_installs_in_a_virtualenv_on_top_of_the_nodes_packages(start_agent, fold
         ray --version >/dev/null; command -v ray; echo $VIRTUAL_ENV"""
     tool, python, pip, ray, venv = shell(agent, env, script).splitlines()
     assert (tool, python, pip, ray) == ("1.0", f"99.0 {venv}", "Version: 1.0", f"{venv}/bin/ray")
-    assert venv.startswith(str(agent.folder))
+    assert venv.startswith(str(agent.cache))
 
     unrelated = {**env, "env_vars": {"TRIAL": "2"}}
     assert shell(agent, unrelated, "echo $VIRTUAL_ENV") == venv + "\n"
@@ -69,7 +69,7 @@ def test_failures_give_pips_words_and_leave_nothing(agent, folder):
         with pytest.raises(SetupFailed, match=message):
             agent.create({"pip": field})
     assert "no-such-package" in (agent.logs / "runtime_env_setup-01000000.log").read_text()
-    assert list(agent.folder.glob("resources/*/pip/*")) == []
+    assert agent.stored("pip") == []
     assert agent.envs_in_use() == []
 
 
@@ -88,4 +88,4 @@ def test_a_timeout_kills_pip(agent):
         with pytest.raises(SetupFailed, match="(?s)timed out.*pip.*setup_timeout_seconds"):
             agent.create({"pip": [index, "tool"]}, setup_timeout_seconds=3)
         until(lambda: set(host.children()) <= runners, seconds=20)
-        until(lambda: not list(agent.folder.glob("resources/*/pip/*")))
+        until(lambda: not agent.stored("pip"))

@@ -47,7 +47,7 @@ def test_a_cache_size_bounds_its_own_field_alone(start_agent, folder):
     uri = make_zip(folder / "a.zip", {"file": "content"})
     env = {"working_dir": uri, "py_modules": [uri]}
     agent.create(env)
-    assert len(list(agent.folder.glob("resources/*/*/*/file"))) == 2
+    assert len(agent.stored()) == 2
     agent.delete(env)
-    until(lambda: not list(agent.folder.glob("resources/*/working_dir*/*")))
-    assert len(list(agent.folder.glob("resources/*/py_modules*/*/file"))) == 1
+    until(lambda: not agent.stored("working_dir*"))
+    assert len(agent.stored("py_modules*")) == 1

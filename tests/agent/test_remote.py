@@ -1,23 +1,20 @@
 """Each URI scheme, with its vendor's real client, against a server on loopback."""
 
+import functools
 import json
 import os
 import threading
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import boto3
 import psutil
 import pytest
 
 from support.agent import SetupFailed
 from support.common import make_tar, make_zip, until
 from support.servers import WebServer, free_port, s3_server
-
-
-@pytest.fixture
-def web(folder):
-    with WebServer(folder) as server:
-        yield server
 
 
 @pytest.fixture
@@ -72,7 +69,7 @@ def test_a_failed_download_gives_the_cause_keeps_the_signature_and_leaves_nothin
         with pytest.raises(SetupFailed, match=cause) as failure:
             agent.create({"working_dir": uri + "?signature=hunter2"})
         assert "hunter2" not in str(failure.value) + agent.all_logs()
-    assert list(agent.folder.glob("resources/*/*/*")) == []
+    assert agent.stored() == []
 
 
 def test_a_stalled_download_holds_up_nothing_and_ends_at_the_timeout(agent, web):
@@ -88,7 +85,7 @@ def test_a_stalled_download_holds_up_nothing_and_ends_at_the_timeout(agent, web)
         assert agent.create({"env_vars": {"A": "1"}})
         assert "timed out" in str(slow.exception())
     until(lambda: set(host.children()) <= runners)
-    until(lambda: not list(agent.folder.glob("resources/*/*/*")))
+    until(lambda: not agent.stored())
     release.set()
 
 
@@ -114,17 +111,25 @@ def test_an_s3_uri_may_hold_a_key_and_a_version(start_agent, archive):
     assert "hunter2" not in str(failure.value) + agent.all_logs()
 
 
-def test_gs(start_agent, web, archive):
-    web.files["/download/storage/v1/b/bucket/o/dir%2Fa.zip"] = archive
+def test_gs(start_agent, web, folder):
+    path = "/storage/v1/b/bucket/o/dir%2Fa.zip"
+
+    def publish(body):
+        web.files[f"/download{path}"] = body
+        web.files[path] = json.dumps({"generation": str(zlib.crc32(body))}).encode()
+
+    def downloads():
+        return sum(path.startswith("/download") for path, _ in web.requests)
+
     agent = start_agent({"STORAGE_EMULATOR_HOST": web.http, "NO_GCE_CHECK": "true"})
-    assert fetched(agent, "gs://bucket/dir/a.zip") == "fetched"
+    check_for_change(agent, "gs://bucket/dir/a.zip", publish, downloads, folder)
 
 
-def test_azure_and_abfss_use_the_users_sign_in(start_agent, web, archive, folder):
+def test_azure_and_abfss_use_the_users_sign_in(start_agent, web, folder):
     token = {"accessToken": "from-az", "expires_on": 2**32}
     (folder / "az").write_text(f"#!/bin/sh\necho '{json.dumps(token)}'\n")
     (folder / "az").chmod(0o755)
-    web.files["/box/dir/a.zip"] = archive
+    publish = functools.partial(web.files.__setitem__, "/box/dir/a.zip")
     variables = {
         "AZURE_STORAGE_ACCOUNT": "account",
         "AZURE_TOKEN_CREDENTIALS": "AzureCliCredential",
@@ -132,8 +137,8 @@ def test_azure_and_abfss_use_the_users_sign_in(start_agent, web, archive, folder
     variables |= {"HTTPS_PROXY": web.http, "REQUESTS_CA_BUNDLE": str(web.certificate)}
     agent = start_agent({"PATH": f"{folder}:{os.environ['PATH']}", **variables})
     for uri in ("azure://box/dir/a.zip", "abfss://box@account.dfs.core.windows.net/dir/a.zip"):
-        assert fetched(agent, uri) == "fetched"
-    assert [headers["Authorization"] for _, headers in web.requests] == ["Bearer from-az"] * 2
+        check_for_change(agent, uri, publish, lambda: len(web.requests), folder)
+    assert {headers["Authorization"] for _, headers in web.requests} == {"Bearer from-az"}
 
 
 def test_a_missing_client_is_named(start_agent, folder):
@@ -145,3 +150,60 @@ def test_a_missing_client_is_named(start_agent, folder):
 def test_a_file_uri_may_be_percent_encoded(agent, folder):
     make_zip(folder / "my app.zip", {"file": "fetched"})
     assert fetched(agent, (folder / "my app.zip").as_uri()) == "fetched"
+
+
+def check_for_change(agent, uri, publish, downloads, folder):
+    """`publish` gets the archive's new bytes, and `downloads` counts those so far."""
+    env, look = {"working_dir": uri}, "print(open('file').read())"
+    for text in ("old", "new"):
+        make_zip(folder / "app.zip", {"file": text})
+        publish((folder / "app.zip").read_bytes())
+        before = downloads()
+        assert [agent.job(env, look) for _ in range(2)] == [text, text]
+        assert downloads() == before + 1
+
+
+def test_a_web_archive_is_downloaded_again_only_when_it_changes(agent, web, folder):
+    publish = functools.partial(web.files.__setitem__, "/a.zip")
+    check_for_change(agent, f"{web.http}/a.zip", publish, lambda: len(web.requests), folder)
+
+
+def test_an_s3_archive_is_downloaded_again_only_when_it_changes(start_agent, folder):
+    with s3_server({}) as variables:
+        agent = start_agent(variables)
+        session = boto3.Session("id", "secret", region_name="us-east-1")
+        s3 = session.client("s3", endpoint_url=variables["AWS_ENDPOINT_URL"])
+        copies = set()
+
+        def downloads():
+            copies.update(agent.stored("remote-files"))
+            return len(copies)
+
+        def publish(body):
+            s3.put_object(Bucket="bucket", Key="a.zip", Body=body, ACL="public-read")
+
+        check_for_change(agent, "s3://bucket/a.zip", publish, downloads, folder)
+
+
+def test_a_job_keeps_its_copy_and_a_server_with_no_versions_is_read_again(agent, web, folder):
+    web.has_etags = False
+    uri = f"{web.http}/a.zip"
+    for text in ("old", "new"):
+        make_zip(folder / "app.zip", {"file": text})
+        web.files["/a.zip"] = (folder / "app.zip").read_bytes()
+        assert agent.shell({"working_dir": uri, "env_vars": {"A": text}}, "cat file") == "old"
+        with agent.running_job({"working_dir": uri}, "print(open('file').read())") as seen:
+            assert seen == text
+
+
+def test_the_stored_copy_serves_if_the_server_is_down_and_not_if_it_refuses(agent, folder, archive):
+    look = "print(open('file').read())"
+    with WebServer(folder) as web:
+        env = {"working_dir": f"{web.http}/a.zip"}
+        web.files["/a.zip"] = archive
+        assert agent.job(env, look) == "fetched"
+        web.files["/a.zip"] = 403
+        with pytest.raises(SetupFailed, match="403"):
+            agent.create(env)
+    assert agent.job(env, look) == "fetched"
+    assert "using the stored copy" in agent.all_logs()

@@ -13,8 +13,8 @@ import ray
 
 MODULES = ("tool", "dep", "pluggy", "greeter", "shadowed", "single", "package")
 # The two agents lay out their folders differently.
-STORED = r"/runtime_resources/(?:rayenv-\w+/)?([a-z_]+?)(?:_files|-fetched)?"
-STORED += r'/[^/:,")]+(?:/(?:modules|env)\b)?'
+STORED = r"/(?:runtime_resources|rayenv/store/v1)/([a-z_]+?)(?:_files|-fetched)?"
+STORED += r'/[^/:,")]+(?:/[0-9a-f]{8}\b)?(?:/(?:modules|env)\b)?'
 
 
 def files_in(folder):
@@ -51,9 +51,8 @@ def look():
         "commands": {name: shutil.which(name) for name in ("python", "ray", "tool")},
     }
     session = re.escape(ray._private.worker._global_node.get_session_dir_path())
-    return json.loads(
-        re.sub(session, "<session>", re.sub(session + STORED, label, json.dumps(seen)))
-    )
+    stored = f"(?:{session}|{re.escape(str(Path.home()))}/.cache){STORED}"
+    return json.loads(re.sub(session, "<session>", re.sub(stored, label, json.dumps(seen))))
 
 
 def begin(case):

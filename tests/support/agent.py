@@ -1,5 +1,6 @@
 """Drives the real agent as the raylet and a gRPC client would."""
 
+import contextlib
 import http.client
 import json
 import os
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import uuid
 from importlib.metadata import version
+from pathlib import Path
 
 import grpc
 from google.protobuf import descriptor_pb2, message_factory
@@ -27,16 +29,22 @@ def as_text(env):
     return env if isinstance(env, bytes) else json.dumps(env).encode()
 
 
+def output_of(launch):
+    options = {"env": dict(launch.env), "cwd": launch.cwd or None, "text": True}
+    return subprocess.check_output(launch.argv, **options).strip()
+
+
 class Agent:
     def __init__(self, folder, env, config=None, flags=(), prefix=(), root=INSTALLED):
         self.folder = folder
         self.node_id = uuid.uuid4().hex
         self.logs = folder / "logs"
         self.sockets = folder / "sockets"
+        self.cache = Path(env.get("RAYENV_CACHE_DIR", folder.parent / "cache"))
         self.launcher = [root / "bin/rayenv-launch", self.sockets / "launch", "entry.py"]
         folder.mkdir(exist_ok=True)
         # One attempt, so that a test of a failure sees each hook once.
-        own = {"RAYENV_CACHE_DIR": str(folder.parent / "cache"), "RUNTIME_ENV_RETRY_TIMES": "1"}
+        own = {"RAYENV_CACHE_DIR": str(self.cache), "RUNTIME_ENV_RETRY_TIMES": "1"}
         env = {**os.environ, **own, **env}
         if config is not None:
             (folder / "node.yaml").write_text(json.dumps(config))
@@ -154,9 +162,27 @@ class Agent:
 
     def python(self, env, code):
         """What the code prints when it runs as a Python worker of the env would."""
-        launch = self.create_worker(uuid.uuid4().hex, env, args=["-c", code])
-        options = {"env": dict(launch.env), "cwd": launch.cwd or None, "text": True}
-        return subprocess.check_output(launch.argv, **options).strip()
+        return output_of(self.create_worker(uuid.uuid4().hex, env, args=["-c", code]))
+
+    @contextlib.contextmanager
+    def running_job(self, env, code):
+        """The same in a new job, whose worker lives to the end of the block."""
+        worker = uuid.uuid4().hex
+        try:
+            yield output_of(self.create_worker(worker, env, args=["-c", code], job_id=worker[:8]))
+        finally:
+            self.call("DeleteForWorker", worker_id=worker)
+
+    def job(self, env, code):
+        with self.running_job(env, code) as output:
+            pass
+        until(lambda: not self.envs_in_use())
+        return output
+
+    def stored(self, owner="*"):
+        """The store's copies, whole or not, apart from what it knows of interpreters."""
+        copies = self.cache.glob(f"store/v1/{owner}/*/{'[0-9a-f]' * 8}")
+        return [copy for copy in copies if not (copy / "python.json").exists()]
 
     def all_logs(self):
         return "".join(file.read_text() for file in self.logs.iterdir())

@@ -68,11 +68,11 @@ def make_tar(path, files):
     return f"file://{path}"
 
 
-def make_wheel(folder, name, version="1.0", requires=()):
-    """Writes a wheel with a module that has VERSION, and a command that prints it."""
+def make_wheel(folder, name, version="1.0", requires=(), build=None):
+    """Writes a wheel with a module that has VERSION and BUILD, and a command that prints one."""
     info = f"{name}-{version}.dist-info"
     files = {
-        f"{name}.py": f"VERSION = {version!r}\ndef main():\n    print(VERSION)\n",
+        f"{name}.py": f"VERSION = {version!r}\nBUILD = {build!r}\ndef main():\n    print(VERSION)\n",
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
         + "".join(f"Requires-Dist: {requirement}\n" for requirement in requires),
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
@@ -82,6 +82,40 @@ def make_wheel(folder, name, version="1.0", requires=()):
     path = folder / f"{name}-{version}-py3-none-any.whl"
     make_zip(path, files)
     return path
+
+
+BACKEND = """
+import os, zipfile
+def build_wheel(folder, *args, **kwargs):
+    with open({journal!r}, "a") as journal:
+        print("built", file=journal)
+    with zipfile.ZipFile(folder + "/{name}-1.0-py3-none-any.whl", "w") as wheel:
+        flags = os.environ.get("CFLAGS")
+        wheel.writestr("{name}.py", open("source.py").read() + f"\\nFLAGS = {{flags!r}}")
+        info = "{name}-1.0.dist-info/"
+        wheel.writestr(info + "METADATA", "Metadata-Version: 2.1\\nName: {name}\\nVersion: 1.0")
+        wheel.writestr(info + "WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true")
+        wheel.writestr(info + "RECORD", "")
+    return "{name}-1.0-py3-none-any.whl"
+"""
+
+
+def source_project(name, build, journal, build_requires=()):
+    """The files of a project whose module has BUILD and FLAGS. Each build adds to the journal."""
+    system = f"requires = {list(build_requires)}\nbuild-backend = 'backend'\nbackend-path = ['.']"
+    imports = "".join(f"import {name}\n" for name in build_requires)
+    return {
+        "pyproject.toml": f"[build-system]\n{system}\n",
+        "backend.py": imports + BACKEND.format(name=name, journal=str(journal)),
+        "source.py": f"BUILD = {build!r}",
+    }
+
+
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
 
 
 def from_folder(folder, *requirements):

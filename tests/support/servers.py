@@ -1,11 +1,13 @@
 """Servers on loopback from which archives are fetched."""
 
 import contextlib
+import hashlib
 import http.server
 import socket
 import ssl
 import subprocess
 import threading
+import zlib
 
 from support.common import COMMANDS, until
 
@@ -29,6 +31,7 @@ def make_certificate(folder, *hosts):
 
 class Handler(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
 
     def log_message(self, *args):
         pass
@@ -40,14 +43,20 @@ class Handler(http.server.BaseHTTPRequestHandler):
         with contextlib.suppress(OSError), self.server.secure(self.connection) as inner:
             Handler(inner, self.client_address, self.server)
 
+    def do_HEAD(self):
+        self.do_GET()
+
     def do_GET(self):
-        self.server.requests.append((self.path, self.headers))
+        is_get = self.command == "GET"
+        (self.server.requests if is_get else self.server.checks).append((self.path, self.headers))
         path = self.path.partition("?")[0]
         body = self.server.files.get(
             path, self.server.files.get("*" + path[path.rfind(".") :], 404)
         )
         body = body() if callable(body) else body
         status, headers = 200, {}
+        if self.server.sign_in not in (None, self.headers["Authorization"]):
+            body = 401
         if isinstance(body, int):
             status, body = body, b""
         elif isinstance(body, str):
@@ -56,12 +65,16 @@ class Handler(http.server.BaseHTTPRequestHandler):
             status = 206
             headers = {"Content-Range": f"bytes 0-{len(body) - 1}/{len(body)}"}
             headers["x-ms-blob-type"] = "BlockBlob"
+        if status < 300 and self.server.has_etags:
+            headers["ETag"] = headers["x-goog-generation"] = str(zlib.crc32(body))
+        if path.endswith("/"):
+            headers["Content-Type"] = "text/html"
         self.send_response(status)
         for name, value in {**headers, "Content-Length": len(body)}.items():
             self.send_header(name, value)
         self.end_headers()
         with contextlib.suppress(OSError):
-            self.wfile.write(body)
+            self.wfile.write(body if is_get else b"")
 
 
 class WebServer(http.server.ThreadingHTTPServer):
@@ -74,11 +87,26 @@ class WebServer(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.files = {}
         self.requests = []
+        self.checks = []  # The HEAD requests.
+        self.has_etags = True
+        self.sign_in = None  # The Authorization header that it wants.
         self.certificate, key = make_certificate(folder, *PROXIED)
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.context.load_cert_chain(self.certificate, key)
         self.http, self.https = (f"{s}://127.0.0.1:{self.server_port}" for s in ("http", "https"))
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def publish(self, *paths):
+        """Serves packages as an index at /simple, and returns its URL."""
+        for path in paths:
+            page = f"/simple/{path.name.split('-')[0].lower().replace('_', '-')}/"
+            link = f"/files/{path.name}#sha256={hashlib.sha256(path.read_bytes()).hexdigest()}"
+            self.files[f"/files/{path.name}"] = path.read_bytes()
+            self.files[page] = self.files.get(page, b"") + f'<a href="{link}">{path.name}</a>'.encode()
+        return f"{self.http}/simple"
+
+    def downloads(self):
+        return sorted(path[7:] for path, _ in self.requests if path.startswith("/files/"))
 
     def secure(self, connection):
         return self.context.wrap_socket(connection, server_side=True)

@@ -9,66 +9,142 @@ namespace {
 
 using namespace std::chrono_literals;
 
+// Far more than the folders and records around an entry take.
+constexpr uint64_t kEntryBytes = 1 << 20;
+
 class StoreTest : public FolderTest {
  protected:
   void SetUp() override {
     FolderTest::SetUp();
-    store = std::make_unique<Store>(
-        folder / "store", Store::Sizes{25, {{"apart", 15}}}, tasks,
-        [this](const Store::Entry& entry) { evicted.push_back(entry.key); });
+    store = another_agent();
+  }
+  void TearDown() override {
+    settle();
+    FolderTest::TearDown();
   }
 
-  // An entry of 10 bytes.
-  std::unique_ptr<Store::Lease> use(const std::string& key, const std::string& owner = "plugin") {
-    auto lease = std::move(*store->open(owner, key, {}));
+  std::unique_ptr<Store> another_agent() {
+    const StoreSizes sizes{kEntryBytes * 5 / 2, {{"apart", kEntryBytes * 3 / 2}}};
+    return std::make_unique<Store>(folder / "store", sizes, tasks, [this](const Stored& entry) {
+      evicted.push_back(entry.record.value_or(Record()).key.value_or(""));
+    });
+  }
+
+  void settle() { EXPECT_TRUE(tasks.wait_until_idle(Clock::now() + 60s)); }
+
+  std::unique_ptr<Store::Lease> use(Store& from, Store::Request request) {
+    settle();
+    request.has_evict_hook = true;
+    auto lease = std::move(*from.open(request, {}));
     if (!lease->ready()) {
-      EXPECT_THAT(write_file(lease->entry().path / "data", "0123456789"), IsOk());
+      ++builds;
+      EXPECT_THAT(write_file(lease->path() / "data", std::string(kEntryBytes, 'x')), IsOk());
     }
-    lease->publish();
-    EXPECT_TRUE(tasks.wait_until_idle(Clock::now() + 60s));
+    EXPECT_THAT(lease->publish(), IsOk());
+    settle();
     return lease;
+  }
+  std::unique_ptr<Store::Lease> use(const std::string& key, const std::string& job = "job") {
+    return use(*store, {"plugin", key, "", {job}});
   }
 
   Tasks tasks;
   Strings evicted;
+  int builds = 0;
   std::unique_ptr<Store> store;
 };
 
 TEST_F(StoreTest, AnAbandonedBuildLeavesNothingForTheWaiterThatTakesOver) {
-  auto first = std::move(*store->open("plugin", "k", {}));
-  ASSERT_THAT(write_file(first->entry().path / "half", ""), IsOk());
-  auto waiter = std::async(std::launch::async, [&] { return store->open("plugin", "k", {}); });
+  auto first = std::move(*store->open({"plugin", "k"}, {}));
+  const auto half = first->path() / "half";
+  ASSERT_THAT(write_file(half, ""), IsOk());
+  EXPECT_TRUE(survey_store(folder / "store").empty());
+  auto waiter = std::async(std::launch::async, [&] { return store->open({"plugin", "k"}, {}); });
   EXPECT_EQ(waiter.wait_for(50ms), std::future_status::timeout);
   first = nullptr;
   const auto second = waiter.get();
   EXPECT_FALSE((*second)->ready());
-  EXPECT_TRUE(fs::is_empty((*second)->entry().path));
+  EXPECT_TRUE(fs::is_empty((*second)->path()));
+  EXPECT_FALSE(fs::exists(half));
 }
 
 TEST_F(StoreTest, AWaiterCanBeCancelled) {
-  const auto builder = store->open("plugin", "k", {});
+  const auto builder = store->open({"plugin", "k"}, {});
   const std::stop_source stop;
   stop.request_stop();
-  EXPECT_EQ(store->open("plugin", "k", stop.get_token()).status().code(), RAYENV_CANCELLED);
-  EXPECT_THAT(store->open("other", "k", stop.get_token()).status(), IsOk());
+  EXPECT_EQ(store->open({"plugin", "k"}, stop.get_token()).status().code(), RAYENV_CANCELLED);
+  EXPECT_THAT(store->open({"other", "k"}, stop.get_token()).status(), IsOk());
 }
 
 TEST_F(StoreTest, EvictsTheLeastRecentlyUsedThatNobodyHolds) {
   use("a");
-  const auto path_of_b = use("b")->entry().path;
+  const auto path_of_b = use("b")->path();
   use("a");
   const auto held = use("c");
   EXPECT_EQ(evicted, Strings{"b"});
   EXPECT_FALSE(fs::exists(path_of_b));
   const auto also_held = use("d");
-  const auto over_the_size = use("e");
+  auto over_the_size = use("e");
   EXPECT_EQ(evicted, (Strings{"b", "a"}));
+  over_the_size = nullptr;
+  settle();
+  EXPECT_EQ(evicted, (Strings{"b", "a", "e"}));
+}
+
+TEST_F(StoreTest, WhatAnotherAgentHoldsIsSharedAndNotEvicted) {
+  const auto other = another_agent();
+  auto theirs = use(*other, {"plugin", "a"});
+  EXPECT_EQ(use("a")->path(), theirs->path());
+  for (const char* key : {"b", "c", "d"}) use(key);
+  EXPECT_EQ(evicted, (Strings{"b", "c"}));
+  theirs = nullptr;
+  settle();
 }
 
 TEST_F(StoreTest, AnOwnerWithItsOwnSizeNeitherTakesNorGivesRoom) {
   for (const char* key : {"a", "b"}) use(key);
-  for (const char* key : {"x", "y", "z"}) use(key, "apart");
+  for (const char* key : {"x", "y", "z"}) use(*store, {"apart", key});
   EXPECT_EQ(evicted, (Strings{"x", "y"}));
+}
+
+TEST_F(StoreTest, AWriteStaysWithItsJob) {
+  auto writer = use("a", "first");
+  const auto written = writer->path();
+  ASSERT_THAT(write_file(written / "result", ""), IsOk());
+  const auto later = use("a", "second");
+  EXPECT_FALSE(fs::exists(later->path() / "result"));
+  EXPECT_EQ(use("a", "first")->path(), written);
+  writer = nullptr;
+  settle();
+  EXPECT_FALSE(fs::exists(written));
+}
+
+TEST_F(StoreTest, WhatADriversParentHoldsPassesToOneJob) {
+  const auto parent = use(*store, {"plugin", "a", "", {"supervisor", true}});
+  ASSERT_THAT(write_file(parent->path() / "by the driver", ""), IsOk());
+  EXPECT_EQ(use("a", "its job")->path(), parent->path());
+  EXPECT_NE(use("a", "a later job")->path(), parent->path());
+}
+
+TEST_F(StoreTest, AnotherVersionOrRealmIsBuiltAnew) {
+  const auto version = [](const char* text) {
+    return [text]() -> Result<std::string> { return std::string(text); };
+  };
+  const auto first = use(*store, {"plugin", "a", "", {}, version("1")})->path();
+  EXPECT_EQ(use(*store, {"plugin", "a", "", {}, version("1")})->path(), first);
+  use(*store, {"plugin", "a", "", {}, version("2")});
+  EXPECT_FALSE(fs::exists(first));
+  use(*store, {"plugin", "a", "", {}, version("2"), "cluster"});
+  EXPECT_EQ(builds, 3);
+}
+
+TEST_F(StoreTest, ADamagedOrForeignRecordIsBuiltAgain) {
+  for (const char* record : {"", "[]", R"({"format": 2})", R"({"format": 1, "copy": "../.."})"}) {
+    const auto path = use("a")->path();
+    ASSERT_THAT(write_file(path.parent_path() / "record", record), IsOk());
+    EXPECT_NE(use("a")->path(), path) << record;
+    EXPECT_FALSE(fs::exists(path));
+  }
 }
 
 }  // namespace

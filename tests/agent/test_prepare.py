@@ -1,0 +1,90 @@
+"""`rayenv prepare` and `rayenv cache`."""
+
+import json
+import os
+import pty
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.cluster import run
+from support.common import COMMANDS, make_wheel, make_zip, write_files
+
+WORKING_DIR = "${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}"
+
+
+@pytest.fixture
+def rayenv(folder):
+    return lambda *words: run("rayenv", *words, env={"RAYENV_CACHE_DIR": f"{folder}/cache"})
+
+
+def test_a_node_uses_what_was_prepared_with_no_network(rayenv, start_agent, web, folder):
+    index = web.publish(make_wheel(folder, "tool"))
+    files = {"r.txt": f"--index-url {index}\ntool==1.0\n"}
+    write_files(folder / "project", files)
+    lines = ["working_dir: project", "pip:", f"  - -r {WORKING_DIR}/r.txt", ""]
+    (folder / "env.yaml").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
+    prepared = rayenv("prepare", folder / "env.yaml")
+    assert prepared.stdout.startswith("Prepared") and "pinned" not in prepared.stdout
+    assert "pip: Successfully installed tool-1.0" in prepared.stderr
+
+    web.requests.clear()
+    edited = make_zip(folder / "a.zip", {**files, "main.py": ""})
+    env = {"working_dir": edited, "pip": [f"-r {WORKING_DIR}/r.txt"]}
+    assert Path(start_agent().job(env, "import tool; print(tool.__cached__)")).exists()
+    assert web.requests == []
+
+
+def test_prepare_takes_json_shows_progress_and_says_what_is_not_pinned(web, folder):
+    index = web.publish(make_wheel(folder, "tool"))
+    (folder / "env.json").write_text(json.dumps({"pip": [f"-i {index}", "tool"]}, indent="\t"))
+    screen, terminal = pty.openpty()
+    env = {**os.environ, "RAYENV_CACHE_DIR": f"{folder}/cache", "TERM": "xterm"}
+    command = [COMMANDS / "rayenv", "prepare", folder / "env.json"]
+    assert b"Not all of it is pinned" in subprocess.check_output(command, env=env, stderr=terminal)
+    assert b"\r\x1b[Kpip " in os.read(screen, 65536)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("pip: [a\n", "env.yaml:"),
+        ("", "must hold a runtime_env's fields"),
+        ("pips: [a]", "did you mean 'pip'"),
+        ("pip: [a]\nenv_vars: {N: 1}", "env.yaml:2: env_vars"),
+        ("pip: absent.txt", "'absent.txt' does not exist"),
+        ("pip: [--no-index, absent]", "No matching distribution found for absent"),
+    ],
+)
+def test_prepare_names_what_is_wrong(rayenv, folder, text, message):
+    (folder / "env.yaml").write_text(text)
+    result = rayenv("prepare", folder / "env.yaml")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert message in result.stderr and "Traceback" not in result.stderr
+
+
+def test_cache_lists_verifies_and_prunes(rayenv, agent, folder):
+    where = "import os; print(os.getcwd())"
+    envs = {name: {"working_dir": make_zip(folder / name, {"f": name})} for name in "abc"}
+    spoiled = Path(agent.job(envs["a"], where))
+    agent.job(envs["b"], where)
+    with agent.running_job(envs["c"], where) as used:
+        items = json.loads(rayenv("cache", "--json").stdout)["items"]
+        assert [(item["label"][-1], item["in_use"]) for item in items] == [
+            ("c", True),
+            ("b", False),
+            ("a", False),
+        ]
+        assert f"in use     file://{folder}/c" in rayenv("cache", "list").stdout
+        assert rayenv("cache", "verify").returncode == 0
+
+        (spoiled / "f").write_text("x")
+        verified = rayenv("cache", "verify")
+        assert verified.returncode == 1 and "'f' was changed" in verified.stdout
+        assert not spoiled.exists()
+
+        assert rayenv("cache", "prune", "--keep", "1Gi").stdout.startswith("Removed 0 items")
+        assert "--keep" in rayenv("cache", "prune", "--keep", "lots").stderr
+        assert json.loads(rayenv("cache", "prune", "--json").stdout)["removed"] == 1
+        assert agent.stored() == [Path(used)]

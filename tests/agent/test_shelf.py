@@ -1,0 +1,124 @@
+"""pip keeps its meaning, while each file is downloaded, built, unpacked and compiled once."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.agent import SetupFailed
+from support.common import (
+    from_folder,
+    make_tar,
+    make_wheel,
+    make_zip,
+    source_project,
+    until,
+    write_files,
+)
+
+BUILD = "import lib; print(lib.BUILD, lib.FLAGS)"
+
+
+@pytest.mark.parametrize("field", ["pip", "uv"])
+def test_one_more_package_is_the_only_download(agent, web, folder, field):
+    wheels = [make_wheel(folder, name) for name in ("a", "b", "c")]
+    index = "--index-url " + web.publish(*wheels)
+    where = "import a, os; print(os.stat(a.__file__).st_ino)"
+    before = agent.job({field: [index, "a==1.0", "b==1.0"]}, where)
+    web.requests.clear()
+    assert agent.job({field: [index, "a==1.0", "b==1.0", "c==1.0"]}, where) == before
+    assert set(web.downloads()) == {wheels[2].name}
+
+
+def test_an_install_has_what_pip_itself_would_write(agent, folder):
+    info, data = "odd-1.0.dist-info", "odd-1.0.data"
+    files = {
+        "odd/__init__.py": "",
+        "odd/run.sh": "",
+        "odd/a b,c/ü.txt": "text",
+        "odd/broken.py": "print 'python 2'",
+        f"{data}/scripts/odd-script": "#!python\nprint(1)",
+        f"{data}/data/share/odd.txt": "",
+        f"{data}/purelib/odd/moved.py": "",
+        f"{info}/METADATA": "Metadata-Version: 2.1\nName: odd\nVersion: 1.0\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/RECORD": "",
+    }
+    make_zip(folder / "wheels/odd-1.0-py3-none-any.whl", files)
+    look = """if True:
+        import importlib.metadata
+        for file in sorted(importlib.metadata.files("odd")):
+            if file.suffix != ".pyc":
+                print(file, file.locate().stat().st_mode)"""
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "plain"], check=True)
+    plain = folder / "plain/bin/python"
+    install = ["install", "--no-index", "-f", folder / "wheels", "odd"]
+    subprocess.run([sys.executable, "-m", "pip", "--python", plain, *install], check=True)
+    expected = subprocess.check_output([plain, "-c", look], text=True).strip()
+    assert agent.job({"pip": from_folder(folder / "wheels", "odd")}, look) == expected
+
+
+def test_bytecode_follows_the_reply_and_is_shared(agent, folder):
+    for name in ("tool", "more"):
+        make_wheel(folder / "wheels", name)
+    where = "import tool; print(tool.__cached__)"
+    first = Path(agent.job({"pip": from_folder(folder / "wheels", "tool")}, where))
+    until(lambda: first.exists() and first.stat().st_nlink == 2)
+    second = agent.job({"pip": from_folder(folder / "wheels", "tool", "more")}, where)
+    assert first != Path(second) and first.samefile(second)
+
+
+def test_compiling_that_was_cut_short_goes_on_at_the_next_use(start_agent, folder):
+    make_wheel(folder / "wheels", "tool")
+    env, agent = {"pip": from_folder(folder / "wheels", "tool==1.0")}, start_agent()
+    compiled = Path(agent.job(env, "import tool; print(tool.__cached__)"))
+    (entry,) = agent.stored("pip")
+    until((entry / "__pycache__/compiled").exists)
+    agent.stop()
+    for file in (compiled, entry / "__pycache__/compiled"):
+        file.unlink()
+    start_agent().create(env)
+    until(compiled.exists)
+
+
+def test_a_source_package_is_built_once_for_each_compiler_setting(agent, web, folder):
+    files = source_project("lib", "sdist", folder / "builds", build_requires=["helper"])
+    make_tar(folder / "lib-1.0.tar.gz", {f"lib-1.0/{name}": text for name, text in files.items()})
+    packages = [folder / "lib-1.0.tar.gz", make_wheel(folder, "helper"), make_wheel(folder, "more")]
+    lines = ["--index-url " + web.publish(*packages), "lib==1.0"]
+    # This backend has no quicker way to tell pip its metadata, so that is one more build each time.
+    for more, flags, builds in ([], "-O1", 2), (["more"], "-O1", 3), ([], "-O2", 5):
+        env = {"pip": lines + more, "env_vars": {"CFLAGS": flags}}
+        assert agent.job(env, BUILD) == f"sdist {flags}"
+        assert len((folder / "builds").read_text().split()) == builds
+    assert web.downloads() == sorted(package.name for package in packages)
+
+
+@pytest.mark.parametrize("field", ["pip", "uv"])
+def test_an_edit_to_a_local_project_or_a_new_commit_takes_effect(start_agent, folder, field):
+    git = ["git", "-C", folder / "lib", "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for build in ("old", "new"):
+        project = write_files(folder / "lib", source_project("lib", build, os.devnull))
+        for words in (["init"], ["add", "."], ["commit", "-m", build]):
+            subprocess.run([*git, *words], check=True, capture_output=True)
+        agent = start_agent()
+        for line in (str(project), f"lib @ git+{project.as_uri()}"):
+            assert agent.job({field: ["--no-index", line]}, BUILD) == f"{build} None"
+
+
+def test_a_stored_file_is_no_way_round_a_hash_or_a_sign_in(agent, web, folder):
+    index = "--index-url " + web.publish(make_wheel(folder, "tool"))
+    agent.create({"pip": [index, "tool==1.0"]})
+    with pytest.raises(SetupFailed, match="DO NOT MATCH THE HASHES"):
+        agent.create({"pip": [index, f"tool==1.0 --hash=sha256:{'0' * 64}"]})
+    web.sign_in = "Basic bWU6aHVudGVyMg=="
+    with pytest.raises(SetupFailed, match="No matching distribution"):
+        agent.create({"pip": [index, "tool>=1"], "env_vars": {"PIP_NO_INPUT": "1"}})
+
+
+def test_a_wheel_in_py_modules_gets_the_jobs_settings(agent, web, folder):
+    variables = {"PIP_INDEX_URL": web.publish(make_wheel(folder, "dep"))}
+    env = {"py_modules": [make_wheel(folder, "app", requires=["dep"]).as_uri()]}
+    assert agent.job({**env, "env_vars": variables}, "import app, dep; print(dep.VERSION)") == "1.0"

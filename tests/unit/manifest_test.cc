@@ -1,0 +1,67 @@
+#include "agent/store/manifest.h"
+
+#include "tests/unit/support.h"
+
+namespace rayenv::agent {
+namespace {
+
+using namespace std::chrono_literals;
+
+class ManifestTest : public FolderTest {
+ protected:
+  void SetUp() override {
+    FolderTest::SetUp();
+    file = folder / "entry/a b/line\nbreak.py";
+    fs::create_directories(file.parent_path());
+    ASSERT_THAT(write_file(file, "right"), IsOk());
+    fs::last_write_time(file, fs::file_time_type::clock::now() - 1h);
+    ASSERT_THAT(write_manifest(folder / "entry", folder / "list"), IsOk());
+  }
+  Status check(Check how = Check::kQuick) const {
+    return check_manifest(folder / "entry", folder / "list", how);
+  }
+
+  fs::path file;
+};
+
+TEST_F(ManifestTest, BytecodeAndNewLinksAreNoChange) {
+  fs::create_directory(file.parent_path() / "__pycache__");
+  fs::create_hard_link(file, folder / "elsewhere");
+  EXPECT_THAT(check(), IsOk());
+  EXPECT_THAT(check(Check::kContents), IsOk());
+}
+
+TEST_F(ManifestTest, NamesWhatWasAddedRemovedOrChanged) {
+  ASSERT_THAT(write_file(folder / "entry/new", ""), IsOk());
+  EXPECT_THAT(check(), FailsWith("'new' was added"));
+  fs::remove(folder / "entry/new");
+  ASSERT_THAT(write_file(file, "wrong"), IsOk());
+  EXPECT_THAT(check(), FailsWith("break.py' was changed"));
+  fs::remove(file);
+  EXPECT_THAT(check(), FailsWith("break.py' was removed"));
+}
+
+TEST_F(ManifestTest, ReadingFindsAWriteThatKeptTheSizeAndTime) {
+  const auto time = fs::last_write_time(file);
+  fs::create_hard_link(file, folder / "elsewhere");
+  ASSERT_THAT(write_file(file, "wrong"), IsOk());
+  fs::last_write_time(file, time);
+  EXPECT_THAT(check(Check::kContents), FailsWith("was changed"));
+  EXPECT_THAT(check(), FailsWith("was changed"));
+}
+
+TEST_F(ManifestTest, TheWholeSecondsOfAnImagesLayerAreNoChange) {
+  fs::last_write_time(file, std::chrono::floor<std::chrono::seconds>(fs::last_write_time(file)));
+  EXPECT_THAT(check(), IsOk());
+}
+
+TEST_F(ManifestTest, AListThatWasCutShortNeverPasses) {
+  const auto whole = *read_file(folder / "list");
+  for (size_t size = 0; size < whole.size(); ++size) {
+    ASSERT_THAT(write_file(folder / "list", whole.substr(0, size)), IsOk());
+    EXPECT_FALSE(check().ok()) << size;
+  }
+}
+
+}  // namespace
+}  // namespace rayenv::agent
