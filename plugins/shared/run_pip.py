@@ -1,6 +1,6 @@
 """Runs pip with the plugin's shelf: python run_pip.py ARG...
 
-pip still finds, resolves, checks and builds, so every setting means what it does in pip. Only three
+pip still finds, resolves, checks and builds, so every setting means what it does in pip. Only a few
 of its inner steps are wrapped. One that a version of pip lacks is left to pip, and shares nothing.
 """
 
@@ -15,6 +15,7 @@ import importlib.machinery
 import importlib.util
 import inspect
 import os
+import shlex
 import sys
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
@@ -152,6 +153,14 @@ def share_installs(shelf: str, listing: str | None) -> None:
     replace_everywhere("install_wheel", install, install_once)
 
 
+def quote_commands() -> None:
+    """pip leaves a '$' or a quote in the interpreter's path for the shell to act on."""
+    maker, python = inner("operations.install.wheel", "PipScriptMaker"), shlex.quote(sys.executable)
+    if maker and python != sys.executable:
+        header = f"#!/bin/sh\n'''exec' {python} \"$0\" \"$@\"\n' '''\n"
+        maker._build_shebang = lambda *_: os.fsencode(header)
+
+
 def share_with_inner_pips() -> None:
     import pip
 
@@ -185,6 +194,7 @@ def main() -> int:
     share_builds(shelf, build_digest)
     share_installs(shelf, None if root else listing)
     share_with_inner_pips()
+    quote_commands()
     gc.freeze()
     gc.enable()
     return int(pip_main(sys.argv[1:]))

@@ -65,6 +65,10 @@ def drop_spoiled(cache: Path) -> None:
                 for name in names
             )
             if any(file.st_mtime_ns > finished for file in files):
+                # uv does not expect a wheel to be gone while a note of its own leads there.
+                for note in [*cache.glob("wheels-*/**/*.rev"), *cache.glob("wheels-*/**/*.http")]:
+                    if os.fsencode(wheel.name) in note.read_bytes():
+                        note.unlink()
                 wheel.rename(tempfile.mkdtemp(prefix=".", dir=cache.parent))
     with contextlib.suppress(FileNotFoundError):
         os.utime(cache)

@@ -88,8 +88,7 @@ def test_a_source_package_is_built_once_for_each_compiler_setting(agent, web, fo
     make_tar(folder / "lib-1.0.tar.gz", {f"lib-1.0/{name}": text for name, text in files.items()})
     packages = [folder / "lib-1.0.tar.gz", make_wheel(folder, "helper"), make_wheel(folder, "more")]
     lines = ["--index-url " + web.publish(*packages), "lib==1.0"]
-    # This backend has no quicker way to tell pip its metadata, so that is one more build each time.
-    for more, flags, builds in ([], "-O1", 2), (["more"], "-O1", 3), ([], "-O2", 5):
+    for more, flags, builds in ([], "-O1", 1), (["more"], "-O1", 1), ([], "-O2", 2):
         env = {"pip": lines + more, "env_vars": {"CFLAGS": flags}}
         assert agent.job(env, BUILD) == f"sdist {flags}"
         assert len((folder / "builds").read_text().split()) == builds

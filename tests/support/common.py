@@ -86,6 +86,11 @@ def make_wheel(folder, name, version="1.0", requires=(), build=None):
 
 BACKEND = """
 import os, zipfile
+METADATA = "Metadata-Version: 2.1\\nName: {name}\\nVersion: 1.0"
+def prepare_metadata_for_build_wheel(folder, *args, **kwargs):
+    os.mkdir(folder + "/{name}-1.0.dist-info")
+    open(folder + "/{name}-1.0.dist-info/METADATA", "w").write(METADATA)
+    return "{name}-1.0.dist-info"
 def build_wheel(folder, *args, **kwargs):
     with open({journal!r}, "a") as journal:
         print("built", file=journal)
@@ -93,7 +98,7 @@ def build_wheel(folder, *args, **kwargs):
         flags = os.environ.get("CFLAGS")
         wheel.writestr("{name}.py", open("source.py").read() + f"\\nFLAGS = {{flags!r}}")
         info = "{name}-1.0.dist-info/"
-        wheel.writestr(info + "METADATA", "Metadata-Version: 2.1\\nName: {name}\\nVersion: 1.0")
+        wheel.writestr(info + "METADATA", METADATA)
         wheel.writestr(info + "WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true")
         wheel.writestr(info + "RECORD", "")
     return "{name}-1.0-py3-none-any.whl"

@@ -48,7 +48,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         is_get = self.command == "GET"
-        (self.server.requests if is_get else self.server.checks).append((self.path, self.headers))
+        seen = (self.path, self.headers)
+        is_check = not is_get or "If-None-Match" in self.headers
+        (self.server.checks if is_check else self.server.requests).append(seen)
         path = self.path.partition("?")[0]
         body = self.server.files.get(
             path, self.server.files.get("*" + path[path.rfind(".") :], 404)
@@ -66,7 +68,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
             headers = {"Content-Range": f"bytes 0-{len(body) - 1}/{len(body)}"}
             headers["x-ms-blob-type"] = "BlockBlob"
         if status < 300 and self.server.has_etags:
-            headers["ETag"] = headers["x-goog-generation"] = str(zlib.crc32(body))
+            headers |= {"ETag": f'"{zlib.crc32(body)}"', "x-goog-generation": zlib.crc32(body)}
+            if self.headers["If-None-Match"] == headers["ETag"]:
+                status, body = 304, b""
+        if is_get and is_check and status != 304:
+            self.server.requests.append(seen)
         if path.endswith("/"):
             headers["Content-Type"] = "text/html"
         self.send_response(status)
@@ -87,7 +93,7 @@ class WebServer(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.files = {}
         self.requests = []
-        self.checks = []  # The HEAD requests.
+        self.checks = []  # Requests that only ask whether a file has changed.
         self.has_etags = True
         self.sign_in = None  # The Authorization header that it wants.
         self.certificate, key = make_certificate(folder, *PROXIED)
