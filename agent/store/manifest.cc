@@ -7,8 +7,10 @@
 #include <xxhash.h>
 
 #include <charconv>
+#include <future>
 #include <memory>
 #include <rayenv/text.hpp>
+#include <span>
 
 #include "agent/base/folders.h"
 
@@ -17,6 +19,8 @@ namespace {
 
 constexpr std::string_view kHeader = "rayenv files 1\n";
 constexpr int64_t kSecond = 1'000'000'000;
+constexpr size_t kMostThreads = 4;
+constexpr size_t kFewestFoldersForThread = 16;
 
 // In the manifest: the numbers, the hash and the path, with spaces between and a NUL after.
 struct File {
@@ -70,13 +74,32 @@ Status list_one(const UniqueFd& root, const std::string& folder, Files& files) {
   return {};
 }
 
+Result<Files> list_all(const UniqueFd& root, std::span<const std::string> folders) {
+  Files files;
+  for (const auto& folder : folders) RAYENV_TRY(list_one(root, folder, files));
+  return files;
+}
+
+// Level by level. A reused env's time is mostly this, so a wide level is shared among threads.
 Result<Files> list_tree(const fs::path& folder) {
   const UniqueFd root(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!root) return system_error("cannot read the folder");
   Files files;
-  RAYENV_TRY(list_one(root, "", files));
-  for (size_t i = 0; i < files.size(); ++i) {
-    if (S_ISDIR(files[i].mode)) RAYENV_TRY(list_one(root, std::string(files[i].path), files));
+  for (Strings level{""}, next; !level.empty(); level = std::exchange(next, {})) {
+    const size_t share = std::max(level.size() / kMostThreads + 1, kFewestFoldersForThread);
+    std::vector<std::future<Result<Files>>> parts;
+    for (size_t at = 0; at < level.size(); at += share) {
+      parts.push_back(std::async(at == 0 ? std::launch::deferred : std::launch::async, list_all,
+                                 std::cref(root),
+                                 std::span(level).subspan(at, std::min(share, level.size() - at))));
+    }
+    for (auto& part : parts) {
+      RAYENV_ASSIGN(found, part.get());
+      for (auto& file : found) {
+        if (S_ISDIR(file.mode)) next.push_back(file.path);
+        files.push_back(std::move(file));
+      }
+    }
   }
   return files;
 }
@@ -160,8 +183,9 @@ Status write_manifest(const fs::path& folder, const fs::path& manifest) {
 }
 
 Status check_manifest(const fs::path& folder, const fs::path& manifest, Check check) {
-  RAYENV_ASSIGN(then, load(manifest));
+  auto loaded = std::async(std::launch::async, load, manifest);
   RAYENV_ASSIGN(now, list_tree(folder));
+  RAYENV_ASSIGN(then, loaded.get());
   RAYENV_TRY(compare_names(then, now));
   bool reread = false;
   for (size_t i = 0; i < now.size(); ++i) {

@@ -9,9 +9,14 @@ import importlib.util
 import json
 import os
 import py_compile
+import re
 import struct
 import sys
 import warnings
+from collections.abc import Iterator
+
+IMPORT = re.compile(r"^(?:from (\.*)([\w.]*) import (\([^)]*|.*)|import ([\w.]+))", re.MULTILINE)
+Module = tuple[str, str, int, int]  # The arguments of compile_once.
 
 
 def is_compiled(bytecode: str, time: int, size: int) -> bool:
@@ -42,23 +47,42 @@ def compile_once(source: str, original: str, time: int, size: int) -> None:
         share(own, shared)
 
 
+def imports_of(name: str, source: str) -> Iterator[str]:
+    """The names that a module's top level seems to import, some of which are no modules."""
+    package = name.split(".")[: None if source.endswith("/__init__.py") else -1]
+    with contextlib.suppress(OSError), open(source, encoding="latin-1") as file:
+        for dots, origin, members, plain in IMPORT.findall(file.read()):
+            parts = package[: len(package) + 1 - len(dots)] if dots else []
+            parts += filter(None, (origin or plain).split("."))
+            yield from (".".join(parts[: count + 1]) for count in range(len(parts)))
+            yield from (".".join([*parts, member]) for member in re.findall(r"\w+", members))
+
+
+def likeliest_first(modules: dict[str, Module]) -> list[Module]:
+    """Against the order of their import: a worker that has started compiles from the other end."""
+    wanted = [name for name in modules if "." not in name]  # pip installs a dependency first.
+    found = []
+    while wanted:
+        if module := modules.pop(name := wanted.pop(), None):
+            found.append(module)
+            wanted += reversed(list(imports_of(name, module[0])))
+    return found[::-1] + [modules[name] for name in sorted(modules, key=lambda n: ".tests." in n)]
+
+
 def main(listing: str, packages: str, done: str) -> None:
     warnings.simplefilter("ignore")
     with open(listing, "rb") as file:
         wheels = [os.fsdecode(path) for path in file.read().split(b"\0")[:-1]]
-    modules = []
+    modules = {}
     for wheel in wheels:
         with contextlib.suppress(OSError, ValueError), open(f"{wheel}/about.json", "rb") as file:
             about = json.load(file)
-            modules += [
-                (f"{packages}/{name}", f"{wheel}/files/{name}", about["time"], size)
-                for name, (size, _mode) in about["files"].items()
-                if name.endswith(".py")
-            ]
-    # What a worker may import comes first.
-    for module in sorted(
-        modules, key=lambda module: "/tests/" in module[1].partition("/files/")[2]
-    ):
+            for path, (size, _mode) in about["files"].items():
+                if path.endswith(".py"):
+                    name = path[:-3].removesuffix("/__init__").replace("/", ".")
+                    places = (f"{packages}/{path}", f"{wheel}/files/{path}")
+                    modules[name] = (*places, about["time"], size)
+    for module in likeliest_first(modules):
         with contextlib.suppress(OSError, py_compile.PyCompileError):
             compile_once(*module)
     os.makedirs(os.path.dirname(done), exist_ok=True)

@@ -14,6 +14,8 @@ import json
 import os
 import re
 import shutil
+import subprocess
+import sys
 import tempfile
 import time
 import zipfile
@@ -156,6 +158,26 @@ def unpack(item: Item, wheel_path: str) -> None:
         write_rest(wheel, list(members), f"{draft}/rest.zip")
 
 
+def unpacked_item(shelf: str, wheel_path: str, sha256: str) -> Item:
+    return Item(shelf, "unpacked", os.path.basename(wheel_path), sha256)
+
+
+class Unpackers:
+    """Processes that unpack large wheels while pip goes on downloading and resolving."""
+
+    def __init__(self, shelf: str) -> None:
+        self.shelf = shelf
+        self.pool = ThreadPoolExecutor(min(MOST_THREADS, len(os.sched_getaffinity(0))))
+
+    def offer(self, path: str) -> None:
+        if not path.endswith(".whl") or os.path.getsize(path) < 2 * CHUNK_BYTES:
+            return
+        if not os.path.exists(unpacked_item(self.shelf, path, sha256_of(path)).path):
+            command = [sys.executable, "-I", "-S", __file__, self.shelf, path, sha256_of(path)]
+            # After a failure the install unpacks it, and reports the cause.
+            self.pool.submit(subprocess.run, command, stderr=subprocess.DEVNULL)
+
+
 def link_files(item: Item, packages: str) -> bool:
     """False if the item is missing, or a worker has written to one of its files."""
     if not (about := item.about()) or not zipfile.is_zipfile(f"{item.path}/rest.zip"):
@@ -193,3 +215,9 @@ def install_shared(item: Item, wheel_path: str, packages: str, with_bytecode: bo
     elif with_bytecode:
         link_bytecode(item, packages)
     return f"{item.path}/rest.zip"
+
+
+if __name__ == "__main__":
+    with unpacked_item(*sys.argv[1:]) as wanted:
+        if not wanted.about():
+            unpack(wanted, sys.argv[2])

@@ -21,7 +21,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from pip_shelf import Item, install_shared, sha256_of
+from pip_shelf import Item, Unpackers, install_shared, sha256_of, unpacked_item
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 # Set for the pips that this one starts, which install a source package's build tools.
@@ -63,7 +63,7 @@ def matches(path: str, link: Any) -> bool:
         return bool(hashlib.new(link.hash_name, file.read()).hexdigest() == link.hash)
 
 
-def share_downloads(shelf: str) -> None:
+def share_downloads(shelf: str, on_download: Callable[[str], None]) -> None:
     downloader = inner("network.download", "Downloader")
     download = getattr(downloader, "__call__", None)  # noqa: B004
     if not download or list(inspect.signature(download).parameters) != ["self", "link", "location"]:
@@ -93,11 +93,16 @@ def share_downloads(shelf: str) -> None:
                 item.keep_file(path, type=content_type, version=version)
             return path, content_type
 
+    def download_one(self: Any, link: Any, location: str) -> tuple[str, str]:
+        path, content_type = download_once(self, link, location)
+        on_download(path)
+        return path, content_type
+
     def download_each(self: Any, links: Iterable[Any], location: str) -> Iterator[Any]:
         single = getattr(self, "_downloader", self)
-        return ((link, download_once(single, link, location)) for link in links)
+        return ((link, download_one(single, link, location)) for link in links)
 
-    downloader.__call__ = download_once
+    downloader.__call__ = download_one
     if batch := inner("network.download", "BatchDownloader"):  # Before pip 25.2.
         batch.__call__ = download_each
 
@@ -142,7 +147,7 @@ def share_installs(shelf: str, listing: str | None) -> None:
         is_pure = about.get("Root-Is-Purelib", "").lower() == "true"
         packages = scheme.purelib if is_pure else scheme.platlib
         compiled = call.arguments["pycompile"]
-        with Item(shelf, "unpacked", os.path.basename(path), sha256_of(path)) as item:
+        with unpacked_item(shelf, path, sha256_of(path)) as item:
             rest = install_shared(item, path, packages, compiled)
             call.arguments.update(wheel_path=rest, pycompile=False)
             install(*call.args, **call.kwargs)
@@ -190,14 +195,18 @@ def main() -> int:
     import_pip(root)
     pip_main = inner("cli.main", "main")
     inner("commands.install", "InstallCommand")
-    share_downloads(shelf)
+    unpackers = Unpackers(shelf)
+    share_downloads(shelf, unpackers.offer)
     share_builds(shelf, build_digest)
     share_installs(shelf, None if root else listing)
     share_with_inner_pips()
     quote_commands()
     gc.freeze()
     gc.enable()
-    return int(pip_main(sys.argv[1:]))
+    try:
+        return int(pip_main(sys.argv[1:]))
+    finally:
+        unpackers.pool.shutdown(cancel_futures=True)
 
 
 if __name__ == "__main__":

@@ -32,11 +32,12 @@ def test_one_more_package_is_the_only_download(agent, web, folder, field):
     assert set(web.downloads()) == {wheels[2].name}
 
 
-def test_an_install_has_what_pip_itself_would_write(agent, folder):
+def test_an_install_has_what_pip_itself_would_write(agent, web, folder):
     info, data = "odd-1.0.dist-info", "odd-1.0.data"
     files = {
         "odd/__init__.py": "",
         "odd/run.sh": "",
+        "odd/large.bin": os.urandom(3 * 2**20),  # So that it is unpacked ahead of its install.
         "odd/a b,c/ü.txt": "text",
         "odd/broken.py": "print 'python 2'",
         f"{data}/scripts/odd-script": "#!python\nprint(1)",
@@ -46,7 +47,7 @@ def test_an_install_has_what_pip_itself_would_write(agent, folder):
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         f"{info}/RECORD": "",
     }
-    make_zip(folder / "wheels/odd-1.0-py3-none-any.whl", files)
+    make_zip(wheel := folder / "wheels/odd-1.0-py3-none-any.whl", files)
     look = """if True:
         import importlib.metadata
         for file in sorted(importlib.metadata.files("odd")):
@@ -57,7 +58,7 @@ def test_an_install_has_what_pip_itself_would_write(agent, folder):
     install = ["install", "--no-index", "-f", folder / "wheels", "odd"]
     subprocess.run([sys.executable, "-m", "pip", "--python", plain, *install], check=True)
     expected = subprocess.check_output([plain, "-c", look], text=True).strip()
-    assert agent.job({"pip": from_folder(folder / "wheels", "odd")}, look) == expected
+    assert agent.job({"pip": [f"-i {web.publish(wheel)}", "odd"]}, look) == expected
 
 
 def test_bytecode_follows_the_reply_and_is_shared(agent, folder):
