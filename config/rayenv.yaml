@@ -10,11 +10,11 @@ unknown_fields: notice
 # The longest that one plugin's per-worker hook may take. The raylet gives a worker 60 s in all.
 worker_hook_timeout_seconds: 30
 
-# Above this size, the least recently used installs and folders that no env uses are removed.
+# Above this size, the least recently used installs and downloads that nobody uses are removed.
 # Ray's RAY_RUNTIME_ENV_<FIELD>_CACHE_SIZE_GB gives one field a size of its own, apart from this.
 store_size: 10Gi
 
-# Where rayenv keeps what must outlast a cluster. RAYENV_CACHE_DIR sets it too.
+# Where rayenv keeps its store, and all else that outlasts a cluster. RAYENV_CACHE_DIR sets it too.
 # cache_dir: /var/cache/rayenv
 
 plugins:

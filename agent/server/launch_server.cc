@@ -134,7 +134,8 @@ Result<Strings> LaunchServer::prepare(Start& start, pid_t pid) {
                                          start.runtime_env, start.env}));
   // A worker that no plugin touches starts exactly as under stock Ray.
   const bool reports = command.language == "python" && (start.runtime_env || launch.has_plugins);
-  if (reports) {
+  start.reports = reports;
+  {
     const std::lock_guard lock(mutex_);
     starts_.insert_or_assign(id, start);
   }
@@ -176,7 +177,7 @@ std::optional<LaunchServer::Start> LaunchServer::take_start(const std::string& w
 
 void LaunchServer::on_exit(const std::string& worker_id, const Strings& notices) {
   const auto start = take_start(worker_id);
-  if (!start) return;
+  if (!start || (!start->reports && start->cause.empty())) return;
   Strings causes = notices;
   if (!start->cause.empty()) {
     causes.push_back(start->runtime_env ? start->runtime_env->scope.redact(start->cause)
@@ -198,9 +199,12 @@ void LaunchServer::start_stand_in(const Start& start, const std::string& cause) 
   const auto message = to_utf8("worker " + command.worker_id.substr(0, 12) +
                                " could not start: " + cause.substr(0, kLongestCause));
   log(Level::kError, message);
-  if (start.runtime_env) failures_.add(start.runtime_env->spec.id, start.began, message);
   if (stop_.stop_requested()) return;
-  if (command.language != "python") return notifier_(start.job_id, message);
+  if (command.language != "python") {
+    if (start.runtime_env) failures_.add_last(start.runtime_env->spec.id, message);
+    return notifier_(start.job_id, message);
+  }
+  if (start.runtime_env) failures_.add(start.runtime_env->spec.id, start.began, message);
   ProcessSpec stand_in{{command.python}, *start.env, {}};
   append(stand_in.argv, command.args_through({settings_.entry_script, settings_.socket, "job"}));
   stand_in.env[kRefusalVariable] = message;

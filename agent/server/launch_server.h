@@ -34,6 +34,7 @@ class LaunchServer {
     std::string job_id;
     Clock::time_point began = Clock::now();
     EnvRef runtime_env = {};
+    bool reports = false;    // If not, it is known to have failed only if it says so.
     std::string cause = {};  // What it said before it exited.
   };
 

@@ -5,6 +5,7 @@ namespace rayenv::agent {
 using namespace std::chrono_literals;
 
 constexpr int kMostInARow = 3;
+constexpr auto kPastRayletTimeOut = 90s;
 
 void StartFailures::add(const std::string& env_id, Clock::time_point began,
                         const std::string& cause) {
@@ -19,6 +20,12 @@ void StartFailures::add(const std::string& env_id, Clock::time_point began,
   run.last = Clock::now();
   // Long enough for the next try to fail the same way.
   run.expiry = run.last + 2 * (run.last - began) + 10s;
+}
+
+void StartFailures::add_last(const std::string& env_id, const std::string& cause) {
+  const std::lock_guard lock(mutex_);
+  drop_expired();
+  runs_[env_id] = {kMostInARow, cause, Clock::now(), Clock::now() + kPastRayletTimeOut};
 }
 
 void StartFailures::clear(const std::string& env_id) {

@@ -14,6 +14,8 @@ namespace rayenv::agent {
 class StartFailures {
  public:
   void add(const std::string& env_id, Clock::time_point began, const std::string& cause);
+  // For a worker with no stand-in, where each further try would cost the raylet's whole time-out.
+  void add_last(const std::string& env_id, const std::string& cause);
   // One of the env's workers got as far as user code.
   void clear(const std::string& env_id);
   Status check(const std::string& env_id);

@@ -98,7 +98,9 @@ def test_a_code_edit_reuses_the_install_and_a_rebuilt_wheel_does_not(agent, fold
     def run(code, build):
         files = {
             "r.txt": "--no-index\n-f wheels\ntool==1.0\n",
-            "wheels/tool-1.0-py3-none-any.whl": make_wheel(folder, "tool", build=build).read_bytes(),
+            "wheels/tool-1.0-py3-none-any.whl": make_wheel(
+                folder, "tool", build=build
+            ).read_bytes(),
             "main.py": code,
         }
         env = {"working_dir": make_zip(folder / "a.zip", files), "pip": [f"-r {WORKING_DIR}/r.txt"]}
@@ -151,7 +153,10 @@ def test_the_store_keeps_no_secret(start_agent, web, folder):
     index = web.publish(wheel := make_wheel(folder, "tool")).replace("//", "//me:hunter2@")
     web.files["/a.zip"] = wheel.read_bytes()
     agent = start_agent()
-    env = {"working_dir": index.replace("simple", "a.zip?key=hunter2"), "env_vars": {"T": "hunter2"}}
+    env = {
+        "working_dir": index.replace("simple", "a.zip?key=hunter2"),
+        "env_vars": {"T": "hunter2"},
+    }
     for field in ("pip", "uv"):
         assert agent.shell({**env, field: [f"--index-url {index}", "tool==1.0"]}, "tool") == "1.0"
         with pytest.raises(SetupFailed, match="absent") as failure:

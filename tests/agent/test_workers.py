@@ -236,3 +236,13 @@ def test_three_failed_starts_fail_the_env_for_a_moment(agent):
 def test_the_sockets_are_private(agent):
     assert stat.S_IMODE(agent.sockets.stat().st_mode) == 0o700
     assert agent.call("GetNode").grpc_socket == str(agent.sockets / "grpc")
+
+
+def test_a_cpp_worker_whose_command_cannot_run_fails_the_raylets_next_request(agent):
+    env = {"env_vars": {"A": "1"}}
+    command = ["python", "setup_worker.py", "/no/worker", "--ray_worker_id=w", "--language=CPP"]
+    context = f"--serialized-runtime-env-context={agent.create(env)}"
+    assert subprocess.run([*agent.launcher, *command, context]).returncode == 1
+    until(lambda: "could not start" in agent.all_logs())
+    with pytest.raises(SetupFailed, match="cannot run /no/worker"):
+        agent.create(env)

@@ -123,7 +123,9 @@ def main():
     with tempfile.TemporaryDirectory() as name, WebServer(folder := Path(name)) as web:
         generated = list(generated_wheels(folder))
         real = sorted((CHECKOUT / "build/bench-wheels").glob("*.whl"))
-        index = web.publish(*generated, *real, *(make_wheel(folder, f"small{n}") for n in range(10)))
+        index = web.publish(
+            *generated, *real, *(make_wheel(folder, f"small{n}") for n in range(10))
+        )
         if args.only != "real":
             modules = [wheel.name.split("-")[0] for wheel in generated]
             compare("Generated", index, generated, modules, args.rounds)

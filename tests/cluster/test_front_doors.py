@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.cluster import head, run
-from support.common import SAMPLE_PLUGINS, from_folder, make_wheel, make_zip
+from support.common import SAMPLE_PLUGINS, from_folder, make_wheel, make_zip, write_files
 from support.servers import free_port, is_listening
 
 ADDRESS = "127.0.0.1:6379"
@@ -76,7 +76,7 @@ ray.init({ADDRESS!r}, runtime_env={env!r})
 for kind in ("ours", "stock"):
     task = ray.remote(num_cpus=0, resources={{kind: 1}})(lambda: (look(), os.getcwd()))
     seen, folder = ray.get(task.remote())
-    assert (seen, "/rayenv-" in folder) == ({SEEN!r}, kind == "ours"), (seen, folder)
+    assert (seen, "/rayenv/store/" in folder) == ({SEEN!r}, kind == "ours"), (seen, folder)
 import subprocess
 with open(os.environ["RAY_TMPDIR"] + "/listed", "w") as listed:
     subprocess.run(["ray", "list", "runtime-envs", "--detail", "--format=json", {DASHBOARD!r}],
@@ -108,6 +108,20 @@ def test_ray_job_submit(env, cluster):
     assert (cluster / "job-output").read_text() == "uploaded it's $NOPE prefixed\n1.0\n"
     failed = run(*submit, '--runtime-env-json={"py_executable": "/no/python"}', "--", "true")
     assert (failed.returncode, "cannot run '/no/python'" in failed.stdout) == (1, True)
+
+
+def test_a_submitted_jobs_writes_reach_its_tasks_and_no_later_job(cluster):
+    script = f"""import os, ray
+before = os.path.exists("note")
+open("note", "w").close()
+task = ray.remote(resources={{"ours": 1}})(lambda: os.path.exists("note"))
+print(before, ray.get(task.remote()), file=open("{cluster}/notes", "a"))"""
+    project = write_files(cluster / "writer", {"job.py": script})
+    submit = ["ray", "job", "submit", DASHBOARD, '--entrypoint-resources={"ours": 1}']
+    for _ in range(2):
+        job = run(*submit, f"--working-dir={project}", "--", "python", "job.py")
+        assert job.returncode == 0, job.stdout + job.stderr
+    assert (cluster / "notes").read_text() == "False True\n" * 2
 
 
 def test_ray_serve(env, cluster):

@@ -108,7 +108,9 @@ class WebServer(http.server.ThreadingHTTPServer):
             page = f"/simple/{path.name.split('-')[0].lower().replace('_', '-')}/"
             link = f"/files/{path.name}#sha256={hashlib.sha256(path.read_bytes()).hexdigest()}"
             self.files[f"/files/{path.name}"] = path.read_bytes()
-            self.files[page] = self.files.get(page, b"") + f'<a href="{link}">{path.name}</a>'.encode()
+            self.files[page] = (
+                self.files.get(page, b"") + f'<a href="{link}">{path.name}</a>'.encode()
+            )
         return f"{self.http}/simple"
 
     def downloads(self):

@@ -23,7 +23,10 @@ class InstallKeyTest : public FolderTest {
 TEST(Requirements, AreReadAsPeopleSaveThem) {
   const Strings lines{"a ==1", "b#not-a-comment"};
   EXPECT_EQ(logical_lines("\xef\xbb\xbf# c\r\na \\\r\n==1 # d\r\n\r\nb#not-a-comment"), lines);
-  EXPECT_EQ(logical_lines(std::string("\xff\xfe" "a\0\r\0\n\0b\0", 10)), (Strings{"a", "b"}));
+  EXPECT_EQ(logical_lines(std::string("\xff\xfe"
+                                      "a\0\r\0\n\0b\0",
+                                      10)),
+            (Strings{"a", "b"}));
 }
 
 TEST_F(InstallKeyTest, OnlyWhatIsPinnedOutlastsTheCluster) {
