@@ -31,10 +31,12 @@ add_library(agent_core STATIC
   node/node.cc
   plugins/call.cc plugins/declarations.cc plugins/edits.cc plugins/enclosure.cc
   plugins/idle_work.cc plugins/plugin.cc plugins/plugin_set.cc
-  ray/credentials.cc ray/gcs.cc
+  ray/credentials.cc ray/gcs.cc ray/supervisors.cc
   runner/runner.cc
   store/archive.cc store/download.cc store/fetch.cc store/layout.cc store/lock.cc
   store/manifest.cc store/store.cc store/upkeep.cc
+  warm/field.cc warm/fork.cc warm/inheritance.cc warm/reads.cc warm/recipe.cc
+  warm/template_process.cc warm/templates.cc
   workers/records.cc workers/registry.cc workers/start_failures.cc workers/worker.cc)
 target_link_libraries(agent_core
   PUBLIC agent_base agent_loader
@@ -50,6 +52,10 @@ add_executable(rayenv-launch launch/main.cc)
 target_link_libraries(rayenv-launch PRIVATE agent_wire)
 target_link_options(rayenv-launch PRIVATE -static-libstdc++ -static-libgcc)
 
+add_library(rayenv-getenv MODULE warm/getenv.cc)
+set_target_properties(rayenv-getenv PROPERTIES PREFIX "")
+target_compile_options(rayenv-getenv PRIVATE -fno-exceptions)
+
 add_executable(rayenv-runner runner/main.cc)
 target_link_libraries(rayenv-runner PRIVATE agent_loader Threads::Threads)
 
@@ -63,3 +69,4 @@ set_source_files_properties(check/harness.cc check/checks.cc cli/cache.cc cli/ma
   cli/prepare.cc cli/reports.cc host/flags.cc plugins/schema.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 install(TARGETS rayenv rayenv-agent rayenv-launch rayenv-runner DESTINATION rayenv/bin)
+install(TARGETS rayenv-getenv DESTINATION rayenv/lib)

@@ -17,6 +17,16 @@ store_size: 10Gi
 # Where rayenv keeps its store, and all else that outlasts a cluster. RAYENV_CACHE_DIR sets it too.
 # cache_dir: /var/cache/rayenv
 
+# Python workers are forked from templates, which have already imported Ray.
+warm_start:
+  # RAYENV_WARM_START sets it too.
+  enabled: true
+  # Above either bound, the least recently used templates end. Memory is their resident size in all.
+  max_templates: 8
+  max_memory: 2Gi
+  # A template ends when it has forked no worker for this long.
+  idle_seconds: 300
+
 plugins:
   # One section for each plugin that needs one, under its name.
   cgroup:

@@ -201,6 +201,11 @@ void send_signal(const UniqueFd& pidfd, int signal) {
   ::syscall(SYS_pidfd_send_signal, pidfd.get(), signal, nullptr, 0);
 }
 
+bool ends_within(const UniqueFd& pidfd, std::chrono::milliseconds time) {
+  pollfd event{pidfd.get(), POLLIN, 0};
+  return ::poll(&event, 1, static_cast<int>(time.count())) > 0;
+}
+
 UniqueFd take_stop_signals() {
   sigset_t signals;
   sigemptyset(&signals);

@@ -1,6 +1,7 @@
 // Every child of the agent starts here.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <rayenv/files.hpp>
 #include <stop_token>
@@ -42,6 +43,7 @@ Status run_process(const ProcessSpec& spec, const std::stop_token& stop,
 // A descriptor that becomes readable when the process ends, whoever its parent is.
 Result<UniqueFd> open_pidfd(pid_t pid);
 void send_signal(const UniqueFd& pidfd, int signal);
+bool ends_within(const UniqueFd& pidfd, std::chrono::milliseconds time);
 
 // Blocks the signals that ask for a stop, and returns a descriptor that reports them. Call it
 // before any thread starts.

@@ -89,13 +89,14 @@ std::string environments_table(const v1::ListEnvironmentsReply& reply) {
 }
 
 std::string workers_table(const v1::ListWorkersReply& reply) {
-  Table table({"WORKER", "PID", "TYPE", "JOB", "ENV", "PLUGINS"});
+  Table table({"WORKER", "PID", "TYPE", "START", "JOB", "ENV", "PLUGINS"});
   for (const auto& worker : reply.workers()) {
     Strings facts;
     for (const auto& [name, value] : worker.facts()) facts.push_back(name + ": " + value);
     std::ranges::sort(facts);
-    table.add({short_id(worker.id()), std::to_string(worker.pid()), worker.type(), worker.job_id(),
-               short_id(worker.env_id()), commas(worker.plugins())},
+    table.add({short_id(worker.id()), std::to_string(worker.pid()), worker.type(),
+               worker.warm() ? "warm" : "plain", worker.job_id(), short_id(worker.env_id()),
+               commas(worker.plugins())},
               facts);
   }
   return table.text();

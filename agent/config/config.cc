@@ -8,13 +8,17 @@ namespace {
 
 constexpr std::string_view kPluginPrefix = "RAY_RUNTIME_ENV_PLUGIN_";
 
+std::optional<bool> read_switch(const std::string& text) {
+  const auto word = to_lower(std::string(trim(text)));
+  if (contains({"on", "1", "true", "yes"}, word)) return true;
+  if (contains({"off", "0", "false", "no"}, word)) return false;
+  return std::nullopt;
+}
+
 // `load` is on, off, a Python class, or the path of a .so, which is relative to `base`.
 Status choose_plugin(PluginConfig& plugin, const std::string& load, const fs::path& base) {
-  const auto word = to_lower(load);
-  if (contains({"on", "1", "true"}, word)) {
-    plugin.enabled = true;
-  } else if (contains({"off", "0", "false"}, word)) {
-    plugin.enabled = false;
+  if (const auto enabled = read_switch(load)) {
+    plugin.enabled = enabled;
   } else if (load.find('/') != std::string::npos || load.ends_with(".so")) {
     plugin.enabled = true;
     plugin.path = (base / load).lexically_normal();
@@ -38,11 +42,12 @@ class FileReader {
     const Value root(file_.json(), "");
     if (!root.present()) return {};
     RAYENV_TRY(check_keys(root, {"cache_dir", "log_level", "plugins", "store_size",
-                                 "unknown_fields", "worker_hook_timeout_seconds"}));
+                                 "unknown_fields", "warm_start", "worker_hook_timeout_seconds"}));
     RAYENV_ASSIGN(keys, root.keys());
     for (const auto& key : keys) {
-      if (key != "plugins" && root[key].present())
-        RAYENV_TRY(at(root[key], read_setting(root[key])));
+      if (key == "plugins" || !root[key].present()) continue;
+      RAYENV_TRY(key == "warm_start" ? read_warm_start(root[key])
+                                     : at(root[key], read_setting(root[key])));
     }
     const auto plugins = root["plugins"];
     if (!plugins.present()) return {};
@@ -92,6 +97,38 @@ class FileReader {
     return {};
   }
 
+  Status read_warm_start(const Value& section) {
+    if (section.json().is_boolean()) {
+      config_.warm_start.enabled = section.json().get<bool>();
+      return {};
+    }
+    const Strings keys{"enabled", "idle_seconds", "max_memory", "max_templates"};
+    RAYENV_TRY(check_keys(section, keys));
+    for (const auto& key : keys) {
+      if (section[key].present())
+        RAYENV_TRY(at(section[key], read_warm_setting(key, section[key])));
+    }
+    return {};
+  }
+
+  Status read_warm_setting(const std::string& key, const Value& value) {
+    auto& settings = config_.warm_start;
+    if (key == "enabled") {
+      RAYENV_ASSIGN(enabled, value.boolean());
+      settings.enabled = enabled;
+    } else if (key == "idle_seconds") {
+      RAYENV_ASSIGN(seconds, value.integer(1, 31'536'000));
+      settings.idle_time = std::chrono::seconds(seconds);
+    } else if (key == "max_memory") {
+      RAYENV_ASSIGN(size_bytes, value.size_bytes());
+      settings.max_memory_bytes = size_bytes;
+    } else {
+      RAYENV_ASSIGN(count, value.integer(1, 1000));
+      settings.max_templates = static_cast<size_t>(count);
+    }
+    return {};
+  }
+
   Status read_plugin(const Value& section, PluginConfig& plugin) const {
     plugin.origin = plugin.options_place = file_.place(section.path());
     if (!section.present()) return {};
@@ -129,6 +166,12 @@ Status read_variables(const Environ& variables, Config& config) {
   const auto here = fs::current_path(ignored);
   if (const auto folder = lookup(variables, "RAYENV_CACHE_DIR"); !folder.empty()) {
     config.cache_dir = here / folder;
+  }
+  if (const auto word = lookup(variables, "RAYENV_WARM_START"); !trim(word).empty()) {
+    const auto enabled = read_switch(word);
+    if (!enabled)
+      return error("RAYENV_WARM_START cannot be '" + word + "'").hint("set it to 1 or 0");
+    config.warm_start.enabled = *enabled;
   }
   RAYENV_TRY(read_ray_variables(variables, config));
   for (const auto& [variable, value] : variables) {

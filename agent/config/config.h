@@ -31,6 +31,15 @@ struct RetryRules {
   std::chrono::seconds failure_ttl{0};
 };
 
+struct WarmSettings {
+  bool enabled = true;
+  size_t max_templates = 8;
+  uint64_t max_memory_bytes = uint64_t{2} << 30;
+  std::chrono::seconds idle_time{300};
+  // How long a worker waits for a template, and then for its fork: each a third of the raylet's.
+  std::chrono::milliseconds patience{20'000};
+};
+
 struct Config {
   // Reads the file that RAYENV_CONFIG names, then the variables, then `only_plugins`, which is
   // the value of --runtime-env-plugins. Each wins over the one before.
@@ -42,6 +51,7 @@ struct Config {
   uint64_t store_size_bytes = uint64_t{10} << 30;
   std::map<std::string, uint64_t> own_store_sizes;  // In bytes, by lower-case plugin name.
   RetryRules retries;
+  WarmSettings warm_start;
   std::vector<PluginConfig> listed_plugins;     // Ray's list. Only the classes know their names.
   fs::path cache_dir;                           // Empty: the default.
   std::map<std::string, PluginConfig> plugins;  // By lower-case name.

@@ -13,12 +13,6 @@ std::chrono::milliseconds since(Clock::time_point start) {
 // The id of the env, whichever of its setups this is.
 std::string spec_id(const std::string& id) { return id.substr(0, id.find('-')); }
 
-// All of Ray's submitted jobs have supervisors of one job id, which Ray marks with this variable
-// (job_manager.py, 2.54 and 2.61).
-bool is_job_supervisor(const EnvSpec& spec) {
-  return spec.text.find(R"("RAY_worker_niceness":"0")") != std::string::npos;
-}
-
 }  // namespace
 
 struct EnvManager::Entry {
@@ -51,7 +45,7 @@ Result<EnvRef> EnvManager::acquire(const EnvRequest& request) {
   RAYENV_ASSIGN(spec, EnvSpec::parse(request.serialized));
   JobLog job_log;
   RAYENV_TRY(job_log.add_job(request.job_id, request.log_files));
-  const bool starts_job = request.starts_job || is_job_supervisor(spec);
+  const bool starts_job = request.starts_job;
   const Tenant tenant{starts_job ? "new " + new_copy_name() : request.job_id, starts_job};
   for (int64_t number = 1;; ++number) {
     auto [env, worth_retrying] = attempt(spec, request, tenant, job_log);
@@ -123,6 +117,7 @@ Result<EnvManager::EntryPtr> EnvManager::join(const EnvSpec& spec, const std::st
       return plan.status();
     }
     entry->env.steps = std::move(plan->steps);
+    entry->env.warm = std::move(plan->warm);
     entry->notices = std::move(plan->notices);
     auto& id = entry->env.spec.id;
     for (int number = 2; entries_.contains(id); ++number)

@@ -9,11 +9,11 @@ namespace {
 
 constexpr int kDeepest = 100;
 
-// Fields that Ray's driver, raylet or worker deal with, and that ask nothing of an agent.
+// Fields that ask nothing of a plugin.
 const Strings& passive_fields() {
-  static const Strings kFields{"config",         "excludes",     "worker_process_setup_hook",
-                               "_ray_commit",    "_ray_release", "_inject_current_ray",
-                               "preload_modules"};
+  static const Strings kFields{"config",          "excludes",     "worker_process_setup_hook",
+                               "_ray_commit",     "_ray_release", "_inject_current_ray",
+                               "preload_modules", kWarmField};
   return kFields;
 }
 
@@ -64,6 +64,7 @@ Status explain_unserved(const std::string& field, const PluginSet& plugins, cons
         .hint("remove the field, or run the job on a node started with RAYENV=0");
   }
   Strings known = rules.ray_fields;
+  known.emplace_back(kWarmField);
   for (const auto& plugin : plugins.in_order()) {
     known.insert(known.end(), plugin->fields().begin(), plugin->fields().end());
   }
@@ -116,6 +117,8 @@ Result<EnvPlan> plan_env(const EnvSpec& env, const PluginSet& plugins, const Fie
     }
     if (!spec.is_null()) plan.steps.push_back({plugin.get(), spec.dump()});
   }
+  RAYENV_ASSIGN(warm, WarmWish::read(Value(fields, "")));
+  plan.warm = std::move(warm);
   for (auto field = fields.begin(); field != fields.end(); ++field) {
     // Ray treats an empty list or dict in one of its own fields as no request.
     const bool asks_nothing = contains(passive_fields(), field.key()) ||

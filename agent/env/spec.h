@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/plugins/plugin_set.h"
+#include "agent/warm/field.h"
 
 namespace rayenv::agent {
 
@@ -22,6 +23,7 @@ struct FieldRules {
 struct EnvPlan {
   std::vector<PluginSpec> steps;  // In running order.
   Strings notices;                // For the driver.
+  WarmWish warm;
 };
 
 // Fails for a field that this node ought to serve and cannot.

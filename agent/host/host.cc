@@ -34,9 +34,10 @@ fs::path entry_folder(const Flags& flags) {
 Status copy_entry_script(const Flags& flags) {
   std::error_code ignored;
   fs::create_directory(entry_folder(flags), ignored);
-  for (const char* script : {kEntryScript, "_worker_activity.py"}) {
-    RAYENV_ASSIGN(text, read_file(installation_root() / script));
-    RAYENV_TRY(replace_file(entry_folder(flags) / script, text, 0644));
+  for (const auto& script : list_folder(installation_root())) {
+    if (!script.filename().native().starts_with("_worker_")) continue;
+    RAYENV_ASSIGN(text, read_file(script));
+    RAYENV_TRY(replace_file(entry_folder(flags) / script.filename(), text, 0644));
   }
   return {};
 }
@@ -71,18 +72,23 @@ NodeSettings node_settings(const Flags& flags, const fs::path& cache_dir,
 class Host {
  public:
   Host(const Flags& flags, const Config& config, const fs::path& cache_dir,
-       const Credentials& credentials)
+       const Credentials& credentials, const Streams& worker_streams)
       : flags_(flags),
         records_root_(records_root(cache_dir)),
         node_(config, node_settings(flags, cache_dir, credentials)),
         envs_(plugins_, {flags.ray_fields, config.unknown_fields_fail}, config.retries, tasks_,
               notifier()),
         workers_({plugins_, records_, tasks_, notifier(), config.worker_hook_timeout}, watcher_),
-        routes_(envs_, start_failures_, credentials, flags.node_address, flags.python),
+        templates_(config.warm_start,
+                   {fs::path(flags.socket_dir) / kLaunchSocket, entry_folder(flags) / kEntryScript,
+                    worker_streams},
+                   tasks_, watcher_, notifier()),
+        routes_(envs_, start_failures_, supervisors_, credentials, flags.node_address,
+                flags.python),
         http_(tasks_, [this](const HttpRequest& request) { return routes_.handle(request); }),
         launch_({fs::path(flags.socket_dir) / kLaunchSocket, entry_folder(flags) / kEntryScript,
                  flags.ray_jars_dir},
-                envs_, workers_, start_failures_, tasks_, notifier()),
+                envs_, workers_, templates_, start_failures_, tasks_, notifier()),
         grpc_(plugins_, envs_, workers_) {}
 
   ~Host() {
@@ -90,6 +96,7 @@ class Host {
     stop_.request_stop();
     http_.stop();
     launch_.stop();
+    templates_.stop();
     envs_.stop();
     workers_.stop(kWorkerGrace);
     grpc_.stop();
@@ -158,7 +165,9 @@ class Host {
   EnvManager envs_;
   Watcher watcher_{tasks_};
   WorkerRegistry workers_;
+  Templates templates_;
   StartFailures start_failures_;
+  Supervisors supervisors_{node_.gcs()};
   RayletRoutes routes_;
   HttpServer http_;
   LaunchServer launch_;
@@ -171,20 +180,21 @@ Status check_host(const Flags& flags) {
   RAYENV_ASSIGN(config, Config::load(node_environ(), flags.only_plugins));
   RAYENV_ASSIGN(cache_dir, find_cache_dir(config, flags.temp_dir));
   // Ray may make the token only after this check, and checks its own credentials.
-  Host host(flags, config, cache_dir, {});
+  Host host(flags, config, cache_dir, {}, {});
   RAYENV_TRY(host.load());
   if (flags.port != 0) RAYENV_TRY(host.listen().status());
   if (flags.check_output.empty()) return {};
   return write_file(flags.check_output, serialize_plugins(host.plugins()));
 }
 
-Status run_host(const Flags& flags, const std::function<void()>& wait_for_stop) {
+Status run_host(const Flags& flags, const Streams& worker_streams,
+                const std::function<void()>& wait_for_stop) {
   RAYENV_ASSIGN(config, Config::load(node_environ(), flags.only_plugins));
   RAYENV_TRY(start_logging({flags.log_dir, flags.log_filename, flags.rotate_bytes,
                             flags.backup_count, config.log_level}));
   RAYENV_ASSIGN(credentials, Credentials::load(node_environ(), flags.token_auth));
   RAYENV_ASSIGN(cache_dir, find_cache_dir(config, flags.temp_dir));
-  Host host(flags, config, cache_dir, credentials);
+  Host host(flags, config, cache_dir, credentials, worker_streams);
   RAYENV_TRY(host.load());
   RAYENV_TRY(host.serve());
   wait_for_stop();

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "agent/base/process.h"
 #include "agent/host/flags.h"
 
 namespace rayenv::agent {
@@ -11,6 +12,7 @@ namespace rayenv::agent {
 Status check_host(const Flags& flags);
 
 // Serves until `wait_for_stop` returns, and then runs the deletes.
-Status run_host(const Flags& flags, const std::function<void()>& wait_for_stop);
+Status run_host(const Flags& flags, const Streams& worker_streams,
+                const std::function<void()>& wait_for_stop);
 
 }  // namespace rayenv::agent

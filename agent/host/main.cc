@@ -7,6 +7,7 @@
 
 #include <csignal>
 #include <cstdio>
+#include <set>
 
 #include "agent/base/folders.h"
 #include "agent/base/process.h"
@@ -23,10 +24,10 @@ void redirect(const std::string& path, int target) {
 
 // The raylet leaks descriptors, sockets among them, that must not outlive it. Only the host may
 // close them: the raylet takes the closing of one, a pipe, for its agent's death.
-void close_inherited(const UniqueFd& except) {
+void close_inherited(const std::set<int>& except) {
   for (const auto& entry : list_folder("/proc/self/fd")) {
     const int fd = std::stoi(entry.filename());
-    if (fd > STDERR_FILENO && fd != except.get()) ::close(fd);
+    if (fd > STDERR_FILENO && !except.contains(fd)) ::close(fd);
   }
 }
 
@@ -53,6 +54,9 @@ void wait_for_stop(const UniqueFd& supervisor, const UniqueFd& signals) {
 }
 
 Status supervise(const Flags& flags) {
+  // The raylet's, which it also gives to workers.
+  const UniqueFd out(::fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3));
+  const UniqueFd err(::fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3));
   prepare_process(flags);
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) return system_error("cannot make a pipe");
@@ -62,10 +66,10 @@ Status supervise(const Flags& flags) {
   if (host < 0) return system_error("cannot fork");
   if (host == 0) {
     alive.reset();
-    close_inherited(supervisor);
+    close_inherited({supervisor.get(), out.get(), err.get()});
     ::setpgid(0, 0);  // Ray's reaper kills the raylet's whole group when a driver dies.
     const auto signals = take_stop_signals();
-    return run_host(flags, [&] { wait_for_stop(supervisor, signals); });
+    return run_host(flags, {-1, out.get(), err.get()}, [&] { wait_for_stop(supervisor, signals); });
   }
   int status = 0;
   while (::waitpid(host, &status, 0) < 0 && errno == EINTR) {

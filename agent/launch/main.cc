@@ -1,7 +1,11 @@
 // rayenv-launch SOCKET ENTRY_SCRIPT PYTHON setup_worker.py ARG...
 //
 // Stands in front of the raylet's worker command. It waits until the agent has run the per-worker
-// hooks on this process, and then becomes the worker.
+// hooks on this process, and then becomes the worker, or exits if the agent has forked one.
+//
+// rayenv-launch --reap is what is left of a template: the parent of its workers, until they end.
+#include <sys/wait.h>
+
 #include <cstdio>
 #include <cstdlib>
 
@@ -59,6 +63,7 @@ Status launch(const Strings& args) {
     complain(cause);
     return refuse(command, {args[1], socket, "job"}, cause);
   }
+  if (reply->front() == "forked") return {};
   // From here on the agent sees an exit, and tells the driver.
   if (reply->front() != "ok") return error(reply->back());
   auto status = become_worker(*reply);
@@ -70,6 +75,12 @@ Status launch(const Strings& args) {
 }  // namespace rayenv::agent
 
 int main(int argc, char** argv) {
-  rayenv::agent::complain(rayenv::agent::launch({argv + 1, argv + argc}));
-  return 1;
+  if (argc == 2 && std::string_view(argv[1]) == "--reap") {
+    while (::wait(nullptr) > 0 || errno == EINTR) {
+    }
+    return 0;
+  }
+  const auto status = rayenv::agent::launch({argv + 1, argv + argc});
+  if (!status.ok()) rayenv::agent::complain(status);
+  return status.ok() ? 0 : 1;
 }

@@ -10,8 +10,19 @@
 //                                   its lease or its activity has changed, and user code waits
 //   refused JOB_ID CAUSE            it is about to fail a lease
 //
-// The reply is `error MESSAGE` or `ok`; to start, `ok CWD N ARG{N} NAME=VALUE...`; to grant, it
-// may be `ok retire`.
+// The reply is `error MESSAGE` or `ok`; to start, `ok CWD N ARG{N} NAME=VALUE...` or
+// `forked`; to grant, it may be `ok retire`.
+//
+// A template and its forks each keep a connection. READS and CHANGED are names joined by '='.
+//
+//   template ID CAUSE READS FILE... it has imported these files. CAUSE: why it is unfit, or empty.
+//                                   The agent then sends one byte for each fork that it wants
+//   fork ID                         a child of that template, which goes on with `spare READS`,
+//   gets
+//                                   `ok CWD MODE GROUP CHANGED N ARG{N} NAME=VALUE...`, says
+//                                   `ready` and gets `ok`. At any step it may say `failed CAUSE`
+//                                   instead
+//
 // Both ends come from one installation, so this format is private and has no version.
 #pragma once
 

@@ -18,7 +18,7 @@ using Message = google::protobuf::MessageLite;
 using std::chrono::system_clock;
 
 constexpr int kKeyNotFound = 17;  // Ray's StatusCode::NotFound.
-constexpr auto kNoticePatience = std::chrono::seconds(5);
+constexpr auto kPatience = std::chrono::seconds(5);
 
 }  // namespace
 
@@ -101,6 +101,18 @@ Result<std::string> Gcs::get_package(const std::string& uri, const std::stop_tok
   return std::move(*reply.mutable_value());
 }
 
+Result<std::string> Gcs::namespace_of(const std::string& job_id) {
+  ray::rpc::GetAllJobInfoRequest request;
+  request.set_job_or_submission_id(job_id);
+  request.set_skip_submission_job_info_field(true);
+  request.set_skip_is_running_tasks_field(true);
+  ray::rpc::GetAllJobInfoReply reply;
+  RAYENV_TRY(client_->to_status(client_->call("/ray.rpc.JobInfoGcsService/GetAllJobInfo", request,
+                                              reply, system_clock::now() + kPatience)));
+  if (reply.job_info_list_size() != 1) return error("GCS does not know job " + job_id);
+  return reply.job_info_list(0).config().ray_namespace();
+}
+
 Status Gcs::tell_driver(const std::string& job_id, const std::string& message) {
   ray::rpc::ReportJobErrorRequest request;
   auto& notice = *request.mutable_job_error();
@@ -117,8 +129,8 @@ Status Gcs::tell_driver(const std::string& job_id, const std::string& message) {
   grpc::Status status;
   for (const std::string service : {"ObservabilityPubSubService", "JobInfoGcsService"}) {
     ray::rpc::ReportJobErrorReply reply;
-    status = client_->call("/ray.rpc." + service + "/ReportJobError", request, reply,
-                           now + kNoticePatience);
+    status =
+        client_->call("/ray.rpc." + service + "/ReportJobError", request, reply, now + kPatience);
     if (status.error_code() != grpc::UNIMPLEMENTED) break;
   }
   return client_->to_status(status);

@@ -18,6 +18,9 @@ class Gcs {
   // The bytes of an uploaded gcs:// package.
   Result<std::string> get_package(const std::string& uri, const std::stop_token& stop);
 
+  // Blocks for a few seconds at most.
+  Result<std::string> namespace_of(const std::string& job_id);
+
   // Has the job's driver print a message. Blocks for a few seconds at most.
   Status tell_driver(const std::string& job_id, const std::string& message);
 

@@ -84,7 +84,7 @@ class GrpcServer::Service final : public v1::Agent::Service {
                             v1::AttachWorkerReply* /*reply*/) override {
     auto pidfd = open_pidfd(request->pid());
     if (!pidfd.ok()) return to_grpc(pidfd.status());
-    return to_grpc(workers_.attach(request->worker_id(), request->pid(), std::move(*pidfd)));
+    return to_grpc(workers_.attach(request->worker_id(), {request->pid(), std::move(*pidfd)}));
   }
 
   grpc::Status UpdateForWorker(Context* /*context*/, const v1::UpdateForWorkerRequest* request,
@@ -153,6 +153,7 @@ class GrpcServer::Service final : public v1::Agent::Service {
       out.set_job_id(worker.job_id);
       out.set_env_id(worker.env_id);
       out.set_type(worker.type);
+      out.set_warm(worker.warm);
       out.mutable_plugins()->Add(worker.plugins.begin(), worker.plugins.end());
       show_facts(worker.facts, *out.mutable_facts());
     }

@@ -13,6 +13,12 @@ namespace {
 constexpr std::string_view kNoJob = "ffffffff";
 constexpr size_t kLongestCause = 16384;
 
+Result<UniqueFd> duplicate(const UniqueFd& original) {
+  UniqueFd copy(::fcntl(original.get(), F_DUPFD_CLOEXEC, 0));
+  if (!copy) return system_error("cannot copy a descriptor");
+  return copy;
+}
+
 // The entry script's argument: what the worker has to report.
 std::string report_mode(const WorkerLaunch& launch) {
   if (!launch.wants_grants) return "job";
@@ -25,10 +31,12 @@ std::string report_mode(const WorkerLaunch& launch) {
 }  // namespace
 
 LaunchServer::LaunchServer(LaunchSettings settings, EnvManager& envs, WorkerRegistry& workers,
-                           StartFailures& failures, Tasks& tasks, Notifier notifier)
+                           Templates& templates, StartFailures& failures, Tasks& tasks,
+                           Notifier notifier)
     : settings_(std::move(settings)),
       envs_(envs),
       workers_(workers),
+      templates_(templates),
       failures_(failures),
       tasks_(tasks),
       notifier_(std::move(notifier)) {}
@@ -60,7 +68,7 @@ void LaunchServer::accept_loop() {
   }
 }
 
-void LaunchServer::serve(const UniqueFd& connection) {
+void LaunchServer::serve(UniqueFd connection) {
   ucred peer{};
   socklen_t size = sizeof(peer);
   if (::getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 ||
@@ -70,6 +78,7 @@ void LaunchServer::serve(const UniqueFd& connection) {
   }
   set_patience(connection, std::chrono::seconds(30));
   const auto request = receive_message(connection);
+  if (request.ok() && templates_.adopt(*request, peer.pid, connection)) return;
   const auto reply = request.ok() ? answer(*request, peer.pid) : request.status();
   (void)send_message(connection, reply.ok() ? *reply : Strings{"error", reply.status().message()});
 }
@@ -130,8 +139,14 @@ Result<Strings> LaunchServer::prepare(Start& start, pid_t pid) {
     RAYENV_ASSIGN(env, envs_.find(env_id, start.job_id));
     start.runtime_env = env;
   }
-  RAYENV_ASSIGN(launch, workers_.create({id, start.job_id, command.type, command.language,
-                                         start.runtime_env, start.env}));
+  const WorkerRequest request{
+      id, start.job_id, command.type, command.language, start.runtime_env, start.env};
+  WorkerProcess launcher{pid, std::move(pidfd)};
+  RAYENV_ASSIGN(launch, workers_.create(request));
+  if (templates_.enabled()) {
+    RAYENV_ASSIGN(forked, try_fork(start, request, launch, launcher));
+    if (forked) return Strings{"forked"};
+  }
   // A worker that no plugin touches starts exactly as under stock Ray.
   const bool reports = command.language == "python" && (start.runtime_env || launch.has_plugins);
   start.reports = reports;
@@ -139,12 +154,37 @@ Result<Strings> LaunchServer::prepare(Start& start, pid_t pid) {
     const std::lock_guard lock(mutex_);
     starts_.insert_or_assign(id, start);
   }
-  RAYENV_TRY(workers_.attach(id, pid, std::move(pidfd),
+  RAYENV_TRY(workers_.attach(id, std::move(launcher),
                              [this, id](const Strings& notices) { on_exit(id, notices); }));
   log(Level::kDebug, "starting worker " + id + " as process " + std::to_string(pid));
   return pack_command(
       {"ok", launch.edits.cwd()},
       {worker_argv(command, launch, reports), to_entries(launch.edits.worker_env(*start.env))});
+}
+
+Result<bool> LaunchServer::try_fork(const Start& start, const WorkerRequest& request,
+                                    WorkerLaunch& launch, const WorkerProcess& launcher) {
+  const auto& id = request.id;
+  const auto recipe = Recipe::of(start.command, launch, request, launcher.pid);
+  const auto fork = recipe.ok() ? templates_.take(*recipe) : recipe.status();
+  auto pidfd = fork.ok() ? duplicate(fork->pidfd) : fork.status();
+  if (!pidfd.ok()) {
+    log(Level::kDebug, "worker " + id + " starts plainly: " + pidfd.status().message());
+    return false;
+  }
+  auto status = workers_.attach(id, {fork->pid, std::move(*pidfd), true});
+  if (!status.ok() && !fork->has_ended()) return status;
+  if (status.ok()) {
+    status = fork->become(*recipe, report_mode(launch), launcher, templates_.patience());
+  }
+  templates_.settle(*fork, status);
+  if (status.ok()) return true;
+  log(Level::kWarning,
+      "worker " + id + " starts plainly, as its fork failed: " + recipe->redact(status.message()));
+  (void)workers_.remove(id);
+  RAYENV_ASSIGN(again, workers_.create(request));
+  launch = std::move(again);
+  return false;
 }
 
 Strings LaunchServer::worker_argv(const WorkerCommand& command, const WorkerLaunch& launch,

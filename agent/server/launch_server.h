@@ -3,6 +3,7 @@
 
 #include "agent/launch/wire.h"
 #include "agent/launch/worker_command.h"
+#include "agent/warm/templates.h"
 #include "agent/workers/registry.h"
 #include "agent/workers/start_failures.h"
 
@@ -20,7 +21,7 @@ struct LaunchSettings {
 class LaunchServer {
  public:
   LaunchServer(LaunchSettings settings, EnvManager& envs, WorkerRegistry& workers,
-               StartFailures& failures, Tasks& tasks, Notifier notifier);
+               Templates& templates, StartFailures& failures, Tasks& tasks, Notifier notifier);
 
   Status start();
   // Stops listening and ends the stand-ins.
@@ -39,11 +40,14 @@ class LaunchServer {
   };
 
   void accept_loop();
-  void serve(const UniqueFd& connection);
+  void serve(UniqueFd connection);
   Result<Strings> answer(const Strings& request, pid_t peer);
   Result<Strings> start_worker(const Strings& request, pid_t pid);
   Result<Strings> take_report(const Strings& request);
   Result<Strings> prepare(Start& start, pid_t pid);
+  // False: the worker is to start plainly, and `launch` is for that.
+  Result<bool> try_fork(const Start& start, const WorkerRequest& request, WorkerLaunch& launch,
+                        const WorkerProcess& launcher);
   Strings worker_argv(const WorkerCommand& command, const WorkerLaunch& launch, bool reports) const;
   std::optional<Start> take_start(const std::string& worker_id);
   void on_exit(const std::string& worker_id, const Strings& notices);
@@ -52,6 +56,7 @@ class LaunchServer {
   const LaunchSettings settings_;
   EnvManager& envs_;
   WorkerRegistry& workers_;
+  Templates& templates_;
   StartFailures& failures_;
   Tasks& tasks_;
   const Notifier notifier_;

@@ -24,10 +24,11 @@ Status malformed(const google::protobuf::Message& message) {
 
 }  // namespace
 
-RayletRoutes::RayletRoutes(EnvManager& envs, StartFailures& failures, Credentials credentials,
-                           std::string node_address, std::string python)
+RayletRoutes::RayletRoutes(EnvManager& envs, StartFailures& failures, Supervisors& supervisors,
+                           Credentials credentials, std::string node_address, std::string python)
     : envs_(envs),
       failures_(failures),
+      supervisors_(supervisors),
       credentials_(std::move(credentials)),
       node_address_(std::move(node_address)),
       python_(std::move(python)) {}
@@ -51,11 +52,13 @@ HttpResponse RayletRoutes::create(const std::string& body) const {
   ray::rpc::GetOrCreateRuntimeEnvRequest request;
   if (!request.ParseFromString(body)) return failure<Reply>(malformed(request));
   const auto& config = request.runtime_env_config();
+  const bool starts_job = request.source_process() == kClientServer ||
+                          supervisors_.is_one(request.job_id(), request.serialized_runtime_env());
   const auto env = envs_.acquire({request.serialized_runtime_env(),
                                   request.job_id(),
                                   config.setup_timeout_seconds(),
                                   {config.log_files().begin(), config.log_files().end()},
-                                  request.source_process() == kClientServer});
+                                  starts_job});
   const auto status = env.ok() ? failures_.check((*env)->spec.id) : env.status();
   if (!status.ok()) {
     return failure<Reply>(error("[Node " + node_address_ + "] " + status.message()));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/env/env_manager.h"
+#include "agent/ray/supervisors.h"
 #include "agent/server/http_server.h"
 #include "agent/workers/start_failures.h"
 
@@ -9,8 +10,8 @@ namespace rayenv::agent {
 
 class RayletRoutes {
  public:
-  RayletRoutes(EnvManager& envs, StartFailures& failures, Credentials credentials,
-               std::string node_address, std::string python);
+  RayletRoutes(EnvManager& envs, StartFailures& failures, Supervisors& supervisors,
+               Credentials credentials, std::string node_address, std::string python);
 
   // Blocks for as long as a setup takes.
   HttpResponse handle(const HttpRequest& request) const;
@@ -22,6 +23,7 @@ class RayletRoutes {
 
   EnvManager& envs_;
   StartFailures& failures_;
+  Supervisors& supervisors_;
   const Credentials credentials_;
   const std::string node_address_;
   const std::string python_;

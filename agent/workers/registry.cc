@@ -1,7 +1,5 @@
 #include "agent/workers/registry.h"
 
-#include <poll.h>
-
 #include <csignal>
 #include <future>
 
@@ -12,11 +10,6 @@ namespace {
 
 constexpr auto kInspectEvery = std::chrono::seconds(2);
 constexpr auto kListPatience = std::chrono::seconds(3);
-
-bool ends_within(const UniqueFd& pidfd, std::chrono::milliseconds time) {
-  pollfd event{pidfd.get(), POLLIN, 0};
-  return ::poll(&event, 1, static_cast<int>(time.count())) > 0;
-}
 
 }  // namespace
 
@@ -43,8 +36,8 @@ Result<WorkerLaunch> WorkerRegistry::create(WorkerRequest request) {
   return launch;
 }
 
-Status WorkerRegistry::attach(const std::string& id, pid_t pid, UniqueFd pidfd,
-                              ExitHandler on_exit) {
+Status WorkerRegistry::attach(const std::string& id, WorkerProcess process, ExitHandler on_exit) {
+  const pid_t pid = process.pid;
   RAYENV_ASSIGN(slot, find(id));
   {
     const std::lock_guard lock(mutex_);
@@ -52,10 +45,10 @@ Status WorkerRegistry::attach(const std::string& id, pid_t pid, UniqueFd pidfd,
     if (slot->worker.info().pid == pid) return {};
     if (slot->pid == pid) return error("worker " + id + " is still being attached");
     slot->pid = pid;
-    slot->pidfd = std::move(pidfd);
+    slot->pidfd = std::move(process.pidfd);
   }
   auto status = ends_within(slot->pidfd, {}) ? error("the worker's process has already ended")
-                                             : slot->worker.attach(pid);
+                                             : slot->worker.attach(pid, process.warm);
   if (status.ok()) status = watch(slot, std::move(on_exit));
   if (!status.ok()) (void)remove(slot);
   return status;
@@ -148,7 +141,8 @@ void WorkerRegistry::stop(std::chrono::milliseconds grace) {
   stop_.request_stop();
   for (const auto& listed : slots_) {
     const auto& slot = listed.second;
-    const bool must_end = slot->pid != 0 && !slot->worker.info().plugins.empty();
+    const auto info = slot->worker.info();
+    const bool must_end = slot->pid != 0 && (info.warm || !info.plugins.empty());
     context_.tasks.post([this, slot, must_end, grace] {
       if (must_end && !ends_within(slot->pidfd, grace)) {
         send_signal(slot->pidfd, SIGKILL);

@@ -6,6 +6,12 @@
 
 namespace rayenv::agent {
 
+struct WorkerProcess {
+  pid_t pid;
+  UniqueFd pidfd;
+  bool warm = false;  // It was forked from a template, and so is not the raylet's child.
+};
+
 class WorkerRegistry {
  public:
   // Runs after a dead worker's deletes, with what the plugins told the driver in them.
@@ -16,7 +22,7 @@ class WorkerRegistry {
   // Safe to repeat. If a hook of create or attach fails, the worker is deleted.
   Result<WorkerLaunch> create(WorkerRequest request);
   // From a success on, the process's death deletes the worker.
-  Status attach(const std::string& id, pid_t pid, UniqueFd pidfd, ExitHandler on_exit = {});
+  Status attach(const std::string& id, WorkerProcess process, ExitHandler on_exit = {});
   // True if the worker should exit once no task runs.
   Result<bool> update(const std::string& id, const WorkerReport& report);
   // An unknown id is a success.
@@ -28,6 +34,7 @@ class WorkerRegistry {
 
   // Refuses new workers and deletes the rest. One that has per-worker plugins gets `grace` to
   // follow its raylet, and is then killed: it must not live on without what they hold for it.
+  // So is a forked one, which the raylet does not kill.
   void stop(std::chrono::milliseconds grace);
 
  private:

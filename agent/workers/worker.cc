@@ -74,12 +74,13 @@ Status Worker::run_create() {
   return run_stage(Hook::kEnclose);
 }
 
-Status Worker::attach(pid_t pid) {
+Status Worker::attach(pid_t pid, bool warm) {
   const std::lock_guard turn(turn_);
   inputs_.pid = pid;
   RAYENV_TRY(run_stage(Hook::kAttachWorker));
   const std::lock_guard lock(info_mutex_);
   info_.pid = pid;
+  info_.warm = warm;
   return {};
 }
 

@@ -37,6 +37,7 @@ struct WorkerInfo {
   std::string type;
   Strings plugins;
   Facts facts;
+  bool warm = false;
 };
 
 // What every worker of a node shares.
@@ -56,7 +57,7 @@ class Worker {
 
   // Runs create_for_worker, wrap_worker and enclose, the first time.
   Result<WorkerLaunch> create();
-  Status attach(pid_t pid);
+  Status attach(pid_t pid, bool warm);
   // True if the worker should exit once no task runs.
   Result<bool> update(const WorkerReport& report);
   // Runs inspect_worker, unless the worker is not attached or stays busy with other hooks.

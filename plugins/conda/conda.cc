@@ -71,8 +71,8 @@ class Conda {
     RAYENV_ASSIGN(tool, Tool::find(call));
     if (name.ok()) RAYENV_TRY(tool.check_env(call, *name));
     RAYENV_ASSIGN(env, name.ok() ? name : stored_env(call, tool));
-    // Each worker activates the env itself, so that its scripts run as they do under Ray's agent.
-    RAYENV_TRY(call.wrap(tool.activator(env), RAYENV_EDIT_INNER));
+    // The env is activated in front of Python, so that its scripts run as under Ray's agent.
+    RAYENV_TRY(call.wrap(tool.activator(env), RAYENV_EDIT_INNER | RAYENV_EDIT_FORKABLE));
     return call.set_interpreter({"python"}, RAYENV_EDIT_REPLACE);
   }
 

@@ -1,7 +1,7 @@
 """Compiles an env's modules, once for all envs: python -c THIS LISTING PACKAGES DONE.
 
-LISTING names the unpacked wheels on the shelf whose files PACKAGES has. The work may be cut short at
-any point, and a wheel may be evicted meanwhile.
+LISTING names the unpacked wheels on the shelf whose files PACKAGES has. The work may be cut short
+at any point, and a wheel may be evicted meanwhile.
 """
 
 import contextlib

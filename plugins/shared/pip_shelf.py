@@ -1,6 +1,6 @@
 """What pip's installs share: downloads, wheels built from source, and unpacked wheels.
 
-Each is a folder on the plugin's shelf, which appears when it is whole. docs/store.md has the format.
+Each is a folder on the plugin's shelf, which appears when whole. docs/store.md has the format.
 """
 
 from __future__ import annotations

@@ -74,9 +74,9 @@ def share_downloads(shelf: str, on_download: Callable[[str], None]) -> None:
         with Item(shelf, "download", link.filename, link.hash or link.url, link.filename) as item:
             about = item.about()
             version = about.get("version")
-            if link.hash or (version and is_unchanged(session, link, version)):
-                if path := item.take_file(location):
-                    return path, about["type"]
+            is_current = link.hash or (version and is_unchanged(session, link, version))
+            if is_current and (path := item.take_file(location)):
+                return path, about["type"]
             replies: list[Any] = []
             session.hooks["response"].append(lambda reply, **_: replies.append(reply.headers))
             try:

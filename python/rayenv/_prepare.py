@@ -52,7 +52,7 @@ def check_fields(env: dict[str, Any]) -> None:
 def pack(project: Path, excludes: list[str], scratch: Path) -> str:
     """With the files that an upload would have."""
     archive = scratch / "working_dir.zip"
-    defaults = getattr(ray_constants, "get_runtime_env_default_excludes", list)()
+    defaults: list[str] = getattr(ray_constants, "get_runtime_env_default_excludes", list)()
     use_gitignore = os.environ.get("RAY_RUNTIME_ENV_IGNORE_GITIGNORE") != "1"
     packaging.create_package(
         str(project), archive, use_gitignore, include_parent_dir=True, excludes=defaults + excludes

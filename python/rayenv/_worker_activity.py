@@ -1,6 +1,6 @@
 """Tells the entry script when a task ends, and when the worker writes to the object store.
 
-The entry script loads this by its path, and only for a worker that a plugin follows.
+The entry script loads this only for a worker that a plugin follows.
 """
 
 from __future__ import annotations

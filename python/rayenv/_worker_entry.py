@@ -2,7 +2,8 @@
 
     python _worker_entry.py SOCKET {job|grants[,tasks][,puts]} default_worker.py ARG...
 
-It needs only the standard library and Ray, so it also runs where rayenv is not installed.
+With JSON in place of the mode, the process is a template instead. It needs only the standard
+library and Ray, so it also runs where rayenv is not installed.
 agent/launch/wire.h has the messages.
 """
 
@@ -16,7 +17,7 @@ if __name__ == "__main__" and sys.path[0] == os.path.dirname(os.path.realpath(__
 
 import contextlib
 import gc
-import importlib.util
+import importlib
 import json
 import socket
 import struct
@@ -29,12 +30,56 @@ from typing import Any
 # Ray calls one of these for every task and actor creation, before it unpickles anything of the
 # user's. The first is 2.54's name for it, the second 2.61's.
 GRANT_HOOKS = ("set_omp_num_threads_if_unset", "set_num_threads_env_vars_if_unset")
-ACTIVITY_SCRIPT = os.path.join(os.path.dirname(os.path.realpath(__file__)), "_worker_activity.py")
+FOLDER = os.path.dirname(os.path.realpath(__file__))
 SIZE = struct.Struct("=I")
+THIS_MODULE = sys.modules[__name__]  # Ray's script takes its place as __main__.
 
 
 class WorkerRefusedError(RuntimeError):
     """This worker may not run user code."""
+
+
+def sibling(name: str) -> Any:
+    """Import one of the scripts beside this one, which the agent copies together."""
+    if "_rayenv" not in sys.modules:
+        sys.modules["_rayenv"] = types.ModuleType("_rayenv")
+        sys.modules["_rayenv"].__path__ = [FOLDER]
+        sys.modules["_rayenv._worker_entry"] = THIS_MODULE
+    return importlib.import_module(f"_rayenv.{name}")
+
+
+def flag(name: str) -> str:
+    values = (arg.partition("=")[2] for arg in sys.argv if arg.startswith(f"--{name}="))
+    return next(values, "")
+
+
+def connect_to(path: str) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    connection.settimeout(None)  # The job may have set a default.
+    try:
+        connection.connect(path)
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
+def send(connection: socket.socket, *words: str) -> None:
+    text = "".join(word.replace("\0", "") + "\0" for word in words)
+    try:
+        body = os.fsencode(text)
+    except UnicodeEncodeError:
+        body = text.encode(errors="replace")
+    connection.sendall(SIZE.pack(len(body)) + body)
+
+
+def receive(connection: socket.socket) -> list[str]:
+    """No words if the agent has hung up."""
+    with connection.makefile("rb") as stream:
+        if len(header := stream.read(SIZE.size)) < SIZE.size:
+            return []
+        body = stream.read(size := SIZE.unpack(header)[0])
+    return os.fsdecode(body).split("\0")[:-1] if len(body) == size else []
 
 
 class Reporter:
@@ -54,14 +99,10 @@ class Reporter:
 
     def tell(self, *words: str) -> str | None:
         """Send one request, and return the error, if there is one."""
-        body = b"".join(word.replace("\0", "").encode(errors="replace") + b"\0" for word in words)
         try:
-            with socket.socket(socket.AF_UNIX) as connection:
-                connection.settimeout(None)  # The job may have set a default.
-                connection.connect(self.socket_path)
-                connection.sendall(SIZE.pack(len(body)) + body)
-                with connection.makefile("rb") as stream:
-                    reply = stream.read()[SIZE.size :].decode(errors="replace").split("\0")
+            with connect_to(self.socket_path) as connection:
+                send(connection, *words)
+                reply = receive(connection) or [""]
         except OSError as error:
             return f"the rayenv agent did not answer: {error}"
         if reply[0] == "ok":
@@ -102,6 +143,9 @@ class Reporter:
             self.tell("refused", job_id, self.refusal)
             raise WorkerRefusedError(f"rayenv: {self.refusal}")
 
+    def on_threads_set(self) -> None:
+        """Ray has set OMP_NUM_THREADS for the lease."""
+
     def on_task_end(self) -> bool:
         with self.lock:
             self.idle = True
@@ -114,10 +158,7 @@ class Reporter:
             self.report()  # If this fails, the worker only has less room than it might.
 
     def follow_activity(self) -> None:
-        spec = importlib.util.spec_from_file_location("_rayenv_worker_activity", ACTIVITY_SCRIPT)
-        assert spec is not None and spec.loader is not None
-        activity = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(activity)
+        activity = sibling("_worker_activity")
         if "tasks" in self.wanted:
             activity.follow_tasks(self.on_task_end)
         if "puts" in self.wanted:
@@ -133,7 +174,9 @@ class Reporter:
 
         def grant_hook(*args: Any, **kwargs: Any) -> Any:
             self.on_lease()
-            return set_thread_count(*args, **kwargs)
+            result = set_thread_count(*args, **kwargs)
+            self.on_threads_set()
+            return result
 
         def connect_hook(*args: Any, **kwargs: Any) -> None:
             ray._private.worker.connect = connect
@@ -159,11 +202,14 @@ def collector_paused() -> Iterator[None]:
         gc.enable()
 
 
-def run_as_main(script: str) -> None:
-    with open(script, "rb") as file:
-        code = compile(file.read(), script, "exec", dont_inherit=True)
+def compile_script(path: str) -> types.CodeType:
+    with open(path, "rb") as file:
+        return compile(file.read(), path, "exec", dont_inherit=True)
+
+
+def run_as_main(code: types.CodeType) -> None:
     module = types.ModuleType("__main__")
-    module.__file__ = script
+    module.__file__ = code.co_filename
     sys.modules["__main__"] = module
     exec(code, vars(module))
 
@@ -171,12 +217,15 @@ def run_as_main(script: str) -> None:
 def main() -> None:
     socket_path, mode = sys.argv[1:3]
     del sys.argv[:3]
-    worker_id = next(arg.partition("=")[2] for arg in sys.argv if arg.startswith("--worker-id="))
+    if mode.startswith("{"):
+        sibling("_worker_template").main(socket_path, json.loads(mode))
+        return
+    worker_id = flag("worker-id")
     reporter = Reporter(socket_path, worker_id, mode.split(","))
     try:
         with collector_paused():
             reporter.hook_into_ray()
-        run_as_main(sys.argv[0])
+        run_as_main(compile_script(sys.argv[0]))
     except BaseException:
         if not reporter.registered:
             with contextlib.suppress(Exception):  # The worker's own error matters more.

@@ -73,6 +73,12 @@ def one_round(switch, lines, modules):
         return figures
 
 
+def disk_usage(folder):
+    """Nothing if a file went while `du` looked."""
+    result = subprocess.run(["du", "-sk", "--exclude=download-*", folder], capture_output=True)
+    return result.returncode == 0 and result.stdout
+
+
 def disk_ratio(lines):
     """Without the downloaded wheels, which would only make the one env look larger."""
     with tempfile.TemporaryDirectory(dir=os.environ["RAY_TMPDIR"]) as folder:
@@ -81,7 +87,7 @@ def disk_ratio(lines):
             agent.create({"pip": [*lines, f"small{number}==1.0"]})
             done = "__pycache__/compiled"
             until(lambda done=done: all((env / done).exists() for env in agent.stored("pip")), 600)
-            usage = subprocess.check_output(["du", "-sk", "--exclude=download-*", agent.cache])
+            usage = until(lambda: disk_usage(agent.cache))
             sizes.append(int(usage.split()[0]) / 1024)
         agent.stop()
     return f"{sizes[0]:.0f} MiB for one env, {sizes[-1]:.0f} for ten: {sizes[-1] / sizes[0]:.2f}"

@@ -117,11 +117,12 @@ open("note", "w").close()
 task = ray.remote(resources={{"ours": 1}})(lambda: os.path.exists("note"))
 print(before, ray.get(task.remote()), file=open("{cluster}/notes", "a"))"""
     project = write_files(cluster / "writer", {"job.py": script})
-    submit = ["ray", "job", "submit", DASHBOARD, '--entrypoint-resources={"ours": 1}']
-    for _ in range(2):
-        job = run(*submit, f"--working-dir={project}", "--", "python", "job.py")
+    submit = ["ray", "job", "submit", DASHBOARD, f"--working-dir={project}"]
+    # Only with resources does the job inherit all of its supervisor's env.
+    for flags in [['--entrypoint-resources={"ours": 1}']] * 2 + [[]]:
+        job = run(*submit, *flags, "--", "python", "job.py")
         assert job.returncode == 0, job.stdout + job.stderr
-    assert (cluster / "notes").read_text() == "False True\n" * 2
+    assert (cluster / "notes").read_text() == "False True\n" * 3
 
 
 def test_ray_serve(env, cluster):

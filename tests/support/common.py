@@ -72,7 +72,8 @@ def make_wheel(folder, name, version="1.0", requires=(), build=None):
     """Writes a wheel with a module that has VERSION and BUILD, and a command that prints one."""
     info = f"{name}-{version}.dist-info"
     files = {
-        f"{name}.py": f"VERSION = {version!r}\nBUILD = {build!r}\ndef main():\n    print(VERSION)\n",
+        f"{name}.py": f"VERSION = {version!r}\nBUILD = {build!r}\n"
+        "def main():\n    print(VERSION)\n",
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
         + "".join(f"Requires-Dist: {requirement}\n" for requirement in requires),
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",

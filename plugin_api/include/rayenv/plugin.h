@@ -96,6 +96,7 @@ typedef struct rayenv_call {
 #define RAYENV_EDIT_FALLBACK 32u  /* Since 1.1. Gives way to another plugin's value. */
 #define RAYENV_EDIT_REPLACE 64u   /* Since 1.1. Takes the place of any value so far. */
 #define RAYENV_EDIT_INNER 128u    /* Since 1.1. WRAP: goes inside the wrappers so far. */
+#define RAYENV_EDIT_FORKABLE 256u /* Since 1.1. WRAP: it may run once, for many workers. */
 
 /* One change to the way a worker is launched. */
 typedef struct rayenv_edit {

@@ -1,0 +1,23 @@
+// What a runtime_env says about warm start.
+#pragma once
+
+#include <rayenv/result.hpp>
+#include <rayenv/text.hpp>
+
+namespace rayenv {
+class Value;
+}
+
+namespace rayenv::agent {
+
+inline constexpr const char* kWarmField = "warm_start";
+
+struct WarmWish {
+  // Reads `warm_start`, and Ray's own `preload_modules`.
+  static Result<WarmWish> read(const Value& env);
+
+  bool enabled = true;
+  Strings preload;
+};
+
+}  // namespace rayenv::agent

@@ -1,0 +1,44 @@
+#include "agent/warm/fork.h"
+
+#include <poll.h>
+
+#include <csignal>
+
+#include "agent/launch/wire.h"
+
+namespace rayenv::agent {
+namespace {
+
+Status await_ready(const UniqueFd& connection, const UniqueFd& launcher,
+                   std::chrono::milliseconds patience) {
+  std::array<pollfd, 2> events{{{connection.get(), POLLIN, 0}, {launcher.get(), POLLIN, 0}}};
+  while (::poll(events.data(), events.size(), static_cast<int>(patience.count())) < 0) {
+  }
+  if (events[0].revents == 0) return error("it did not register in time");
+  const auto message = receive_message(connection);
+  if (!message.ok()) return error("it ended before it registered");
+  return message->front() == "ready" ? Status() : error(message->back());
+}
+
+}  // namespace
+
+Status Fork::become(const Recipe& recipe, const std::string& mode, const WorkerProcess& launcher,
+                    std::chrono::milliseconds patience) const {
+  const Strings head{"ok", recipe.cwd, mode, std::to_string(recipe.inheritance.group),
+                     join(changed, "=")};
+  auto status =
+      send_message(connection, pack_command(head, {recipe.args, to_entries(recipe.variables)}));
+  if (status.ok()) status = await_ready(connection, launcher.pidfd, patience);
+  if (!status.ok()) {
+    send_signal(pidfd, SIGKILL);
+    ends_within(pidfd, std::chrono::seconds(3));
+    return status;
+  }
+  if (const auto copied = copy_oom_score_adj(launcher.pid, pid); !copied.ok()) {
+    log(Level::kWarning, "a forked worker keeps the agent's oom_score_adj: " + copied.message());
+  }
+  (void)send_message(connection, {"ok"});
+  return {};
+}
+
+}  // namespace rayenv::agent

@@ -1,0 +1,31 @@
+// All that makes a worker's process what it is, up to the moment at which it registers.
+#pragma once
+
+#include "agent/base/redact.h"
+#include "agent/launch/worker_command.h"
+#include "agent/warm/inheritance.h"
+#include "agent/workers/worker.h"
+
+namespace rayenv::agent {
+
+struct Recipe {
+  // Fails, with the reason, for a worker that cannot be forked.
+  static Result<Recipe> of(const WorkerCommand& command, const WorkerLaunch& launch,
+                           const WorkerRequest& request, pid_t launcher);
+
+  // Equal for workers that differ only in their ids and their variables.
+  std::string family;
+  Strings python;  // The wrappers, the interpreter and its flags.
+  Strings args;    // Ray's worker script and its flags.
+  Environ variables;
+  std::string cwd;
+  Strings preload;
+  Inheritance inheritance;
+  bool wrapped = false;
+  // A plugin that attaches to a process gets one that has a single thread and has done nothing.
+  bool runs_ahead = false;
+  std::string job_id;
+  Redactor redact;
+};
+
+}  // namespace rayenv::agent

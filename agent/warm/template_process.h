@@ -1,0 +1,42 @@
+// One template as a process: a Python that has imported Ray, and forks when it is told to.
+#pragma once
+
+#include "agent/base/process.h"
+#include "agent/warm/recipe.h"
+
+namespace rayenv::agent {
+
+struct TemplateSetup {
+  fs::path socket;
+  std::string entry_script;
+  Streams streams;  // Those that the raylet gives a worker.
+};
+
+class TemplateProcess {
+ public:
+  Status start(const std::string& id, const Recipe& recipe, const TemplateSetup& setup);
+  // It has imported `files`, and waits for orders on the connection.
+  void on_loaded(UniqueFd connection, const Strings& files);
+
+  void order_fork() const;
+  // Whether one of the files has changed since.
+  bool is_stale() const;
+  uint64_t resident_bytes() const;
+
+  // A loaded template frees its memory and stays to reap its workers. Any other is killed.
+  void dismiss();
+  // Workers have left the template's group, so neither of these harms one.
+  void kill() const;
+  void reap();
+
+  bool is_running() const { return pid_ != 0; }
+  const UniqueFd& pidfd() const { return pidfd_; }
+
+ private:
+  pid_t pid_ = 0;
+  UniqueFd pidfd_;
+  UniqueFd orders_;
+  std::map<std::string, std::string> stamps_;  // By path.
+};
+
+}  // namespace rayenv::agent

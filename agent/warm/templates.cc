@@ -1,0 +1,283 @@
+#include "agent/warm/templates.h"
+
+#include <rayenv/quantity.hpp>
+
+#include "agent/launch/wire.h"
+#include "agent/warm/reads.h"
+
+namespace rayenv::agent {
+namespace {
+
+// The worker that has just registered needs the CPU more than the next one does.
+constexpr auto kSpareDelay = std::chrono::milliseconds(30);
+constexpr auto kSweepEvery = std::chrono::milliseconds(500);
+constexpr int kMostFailures = 3;
+constexpr size_t kLongestCause = 4096;
+
+// An unfit template stays listed for the idle time, so that its workers do not each try again.
+enum class State { kLoading, kReady, kUnfit, kRetired };
+
+}  // namespace
+
+struct Templates::Template {
+  bool is_live() const { return state == State::kLoading || state == State::kReady; }
+
+  bool fits(const Recipe& other) const {
+    return state != State::kRetired && recipe.family == other.family &&
+           std::ranges::none_of(differences(recipe.variables, other.variables),
+                                [&](const auto& name) { return reads.has(name); });
+  }
+
+  // Orders forks until there are, or will be, this many spares.
+  void stock(size_t count) {
+    for (; state == State::kReady && spares.size() + ordered < count; ++ordered) {
+      process.order_fork();
+    }
+  }
+
+  std::string id;
+  Recipe recipe;
+  TemplateProcess process;
+  uint64_t watch = 0;
+  State state = State::kLoading;
+  Reads reads;  // While it loads, a guess.
+  std::deque<Fork> spares;
+  size_t ordered = 0;
+  size_t waiting = 0;  // Workers.
+  int failures = 0;    // In a row.
+  Clock::time_point began = Clock::now();
+  Clock::time_point last_used = Clock::now();
+};
+
+Templates::Templates(WarmSettings settings, TemplateSetup setup, Tasks& tasks, Watcher& watcher,
+                     Notifier notifier)
+    : settings_(settings),
+      setup_(std::move(setup)),
+      tasks_(tasks),
+      watcher_(watcher),
+      notifier_(std::move(notifier)) {}
+
+Result<Fork> Templates::take(const Recipe& recipe) {
+  const auto deadline = Clock::now() + settings_.patience;
+  std::unique_lock lock(mutex_);
+  for (bool started_one = false; !stop_.stop_requested();) {
+    auto source = fitting(recipe);
+    if (!source) {
+      if (std::exchange(started_one, true)) return error("its new template has already ended");
+      RAYENV_ASSIGN(started, start(recipe));
+      source = started;
+    }
+    if (source->state == State::kUnfit) return error("template " + source->id + " is unfit");
+    if (source->spares.empty()) {
+      source->stock(++source->waiting);
+      const auto until =
+          source->state == State::kLoading ? source->began + settings_.patience : deadline;
+      const auto waited = changed_.wait_until(lock, std::min(until, deadline));
+      --source->waiting;
+      if (waited == std::cv_status::no_timeout) continue;
+      if (source->state == State::kReady) count_failure(*source, "it came too late");
+      return error("template " + source->id + " is too slow");
+    }
+    if (source->process.is_stale()) {
+      retire(*source, "a file that it imported has changed");
+      continue;
+    }
+    auto fork = std::move(source->spares.front());
+    source->spares.pop_front();
+    if (fork.has_ended()) continue;
+    fork.changed = differences(source->recipe.variables, recipe.variables);
+    source->last_used = Clock::now();
+    return fork;
+  }
+  return error("the node is stopping");
+}
+
+void Templates::settle(const Fork& fork, const Status& outcome) {
+  const std::lock_guard lock(mutex_);
+  const auto source = with_id(fork.template_id);
+  if (!source) return;
+  if (!outcome.ok()) return count_failure(*source, outcome.message());
+  source->failures = 0;
+  tasks_.post([this, source] {
+    sleep_for(kSpareDelay, stop_.get_token());
+    const std::lock_guard later(mutex_);
+    source->stock(source->waiting + 1);
+  });
+}
+
+bool Templates::adopt(const Strings& request, pid_t peer, UniqueFd& connection) {
+  if (request[0] == "fork" && request.size() == 2) {
+    adopt_fork(request[1], peer, std::move(connection));
+    return true;
+  }
+  if (request[0] != "template" || request.size() < 4) return false;
+  const std::lock_guard lock(mutex_);
+  const auto source = with_id(request[1]);
+  if (!source || source->state != State::kLoading) return true;
+  source->reads = {};
+  for (const auto& pattern : split(request[3], '=')) source->reads.add(pattern);
+  source->state = State::kReady;
+  source->process.on_loaded(std::move(connection), {request.begin() + 4, request.end()});
+  if (!request[2].empty()) {
+    give_up(*source, request[2]);
+    return true;
+  }
+  const std::chrono::duration<double> time = Clock::now() - source->began;
+  log(Level::kInfo,
+      "template " + source->id + " is ready after " + format_number(time.count(), 2) + " s");
+  sweep();  // One that is too large serves no worker.
+  changed_.notify_all();
+  return true;
+}
+
+void Templates::adopt_fork(const std::string& id, pid_t pid, UniqueFd connection) {
+  auto pidfd = open_pidfd(pid);
+  const auto message = receive_message(connection);
+  const std::lock_guard lock(mutex_);
+  const auto source = with_id(id);
+  if (!source || source->state != State::kReady) return;
+  source->ordered -= std::min<size_t>(source->ordered, 1);
+  if (pidfd.ok() && message.ok() && message->front() == "spare") {
+    for (const auto& pattern : split(message->back(), '=')) source->reads.add(pattern);
+    source->spares.push_back({pid, std::move(*pidfd), std::move(connection), id});
+  } else {
+    count_failure(*source, message.ok() ? message->back() : message.status().message());
+  }
+  changed_.notify_all();
+}
+
+Templates::TemplatePtr Templates::with_id(const std::string& id) const {
+  const auto found = std::ranges::find(templates_, id, &Template::id);
+  return found == templates_.end() ? nullptr : *found;
+}
+
+Templates::TemplatePtr Templates::fitting(const Recipe& recipe) const {
+  TemplatePtr best;
+  for (const auto& each : templates_) {
+    if ((!best || each->state == State::kReady) && each->fits(recipe)) best = each;
+  }
+  return best;
+}
+
+Result<Templates::TemplatePtr> Templates::start(const Recipe& recipe) {
+  const auto fresh = std::make_shared<Template>();
+  // So that a worker does not wait for a template that will turn out not to fit it.
+  for (const auto& each : templates_) {
+    if (each->recipe.family == recipe.family) fresh->reads.add(each->reads);
+  }
+  if (recipe.wrapped) fresh->reads.add("*");
+  if (!make_room()) return error("every template is busy, and there is no room for another");
+  fresh->id = std::to_string(++last_id_);
+  fresh->recipe = recipe;
+  auto status = fresh->process.start(fresh->id, recipe, setup_);
+  if (status.ok()) {
+    const auto watch =
+        watcher_.when_readable(fresh->process.pidfd().get(), [this, fresh] { on_exit(fresh); });
+    fresh->watch = watch.value_or(0);
+    status = watch.status();
+  }
+  templates_.push_back(fresh);
+  if (!status.ok()) {
+    fresh->process.reap();
+    give_up(*fresh, status.message());
+  }
+  if (!std::exchange(sweeping_, true)) tasks_.post([this] { keep_sweeping(); });
+  return fresh;
+}
+
+bool Templates::make_room() {
+  size_t live = 0;
+  TemplatePtr oldest;
+  for (const auto& each : templates_) {
+    if (!each->is_live()) continue;
+    ++live;
+    if (each->waiting == 0 && (!oldest || each->last_used < oldest->last_used)) oldest = each;
+  }
+  if (live < settings_.max_templates) return true;
+  if (oldest) retire(*oldest, "the node has as many as warm_start.max_templates");
+  return oldest != nullptr;
+}
+
+void Templates::count_failure(Template& source, const std::string& cause) {
+  if (++source.failures >= kMostFailures) give_up(source, "its forks keep failing: " + cause);
+}
+
+void Templates::retire(Template& source, const std::string& reason) {
+  if (source.is_live()) {
+    log(Level::kInfo, "template " + source.id + " ends: " + reason);
+    source.process.dismiss();
+  }
+  source.state = State::kRetired;
+  source.spares.clear();
+  changed_.notify_all();
+}
+
+void Templates::give_up(Template& source, const std::string& cause) {
+  if (!source.is_live()) return;
+  const auto& recipe = source.recipe;
+  const auto shown = recipe.redact(cause).substr(0, kLongestCause);
+  retire(source, "it is unfit");
+  source.state = State::kUnfit;
+  source.last_used = Clock::now();
+  log(Level::kWarning, "the workers of template " + source.id + " start plainly: " + shown);
+  if (recipe.preload.empty()) return;
+  notifier_(recipe.job_id,
+            to_utf8(error("the workers that preload " + join(recipe.preload, ", ") +
+                          " start plainly, and so more slowly: " + shown)
+                        .hint("take the module that causes this out of warm_start.preload")
+                        .message()));
+}
+
+void Templates::on_exit(const TemplatePtr& ended) {
+  const std::lock_guard lock(mutex_);
+  ended->process.reap();
+  if (ended->state == State::kLoading) {
+    give_up(*ended, "the template ended while it loaded; raylet.err has its output");
+  } else if (ended->state == State::kReady) {
+    retire(*ended, "its process has died");
+  }
+}
+
+void Templates::keep_sweeping() {
+  while (sleep_for(kSweepEvery, stop_.get_token())) {
+    const std::lock_guard lock(mutex_);
+    sweep();
+    sweeping_ = !templates_.empty();
+    if (!sweeping_) return;
+  }
+}
+
+void Templates::sweep() {
+  std::ranges::sort(templates_, std::greater(), &Template::last_used);
+  uint64_t total = 0;
+  for (const auto& each : templates_) {
+    if (each->waiting == 0 && Clock::now() > each->last_used + settings_.idle_time) {
+      retire(*each, "it is idle");
+    }
+    const auto size = each->is_live() ? each->process.resident_bytes() : 0;
+    if (size > settings_.max_memory_bytes) {
+      give_up(*each, "the template takes more memory than the node's warm_start.max_memory, " +
+                         format_size(settings_.max_memory_bytes));
+    } else if (total + size > settings_.max_memory_bytes) {
+      retire(*each, "together the templates take more than warm_start.max_memory");
+    } else {
+      total += size;
+    }
+  }
+  std::erase_if(templates_, [](const TemplatePtr& each) {
+    return each->state == State::kRetired && !each->process.is_running();
+  });
+}
+
+void Templates::stop() {
+  const std::lock_guard lock(mutex_);
+  stop_.request_stop();
+  for (const auto& each : templates_) {
+    watcher_.cancel(each->watch);
+    each->process.reap();
+    retire(*each, "the node is stopping");
+  }
+  templates_.clear();
+}
+
+}  // namespace rayenv::agent

@@ -1,0 +1,118 @@
+"""A template's child: it does what it can ahead of time, waits for an identity, and is a worker."""
+
+from __future__ import annotations
+
+import os
+import socket
+import sys
+import time
+import traceback
+import types
+from typing import Any
+
+from . import _worker_entry as entry
+from ._worker_reads import Reads
+from ._worker_state import ThreadPools, reseed
+
+# The arguments of Ray's connect() that differ between a template's workers.
+IDENTITY = {"worker_id", "runtime_env_hash", "worker_launch_time_ms", "worker_launched_time_ms"}
+
+
+class ForkReporter(entry.Reporter):
+    def __init__(self, fork: Fork, mode: str) -> None:
+        super().__init__(fork.socket_path, entry.flag("worker-id"), mode.split(","))
+        self.fork = fork
+
+    def on_registered(self) -> None:
+        self.fork.registered = True
+        with self.fork.connection as connection:
+            entry.send(connection, "ready")
+            entry.receive(connection)
+
+    def on_threads_set(self) -> None:
+        self.fork.pools.follow_variable()
+
+
+class Fork:
+    connection: socket.socket
+
+    def __init__(
+        self,
+        socket_path: str,
+        template_id: str,
+        script: types.CodeType,
+        reads: Reads,
+        pools: ThreadPools,
+    ) -> None:
+        self.socket_path = socket_path
+        self.template_id = template_id
+        self.script = script
+        self.reads = reads
+        self.pools = pools
+        self.registered = False
+
+    def run(self, ahead: bool) -> None:
+        import ray._raylet
+
+        self.connection = entry.connect_to(self.socket_path)
+        try:
+            entry.send(self.connection, "fork", self.template_id)
+            ray._raylet.setproctitle("rayenv-spare")
+            reseed()
+            if ahead:
+                self.pause_before_connecting()
+            else:
+                self.wait_for_identity()
+            entry.run_as_main(self.script)
+        except BaseException:
+            if self.registered:
+                raise
+            try:
+                entry.send(self.connection, "failed", traceback.format_exc(limit=-3))
+            finally:
+                os._exit(1)
+
+    def pause_before_connecting(self) -> None:
+        """Up to there, Ray's script only asks GCS about the node."""
+        import ray._private.worker
+
+        connect = ray._private.worker.connect
+
+        def pause(*args: Any, **kwargs: Any) -> None:
+            ray._private.worker.connect = connect
+            if not kwargs.keys() >= IDENTITY:
+                raise RuntimeError(f"Ray {ray.__version__} starts a worker in an unknown way")
+            self.wait_for_identity()
+            kwargs.update(
+                worker_id=ray.WorkerID.from_hex(entry.flag("worker-id")),
+                runtime_env_hash=int(entry.flag("runtime-env-hash") or 0),
+                worker_launch_time_ms=int(entry.flag("worker-launch-time-ms") or 0),
+                worker_launched_time_ms=time.time_ns() // 1e6,
+            )
+            ray._private.worker.connect(*args, **kwargs)
+
+        ray._private.worker.connect = pause
+
+    def wait_for_identity(self) -> None:
+        entry.send(self.connection, "spare", self.reads.patterns())
+        self.reads.stop()
+        if not (reply := entry.receive(self.connection)):
+            os._exit(0)
+        _, cwd, mode, group, changed, count, *rest = reply
+        args, entries = rest[: int(count)], rest[int(count) :]
+        os.setpgid(0, int(group))
+        if cwd:
+            os.chdir(cwd)
+        sys.argv[:] = args
+        if changed:
+            variables = dict(each.split("=", 1) for each in entries)
+            for name in changed.split("="):
+                if name in variables:
+                    os.environ[name] = variables[name]
+                else:
+                    os.environ.pop(name, None)
+            self.reads.show_in_proc([os.fsencode(each) for each in entries])
+        # A folder on the path that was missing then may be there now.
+        for path in [path for path, finder in sys.path_importer_cache.items() if finder is None]:
+            del sys.path_importer_cache[path]
+        ForkReporter(self, mode).hook_into_ray()

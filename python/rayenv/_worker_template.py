@@ -1,0 +1,104 @@
+"""A template: imports what a worker would, once, and then forks whenever the agent says so."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import os
+import resource
+import signal
+import socket
+import sys
+import traceback
+import types
+from typing import Any
+
+from . import _worker_entry as entry
+from ._worker_fork import Fork
+from ._worker_hazards import Baseline, imported_files
+from ._worker_reads import Reads
+from ._worker_state import ThreadPools
+
+# What Ray imports only once a worker has started. Not every Ray or node has each.
+LATE_IMPORTS = (
+    "ray._common.pydantic_compat",
+    "ray._common.usage.usage_lib",
+    "ray._private.arrow_serialization",
+    "uvloop",
+)
+# A setup hook runs before a plain worker imports these, and may rely on that.
+IMPORTS_AFTER_SETUP_HOOK = ("starlette.datastructures", "pyarrow")
+SETUP_HOOK = "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR"
+
+
+def signals_in(mask: int) -> set[int]:
+    return {number for number in signal.valid_signals() if mask >> (number - 1) & 1}
+
+
+def inherit(order: dict[str, Any]) -> None:
+    """Become what the raylet's own child is."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, signals_in(order["blocked_signals"]))
+    for number in signals_in(order["ignored_signals"]) - {signal.SIGCHLD}:
+        signal.signal(number, signal.SIG_IGN)
+    os.umask(order["umask"])
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(order["open_files"], most), most))
+
+
+def import_ray(script: types.CodeType) -> None:
+    import ray._raylet
+
+    ray._raylet.setproctitle("rayenv-template")  # It cannot find its place once variables change.
+    exec(script, {"__name__": "imports", "__file__": sys.argv[0]})
+    for name in LATE_IMPORTS + (() if SETUP_HOOK in os.environ else IMPORTS_AFTER_SETUP_HOOK):
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
+
+
+def load(script: types.CodeType, preload: list[str], reads: Reads, pools: ThreadPools) -> str:
+    """Return why this process must not be forked, or an empty text."""
+    baseline = Baseline()
+    step = "importing Ray"
+    try:
+        with pools.of_one_thread():
+            import_ray(script)
+            for name in preload:
+                step = f"importing {name}"
+                with reads.of_unknown_code():
+                    importlib.import_module(name)
+                if hazard := baseline.hazard():
+                    return f"after {step}, {hazard}"
+    except BaseException as error:
+        return f"{step} failed: {traceback.format_exception_only(error)[-1].strip()}"
+    return "" if preload else baseline.hazard()
+
+
+def serve(orders: socket.socket, reaper: str) -> None:
+    """Return in each fork. The template itself ends as their reaper."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Ray's memory monitor waits for pids to go.
+    with contextlib.suppress(OSError):
+        while orders.recv(1):
+            if os.fork() == 0:
+                return
+    os.execve(reaper, [reaper, "--reap"], {})
+
+
+def main(socket_path: str, order: dict[str, Any]) -> None:
+    inherit(order)
+    reads, pools = Reads(order["traced"]), ThreadPools()
+    with entry.collector_paused():
+        script = entry.compile_script(sys.argv[0])
+        hazard = load(script, order["preload"], reads, pools)
+    gc.freeze()  # A collection in a worker would otherwise copy every page that has an object.
+    fork = Fork(socket_path, order["id"], script, reads, pools)
+    on_child = signal.getsignal(signal.SIGCHLD)
+    if on_child == signal.SIG_DFL and signal.SIGCHLD in signals_in(order["ignored_signals"]):
+        on_child = signal.SIG_IGN
+    sys.stdout.flush()
+    sys.stderr.flush()
+    with entry.connect_to(socket_path) as orders:
+        entry.send(orders, "template", order["id"], hazard, reads.patterns(), *imported_files())
+        serve(orders, order["reaper"])
+    signal.signal(signal.SIGCHLD, on_child)
+    fork.run(order["runs_ahead"])
