@@ -75,7 +75,7 @@ def as_sent(env: dict[str, Any], scratch: Path, folder: Path) -> dict[str, Any]:
             str(find("py_modules", name, folder)) if is_local(name) else name for name in modules
         ]
     check_fields(env)
-    env = json.loads(RuntimeEnv(**env).serialize())
+    env = dict(json.loads(RuntimeEnv(**env).serialize()))
     if is_local(name := env.get("working_dir", "")):
         is_folder = os.path.isdir(name)
         excludes = env.get("excludes") or []

@@ -21,15 +21,16 @@ from ._worker_reads import Reads
 from ._worker_state import ThreadPools
 
 # What Ray imports only once a worker has started. Not every Ray or node has each.
-LATE_IMPORTS = (
-    "ray._common.pydantic_compat",
-    "ray._common.usage.usage_lib",
-    "ray._private.arrow_serialization",
-    "uvloop",
-)
-# A setup hook runs before a plain worker imports these, and may rely on that.
-IMPORTS_AFTER_SETUP_HOOK = ("starlette.datastructures", "pyarrow")
+LATE_IMPORTS = ("ray._common.usage.usage_lib", "uvloop")
+SETUP_HOOK = ("starlette.datastructures", "pyarrow")
 SETUP_HOOK = "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR"
+
+
+class NoSerializers:
+    """Has Ray import the libraries for which it has serializers, and registers none."""
+
+    def __getattr__(self, name: str) -> Any:
+        return lambda *args, **kwargs: None
 
 
 def signals_in(mask: int) -> set[int]:
@@ -51,9 +52,13 @@ def import_ray(script: types.CodeType) -> None:
 
     ray._raylet.setproctitle("rayenv-template")  # It cannot find its place once variables change.
     exec(script, {"__name__": "imports", "__file__": sys.argv[0]})
-    for name in LATE_IMPORTS + (() if SETUP_HOOK in os.environ else IMPORTS_AFTER_SETUP_HOOK):
+    for name in LATE_IMPORTS:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
+    # A plain worker imports pydantic and pyarrow after its setup hook, which may rely on that.
+    if SETUP_HOOK not in os.environ:
+        with contextlib.suppress(Exception):  # A worker will meet it again, and report it.
+            importlib.import_module("ray.util.serialization_addons").apply(NoSerializers())
 
 
 def load(script: types.CodeType, preload: list[str], reads: Reads, pools: ThreadPools) -> str:
