@@ -178,6 +178,7 @@ Result<bool> LaunchServer::try_fork(const Start& start, const WorkerRequest& req
     status = fork->become(*recipe, report_mode(launch), launcher, templates_.patience());
   }
   templates_.settle(*fork, status);
+  if (status.ok() && request.env && !launch.wants_grants) failures_.clear(request.env->spec.id);
   if (status.ok()) return true;
   log(Level::kWarning,
       "worker " + id + " starts plainly, as its fork failed: " + recipe->redact(status.message()));

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import socket
 import sys
@@ -16,6 +17,7 @@ from ._worker_state import ThreadPools, reseed
 
 # The arguments of Ray's connect() that differ between a template's workers.
 IDENTITY = {"worker_id", "runtime_env_hash", "worker_launch_time_ms", "worker_launched_time_ms"}
+NO_JOB = "ffffffff"
 
 
 class ForkReporter(entry.Reporter):
@@ -28,6 +30,11 @@ class ForkReporter(entry.Reporter):
         with self.fork.connection as connection:
             entry.send(connection, "ready")
             entry.receive(connection)
+
+    def on_lease(self) -> None:
+        # Its `ready` has said all that a first report would, unless it started with no job.
+        if "grants" in self.wanted or self.fork.has_no_job:
+            super().on_lease()
 
     def on_threads_set(self) -> None:
         self.fork.pools.follow_variable()
@@ -49,6 +56,7 @@ class Fork:
         self.script = script
         self.reads = reads
         self.pools = pools
+        self.has_no_job = os.environ.get("RAY_JOB_ID", NO_JOB) == NO_JOB
         self.registered = False
 
     def run(self, ahead: bool) -> None:
@@ -78,10 +86,13 @@ class Fork:
 
         connect = ray._private.worker.connect
 
-        def pause(*args: Any, **kwargs: Any) -> None:
+        def pause(node: Any, *args: Any, **kwargs: Any) -> None:
             ray._private.worker.connect = connect
             if not kwargs.keys() >= IDENTITY:
                 raise RuntimeError(f"Ray {ray.__version__} starts a worker in an unknown way")
+            with contextlib.suppress(Exception):  # Then connect() checks again, and reports it.
+                node.check_version_info()
+                node.check_version_info = lambda: vars(node).pop("check_version_info")
             self.wait_for_identity()
             kwargs.update(
                 worker_id=ray.WorkerID.from_hex(entry.flag("worker-id")),
@@ -89,7 +100,7 @@ class Fork:
                 worker_launch_time_ms=int(entry.flag("worker-launch-time-ms") or 0),
                 worker_launched_time_ms=time.time_ns() // 1e6,
             )
-            ray._private.worker.connect(*args, **kwargs)
+            ray._private.worker.connect(node, *args, **kwargs)
 
         ray._private.worker.connect = pause
 

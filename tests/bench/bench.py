@@ -1,6 +1,8 @@
 """Stock Ray and rayenv side by side, in alternating rounds. scripts/bench runs this."""
 
 import argparse
+import contextlib
+import itertools
 import json
 import os
 import platform
@@ -13,9 +15,26 @@ from importlib.metadata import version
 from pathlib import Path
 
 import psutil
+import ray
 
 from support.agent import Agent
 from support.cluster import SMALL
+from support.common import CHECKOUT
+
+ROWS = {
+    "warm": "One actor with an env, to its first result (ms)",
+    "burst": "20 at once (ms)",
+    "first": "The first worker of a new env (ms)",
+    "off": "One actor with `warm_start` off (ms)",
+    "early": "The first 20 of 200 short-lived workers, each (ms)",
+    "late": "The last 20 of them (ms)",
+    "pandas": "One actor that uses pandas, preloaded (ms)",
+    "tune": "A Tune sweep of 50 trials (s)",
+    "actors": "20 idle actors, PSS (MB)",
+    "idle": "Idle agent, PSS (MB)",
+    "used": "Agent after the actors, PSS (MB)",
+}
+HELPERS = ("rayenv-template", "rayenv-spare", "rayenv-launch")
 
 
 def agent_megabytes():
@@ -29,28 +48,107 @@ def agent_megabytes():
     return sum(agent.memory_full_info().pss for agent in agents) / 1e6
 
 
-def one_round(actors):
-    import ray
+def actors_megabytes(pids):
+    """With all of the node's templates, spares and launchers, whoever they are for."""
+    everyone = psutil.Process().children(recursive=True)
+    counted = [each for each in everyone if each.pid in pids or each.name() in HELPERS]
+    assert {each.pid for each in counted} >= set(pids)
+    return sum(each.memory_full_info().pss for each in counted) / 1e6
 
-    @ray.remote(num_cpus=0)
-    class Actor:
-        def trial(self):
-            return os.environ["TRIAL"]
 
-    ray.init(address="local", logging_level="error", **SMALL)
-    time.sleep(3)  # Until the prestarted workers have settled.
-    figures = {"idle": [agent_megabytes()], "start": []}
-    for number in range(actors + 1):
+class Actor:
+    def trial(self, module="os"):
+        __import__(module)
+        return os.environ["TRIAL"], os.getpid()
+
+
+class Node:
+    def __init__(self):
+        ray.init(address="local", logging_level="error", log_to_driver=False, **SMALL)
+        time.sleep(3)  # Until the prestarted workers have settled.
+        self.actor_class = ray.remote(num_cpus=0)(Actor)
+        self.trials = itertools.count()
+
+    @contextlib.contextmanager
+    def actors(self, count=1, module="os", variables=None, **fields):
+        """Yields the milliseconds until each has answered, and their pids."""
+        trials = [str(next(self.trials)) for _ in range(count)]
+        envs = [{"env_vars": {"TRIAL": trial, **(variables or {})}, **fields} for trial in trials]
         started = time.perf_counter()
-        actor = Actor.options(runtime_env={"env_vars": {"TRIAL": str(number)}}).remote()
-        assert ray.get(actor.trial.remote()) == str(number)
-        figures["start"].append((time.perf_counter() - started) * 1000)
-        ray.kill(actor)
-        time.sleep(0.5)
-    del figures["start"][0]  # It pays for the driver's first export.
+        actors = [self.actor_class.options(runtime_env=env).remote() for env in envs]
+        answers = ray.get([actor.trial.remote(module) for actor in actors])
+        taken = (time.perf_counter() - started) * 1000
+        assert [trial for trial, _ in answers] == trials
+        yield taken, [pid for _, pid in answers]
+        for actor in actors:
+            ray.kill(actor)
+
+    def start_time(self, count=1, **options):
+        with self.actors(count, **options) as (taken, _):
+            pass
+        time.sleep(0.3 + 0.05 * count)
+        return taken
+
+
+def starts(samples):
+    node = Node()
+    figures = {"idle": [agent_megabytes()]}
+    node.start_time()  # It pays for the driver's first export, and for the template.
+    figures["warm"] = [node.start_time() for _ in range(samples)]
+    figures["burst"] = [node.start_time(20)]
+    with node.actors(20) as (taken, pids):
+        time.sleep(2)
+        figures["burst"].append(taken)
+        figures["actors"] = [actors_megabytes(pids)]
+    time.sleep(2)
+    figures["off"] = [node.start_time(warm_start=False) for _ in range(samples)]
+    paths = [{"PYTHONPATH": f"/nowhere/{number}"} for number in range(samples)]
+    figures["first"] = [node.start_time(variables=path) for path in paths]
     figures["used"] = [agent_megabytes()]
-    ray.shutdown()
     return figures
+
+
+def churn(_samples):
+    Node()
+    task = ray.remote(max_calls=1, runtime_env={"env_vars": {"A": "1"}})(lambda: os.getpid())
+    pids, times = set(), []
+    for _ in range(201):
+        started = time.perf_counter()
+        pids.add(ray.get(task.remote()))
+        times.append((time.perf_counter() - started) * 1000)
+    assert len(pids) == len(times)
+    return {"early": times[1:21], "late": times[-20:]}
+
+
+def pandas(samples):
+    node = Node()
+    options = {"module": "pandas", "warm_start": {"preload": ["pandas"]}}
+    return {"pandas": [node.start_time(**options) for _ in range(samples + 1)][1:]}
+
+
+def tune(_samples):
+    from ray import tune
+
+    Node()
+    started = time.perf_counter()
+    space = {"x": tune.grid_search(list(range(50)))}
+    tuner = tune.Tuner(
+        lambda config: {"square": config["x"] ** 2},
+        param_space=space,
+        run_config=tune.RunConfig(verbose=0),
+    )
+    assert sum(result.metrics["square"] for result in tuner.fit()) == 40425
+    return {"tune": [time.perf_counter() - started]}
+
+
+# Each part, its Python, and whether it is too slow on stock Ray to repeat.
+TESTS_PYTHON = CHECKOUT / "build/venv/bin/python"
+PARTS = {
+    "starts": (starts, sys.executable, False),
+    "churn": (churn, sys.executable, True),
+    "pandas": (pandas, TESTS_PYTHON, False),
+    "tune": (tune, TESTS_PYTHON, True),
+}
 
 
 def launcher_milliseconds(runs=300):
@@ -75,39 +173,43 @@ def run_milliseconds(command):
 
 
 def spread(samples):
+    if len(samples) == 1:
+        return f"{samples[0]:.1f}"
     p95 = statistics.quantiles(samples, n=20, method="inclusive")[-1]
     return f"{statistics.median(samples):.1f} / {p95:.1f}"
 
 
-def compare(rounds, actors):
+def compare(parts, rounds, samples):
     stock, ours = {}, {}
-    for _ in range(rounds):
-        for switch, figures in (("0", stock), ("1", ours)):
-            command = [sys.executable, __file__, "--one-round", f"--actors={actors}"]
-            output = subprocess.check_output(command, env={**os.environ, "RAYENV": switch})
-            for name, samples in json.loads(output.splitlines()[-1]).items():
-                figures.setdefault(name, []).extend(samples)
+    for part in parts:
+        _, python, once = PARTS[part]
+        for switch, figures in [("0", stock), ("1", ours)] * (1 if once else rounds):
+            with tempfile.NamedTemporaryFile("r") as answer:
+                command = [python, __file__, f"--only={part}", f"--actors={samples}"]
+                env = {**os.environ, "RAYENV": switch}
+                command.append(f"--answer={answer.name}")
+                subprocess.run(command, env=env, stdout=subprocess.DEVNULL, check=True)
+                for name, measured in json.load(answer).items():
+                    figures.setdefault(name, []).extend(measured)
 
     print(f"Ray {version('ray')}, Python {platform.python_version()}, {os.cpu_count()} cores")
     print("\n| Median / p95 | Stock | rayenv | Stock ÷ rayenv |\n|---|---|---|---|")
-    for name, label in (
-        ("start", "Actor with an env, to its first result (ms)"),
-        ("idle", "Idle agent, PSS (MB)"),
-        ("used", "Agent after the actors, PSS (MB)"),
-    ):
+    for name in filter(stock.__contains__, ROWS):
         ratio = statistics.median(stock[name]) / statistics.median(ours[name])
-        print(f"| {label} | {spread(stock[name])} | {spread(ours[name])} | {ratio:.2f} |")
-    for case, samples in launcher_milliseconds().items():
-        print(f"| Added by rayenv-launch, {case} (ms) | | {spread(samples)} | |")
+        print(f"| {ROWS[name]} | {spread(stock[name])} | {spread(ours[name])} | {ratio:.2f} |")
+    for case, measured in launcher_milliseconds().items() if "starts" in parts else ():
+        print(f"| Added by `rayenv-launch`, {case} (ms) | | {spread(measured)} | |")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3, choices=range(2, 100), metavar="N")
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--actors", type=int, default=10, help="in each round")
-    parser.add_argument("--one-round", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--only", choices=PARTS, action="append")
+    parser.add_argument("--answer", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.one_round:
-        print(json.dumps(one_round(args.actors)))
+    if args.answer:
+        args.answer.write_text(json.dumps(PARTS[args.only[0]][0](args.actors)))
+        ray.shutdown()
     else:
-        compare(args.rounds, args.actors)
+        compare(args.only or list(PARTS), args.rounds, args.actors)
