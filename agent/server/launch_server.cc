@@ -177,11 +177,11 @@ Result<bool> LaunchServer::try_fork(const Start& start, const WorkerRequest& req
   if (status.ok()) {
     status = fork->become(*recipe, report_mode(launch), launcher, templates_.patience());
   }
+  status = {status.code(), recipe->redact(status.message())};
   templates_.settle(*fork, status);
   if (status.ok() && request.env && !launch.wants_grants) failures_.clear(request.env->spec.id);
   if (status.ok()) return true;
-  log(Level::kWarning,
-      "worker " + id + " starts plainly, as its fork failed: " + recipe->redact(status.message()));
+  log(Level::kWarning, "worker " + id + " starts plainly, as its fork failed: " + status.message());
   (void)workers_.remove(id);
   RAYENV_ASSIGN(again, workers_.create(request));
   launch = std::move(again);

@@ -76,7 +76,8 @@ Result<Fork> Templates::take(const Recipe& recipe) {
       --source->waiting;
       if (waited == std::cv_status::no_timeout) continue;
       if (source->state == State::kReady) count_failure(*source, "it came too late");
-      return error("template " + source->id + " is too slow");
+      log(Level::kWarning, "a worker starts plainly, as template " + source->id + " is too slow");
+      return error("its template is too slow");
     }
     if (source->process.is_stale()) {
       retire(*source, "a file that it imported has changed");

@@ -23,6 +23,10 @@ TEST_F(ConfigTest, TheAnnotatedFileHoldsTheDefaults) {
   EXPECT_EQ(file->unknown_fields_fail, defaults.unknown_fields_fail);
   EXPECT_EQ(file->worker_hook_timeout, defaults.worker_hook_timeout);
   EXPECT_EQ(file->store_size_bytes, defaults.store_size_bytes);
+  EXPECT_EQ(file->warm_start.enabled, defaults.warm_start.enabled);
+  EXPECT_EQ(file->warm_start.max_templates, defaults.warm_start.max_templates);
+  EXPECT_EQ(file->warm_start.max_memory_bytes, defaults.warm_start.max_memory_bytes);
+  EXPECT_EQ(file->warm_start.idle_time, defaults.warm_start.idle_time);
 }
 
 TEST_F(ConfigTest, ReadsFilesAsPeopleSaveThem) {
@@ -46,8 +50,17 @@ TEST_F(ConfigTest, FaultsGiveTheFileAndLine) {
       {"log_level: info\n---\nstore_size: 1", "node.yaml:3: a second document"},
       {"a: &a [*a]", "nested more than 32 deep"},
       {"plugins:\n\tpip:\n\t\tload: off", "use plain spaces"},
+      {"warm_start:\n  max_templates: 0", "node.yaml:2: warm_start.max_templates must be a whole"},
+      {"warm_start:\n  preload: [a]", "node.yaml:2: unknown key 'warm_start.preload'"},
       {"just words", "node.yaml:1: the file must hold"}};
   for (const auto& [text, message] : cases) EXPECT_THAT(load(text).status(), FailsWith(message));
+}
+
+TEST_F(ConfigTest, WarmStartIsSwitchedByTheFileOrByItsVariable) {
+  EXPECT_FALSE(load("warm_start: false")->warm_start.enabled);
+  EXPECT_FALSE(load("warm_start: {enabled: false}")->warm_start.enabled);
+  EXPECT_TRUE(load("warm_start: false", {{"RAYENV_WARM_START", "On"}})->warm_start.enabled);
+  EXPECT_THAT(load("", {{"RAYENV_WARM_START", "cold"}}).status(), FailsWith("set it to 1 or 0"));
 }
 
 TEST_F(ConfigTest, FlagWinsOverVariableOverFile) {

@@ -1,0 +1,282 @@
+"""Which workers are forked, from which template, and what happens when that goes wrong."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import psutil
+import pytest
+import ray
+from ray.exceptions import RuntimeEnvSetupError
+
+import rayenv
+from support.cluster import SMALL, logs_of, report, run
+from support.common import from_folder, is_alive, make_wheel, make_zip, require, until, write_files
+from support.conda import make_channel
+from support.probe import Journal
+from support.warm import name_of, named, start, start_all
+
+
+@pytest.fixture(scope="module")
+def journal(tmp_path_factory):
+    return Journal(tmp_path_factory.mktemp("probe") / "journal")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def logs(journal, tmp_path_factory):
+    conda = make_channel(tmp_path_factory.mktemp("conda"))
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in {**journal.variables(), **conda}.items():
+            patch.setenv(name, value)
+        rayenv.enable()
+        yield logs_of(ray.init(address="local", **SMALL))
+        ray.shutdown()
+
+
+@pytest.fixture
+def preloading(folder):
+    """Makes envs that preload the module `mine`, which has the given text."""
+
+    def with_module(text):
+        write_files(folder / "code", {"mine.py": text})
+        return lambda **variables: {
+            "env_vars": {"PYTHONPATH": str(folder / "code"), **variables},
+            "warm_start": {"preload": ["mine"]},
+        }
+
+    return with_module
+
+
+def fresh(**fields):
+    """An env that shares no template with another test's."""
+    return {"env_vars": {"PYTHONPATH": f"/{uuid.uuid4().hex}"}, **fields}
+
+
+def test_workers_with_and_without_an_env_are_forked_and_the_status_says_so():
+    workers = start_all([{}, {"env_vars": {"A": "1"}}, {"warm_start": True}, {"warm_start": False}])
+    assert [bool(worker.template) for worker in workers] == [True, True, True, False]
+    listed = {worker["pid"]: worker["warm"] for worker in report("status")["workers"]}
+    assert [listed[worker.pid] for worker in workers] == [True, True, True, False]
+    assert f"{workers[0].pid} worker warm" in " ".join(run("rayenv", "status").stdout.split())
+    until(lambda: all(psutil.Process(pid).children() for pid in named("rayenv-launch")))
+
+
+@pytest.mark.parametrize("field", ["pip", "uv", "conda"])
+def test_an_installers_workers_are_forked(field, folder):
+    make_wheel(folder, "greeter")
+    env = {field: "named" if field == "conda" else from_folder(folder, "greeter")}
+    version = "2.0" if field == "conda" else "1.0"
+    one, other = start_all([env, env])
+    assert one.template and one.template == other.template
+    assert other.ask(lambda: __import__("greeter").VERSION) == version
+
+
+def test_what_a_wrapper_makes_of_a_variable_is_not_shared():
+    workers = [start({"conda": "named", "env_vars": {"WHO": who}}) for who in ("me", "you")]
+    assert [each.ask(lambda: os.environ["GREETED"]) for each in workers] == ["2.0 me", "2.0 you"]
+
+
+def test_a_wrapper_a_command_or_a_script_runs_for_each_worker(folder):
+    script = folder / "python-logged"
+    script.write_text(f'#!/bin/sh\necho ran >>{folder}/runs\nexec {sys.executable} "$@"\n')
+    script.chmod(0o755)
+    envs = [{"py_executable": str(script)}] * 2
+    envs += [{"py_executable": f"nice {sys.executable}"}, {"first": {"wrap": ["nice"]}}]
+    assert [worker.template for worker in start_all(envs)] == [None] * 4
+    assert (folder / "runs").read_text() == "ran\n" * 2
+
+
+def test_trials_share_a_template_and_nothing_else():
+    base = fresh()["env_vars"]
+    first = start({"env_vars": {**base, "TRIAL": "0", "SECRET": "first's"}})
+    first.ask(lambda: [os.environ.update(LEFT="1"), setattr(ray, "left", 1), os.chdir("/")] and 0)
+    others = start_all([{"env_vars": {**base, "TRIAL": f"{n} é"}} for n in range(1, 4)])
+    assert {worker.template for worker in others} == {first.template} != {None}
+
+    def look():
+        everywhere = [os.environ, psutil.Process().environ(), subprocess.getoutput("env")]
+        left = [name in each for name in ("SECRET", "LEFT") for each in everywhere]
+        return os.environ["TRIAL"], any(left), hasattr(ray, "left"), os.getcwd()
+
+    expected = [(f"{n} é", False, False, os.getcwd()) for n in range(1, 4)]
+    assert [worker.ask(look) for worker in others] == expected
+
+
+def test_another_job_has_its_own_template(folder):
+    env = fresh()
+    here = start(env)
+    code = f"""import os, ray
+ray.init({ray.get_runtime_context().gcs_address!r})
+task = ray.remote(runtime_env={env!r})(lambda: os.getppid())
+print(ray.get(task.remote()), file=open("{folder}/parent", "w"))"""
+    assert run("python", "-c", code).returncode == 0
+    there = int((folder / "parent").read_text())
+    assert name_of(there) == "rayenv-template" and there != here.template
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "os.environ.get('MODE')",
+        "dict(os.environ).get('MODE')",
+        "(getenv(b'MODE') or b'').decode() or None",
+        "subprocess.getoutput('echo $MODE') or None",
+    ],
+)
+def test_a_variable_that_the_preload_reads_is_never_shared(expression, preloading):
+    env = preloading(
+        "import ctypes, os, subprocess\n"
+        "getenv = ctypes.CDLL(None).getenv; getenv.restype = ctypes.c_char_p\n"
+        f"MODE = {expression}"
+    )
+    workers = start_all([env(), env(MODE="a"), env(MODE="b")])
+    assert all(worker.template for worker in workers)
+    assert [worker.ask(lambda: sys.modules["mine"].MODE) for worker in workers] == [None, "a", "b"]
+
+
+@pytest.mark.parametrize("expression", ["os.environ['MODE']", "os.environ.copy()['MO' + 'DE']"])
+def test_a_variable_that_sitecustomize_reads_is_never_shared(expression, folder):
+    write_files(folder, {"sitecustomize.py": f"import os\nMODE = {expression}"})
+    workers = [start({"env_vars": {"PYTHONPATH": str(folder), "MODE": mode}}) for mode in "ab"]
+    assert [each.ask(lambda: sys.modules["sitecustomize"].MODE) for each in workers] == ["a", "b"]
+
+
+def test_a_preload_is_imported_once_until_its_file_changes(preloading, folder):
+    text = f"with open('{folder}/imports', 'a') as file: file.write('x')\nVERSION = "
+    env = preloading(text + "1")
+    workers = start_all([env(TRIAL=str(number)) for number in range(3)])
+    assert [worker.ask(lambda: sys.modules["mine"].VERSION) for worker in workers] == [1] * 3
+    assert (folder / "imports").read_text() == "x"
+    edited = start(preloading(text + "'two'")())
+    assert edited.template and edited.ask(lambda: sys.modules["mine"].VERSION) == "two"
+
+
+@pytest.mark.parametrize("variables", [{}, {"OMP_NUM_THREADS": "2"}])
+def test_numpy_gets_its_grant_and_a_seed_of_its_own(variables):
+    require(len(os.sched_getaffinity(0)) > 1, "one core cannot show a pool's size")
+
+    def look():
+        numpy = sys.modules["numpy"]
+        assert (numpy.ones((300, 300)) @ numpy.ones((300, 300)))[0, 0] == 300
+        (path,) = {each.path for each in psutil.Process().memory_maps() if "openblas" in each.path}
+        return ctypes.CDLL(path).scipy_openblas_get_num_threads64_(), numpy.random.rand()
+
+    preload = {"warm_start": {"preload": ["pandas", "numpy.random"]}}
+    seen = []
+    for cpus in (1, 2):
+        worker = start({"env_vars": {"TRIAL": str(cpus), **variables}, **preload}, num_cpus=cpus)
+        seen.append((worker.template, *worker.ask(look)))
+        ray.kill(worker.actor)
+    templates, threads, draws = zip(*seen, strict=True)
+    assert templates[0] and templates[0] == templates[1]
+    assert threads == ((2, 2) if variables else (1, 2))
+    assert draws[0] != draws[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "notice"),
+    [
+        (
+            "import threading, time\nthreading.Thread(target=time.sleep, args=[99]).start()",
+            "after importing mine, it runs 1 other thread",
+        ),
+        ("file = open(__file__)", "mine.py open, which all forks would share"),
+        ("import mmap\nshared = mmap.mmap(-1, 9)", "writable shared memory"),
+        ("import subprocess\nchild = subprocess.Popen(['sleep', '99'])", "has a child process"),
+        (
+            "import os\nraise ImportError(os.environ['API_KEY'])",
+            "importing mine failed: ImportError: ${API_KEY}",
+        ),
+        ("import os\nos.abort()", "ended while it loaded"),
+        (
+            "import os\nos.register_at_fork(after_in_child=lambda: os._exit(1))",
+            "its forks keep failing",
+        ),
+    ],
+)
+def test_an_unsafe_preload_tells_the_driver_and_starts_plainly(
+    text, notice, preloading, capfd, logs
+):
+    env = preloading(text)(API_KEY="k3y-n0t-for-logs")
+    assert [start(env).template for _ in range(2)] == [None, None]
+    output = []
+    until(lambda: output.extend(capfd.readouterr()) or notice in "".join(output))
+    assert "".join(output).count("the workers that preload mine start plainly") == 1
+    assert "k3y-n0t" not in "".join(output) + (logs / "runtime_env_agent.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        ("no", "warm_start must be true, false or a dict"),
+        ({"preloads": []}, "did you mean 'preload'"),
+        ({"preload": "pandas"}, "warm_start.preload must be a list of strings"),
+        ({"preload": ["os", "scikit-learn"]}, r"preload\[1\] is not the name of a module"),
+    ],
+)
+def test_a_bad_field_is_a_setup_error(value, message):
+    with pytest.raises(RuntimeEnvSetupError, match=message):
+        start({"warm_start": value})
+
+
+def test_hooks_have_a_fork_that_has_run_nothing_before_it_runs_user_code(journal, folder):
+    gate = folder / "gate"
+    env = fresh(first={"wait": ["attach_worker", str(gate)]})
+    before = len(journal.entries(hook="attach_worker"))
+    result = ray.remote(lambda: (os.getpid(), gate.exists())).options(runtime_env=env).remote()
+    held = until(lambda: journal.entries(hook="attach_worker")[before:])[0]["detail"]
+    assert name_of(held) == "rayenv-spare"
+    assert not [each for each in psutil.Process(held).net_connections() if each.raddr]
+    gate.touch()
+    assert ray.get(result) == (held, True)
+
+
+def test_a_templates_death_harms_no_worker_and_the_next_gets_a_new_one():
+    env = fresh()
+    worker = start(env)
+    os.kill(worker.template, signal.SIGKILL)
+    until(lambda: not psutil.pid_exists(worker.template))
+    later = start(env)
+    assert later.template not in (None, worker.template)
+    assert worker.ask(os.getpid) == worker.pid
+
+
+def test_a_dead_spare_is_passed_over():
+    env = fresh()
+    worker = start(env)
+    children = psutil.Process(worker.template).children
+    (spare,) = until(lambda: [each for each in children() if name_of(each.pid) == "rayenv-spare"])
+    spare.kill()
+    until(lambda: not is_alive(spare.pid))
+    assert start(env).template == worker.template
+
+
+def test_a_fork_that_dies_before_it_registers_is_replaced_by_a_plain_worker(journal, preloading):
+    env = preloading("import os\nos.setpgid = lambda *_: os._exit(1)")()
+    worker = start({**env, "last": {}})
+    assert worker.template is None
+    worker_id = worker.ask(lambda: ray.get_runtime_context().get_worker_id())
+    life = ["create_for_worker", "wrap_worker", "attach_worker"]
+    hooks = [entry["hook"] for entry in journal.entries(worker=worker_id)]
+    assert hooks == [*life, "delete_for_worker", *life, "update_for_worker"]
+
+
+def test_a_setup_hook_runs_in_each_fork_before_rays_late_imports(folder):
+    text = "import os, sys\ndef hook(): sys.seen = os.getpid(), 'pyarrow' in sys.modules"
+    env = {"working_dir": make_zip(folder / "app.zip", {"hooks.py": text, "other": ""})}
+    env["env_vars"] = {"__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR": "hooks.hook"}
+    for worker in start_all([env, env]):
+        assert worker.template and worker.ask(lambda: sys.seen) == (worker.pid, False)
+
+
+def test_a_users_ld_preload_stays_and_the_tracer_does_not():
+    worker = start({"env_vars": {"LD_PRELOAD": "libresolv.so.2"}})
+
+    def look():
+        return os.environ["LD_PRELOAD"], "libresolv" in Path("/proc/self/maps").read_text()
+
+    assert worker.template and worker.ask(look) == ("libresolv.so.2", True)

@@ -1,0 +1,130 @@
+"""A forked worker looks, works and ends as stock Ray's does."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+from support.cluster import head, run, run_driver
+from support.common import is_alive, make_zip, until
+
+HERE = Path(__file__).parent
+NODE = ["--num-cpus=3", "--num-gpus=2", "--include-dashboard=true"]
+TRAITS = [
+    "variables",
+    "variables in /proc",
+    "folder",
+    "sys.path",
+    "main",
+    "signals",
+    "handlers",
+    "process group",
+    "title",
+    "oom_score_adj",
+    "limits",
+    "collector",
+    "log files",
+    "CUDA_VISIBLE_DEVICES",
+    "OMP_NUM_THREADS",
+]
+
+
+def record(script, folder, *args):
+    result = run("python", HERE / script, folder / "seen.json", *args)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return json.loads((folder / "seen.json").read_text())
+
+
+def is_of_the_node(process):
+    return process.name().startswith(("ray::", "rayenv-")) and is_alive(process.pid)
+
+
+def on_a_node(folder, switch):
+    # With no prestarted workers, one with no env is forked for its job too.
+    variables = {"RAYENV": switch, "RAY_enable_worker_prestart": "0"}
+    variables["RAY_prestart_worker_first_driver"] = "0"
+    with head(folder / "ray", *NODE, command="ray", env=variables, cwd=folder / "empty") as start:
+        assert start.returncode == 0, start.stderr
+        seen = record("traits.py", folder, folder / "project.zip")
+        seen["libraries"] = record("libraries.py", folder)
+        assert is_alive(seen["left"])
+        seen["ray stop"] = run("ray", "stop").returncode
+        until(lambda: not is_alive(seen["left"]))
+        until(lambda: not any(map(is_of_the_node, psutil.process_iter())))
+    return seen
+
+
+@pytest.fixture(scope="module")
+def both():
+    with tempfile.TemporaryDirectory(prefix="f", dir=os.environ["RAY_TMPDIR"]) as name:
+        folder = Path(name)
+        (folder / "empty").mkdir()
+        make_zip(folder / "project.zip", {"project/data.txt": "x"})
+        return on_a_node(folder, "0"), on_a_node(folder, "1")
+
+
+def test_the_workers_compared_are_forks_and_rays_own(both):
+    assert [set(seen["parents"]) for seen in both] == [{"raylet"}, {"rayenv-template"}]
+
+
+@pytest.mark.parametrize("trait", TRAITS)
+def test_each_trait_is_the_same(both, trait):
+    stock, ours = ({case: its[trait] for case, its in seen["traits"].items()} for seen in both)
+    assert ours == stock
+
+
+def test_the_grant_shows_in_the_variables(both):
+    traits = both[1]["traits"]
+    gpus = [traits[case]["CUDA_VISIBLE_DEVICES"] for case in ("a GPU and two CPUs", "another GPU")]
+    assert sorted(gpus) == ["0", "1"]
+    assert [its["OMP_NUM_THREADS"] for its in traits.values()] == ["1", "1", "2", "1", "3", "1"]
+
+
+def test_no_two_workers_draw_the_same_numbers_or_ids(both):
+    for seen in both:
+        for kind in zip(*seen["draws"], strict=True):
+            assert len(set(kind)) == len(kind)
+
+
+def test_each_way_of_ending_is_the_same(both):
+    stock, ours = both
+    assert ours["endings"] == stock["endings"]
+    assert all(is_error and is_gone for is_error, _, is_gone, _ in ours["endings"].values())
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("printed", "said"), ("neighbours live", True), ("in the dashboard", True), ("ray stop", 0)],
+)
+def test_ray_treats_them_alike(both, name, expected):
+    assert [seen[name] for seen in both] == [expected] * 2
+
+
+def test_data_tune_and_serve_give_the_same_results(both):
+    expected = {
+        "data": {"0": 15000, "1": 14800, "2": 15200},
+        "tune": [[1, 1], [2, 0], [4, 4]],
+        "serve": [0, 2, 4, 6],
+    }
+    assert [seen["libraries"] for seen in both] == [expected] * 2
+
+
+@pytest.mark.parametrize("switch", ["0", "1"])
+def test_the_memory_monitor_kills_one_worker_after_another(switch):
+    """It picks no second victim while the first one's pid exists."""
+    code = """
+import time
+task = ray.remote(max_retries=0, runtime_env={"env_vars": {"A": "1"}})(lambda: time.sleep(100))
+errors = []
+for _ in range(2):
+    try:
+        ray.get(task.remote(), timeout=60)
+    except Exception as error:
+        errors.append(type(error).__name__)
+answer(*errors)
+"""
+    variables = {"RAYENV": switch, "RAY_memory_usage_threshold": "0.001"}
+    assert run_driver(code, variables) == "OutOfMemoryError OutOfMemoryError"
