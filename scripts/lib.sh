@@ -31,7 +31,7 @@ python_packages() {
 
 # beside_ray VIRTUALENV VERSION [REQUIREMENT...]: that Ray, and what the tests under it need.
 beside_ray() {
-  python_packages "$1" "ray[default,serve,cpp]==$2" boto3 psutil pytest pytest-timeout uv "${@:3}"
+  python_packages "$1" "ray[default,data,serve,tune,cpp]==$2" boto3 psutil pytest pytest-timeout uv "${@:3}"
 }
 
 ray_version() { "$VENV/bin/pip" show ray | sed -n 's/^Version: //p'; }

@@ -17,11 +17,9 @@
 //
 //   template ID CAUSE READS FILE... it has imported these files. CAUSE: why it is unfit, or empty.
 //                                   The agent then sends one byte for each fork that it wants
-//   fork ID                         a child of that template, which goes on with `spare READS`,
-//   gets
-//                                   `ok CWD MODE GROUP CHANGED N ARG{N} NAME=VALUE...`, says
-//                                   `ready` and gets `ok`. At any step it may say `failed CAUSE`
-//                                   instead
+//   fork ID                         for a child of that template, which says `spare PID READS`,
+//                                   gets `ok CWD MODE GROUP CHANGED N ARG{N} NAME=VALUE...`, says
+//                                   `ready` and gets `ok`. It may say `failed CAUSE` instead
 //
 // Both ends come from one installation, so this format is private and has no version.
 #pragma once

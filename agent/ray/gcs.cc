@@ -109,7 +109,7 @@ Result<std::string> Gcs::namespace_of(const std::string& job_id) {
   ray::rpc::GetAllJobInfoReply reply;
   RAYENV_TRY(client_->to_status(client_->call("/ray.rpc.JobInfoGcsService/GetAllJobInfo", request,
                                               reply, system_clock::now() + kPatience)));
-  if (reply.job_info_list_size() != 1) return error("GCS does not know job " + job_id);
+  if (reply.job_info_list().empty()) return std::string();
   return reply.job_info_list(0).config().ray_namespace();
 }
 

@@ -18,7 +18,7 @@ class Gcs {
   // The bytes of an uploaded gcs:// package.
   Result<std::string> get_package(const std::string& uri, const std::stop_token& stop);
 
-  // Blocks for a few seconds at most.
+  // "" for a job that GCS does not know yet. Blocks for a few seconds at most.
   Result<std::string> namespace_of(const std::string& job_id);
 
   // Has the job's driver print a message. Blocks for a few seconds at most.

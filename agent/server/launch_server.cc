@@ -78,7 +78,7 @@ void LaunchServer::serve(UniqueFd connection) {
   }
   set_patience(connection, std::chrono::seconds(30));
   const auto request = receive_message(connection);
-  if (request.ok() && templates_.adopt(*request, peer.pid, connection)) return;
+  if (request.ok() && templates_.adopt(*request, connection)) return;
   const auto reply = request.ok() ? answer(*request, peer.pid) : request.status();
   (void)send_message(connection, reply.ok() ? *reply : Strings{"error", reply.status().message()});
 }
@@ -166,7 +166,7 @@ Result<bool> LaunchServer::try_fork(const Start& start, const WorkerRequest& req
                                     WorkerLaunch& launch, const WorkerProcess& launcher) {
   const auto& id = request.id;
   const auto recipe = Recipe::of(start.command, launch, request, launcher.pid);
-  const auto fork = recipe.ok() ? templates_.take(*recipe) : recipe.status();
+  const auto fork = recipe.ok() ? templates_.take(*recipe, launcher.pidfd) : recipe.status();
   auto pidfd = fork.ok() ? duplicate(fork->pidfd) : fork.status();
   if (!pidfd.ok()) {
     log(Level::kDebug, "worker " + id + " starts plainly: " + pidfd.status().message());

@@ -22,6 +22,15 @@ Status await_ready(const UniqueFd& connection, const UniqueFd& launcher,
 
 }  // namespace
 
+Result<Fork> Fork::receive(UniqueFd connection) {
+  const auto message = receive_message(connection);
+  if (!message.ok()) return error("it ended, or stalled, as soon as it was made");
+  if (message->size() != 3 || message->front() != "spare") return error(message->back());
+  const auto pid = static_cast<pid_t>(std::strtol((*message)[1].c_str(), nullptr, 10));
+  RAYENV_ASSIGN(pidfd, open_pidfd(pid));
+  return Fork{pid, std::move(pidfd), std::move(connection), split(message->back(), '=')};
+}
+
 Status Fork::become(const Recipe& recipe, const std::string& mode, const WorkerProcess& launcher,
                     std::chrono::milliseconds patience) const {
   const Strings head{"ok", recipe.cwd, mode, std::to_string(recipe.inheritance.group),

@@ -8,6 +8,9 @@
 namespace rayenv::agent {
 
 struct Fork {
+  // Waits until the fork at the other end has done what it can ahead of time.
+  static Result<Fork> receive(UniqueFd connection);
+
   bool has_ended() const { return ends_within(pidfd, {}); }
   // Has it become the worker, and waits until it has registered. After a failure it is dead.
   // `mode` is the entry script's.
@@ -17,7 +20,8 @@ struct Fork {
   pid_t pid = 0;
   UniqueFd pidfd;
   UniqueFd connection;  // Until it is a worker, it exits when this closes.
-  std::string template_id;
+  Strings reads;        // Patterns, for Reads.
+  std::string template_id = {};
   Strings changed = {};  // The variables in which the worker differs from the template.
 };
 

@@ -28,8 +28,8 @@ std::string cgroup_of(pid_t pid) {
 Result<Inheritance> Inheritance::of(pid_t launcher) {
   RAYENV_ASSIGN(status, read_file(proc_file(launcher, "status")));
   rlimit files{};
-  const pid_t group = ::getpgid(launcher);
-  if (group <= 0 || ::prlimit(launcher, RLIMIT_NOFILE, nullptr, &files) != 0) {
+  const pid_t group = ::getpgid(launcher);  // 0 if it is led from another pid namespace.
+  if (group < 0 || ::prlimit(launcher, RLIMIT_NOFILE, nullptr, &files) != 0) {
     return system_error("cannot inspect the launcher");
   }
   // Some sandboxes' /proc lacks these.

@@ -1,6 +1,7 @@
 #include "agent/warm/recipe.h"
 
 #include "agent/base/process.h"
+#include "agent/warm/reads.h"
 
 namespace rayenv::agent {
 namespace {
@@ -43,6 +44,10 @@ std::string family_of(const Recipe& recipe) {
   for (const auto number :
        {given.blocked_signals, given.ignored_signals, given.umask, given.open_files}) {
     words.push_back(std::to_string(number));
+  }
+  static const Reads kAlwaysRead;
+  for (const auto& [name, value] : recipe.variables) {
+    if (kAlwaysRead.has(name)) append(words, {name, value});
   }
   append(words, recipe.python);
   std::ranges::remove_copy_if(recipe.args, std::back_inserter(words), is_per_worker);

@@ -13,7 +13,7 @@ struct Recipe {
   static Result<Recipe> of(const WorkerCommand& command, const WorkerLaunch& launch,
                            const WorkerRequest& request, pid_t launcher);
 
-  // Equal for workers that differ only in their ids and their variables.
+  // Equal for workers that differ only in their ids, and in variables that may not matter.
   std::string family;
   Strings python;  // The wrappers, the interpreter and its flags.
   Strings args;    // Ray's worker script and its flags.

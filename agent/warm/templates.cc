@@ -2,7 +2,6 @@
 
 #include <rayenv/quantity.hpp>
 
-#include "agent/launch/wire.h"
 #include "agent/warm/reads.h"
 
 namespace rayenv::agent {
@@ -10,6 +9,7 @@ namespace {
 
 // The worker that has just registered needs the CPU more than the next one does.
 constexpr auto kSpareDelay = std::chrono::milliseconds(30);
+constexpr auto kLookEvery = std::chrono::milliseconds(100);
 constexpr auto kSweepEvery = std::chrono::milliseconds(500);
 constexpr int kMostFailures = 3;
 constexpr size_t kLongestCause = 4096;
@@ -43,8 +43,9 @@ struct Templates::Template {
   Reads reads;  // While it loads, a guess.
   std::deque<Fork> spares;
   size_t ordered = 0;
-  size_t waiting = 0;  // Workers.
-  int failures = 0;    // In a row.
+  size_t waiting = 0;    // Workers.
+  int failures = 0;      // In a row.
+  bool is_slow = false;  // A worker has given up waiting for it.
   Clock::time_point began = Clock::now();
   Clock::time_point last_used = Clock::now();
 };
@@ -57,7 +58,7 @@ Templates::Templates(WarmSettings settings, TemplateSetup setup, Tasks& tasks, W
       watcher_(watcher),
       notifier_(std::move(notifier)) {}
 
-Result<Fork> Templates::take(const Recipe& recipe) {
+Result<Fork> Templates::take(const Recipe& recipe, const UniqueFd& launcher_pidfd) {
   const auto deadline = Clock::now() + settings_.patience;
   std::unique_lock lock(mutex_);
   for (bool started_one = false; !stop_.stop_requested();) {
@@ -69,15 +70,8 @@ Result<Fork> Templates::take(const Recipe& recipe) {
     }
     if (source->state == State::kUnfit) return error("template " + source->id + " is unfit");
     if (source->spares.empty()) {
-      source->stock(++source->waiting);
-      const auto until =
-          source->state == State::kLoading ? source->began + settings_.patience : deadline;
-      const auto waited = changed_.wait_until(lock, std::min(until, deadline));
-      --source->waiting;
-      if (waited == std::cv_status::no_timeout) continue;
-      if (source->state == State::kReady) count_failure(*source, "it came too late");
-      log(Level::kWarning, "a worker starts plainly, as template " + source->id + " is too slow");
-      return error("its template is too slow");
+      RAYENV_TRY(await_change(lock, *source, deadline, launcher_pidfd));
+      continue;
     }
     if (source->process.is_stale()) {
       retire(*source, "a file that it imported has changed");
@@ -93,6 +87,24 @@ Result<Fork> Templates::take(const Recipe& recipe) {
   return error("the node is stopping");
 }
 
+Status Templates::await_change(std::unique_lock<std::mutex>& lock, Template& source,
+                               Clock::time_point deadline, const UniqueFd& launcher_pidfd) {
+  const bool is_loading = source.state == State::kLoading;
+  // The raylet has killed the launcher if its time-out is shorter than the agent knows.
+  if (Clock::now() > deadline || ends_within(launcher_pidfd, {}) ||
+      (is_loading && source.is_slow)) {
+    if (!std::exchange(source.is_slow, true)) {
+      log(Level::kWarning, "template " + source.id + " is slow, so workers start plainly for now");
+    }
+    if (!is_loading) count_failure(source, "it came too late");
+    return error("its template is too slow");
+  }
+  source.stock(++source.waiting);
+  changed_.wait_for(lock, kLookEvery);
+  --source.waiting;
+  return {};
+}
+
 void Templates::settle(const Fork& fork, const Status& outcome) {
   const std::lock_guard lock(mutex_);
   const auto source = with_id(fork.template_id);
@@ -106,9 +118,9 @@ void Templates::settle(const Fork& fork, const Status& outcome) {
   });
 }
 
-bool Templates::adopt(const Strings& request, pid_t peer, UniqueFd& connection) {
+bool Templates::adopt(const Strings& request, UniqueFd& connection) {
   if (request[0] == "fork" && request.size() == 2) {
-    adopt_fork(request[1], peer, std::move(connection));
+    adopt_fork(request[1], std::move(connection));
     return true;
   }
   if (request[0] != "template" || request.size() < 4) return false;
@@ -131,18 +143,18 @@ bool Templates::adopt(const Strings& request, pid_t peer, UniqueFd& connection) 
   return true;
 }
 
-void Templates::adopt_fork(const std::string& id, pid_t pid, UniqueFd connection) {
-  auto pidfd = open_pidfd(pid);
-  const auto message = receive_message(connection);
+void Templates::adopt_fork(const std::string& id, UniqueFd connection) {
+  auto spare = Fork::receive(std::move(connection));
   const std::lock_guard lock(mutex_);
   const auto source = with_id(id);
   if (!source || source->state != State::kReady) return;
   source->ordered -= std::min<size_t>(source->ordered, 1);
-  if (pidfd.ok() && message.ok() && message->front() == "spare") {
-    for (const auto& pattern : split(message->back(), '=')) source->reads.add(pattern);
-    source->spares.push_back({pid, std::move(*pidfd), std::move(connection), id});
+  if (spare.ok()) {
+    for (const auto& pattern : spare->reads) source->reads.add(pattern);
+    spare->template_id = id;
+    source->spares.push_back(std::move(*spare));
   } else {
-    count_failure(*source, message.ok() ? message->back() : message.status().message());
+    count_failure(*source, spare.status().message());
   }
   changed_.notify_all();
 }

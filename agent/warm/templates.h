@@ -17,12 +17,12 @@ class Templates {
   std::chrono::milliseconds patience() const { return settings_.patience; }
 
   // Starts a template if none fits, and waits for it. After an error, start the worker plainly.
-  Result<Fork> take(const Recipe& recipe);
+  Result<Fork> take(const Recipe& recipe, const UniqueFd& launcher_pidfd);
   // Says how Fork::become went.
   void settle(const Fork& fork, const Status& outcome);
 
   // Takes over a connection to the launch socket, if `request` is a template's or a fork's.
-  bool adopt(const Strings& request, pid_t peer, UniqueFd& connection);
+  bool adopt(const Strings& request, UniqueFd& connection);
 
   void stop();
 
@@ -30,7 +30,7 @@ class Templates {
   struct Template;
   using TemplatePtr = std::shared_ptr<Template>;
 
-  void adopt_fork(const std::string& id, pid_t pid, UniqueFd connection);
+  void adopt_fork(const std::string& id, UniqueFd connection);
   void on_exit(const TemplatePtr& ended);
   void keep_sweeping();
 
@@ -38,6 +38,8 @@ class Templates {
   TemplatePtr with_id(const std::string& id) const;
   TemplatePtr fitting(const Recipe& recipe) const;
   Result<TemplatePtr> start(const Recipe& recipe);
+  Status await_change(std::unique_lock<std::mutex>& lock, Template& source,
+                      Clock::time_point deadline, const UniqueFd& launcher_pidfd);
   bool make_room();
   void count_failure(Template& source, const std::string& cause);
   void retire(Template& source, const std::string& reason);

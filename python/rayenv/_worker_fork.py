@@ -41,18 +41,16 @@ class ForkReporter(entry.Reporter):
 
 
 class Fork:
-    connection: socket.socket
-
     def __init__(
         self,
         socket_path: str,
-        template_id: str,
+        connection: socket.socket,
         script: types.CodeType,
         reads: Reads,
         pools: ThreadPools,
     ) -> None:
         self.socket_path = socket_path
-        self.template_id = template_id
+        self.connection = connection
         self.script = script
         self.reads = reads
         self.pools = pools
@@ -62,9 +60,7 @@ class Fork:
     def run(self, ahead: bool) -> None:
         import ray._raylet
 
-        self.connection = entry.connect_to(self.socket_path)
         try:
-            entry.send(self.connection, "fork", self.template_id)
             ray._raylet.setproctitle("rayenv-spare")
             reseed()
             if ahead:
@@ -105,7 +101,7 @@ class Fork:
         ray._private.worker.connect = pause
 
     def wait_for_identity(self) -> None:
-        entry.send(self.connection, "spare", self.reads.patterns())
+        entry.send(self.connection, "spare", str(os.getpid()), self.reads.patterns())
         self.reads.stop()
         if not (reply := entry.receive(self.connection)):
             os._exit(0)

@@ -79,14 +79,18 @@ def load(script: types.CodeType, preload: list[str], reads: Reads, pools: Thread
     return "" if preload else baseline.hazard()
 
 
-def serve(orders: socket.socket, reaper: str) -> None:
-    """Return in each fork. The template itself ends as their reaper."""
+def serve(orders: socket.socket, socket_path: str, order: dict[str, Any]) -> socket.socket:
+    """Return in each fork, with its connection. The template itself ends as their reaper."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Ray's memory monitor waits for pids to go.
     with contextlib.suppress(OSError):
         while orders.recv(1):
+            # Made first, so that the agent sees the end of a fork that never gets to say anything.
+            connection = entry.connect_to(socket_path)
+            entry.send(connection, "fork", order["id"])
             if os.fork() == 0:
-                return
-    os.execve(reaper, [reaper, "--reap"], {})
+                return connection
+            connection.close()
+    os.execve(order["reaper"], [order["reaper"], "--reap"], {})
 
 
 def main(socket_path: str, order: dict[str, Any]) -> None:
@@ -96,7 +100,6 @@ def main(socket_path: str, order: dict[str, Any]) -> None:
         script = entry.compile_script(sys.argv[0])
         hazard = load(script, order["preload"], reads, pools)
     gc.freeze()  # A collection in a worker would otherwise copy every page that has an object.
-    fork = Fork(socket_path, order["id"], script, reads, pools)
     on_child = signal.getsignal(signal.SIGCHLD)
     if on_child == signal.SIG_DFL and signal.SIGCHLD in signals_in(order["ignored_signals"]):
         on_child = signal.SIG_IGN
@@ -104,6 +107,6 @@ def main(socket_path: str, order: dict[str, Any]) -> None:
     sys.stderr.flush()
     with entry.connect_to(socket_path) as orders:
         entry.send(orders, "template", order["id"], hazard, reads.patterns(), *imported_files())
-        serve(orders, order["reaper"])
+        connection = serve(orders, socket_path, order)
     signal.signal(signal.SIGCHLD, on_child)
-    fork.run(order["runs_ahead"])
+    Fork(socket_path, connection, script, reads, pools).run(order["runs_ahead"])

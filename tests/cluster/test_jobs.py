@@ -41,17 +41,6 @@ def logs(journal, tmp_path_factory):
         ray.shutdown()
 
 
-@pytest.fixture
-def driver_output(capfd):
-    """Waits until the driver has printed a text."""
-    seen = []
-
-    def wait_for(text):
-        until(lambda: seen.extend(capfd.readouterr()) or text in "".join(seen))
-
-    return wait_for
-
-
 @ray.remote(num_cpus=0)
 class Actor:
     def call(self, function):

@@ -143,8 +143,9 @@ answer(json.dumps(ray.get(tasks)))
 """
 
 
-def test_workers_see_what_they_see_under_stock_ray():
-    stock, ours = (json.loads(run_driver(LOOK, {"RAYENV": switch})) for switch in "01")
+def test_plain_workers_see_what_they_see_under_stock_ray():
+    nodes = [{"RAYENV": switch, "RAYENV_WARM_START": "0"} for switch in "01"]
+    stock, ours = (json.loads(run_driver(LOOK, variables)) for variables in nodes)
     assert ours == stock
 
 

@@ -54,6 +54,7 @@ def test_the_least_recently_used_template_ends_and_still_reaps_its_workers(node)
 
 
 def test_an_idle_template_expires_and_workers_may_share_the_raylets_group(node):
+    os.setpgid(0, 0)  # scripts/isolated leaves this process in a group that it cannot see.
     with node({"RAY_process_group_cleanup_enabled": "0"}, idle_seconds=2):
         worker = start(own("/a"))
         assert worker.template and os.getpgid(worker.pid) == os.getpgid(*named("raylet"))

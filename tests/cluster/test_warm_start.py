@@ -93,7 +93,7 @@ def test_a_wrapper_a_command_or_a_script_runs_for_each_worker(folder):
 def test_trials_share_a_template_and_nothing_else():
     base = fresh()["env_vars"]
     first = start({"env_vars": {**base, "TRIAL": "0", "SECRET": "first's"}})
-    first.ask(lambda: [os.environ.update(LEFT="1"), setattr(ray, "left", 1), os.chdir("/")] and 0)
+    first.ask(lambda: [os.environ.update(LEFT="1"), setattr(ray, "left", 1), os.chdir("/")])
     others = start_all([{"env_vars": {**base, "TRIAL": f"{n} é"}} for n in range(1, 4)])
     assert {worker.template for worker in others} == {first.template} != {None}
 
@@ -199,14 +199,13 @@ def test_numpy_gets_its_grant_and_a_seed_of_its_own(variables):
     ],
 )
 def test_an_unsafe_preload_tells_the_driver_and_starts_plainly(
-    text, notice, preloading, capfd, logs
+    text, notice, preloading, driver_output, logs
 ):
     env = preloading(text)(API_KEY="k3y-n0t-for-logs")
     assert [start(env).template for _ in range(2)] == [None, None]
-    output = []
-    until(lambda: output.extend(capfd.readouterr()) or notice in "".join(output))
-    assert "".join(output).count("the workers that preload mine start plainly") == 1
-    assert "k3y-n0t" not in "".join(output) + (logs / "runtime_env_agent.log").read_text()
+    output = driver_output(notice)
+    assert output.count("the workers that preload mine start plainly") == 1
+    assert "k3y-n0t" not in output + (logs / "runtime_env_agent.log").read_text()
 
 
 @pytest.mark.parametrize(
