@@ -109,7 +109,8 @@ Result<pid_t> spawn(const ProcessSpec& spec, const Streams& streams) {
   sigset_t signals;
   sigemptyset(&signals);
   posix_spawnattr_setsigmask(&attributes, &signals);
-  sigfillset(&signals);
+  // sigfillset leaves out libc's own two, which the child would then ignore.
+  std::memset(&signals, 0xff, sizeof(signals));
   posix_spawnattr_setsigdefault(&attributes, &signals);
   posix_spawnattr_setflags(&attributes,
                            POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);

@@ -18,7 +18,7 @@ from support.cluster import SMALL, logs_of, report, run
 from support.common import from_folder, is_alive, make_wheel, make_zip, require, until, write_files
 from support.conda import make_channel
 from support.probe import Journal
-from support.warm import name_of, named, start, start_all
+from support.warm import Actor, name_of, named, start, start_all
 
 
 @pytest.fixture(scope="module")
@@ -226,7 +226,8 @@ def test_hooks_have_a_fork_that_has_run_nothing_before_it_runs_user_code(journal
     gate = folder / "gate"
     env = fresh(first={"wait": ["attach_worker", str(gate)]})
     before = len(journal.entries(hook="attach_worker"))
-    result = ray.remote(lambda: (os.getpid(), gate.exists())).options(runtime_env=env).remote()
+    actor = Actor.options(runtime_env=env).remote()
+    result = actor.call.remote(lambda: (os.getpid(), gate.exists()))
     held = until(lambda: journal.entries(hook="attach_worker")[before:])[0]["detail"]
     assert name_of(held) == "rayenv-spare"
     assert not [each for each in psutil.Process(held).net_connections() if each.raddr]
