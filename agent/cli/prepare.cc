@@ -86,9 +86,19 @@ class Preparation {
     RAYENV_TRY(plan.status().context(request_.file));
     Env env{spec, plan->steps, {}};
     const auto status = build(env, node, rules);
-    auto report = status.ok() ? describe(env, cache_dir) : Result<std::string>(status);
+    Strings paths;
+    for (const auto& lease : env.scope.leases) {
+      // The copy of a local working_dir was only for the installers to read.
+      if (lease->label().starts_with("file://" + scratch_.string())) {
+        lease->withdraw();
+      } else {
+        paths.push_back(lease->path());
+      }
+    }
     env.destroy();
-    return report;
+    RAYENV_TRY(status);
+    RAYENV_TRY(check_kept(paths, node, config, cache_dir));
+    return describe(paths, env.scope.outlasts_cluster, cache_dir);
   }
 
   Status build(Env& env, Node& node, const FieldRules& rules) {
@@ -106,21 +116,32 @@ class Preparation {
     return {};
   }
 
-  Result<std::string> describe(const Env& env, const fs::path& cache_dir) const {
-    Strings paths;
-    for (const auto& lease : env.scope.leases) paths.push_back(lease->path());
+  static Status check_kept(const Strings& paths, Node& node, const Config& config,
+                           const fs::path& cache_dir) {
+    node.stop();
+    sweep_store(store_root(cache_dir), {config.store_size_bytes, config.own_store_sizes},
+                [&](const Stored& entry) { node.run_evict_hook(entry); });
+    const auto is_there = [](const std::string& path) { return ::access(path.c_str(), F_OK) == 0; };
+    if (std::ranges::all_of(paths, is_there)) return {};
+    return error("the env does not fit in the store, and has been evicted")
+        .hint("raise store_size in the node's configuration, which is now " +
+              format_size(config.store_size_bytes));
+  }
+
+  Result<std::string> describe(const Strings& paths, bool is_pinned,
+                               const fs::path& cache_dir) const {
     const std::chrono::duration<double> time = Clock::now() - began_;
     if (request_.json) {
       const Json json{{"cache_dir", cache_dir.native()},
                       {"entries", paths},
-                      {"pinned", env.scope.outlasts_cluster},
+                      {"pinned", is_pinned},
                       {"seconds", time.count()}};
       return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
     }
     if (paths.empty()) return request_.file + " has nothing that needs preparing.\n";
     return "Prepared " + request_.file + " in " + cache_dir.string() + ", in " +
            format_number(time.count(), 1) + " s.\n" +
-           (env.scope.outlasts_cluster
+           (is_pinned
                 ? ""
                 : "Not all of it is pinned, so a cluster will resolve it again and reuse only "
                   "its packages.\nhint: give each requirement an exact version, as in "

@@ -1,5 +1,7 @@
 #include "agent/env/env_manager.h"
 
+#include "agent/ray/supervisors.h"
+
 namespace rayenv::agent {
 namespace {
 
@@ -24,6 +26,7 @@ struct EnvManager::Entry {
   std::string step;                                          // The plugin that is running.
   std::set<std::string> jobs;                                // Those that have had the notices.
   std::set<std::string> tenants;
+  bool starts_job = false;  // It is for one process alone, whose drivers inherit its tenant.
   Strings notices;
   Clock::time_point start = Clock::now();
   std::chrono::milliseconds setup_time = {};
@@ -45,8 +48,8 @@ Result<EnvRef> EnvManager::acquire(const EnvRequest& request) {
   RAYENV_ASSIGN(spec, EnvSpec::parse(request.serialized));
   JobLog job_log;
   RAYENV_TRY(job_log.add_job(request.job_id, request.log_files));
-  const bool starts_job = request.starts_job;
-  const Tenant tenant{starts_job ? "new " + new_copy_name() : request.job_id, starts_job};
+  Tenant tenant{request.tenant.empty() ? request.job_id : request.tenant};
+  if (request.starts_job) tenant = {"new-" + new_copy_name(), true};
   for (int64_t number = 1;; ++number) {
     auto [env, worth_retrying] = attempt(spec, request, tenant, job_log);
     if (!worth_retrying) return env;
@@ -93,6 +96,7 @@ std::vector<EnvManager::EntryPtr> EnvManager::setups_of(const std::string& id) c
 EnvManager::EntryPtr EnvManager::usable_setup(const std::string& id, const Tenant& tenant) const {
   EntryPtr usable;
   for (const auto& entry : setups_of(id)) {
+    if (entry->starts_job || tenant.starts_job) continue;
     if (entry->tenants.contains(tenant.name)) return entry;
     if (!entry->outcome || entry->env.scope.leases.empty()) usable = entry;
   }
@@ -119,6 +123,12 @@ Result<EnvManager::EntryPtr> EnvManager::join(const EnvSpec& spec, const std::st
     entry->env.steps = std::move(plan->steps);
     entry->env.warm = std::move(plan->warm);
     entry->notices = std::move(plan->notices);
+    entry->starts_job = tenant.starts_job;
+    if (tenant.starts_job) {
+      entry->env.warm.enabled = false;  // A template would serve one worker.
+      RAYENV_TRY(entry->env.scope.edits.add(
+          {"", RAYENV_EDIT_SET_ENV, RAYENV_EDIT_OVERRIDE, kTenantVariable, tenant.name}));
+    }
     auto& id = entry->env.spec.id;
     for (int number = 2; entries_.contains(id); ++number)
       id = spec.id + "-" + std::to_string(number);
@@ -273,6 +283,11 @@ void EnvManager::keep(const std::string& name, const EnvRef& env) {
   EnvRef earlier;  // Outlives the lock.
   const std::lock_guard lock(mutex_);
   if (!stopping_) earlier = std::exchange(kept_[name], env);
+}
+
+bool EnvManager::has_job_starters() const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(entries_, [](const auto& item) { return item.second->starts_job; });
 }
 
 std::vector<EnvInfo> EnvManager::list() const {

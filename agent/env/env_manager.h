@@ -16,6 +16,7 @@ struct EnvRequest {
   int32_t timeout_seconds = 0;  // As in Ray: 0 is 600, and -1 is no limit.
   Strings log_files = {};
   bool starts_job = false;  // The process that gets the env will be, or start, a job's driver.
+  std::string tenant = {};  // Empty: the job's id.
 };
 
 struct EnvInfo {
@@ -47,6 +48,9 @@ class EnvManager {
   Status drop_reference(const std::string& id);
   // For callers that never say when they are done: keeps the env until `name` is used again.
   void keep(const std::string& name, const EnvRef& env);
+
+  // Whether some setup is for a process that starts a job.
+  bool has_job_starters() const;
 
   // Those in use, then the latest failures.
   std::vector<EnvInfo> list() const;

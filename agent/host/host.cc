@@ -167,7 +167,7 @@ class Host {
   WorkerRegistry workers_;
   Templates templates_;
   StartFailures start_failures_;
-  Supervisors supervisors_{node_.gcs()};
+  Supervisors supervisors_{node_.gcs(), flags_.node_id};
   RayletRoutes routes_;
   HttpServer http_;
   LaunchServer launch_;

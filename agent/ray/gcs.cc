@@ -101,7 +101,7 @@ Result<std::string> Gcs::get_package(const std::string& uri, const std::stop_tok
   return std::move(*reply.mutable_value());
 }
 
-Result<std::string> Gcs::namespace_of(const std::string& job_id) {
+Result<Job> Gcs::find_job(const std::string& job_id) {
   ray::rpc::GetAllJobInfoRequest request;
   request.set_job_or_submission_id(job_id);
   request.set_skip_submission_job_info_field(true);
@@ -109,8 +109,10 @@ Result<std::string> Gcs::namespace_of(const std::string& job_id) {
   ray::rpc::GetAllJobInfoReply reply;
   RAYENV_TRY(client_->to_status(client_->call("/ray.rpc.JobInfoGcsService/GetAllJobInfo", request,
                                               reply, system_clock::now() + kPatience)));
-  if (reply.job_info_list().empty()) return std::string();
-  return reply.job_info_list(0).config().ray_namespace();
+  if (reply.job_info_list().empty()) return Status(RAYENV_NOT_FOUND, "GCS does not know it");
+  const auto& job = reply.job_info_list(0);
+  return Job{job.config().ray_namespace(),
+             boost::algorithm::hex_lower(job.driver_address().node_id()), job.driver_pid()};
 }
 
 Status Gcs::tell_driver(const std::string& job_id, const std::string& message) {

@@ -9,6 +9,12 @@
 
 namespace rayenv::agent {
 
+struct Job {
+  std::string ray_namespace;
+  std::string driver_node;
+  int64_t driver_pid = 0;
+};
+
 // Connects at the first call, so an idle agent pays nothing for it.
 class Gcs {
  public:
@@ -18,8 +24,8 @@ class Gcs {
   // The bytes of an uploaded gcs:// package.
   Result<std::string> get_package(const std::string& uri, const std::stop_token& stop);
 
-  // "" for a job that GCS does not know yet. Blocks for a few seconds at most.
-  Result<std::string> namespace_of(const std::string& job_id);
+  // RAYENV_NOT_FOUND if GCS has not heard of it. Blocks for a few seconds at most.
+  Result<Job> find_job(const std::string& job_id);
 
   // Has the job's driver print a message. Blocks for a few seconds at most.
   Status tell_driver(const std::string& job_id, const std::string& message);

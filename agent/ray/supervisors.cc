@@ -1,27 +1,52 @@
 #include "agent/ray/supervisors.h"
 
 #include "agent/base/log.h"
+#include "agent/base/tasks.h"
 
 namespace rayenv::agent {
 
 constexpr size_t kMostRemembered = 4096;
+constexpr auto kRegistrationPatience = std::chrono::seconds(5);
 
 bool Supervisors::is_one(const std::string& job_id, std::string_view serialized_env) {
   if (serialized_env.find(R"("RAY_worker_niceness")") == std::string_view::npos) return false;
+  const auto job = look_up(job_id);
+  return !job.ok() || job->is_dashboards;  // In doubt, nobody is given what another has written.
+}
+
+std::string Supervisors::tenant_of(const std::string& job_id, bool may_have_one) {
   {
     const std::lock_guard lock(mutex_);
-    if (is_dashboards_.contains(job_id)) return is_dashboards_[job_id];
+    if (!may_have_one && !jobs_.contains(job_id)) return job_id;
   }
-  const auto name = gcs_.namespace_of(job_id);
-  if (!name.ok()) {
-    log(Level::kWarning,
-        "cannot tell whether job " + job_id + " submits others: " + name.status().message());
-    return true;  // That way no job is given what another has written.
+  const auto job = look_up(job_id);
+  return job.ok() && !job->tenant.empty() ? job->tenant : job_id;
+}
+
+Result<Supervisors::Known> Supervisors::look_up(const std::string& job_id) {
+  {
+    const std::lock_guard lock(mutex_);
+    if (jobs_.contains(job_id)) return jobs_[job_id];
   }
-  if (name->empty()) return false;  // Its eager install, which comes before any actor.
+  // A job's eager install begins a moment before GCS hears of the job.
+  const auto deadline = Clock::now() + kRegistrationPatience;
+  auto job = gcs_.find_job(job_id);
+  while (job.status().code() == RAYENV_NOT_FOUND && Clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    job = gcs_.find_job(job_id);
+  }
+  if (!job.ok()) {
+    log(Level::kWarning, "cannot tell how job " + job_id + " began: " + job.status().message());
+    return job.status();
+  }
+  Known known{job->ray_namespace == "_ray_internal_dashboard", ""};
+  if (job->driver_node == node_id_) {
+    const auto entries = read_file("/proc/" + std::to_string(job->driver_pid) + "/environ");
+    known.tenant = lookup(parse_environ(split(entries.value_or(""), '\0')), kTenantVariable);
+  }
   const std::lock_guard lock(mutex_);
-  if (is_dashboards_.size() >= kMostRemembered) is_dashboards_.clear();
-  return is_dashboards_[job_id] = *name == "_ray_internal_dashboard";
+  if (jobs_.size() >= kMostRemembered) jobs_.clear();
+  return jobs_[job_id] = known;
 }
 
 }  // namespace rayenv::agent

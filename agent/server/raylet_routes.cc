@@ -54,11 +54,13 @@ HttpResponse RayletRoutes::create(const std::string& body) const {
   const auto& config = request.runtime_env_config();
   const bool starts_job = request.source_process() == kClientServer ||
                           supervisors_.is_one(request.job_id(), request.serialized_runtime_env());
-  const auto env = envs_.acquire({request.serialized_runtime_env(),
-                                  request.job_id(),
-                                  config.setup_timeout_seconds(),
-                                  {config.log_files().begin(), config.log_files().end()},
-                                  starts_job});
+  const auto env = envs_.acquire(
+      {request.serialized_runtime_env(),
+       request.job_id(),
+       config.setup_timeout_seconds(),
+       {config.log_files().begin(), config.log_files().end()},
+       starts_job,
+       starts_job ? "" : supervisors_.tenant_of(request.job_id(), envs_.has_job_starters())});
   const auto status = env.ok() ? failures_.check((*env)->spec.id) : env.status();
   if (!status.ok()) {
     return failure<Reply>(error("[Node " + node_address_ + "] " + status.message()));

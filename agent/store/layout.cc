@@ -21,9 +21,7 @@ std::optional<Record> KeyFolder::read_record() const {
   const Value fields(json, "");
   const auto text = [&](const char* name) { return fields[name].string().value_or(""); };
   Record record{text("copy"), text("version"), text("label"), {}};
-  // What is built in a copy may embed its path.
-  if (fields["format"].json() != kFormat || text("place") != digest(path_.native()) ||
-      record.copy.size() != kCopyNameSize ||
+  if (fields["format"].json() != kFormat || record.copy.size() != kCopyNameSize ||
       record.copy.find_first_not_of("0123456789abcdef") != std::string::npos) {
     return std::nullopt;
   }
@@ -37,7 +35,6 @@ std::optional<Record> KeyFolder::read_record() const {
 
 Status KeyFolder::write_record(const Record& record) const {
   Json json{{"format", kFormat},
-            {"place", digest(path_.native())},
             {"copy", record.copy},
             {"version", record.version},
             {"label", record.label}};

@@ -38,7 +38,7 @@ class KeyFolder {
   // Whoever uses a copy has a shared lock on this.
   fs::path hold_file(const std::string& copy) const { return path_ / (copy + ".hold"); }
 
-  // Nothing if there is none, it is damaged, or the store has been moved since.
+  // Nothing if there is none, or it is damaged.
   std::optional<Record> read_record() const;
   Status write_record(const Record& record) const;
   void mark_used() const;

@@ -98,7 +98,9 @@ Store::Store(fs::path root, StoreSizes sizes, Tasks& tasks, EvictHook before_evi
 
 Result<std::unique_ptr<Store::Lease>> Store::open(const Request& request,
                                                   const std::stop_token& stop) {
-  const KeyFolder key(root_ / request.owner / digest(request.realm + '\0' + request.key));
+  // What is built may embed its path, so the store seen at another path has other keys.
+  const KeyFolder key(root_ / request.owner /
+                      digest(root_.native() + '\0' + request.realm + '\0' + request.key));
   auto lease = std::make_unique<Lease>(*this, key, request.tenant);
   if (join_tenant(*lease)) return lease;
   RAYENV_TRY(make_private_folder(root_));
@@ -132,20 +134,12 @@ Result<std::unique_ptr<Store::Lease>> Store::open(const Request& request,
 bool Store::join_tenant(Lease& lease) {
   const std::lock_guard lock(mutex_);
   const auto [first, last] = leases_.equal_range(lease.key_.path());
-  Lease* own = nullptr;
-  Lease* parent = nullptr;
-  for (auto item = first; item != last; ++item) {
-    auto* other = item->second;
-    if (other->tenant_.name == lease.tenant_.name) own = other;
-    if (other->tenant_.starts_job && !other->has_bequeathed_) parent = other;
-  }
-  if (own == nullptr && parent != nullptr && !lease.tenant_.starts_job) {
-    parent->has_bequeathed_ = true;
-    own = parent;
-  }
-  if (own == nullptr) return false;
-  lease.record_ = own->record_;
-  lease.hold_ = own->hold_;
+  const auto own = std::find_if(first, last, [&](const auto& item) {
+    return item.second->tenant_.name == lease.tenant_.name;
+  });
+  if (own == last) return false;
+  lease.record_ = own->second->record_;
+  lease.hold_ = own->second->hold_;
   leases_.emplace(lease.key_.path(), &lease);
   return true;
 }

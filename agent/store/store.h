@@ -11,8 +11,7 @@ namespace rayenv::agent {
 // Those who may see each other's writes to a folder: as a rule, the workers of one job.
 struct Tenant {
   std::string name = {};
-  // It will start a driver, so the next job to ask for what it holds is taken to be that one.
-  bool starts_job = false;
+  bool starts_job = false;  // It will start drivers, whose jobs then take its name.
 };
 
 // A folder is built where it stays, since a virtualenv embeds its path, and nobody else is given it
@@ -45,6 +44,7 @@ class Store {
     ~Lease();
 
     fs::path path() const { return key_.content(record_.copy); }
+    const std::string& label() const { return record_.label; }
     bool ready() const { return !turn_; }
     Status publish();
     // For a builder: the intact copy of an earlier version, or "".
@@ -69,7 +69,6 @@ class Store {
     std::optional<Record> previous_;
     std::optional<FileLock> turn_;  // The key's lock, while it is being built.
     std::shared_ptr<Hold> hold_;
-    bool has_bequeathed_ = false;  // Guarded by the store's mutex_.
   };
 
   struct Shelf {

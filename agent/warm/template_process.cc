@@ -61,10 +61,16 @@ Status TemplateProcess::start(const std::string& id, const Recipe& recipe,
 
 void TemplateProcess::on_loaded(UniqueFd connection, const Strings& files) {
   orders_ = std::move(connection);
-  for (const auto& path : files) stamps_[path] = stamp_of(path);
+  for (const auto& path : files) {
+    std::error_code ignored;
+    stamps_[path] = stamp_of(path);
+    const auto written = fs::last_write_time(path, ignored);
+    if (written > began_ && written <= fs::file_time_type::clock::now()) stamps_[path] = "unknown";
+  }
 }
 
-void TemplateProcess::order_fork() const {
+void TemplateProcess::order_fork() {
+  has_forked_ = true;
   ::send(orders_.get(), "f", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
@@ -80,7 +86,7 @@ uint64_t TemplateProcess::resident_bytes() const {
 }
 
 void TemplateProcess::dismiss() {
-  if (!orders_) kill();
+  if (!has_forked_) kill();
   orders_.reset();
 }
 

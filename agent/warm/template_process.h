@@ -18,12 +18,12 @@ class TemplateProcess {
   // It has imported `files`, and waits for orders on the connection.
   void on_loaded(UniqueFd connection, const Strings& files);
 
-  void order_fork() const;
-  // Whether one of the files has changed since.
+  void order_fork();
+  // Whether one of the files has changed since it began to load.
   bool is_stale() const;
   uint64_t resident_bytes() const;
 
-  // A loaded template frees its memory and stays to reap its workers. Any other is killed.
+  // One that has forked frees its memory and stays to reap its workers. Any other is killed.
   void dismiss();
   // Workers have left the template's group, so neither of these harms one.
   void kill() const;
@@ -36,6 +36,8 @@ class TemplateProcess {
   pid_t pid_ = 0;
   UniqueFd pidfd_;
   UniqueFd orders_;
+  bool has_forked_ = false;
+  fs::file_time_type began_ = fs::file_time_type::clock::now();
   std::map<std::string, std::string> stamps_;  // By path.
 };
 

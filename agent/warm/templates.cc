@@ -93,8 +93,8 @@ Status Templates::await_change(std::unique_lock<std::mutex>& lock, Template& sou
   // The raylet has killed the launcher if its time-out is shorter than the agent knows.
   if (Clock::now() > deadline || ends_within(launcher_pidfd, {}) ||
       (is_loading && source.is_slow)) {
-    if (!std::exchange(source.is_slow, true)) {
-      log(Level::kWarning, "template " + source.id + " is slow, so workers start plainly for now");
+    if (is_loading && !std::exchange(source.is_slow, true)) {
+      tell(source, "the template is taking long to load; later workers will use it once it has");
     }
     if (!is_loading) count_failure(source, "it came too late");
     return error("its template is too slow");
@@ -227,18 +227,25 @@ void Templates::retire(Template& source, const std::string& reason) {
 
 void Templates::give_up(Template& source, const std::string& cause) {
   if (!source.is_live()) return;
-  const auto& recipe = source.recipe;
-  const auto shown = recipe.redact(cause).substr(0, kLongestCause);
+  const auto shown = source.recipe.redact(cause).substr(0, kLongestCause);
   retire(source, "it is unfit");
   source.state = State::kUnfit;
   source.last_used = Clock::now();
-  log(Level::kWarning, "the workers of template " + source.id + " start plainly: " + shown);
+  tell(source, shown);
+}
+
+void Templates::tell(const Template& source, const std::string& cause) const {
+  const auto& recipe = source.recipe;
+  log(Level::kWarning, "the workers of template " + source.id + " start plainly: " + cause);
   if (recipe.preload.empty()) return;
-  notifier_(recipe.job_id,
-            to_utf8(error("the workers that preload " + join(recipe.preload, ", ") +
-                          " start plainly, and so more slowly: " + shown)
-                        .hint("take the module that causes this out of warm_start.preload")
-                        .message()));
+  const auto* advice =
+      cause.find("ModuleNotFoundError") != std::string::npos
+          ? "a preload must be installed, or in the env's working_dir, py_modules or PYTHONPATH"
+          : "preload only the libraries that this module imports, and not the module itself";
+  notifier_(recipe.job_id, to_utf8(error("the workers that preload " + join(recipe.preload, ", ") +
+                                         " start plainly, and so more slowly: " + cause)
+                                       .hint(advice)
+                                       .message()));
 }
 
 void Templates::on_exit(const TemplatePtr& ended) {

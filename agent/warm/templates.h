@@ -44,6 +44,7 @@ class Templates {
   void count_failure(Template& source, const std::string& cause);
   void retire(Template& source, const std::string& reason);
   void give_up(Template& source, const std::string& cause);
+  void tell(const Template& source, const std::string& cause) const;
   void sweep();
 
   const WarmSettings settings_;

@@ -64,6 +64,20 @@ std::string fingerprint_of(const Files& files) {
   return hash_text(text);
 }
 
+// A page's links to files that may be elsewhere on this machine, and change under it.
+Strings unhashed_links(const std::string& page) {
+  constexpr std::string_view kStart = "href=";
+  Strings links;
+  for (size_t at = page.find(kStart); at != std::string::npos; at = page.find(kStart, at)) {
+    at += kStart.size();
+    if (page[at] != '"' && page[at] != '\'') continue;
+    auto link = page.substr(at + 1, page.find(page[at], at + 1) - at - 1);
+    if (link.starts_with("file://")) link.erase(0, std::strlen("file://"));
+    if (link.find_first_of("#:") == std::string::npos) links.push_back(link);
+  }
+  return links;
+}
+
 }  // namespace
 
 std::string hash_text(std::string_view text) {
@@ -90,15 +104,19 @@ std::string project_fingerprint(const fs::path& folder) {
     static const Strings kTools{".git",          ".hg",         ".mypy_cache", ".nox",
                                 ".pytest_cache", ".ruff_cache", ".tox",        "__pycache__"};
     const std::string name = entry.path().filename();
+    // setuptools writes these. The rest of build/ may be what another tool made for it to package.
+    const bool is_built = depth == 1 && entry.path().parent_path().filename() == "build" &&
+                          (name == "lib" || name.starts_with("lib.") || name.starts_with("temp.") ||
+                           name.starts_with("bdist.") || name.starts_with("scripts-"));
     std::error_code ignored;
     return !entry.is_directory(ignored) ||
-           !(contains(kTools, name) || name.ends_with(".egg-info") ||
-             (depth == 0 && name == "build") || fs::exists(entry.path() / "pyvenv.cfg", ignored));
+           !(contains(kTools, name) || name.ends_with(".egg-info") || is_built ||
+             fs::exists(entry.path() / "pyvenv.cfg", ignored));
   }));
 }
 
 std::string repository_fingerprint(const fs::path& folder, int depth) {
-  const auto files =
+  auto files =
       files_in(folder, kMostInRepository, [&](const fs::directory_entry& entry, int level) {
         static const Strings kEndings{".bz2", ".gz",  ".htm", ".html", ".json",
                                       ".tar", ".tgz", ".whl", ".xz",   ".zip"};
@@ -106,6 +124,13 @@ std::string repository_fingerprint(const fs::path& folder, int depth) {
         return entry.is_directory(ignored) ? level < depth
                                            : contains(kEndings, entry.path().extension().native());
       });
+  for (const auto& [name, page] : decltype(files)(files)) {
+    if (files.size() > kMostInRepository || !page.extension().native().starts_with(".htm"))
+      continue;
+    for (const auto& link : unhashed_links(read_file(page).value_or(""))) {
+      files[name + " " + link] = page.parent_path() / link;
+    }
+  }
   return files.size() > kMostInRepository ? "" : fingerprint_of(files);
 }
 

@@ -193,8 +193,8 @@ void InstallKey::add_options(const Strings& words, const fs::path& folder) {
   }
 }
 
-bool InstallKey::add_option(const std::string& name, const std::string& value,
-                            const fs::path& folder) {
+bool InstallKey::add_option(const std::string& name, std::string value, const fs::path& folder) {
+  if (value.starts_with("~/")) value.replace(0, 1, variable("HOME"));
   const auto kind = name.ends_with('s') ? name.substr(0, name.size() - 1) : name;
   const auto path = local_path(value);
   const auto place = path ? (folder / *path).string() : value;

@@ -49,7 +49,7 @@ class InstallKey {
   void add_requirement(const std::string& line, bool only_constrains);
   void add_options(const Strings& words, const fs::path& folder);
   // False if the option names no file.
-  bool add_option(const std::string& name, const std::string& value, const fs::path& folder);
+  bool add_option(const std::string& name, std::string value, const fs::path& folder);
   void add_editable(const std::string& location);
 
   const Variables variables_;

@@ -23,6 +23,20 @@ Status check_ray_unchanged(const Virtualenv& venv, const std::string& node_versi
   return {};
 }
 
+// An installer notes a package's URL with its query, which may be a signature.
+Status drop_url_queries(const Virtualenv& venv) {
+  for (const auto& entry : fs::directory_iterator(venv.packages())) {
+    const auto file = entry.path() / "direct_url.json";
+    auto json = Json::parse(read_file(file).value_or(""), nullptr, false);
+    const auto url = Value(json, "")["url"].string().value_or("");
+    if (url.find('?') == std::string::npos) continue;
+    json["url"] = url.substr(0, url.find('?'));
+    fs::remove(file);  // It may be a hard link.
+    RAYENV_TRY(write_file(file, to_json_text(json), 0644));
+  }
+  return {};
+}
+
 Status build(const Call& call, Strings python, const Virtualenv& venv,
              const std::function<Status(const Virtualenv&)>& install) {
   RAYENV_ASSIGN(ray_version, call.fact(RAYENV_FACT_NODE_RAY_VERSION));
@@ -31,6 +45,7 @@ Status build(const Call& call, Strings python, const Virtualenv& venv,
   RAYENV_TRY(call.run({.args = python, .cwd = venv.scratch(), .in_env = true})
                  .context("cannot make a virtualenv"));
   RAYENV_TRY(install(venv));
+  RAYENV_TRY(drop_url_queries(venv));
   std::error_code ignored;
   fs::remove_all(venv.scratch(), ignored);
   return check_ray_unchanged(venv, ray_version);

@@ -66,7 +66,12 @@ Result<bool> may_use_shelf(const Call& call, const Spec& spec) {
   const auto is_about_cache = [](const std::string& option) {
     return option == "-n" || option == "--offline" || option.find("-cache") != std::string::npos;
   };
-  return !variables.contains("UV_NO_CACHE") && !variables.contains("UV_OFFLINE") &&
+  // uv's cache would keep a signed URL.
+  const auto has_query = [](const std::string& line) {
+    return line.find('?', line.find("://")) != std::string::npos;
+  };
+  return std::ranges::none_of(spec.packages, has_query) && !variables.contains("UV_NO_CACHE") &&
+         !variables.contains("UV_OFFLINE") &&
          (spec.options == Strings{"--no-cache"} ||
           (!variables.contains("UV_CACHE_DIR") &&
            std::ranges::none_of(spec.options, is_about_cache)));

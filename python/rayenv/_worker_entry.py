@@ -17,7 +17,7 @@ if __name__ == "__main__" and sys.path[0] == os.path.dirname(os.path.realpath(__
 
 import contextlib
 import gc
-import importlib
+import importlib.machinery
 import json
 import socket
 import struct
@@ -210,6 +210,7 @@ def compile_script(path: str) -> types.CodeType:
 def run_as_main(code: types.CodeType) -> None:
     module = types.ModuleType("__main__")
     module.__file__ = code.co_filename
+    module.__loader__ = importlib.machinery.SourceFileLoader("__main__", code.co_filename)
     sys.modules["__main__"] = module
     exec(code, vars(module))
 

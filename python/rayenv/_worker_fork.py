@@ -37,7 +37,7 @@ class ForkReporter(entry.Reporter):
             super().on_lease()
 
     def on_threads_set(self) -> None:
-        self.fork.pools.follow_variable()
+        self.fork.pools.follow_variables()
 
 
 class Fork:

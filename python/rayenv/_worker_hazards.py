@@ -6,6 +6,8 @@ import contextlib
 import os
 import stat
 import sys
+import weakref
+from collections.abc import Callable
 
 GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/accel", "/dev/neuron", "/dev/dxg")
 HARMLESS_DEVICES = ("/dev/null", "/dev/urandom", "/dev/random")
@@ -50,6 +52,13 @@ def has_children() -> bool:
     return True
 
 
+def temporary_folders() -> list[Callable[[], object]]:
+    """The finalizers that remove them."""
+    registry = vars(weakref.finalize).get("_registry", {})
+    is_for_one = "TemporaryDirectory._cleanup".__eq__
+    return [f for f, info in registry.items() if is_for_one(getattr(info.func, "__qualname__", ""))]
+
+
 class Baseline:
     """This process before it imported anything."""
 
@@ -73,6 +82,10 @@ class Baseline:
         for number, target in files.items():
             if not is_shareable(number, target):
                 return f"it holds {target} open, which all forks would share"
+        if folders := temporary_folders():
+            for folder in folders:
+                folder()
+            return "it has a temporary folder, which the first worker to exit would remove"
         if " rw-s " in read_text("/proc/self/maps"):
             return "it has writable shared memory, which all forks would share"
         return ""

@@ -55,6 +55,7 @@ class WatchedVariables(dict[bytes, bytes]):
     """Takes the place of the dict behind os.environ."""
 
     names: set[str]
+    writes: list[bytes]
     listings = 0
 
     def __getitem__(self, name: bytes) -> bytes:
@@ -63,6 +64,7 @@ class WatchedVariables(dict[bytes, bytes]):
 
     def __setitem__(self, name: bytes, value: bytes) -> None:
         self.names.add(os.fsdecode(name))
+        self.writes.append(name)
         super().__setitem__(name, value)
 
     def __delitem__(self, name: bytes) -> None:
@@ -92,6 +94,7 @@ class Reads:
                 self.tracer = library
         self.original: dict[bytes, bytes] = vars(os.environ)["_data"]
         self.watched = WatchedVariables(self.original)
+        self.watched.writes = []
         self.watched.names = read_at_startup() if self.tracer else {EVERYTHING}
         use_for_environ(self.watched)
         # Where /proc would go on showing the template's variables, workers must have the same.
@@ -104,12 +107,21 @@ class Reads:
         return bool(self.tracer and self.tracer.rayenv_show_environ(block, size))
 
     @contextlib.contextmanager
-    def of_unknown_code(self) -> Iterator[None]:
-        """Code that lists the variables, or hands them to a command, may depend on any."""
-        before = self.watched.listings, children_so_far()
-        yield
-        if (self.watched.listings, children_so_far()) != before:
-            self.watched.names.add(EVERYTHING)
+    def of_unknown_code(self) -> Iterator[set[str]]:
+        """Yields what it reads by name. If it lists the variables, or runs a command, all count."""
+        watched = self.watched
+        earlier, before = watched.names, (watched.listings, children_so_far())
+        watched.names = own = set()
+        try:
+            yield own
+        finally:
+            watched.names = earlier | own
+        if (watched.listings, children_so_far()) != before:
+            watched.names.add(EVERYTHING)
+            own.difference_update(os.environ)
+
+    def writes_of(self, name: str) -> int:
+        return self.watched.writes.count(os.fsencode(name))
 
     def patterns(self) -> str:
         compiled = os.fsdecode(self.tracer.rayenv_take_reads(False)) if self.tracer else ""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import dataclasses
 import os
 import sys
 from collections.abc import Callable, Iterator
 
 from ._worker_hazards import read_text
+from ._worker_reads import Reads
 
 THREADS = "OMP_NUM_THREADS"
 OPENBLAS_SETTERS = tuple(
@@ -36,39 +38,48 @@ def reseed() -> None:
         sys.modules["multiprocessing.process"].current_process().authkey = os.urandom(32)
 
 
+def size_from(variables: tuple[str, ...]) -> int:
+    """What a library that read these variables now would choose."""
+    cores = len(os.sched_getaffinity(0))
+    values = (os.environ.get(name, "") for name in variables)
+    return min(next((int(v) for v in values if v.isdecimal() and int(v) > 0), cores), cores)
+
+
+@dataclasses.dataclass
+class Pool:
+    resize: Callable[[int], object]
+    variables: tuple[str, ...]
+    size: int
+
+
 class ThreadPools:
     """A plain worker loads these libraries after Ray has set OMP_NUM_THREADS to its grant."""
 
     def __init__(self) -> None:
-        self.setters: list[Callable[[int], object]] = []
-        self.size = 1
+        self.pools: list[Pool] = []
 
     @contextlib.contextmanager
-    def of_one_thread(self) -> Iterator[None]:
-        if THREADS in os.environ:
-            yield
-            return
-        os.environ[THREADS] = ours = "1"
+    def of_one_thread(self, reads: Reads) -> Iterator[None]:
+        is_ours = THREADS not in os.environ
+        if is_ours:
+            os.environ[THREADS] = "1"
         yield
-        if os.environ.get(THREADS) == ours:
-            del os.environ[THREADS]
-            self.find_setters()
+        self.find_pools()
+        if is_ours and reads.writes_of(THREADS) == 1:
+            os.environ.pop(THREADS, None)
 
-    def find_setters(self) -> None:
+    def find_pools(self) -> None:
         lines = read_text("/proc/self/maps").splitlines()
         for path in {line[line.index("/") :] for line in lines if " r-xp " in line and "/" in line}:
-            for part, functions, variables in POOLS:
-                if part in os.path.basename(path) and not any(map(os.environ.get, variables)):
+            for part, functions, own in POOLS:
+                if part in os.path.basename(path):
                     with contextlib.suppress(OSError):
-                        library = ctypes.CDLL(path, os.RTLD_NOLOAD)
-                        self.setters += [library[f] for f in functions if hasattr(library, f)]
+                        library, variables = ctypes.CDLL(path, os.RTLD_NOLOAD), (*own, THREADS)
+                        setters = (library[name] for name in functions if hasattr(library, name))
+                        self.pools += (Pool(f, variables, size_from(variables)) for f in setters)
 
-    def follow_variable(self) -> None:
-        wanted = os.environ.get(THREADS, "")
-        if not self.setters or not wanted.isdecimal():
-            return
-        size = max(1, min(int(wanted), len(os.sched_getaffinity(0))))
-        if size != self.size:
-            self.size = size
-            for setter in self.setters:
-                setter(size)
+    def follow_variables(self) -> None:
+        for pool in self.pools:
+            if (size := size_from(pool.variables)) != pool.size:
+                pool.size = size
+                pool.resize(size)

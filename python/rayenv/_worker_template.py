@@ -6,6 +6,7 @@ import contextlib
 import gc
 import importlib
 import os
+import re
 import resource
 import signal
 import socket
@@ -22,8 +23,8 @@ from ._worker_state import ThreadPools
 
 # What Ray imports only once a worker has started. Not every Ray or node has each.
 LATE_IMPORTS = ("ray._common.usage.usage_lib", "uvloop")
-SETUP_HOOK = ("starlette.datastructures", "pyarrow")
 SETUP_HOOK = "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR"
+GRANTED_VARIABLE = re.compile(r"_VISIBLE_(DEVICES|CORES|CHIPS|MODULES)$|^ONEAPI_DEVICE_SELECTOR$")
 
 
 class NoSerializers:
@@ -61,18 +62,38 @@ def import_ray(script: types.CodeType) -> None:
             importlib.import_module("ray.util.serialization_addons").apply(NoSerializers())
 
 
+def refuse_node(*args: Any, **kwargs: Any) -> None:
+    raise RuntimeError("it calls Ray as it is imported, which only a worker can")
+
+
+def preload_module(name: str, reads: Reads) -> str:
+    """Return why it needs to be imported by each worker, or an empty text."""
+    import ray._private.node
+    import ray._private.utils
+
+    # As Ray's script does, since a module may keep these.
+    sys.stdout, sys.stderr = (
+        ray._private.utils.open_log(fd, unbuffered=True, closefd=False) for fd in (1, 2)
+    )
+    node_class: Any = ray._private.node.Node
+    make_node, node_class.__init__ = node_class.__init__, refuse_node
+    with reads.of_unknown_code() as names:
+        importlib.import_module(name)
+    node_class.__init__ = make_node
+    granted = next(filter(GRANTED_VARIABLE.search, names), None)
+    return f"it has read {granted}, which Ray sets for each worker" if granted else ""
+
+
 def load(script: types.CodeType, preload: list[str], reads: Reads, pools: ThreadPools) -> str:
     """Return why this process must not be forked, or an empty text."""
     baseline = Baseline()
     step = "importing Ray"
     try:
-        with pools.of_one_thread():
+        with pools.of_one_thread(reads):
             import_ray(script)
             for name in preload:
                 step = f"importing {name}"
-                with reads.of_unknown_code():
-                    importlib.import_module(name)
-                if hazard := baseline.hazard():
+                if hazard := preload_module(name, reads) or baseline.hazard():
                     return f"after {step}, {hazard}"
     except BaseException as error:
         return f"{step} failed: {traceback.format_exception_only(error)[-1].strip()}"

@@ -29,6 +29,8 @@ def test_a_node_uses_what_was_prepared_with_no_network(rayenv, start_agent, web,
     assert prepared.stdout.startswith("Prepared") and "pinned" not in prepared.stdout
     assert "pip: Successfully installed tool-1.0" in prepared.stderr
 
+    assert not list(folder.glob("cache/store/v1/working_dir-fetched/*/record"))
+
     web.requests.clear()
     edited = make_zip(folder / "a.zip", {**files, "main.py": ""})
     env = {"working_dir": edited, "pip": [f"-r {WORKING_DIR}/r.txt"]}
@@ -62,6 +64,17 @@ def test_prepare_names_what_is_wrong(rayenv, folder, text, message):
     result = rayenv("prepare", folder / "env.yaml")
     assert (result.returncode, result.stdout) == (1, "")
     assert message in result.stderr and "Traceback" not in result.stderr
+
+
+def test_prepare_fails_for_an_env_that_does_not_fit(folder):
+    (folder / "node.yaml").write_text("store_size: 1k\ncache_dir: cache")
+    (folder / "env.yaml").write_text(
+        f"working_dir: {make_zip(folder / 'a.zip', {'f': 'x' * 9999})}"
+    )
+    result = run(
+        "rayenv", "prepare", folder / "env.yaml", env={"RAYENV_CONFIG": f"{folder}/node.yaml"}
+    )
+    assert result.returncode == 1 and "raise store_size" in result.stderr
 
 
 def test_cache_lists_verifies_and_prunes(rayenv, agent, folder):

@@ -152,6 +152,8 @@ def test_the_store_keeps_no_secret(start_agent, web, folder):
     web.sign_in = "Basic bWU6aHVudGVyMg=="
     index = web.publish(wheel := make_wheel(folder, "tool")).replace("//", "//me:hunter2@")
     web.files["/a.zip"] = wheel.read_bytes()
+    web.files[f"/{wheel.name}"] = wheel.read_bytes()
+    signed = index.replace("simple", f"{wheel.name}?sig=hunter2")
     agent = start_agent()
     env = {
         "working_dir": index.replace("simple", "a.zip?key=hunter2"),
@@ -159,6 +161,7 @@ def test_the_store_keeps_no_secret(start_agent, web, folder):
     }
     for field in ("pip", "uv"):
         assert agent.shell({**env, field: [f"--index-url {index}", "tool==1.0"]}, "tool") == "1.0"
+        assert agent.shell({field: [f"tool @ {signed}"]}, "tool") == "1.0"
         with pytest.raises(SetupFailed, match="absent") as failure:
             agent.create({field: [f"--index-url {index}", "absent"]})
         assert "hunter2" not in str(failure.value) + agent.all_logs()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.cluster import head, run
-from support.common import SAMPLE_PLUGINS, from_folder, make_wheel, make_zip, write_files
+from support.common import SAMPLE_PLUGINS, from_folder, make_wheel, make_zip, until
 from support.servers import free_port, is_listening
 
 ADDRESS = "127.0.0.1:6379"
@@ -110,19 +110,27 @@ def test_ray_job_submit(env, cluster):
     assert (failed.returncode, "cannot run '/no/python'" in failed.stdout) == (1, True)
 
 
-def test_a_submitted_jobs_writes_reach_its_tasks_and_no_later_job(cluster):
-    script = f"""import os, ray
-before = os.path.exists("note")
-open("note", "w").close()
-task = ray.remote(resources={{"ours": 1}})(lambda: os.path.exists("note"))
-print(before, ray.get(task.remote()), file=open("{cluster}/notes", "a"))"""
-    project = write_files(cluster / "writer", {"job.py": script})
-    submit = ["ray", "job", "submit", DASHBOARD, f"--working-dir={project}"]
-    # Only with resources does the job inherit all of its supervisor's env.
-    for flags in [['--entrypoint-resources={"ours": 1}']] * 2 + [[]]:
-        job = run(*submit, *flags, "--", "python", "job.py")
+def test_a_submitted_jobs_writes_reach_its_own_tasks_and_no_others(cluster):
+    look = f"""import glob, sys, ray
+ray.init(**({{}} if sys.argv[1] != "other" else {{"runtime_env": {{"working_dir": sys.argv[2]}}}}))
+task = ray.remote(num_cpus=0, resources={{"ours": 1}})(lambda: glob.glob("note-*"))
+print(sys.argv[1], *ray.get(task.remote()), file=open("{cluster}/notes", "a"))"""
+    # Both have written before either has a driver, and the first has two drivers.
+    script = f"""touch note-$1 {cluster}/began-$1
+until [ -e {cluster}/gate ]; do sleep 0.1; done
+for _ in $2; do python look.py $1; done"""
+    uri = make_zip(cluster / "writer.zip", {"look.py": look, "job.sh": script})
+    submit = ["ray", "job", "submit", DASHBOARD, "--no-wait", f"--working-dir={uri}"]
+    # Only with resources does a job inherit all of its supervisor's env.
+    for name, flags, runs in (("a", ['--entrypoint-resources={"ours": 1}'], "x x"), ("b", [], "x")):
+        job = run(*submit, *flags, "--", "sh", "job.sh", name, runs)
         assert job.returncode == 0, job.stdout + job.stderr
-    assert (cluster / "notes").read_text() == "False True\n" * 3
+        until((cluster / f"began-{name}").exists)
+    assert run("python", "-c", look, "other", uri, env={"RAY_ADDRESS": ADDRESS}).returncode == 0
+    (cluster / "gate").touch()
+    until(lambda: (cluster / "notes").read_text().count("\n") == 4)
+    seen = sorted((cluster / "notes").read_text().splitlines())
+    assert seen == ["a note-a", "a note-a", "b note-b", "other"]
 
 
 def test_ray_serve(env, cluster):

@@ -155,8 +155,29 @@ def test_a_preload_is_imported_once_until_its_file_changes(preloading, folder):
     assert edited.template and edited.ask(lambda: sys.modules["mine"].VERSION) == "two"
 
 
-@pytest.mark.parametrize("variables", [{}, {"OMP_NUM_THREADS": "2"}])
-def test_numpy_gets_its_grant_and_a_seed_of_its_own(variables):
+def test_an_edit_while_the_template_loads_is_noticed(preloading, folder):
+    edit = "with open(__file__, 'w') as file: file.write('VERSION = 2 # edited')"
+    env = preloading(f"VERSION = 1\n{edit}")()
+    assert [start(env).ask(lambda: __import__("mine").VERSION) for _ in range(2)] == [2, 2]
+
+
+def test_a_preloads_own_stdout_and_thread_count_hold(preloading):
+    text = "import os, sys\nOUT = sys.stdout\nos.environ['OMP_NUM_THREADS'] = '1'"
+    worker = start(preloading(text)(PYTHONUNBUFFERED=""), num_cpus=2)
+
+    def look():
+        print("at once", file=sys.modules["mine"].OUT)
+        return Path("/proc/self/fd/1").read_text().split("\n")[-2], os.environ["OMP_NUM_THREADS"]
+
+    assert worker.ask(look) == ("at once", "1")
+    ray.kill(worker.actor)
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [({}, (1, 2)), ({"OMP_NUM_THREADS": "2"}, (2, 2)), ({"OPENBLAS_NUM_THREADS": "1"}, (1, 1))],
+)
+def test_numpy_gets_its_grant_and_a_seed_of_its_own(variables, expected):
     require(len(os.sched_getaffinity(0)) > 1, "one core cannot show a pool's size")
 
     def look():
@@ -173,7 +194,7 @@ def test_numpy_gets_its_grant_and_a_seed_of_its_own(variables):
         ray.kill(worker.actor)
     templates, threads, draws = zip(*seen, strict=True)
     assert templates[0] and templates[0] == templates[1]
-    assert threads == ((2, 2) if variables else (1, 2))
+    assert threads == expected
     assert draws[0] != draws[1]
 
 
@@ -191,6 +212,10 @@ def test_numpy_gets_its_grant_and_a_seed_of_its_own(variables):
             "import os\nraise ImportError(os.environ['API_KEY'])",
             "importing mine failed: ImportError: ${API_KEY}",
         ),
+        ("import tempfile\nfolder = tempfile.TemporaryDirectory()", "has a temporary folder"),
+        ("import ray\nkept = ray.put(1)", "it calls Ray as it is imported"),
+        ("import os\nGPU = os.getenv('CUDA_VISIBLE_DEVICES')", "has read CUDA_VISIBLE_DEVICES"),
+        ("import no_such_module", "must be installed, or in the env's working_dir"),
         ("import os\nos.abort()", "ended while it loaded"),
         (
             "import os\nos.register_at_fork(after_in_child=lambda: os._exit(1))",
@@ -205,6 +230,7 @@ def test_an_unsafe_preload_tells_the_driver_and_starts_plainly(
     assert [start(env).template for _ in range(2)] == [None, None]
     output = driver_output(notice)
     assert output.count("the workers that preload mine start plainly") == 1
+    until(lambda: not named("sleep"))
     assert "k3y-n0t" not in output + (logs / "runtime_env_agent.log").read_text()
 
 

@@ -62,19 +62,24 @@ TEST_F(InstallKeyTest, CoversTheVariablesThatSteerAnInstallAndNoOthers) {
 TEST_F(InstallKeyTest, CoversTheContentOfEachFileThatItLeadsTo) {
   const auto base = folder.string();
   put("outer.txt", "-r inner/r.txt\n-r outer.txt");
+  put("simple/e/index.html", R"(<a href="../../packages/e.whl">e</a>)");
   put("job.conf", "[global]\nfind-links =\n  " + base + "/more");
   const Strings lines{"-r " + base + "/outer.txt", "-f file://" + base + "/my%20wheels",
-                      base + "/project[extra]", "b @ file://" + base + "/b.tar.gz"};
-  const Variables variables{{"PIP_CONFIG_FILE", base + "/job.conf"}};
+                      base + "/project[extra]", "b @ file://" + base + "/b.tar.gz",
+                      "-i file://" + base + "/simple"};
+  const Variables variables{{"PIP_CONFIG_FILE", base + "/job.conf"},
+                            {"PIP_FIND_LINKS", "~/wheels"}};
   for (const char* name : {"inner/r.txt", "my wheels/a.whl", "project/src/a.py", "b.tar.gz",
-                           "more/c.whl", "home/.config/pip/pip.conf", "job.conf"}) {
+                           "more/c.whl", "project/build/made.py", "home/wheels/d.whl",
+                           "packages/e.whl", "home/.config/pip/pip.conf", "job.conf"}) {
     put(name, "1");
     const auto before = entry(lines, variables).key;
     put(name, "2");
     EXPECT_NE(entry(lines, variables).key, before) << name;
   }
   const auto before = entry(lines, variables).key;
-  for (const char* name : {"project/build/x", "project/a.egg-info/x", "my wheels/notes.txt"}) {
+  for (const char* name : {"project/build/lib/x", "project/build/bdist.linux/x",
+                           "project/a.egg-info/x", "my wheels/notes.txt"}) {
     put(name, "");
   }
   EXPECT_EQ(entry(lines, variables).key, before);

@@ -119,11 +119,17 @@ TEST_F(StoreTest, AWriteStaysWithItsJob) {
   EXPECT_FALSE(fs::exists(written));
 }
 
-TEST_F(StoreTest, WhatADriversParentHoldsPassesToOneJob) {
-  const auto parent = use(*store, {"plugin", "a", "", {"supervisor", true}});
-  ASSERT_THAT(write_file(parent->path() / "by the driver", ""), IsOk());
-  EXPECT_EQ(use("a", "its job")->path(), parent->path());
-  EXPECT_NE(use("a", "a later job")->path(), parent->path());
+TEST_F(StoreTest, AStoreAtAnotherPathNeitherUsesNorLosesItsEntries) {
+  const auto path = use("a")->path();
+  fs::rename(folder / "store", folder / "moved");
+  {
+    Store moved(folder / "moved", {kEntryBytes * 10}, tasks, [](const Stored&) {});
+    use(moved, {"plugin", "a"});
+    settle();
+  }
+  fs::rename(folder / "moved", folder / "store");
+  EXPECT_EQ(use("a")->path(), path);
+  EXPECT_EQ(builds, 2);
 }
 
 TEST_F(StoreTest, AnotherVersionOrRealmIsBuiltAnew) {
