@@ -19,8 +19,8 @@ add_library(agent_loader STATIC plugins/library.cc plugins/schema.cc runner/prot
 target_link_libraries(agent_loader PUBLIC agent_wire PRIVATE Boost::headers valijson ${CMAKE_DL_LIBS})
 
 add_library(agent_base STATIC
-  base/digest.cc base/environ.cc base/folders.cc base/log.cc base/process.cc base/redact.cc
-  base/tasks.cc base/watcher.cc)
+  base/digest.cc base/environ.cc base/folders.cc base/log.cc base/orphans.cc base/process.cc
+  base/redact.cc base/tasks.cc base/watcher.cc)
 target_link_libraries(agent_base
   PUBLIC agent_wire Threads::Threads
   PRIVATE Boost::headers OpenSSL::Crypto spdlog::spdlog)
@@ -30,11 +30,12 @@ add_library(agent_core STATIC
   env/context.cc env/env.cc env/env_manager.cc env/spec.cc
   node/node.cc
   plugins/call.cc plugins/declarations.cc plugins/edits.cc plugins/enclosure.cc
-  plugins/idle_work.cc plugins/plugin.cc plugins/plugin_set.cc
+  plugins/idle_work.cc plugins/plugin.cc plugins/plugin_set.cc plugins/saved_scope.cc
   ray/credentials.cc ray/gcs.cc ray/supervisors.cc
   runner/runner.cc
   store/archive.cc store/download.cc store/fetch.cc store/layout.cc store/lock.cc
   store/manifest.cc store/store.cc store/upkeep.cc
+  supervisor/keeper.cc supervisor/suspects.cc
   warm/field.cc warm/fork.cc warm/inheritance.cc warm/reads.cc warm/recipe.cc
   warm/template_process.cc warm/templates.cc
   workers/records.cc workers/registry.cc workers/start_failures.cc workers/worker.cc)
@@ -44,7 +45,8 @@ target_link_libraries(agent_core
 
 add_executable(rayenv-agent
   host/flags.cc host/host.cc host/main.cc
-  server/grpc_server.cc server/http_server.cc server/launch_server.cc server/raylet_routes.cc)
+  server/grpc_server.cc server/http_server.cc server/launch_server.cc server/raylet_relay.cc
+  server/raylet_routes.cc supervisor/supervisor.cc)
 target_link_libraries(rayenv-agent PRIVATE agent_core Boost::headers CLI11::CLI11 ray_proto rayenv_proto)
 
 # It runs once for each worker, and loading libstdc++ would be most of its time.

@@ -12,6 +12,7 @@
 #include <deque>
 
 #include "agent/base/c_strings.h"
+#include "agent/base/orphans.h"
 #include "agent/base/tasks.h"
 
 namespace rayenv::agent {
@@ -139,6 +140,12 @@ int kill_and_reap(pid_t pid) {
   return status;
 }
 
+std::string describe_end(int status) {
+  if (!WIFSIGNALED(status)) return "exited with status " + std::to_string(WEXITSTATUS(status));
+  return "died of signal " + std::to_string(WTERMSIG(status)) + " (" +
+         ::strsignal(WTERMSIG(status)) + ")";
+}
+
 Status run_process(const ProcessSpec& spec, const std::stop_token& stop,
                    const std::function<void(std::string_view)>& on_line, std::string* captured) {
   if (spec.argv.empty()) return error("cannot run an empty command");
@@ -146,8 +153,10 @@ Status run_process(const ProcessSpec& spec, const std::stop_token& stop,
   RAYENV_ASSIGN(kept, make_pipe());
   const UniqueFd stopped(::eventfd(0, EFD_CLOEXEC));
   if (!stopped) return system_error("cannot make an eventfd");
-  RAYENV_ASSIGN(pid, spawn(spec, {-1, (captured != nullptr ? kept : logged).write.get(),
-                                  logged.write.get()}));
+  auto marked = spec;
+  marked.env[kOwnerVariable] = owner_mark();
+  RAYENV_ASSIGN(pid, spawn(marked, {-1, (captured != nullptr ? kept : logged).write.get(),
+                                    logged.write.get()}));
   logged.write.reset();
   kept.write.reset();
   const auto pidfd = open_pidfd(pid);

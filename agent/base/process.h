@@ -31,6 +31,8 @@ Result<pid_t> spawn(const ProcessSpec& spec, const Streams& streams);
 // Kills the group while its leader is unreaped, so that the id cannot be another's, and gives the
 // leader's wait status.
 int kill_and_reap(pid_t pid);
+// "exited with status N", or "died of signal N (NAME)".
+std::string describe_end(int status);
 
 // Runs a command to its end in a process group of its own, and then kills what is left of that
 // group. A stop sends the group SIGTERM, and SIGKILL soon after. Output goes to `on_line`, except

@@ -8,8 +8,11 @@ namespace rayenv::agent {
 // Hides the credentials and queries of URLs, and the values of the variables it was given.
 class Redactor {
  public:
+  using Secrets = std::vector<std::pair<std::string, std::string>>;  // Text, then marker.
+
   // Starts with those of the node's variables whose names suggest a secret.
   Redactor();
+  explicit Redactor(Secrets secrets) : secrets_(std::move(secrets)) {}
 
   // The value will read as ${NAME}. Short values are left alone, since hiding "1" or "true"
   // would ruin every message: under 8 bytes, or under 4 if the name suggests a secret.
@@ -22,10 +25,12 @@ class Redactor {
   // The result is valid UTF-8, so it fits in JSON and in a protobuf string.
   std::string operator()(std::string_view text) const;
 
+  const Secrets& secrets() const { return secrets_; }
+
  private:
   void hide(std::string text, const std::string& marker);
 
-  std::vector<std::pair<std::string, std::string>> secrets_;  // Text, then marker. Longest first.
+  Secrets secrets_;  // Longest first.
 };
 
 bool suggests_secret(const std::string& name);

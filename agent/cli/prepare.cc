@@ -84,7 +84,7 @@ class Preparation {
     const FieldRules rules{answer["ray_fields"], true};
     const auto plan = plan_env(spec, node.plugins(), rules);
     RAYENV_TRY(plan.status().context(request_.file));
-    Env env{spec, plan->steps, {}};
+    Env env{spec, plan->steps, {}, {}};
     const auto status = build(env, node, rules);
     Strings paths;
     for (const auto& lease : env.scope.leases) {

@@ -1,6 +1,7 @@
 #include "agent/env/env.h"
 
 #include "agent/base/process.h"
+#include "agent/plugins/saved_scope.h"
 
 namespace rayenv::agent {
 namespace {
@@ -39,9 +40,9 @@ Status Env::build(CallInputs inputs, const PluginSet& plugins, const FieldRules&
   scope.redact.add_urls(spec.text);
   const auto run = [&](Hook hook, const PluginSpec& step) -> Status {
     if (inputs.stop.stop_requested()) return {RAYENV_CANCELLED, "the setup was cancelled"};
+    if (hook == Hook::kCreate) ++created;
     on_step(step.plugin->name());
     inputs.spec = step.spec;
-    if (hook == Hook::kCreate) ++created;
     auto status = step.plugin->call(hook, inputs, scope);
     create_failed = hook == Hook::kCreate && !status.ok();
     return status;
@@ -63,6 +64,28 @@ Status Env::build(CallInputs inputs, const PluginSet& plugins, const FieldRules&
   return {};
 }
 
+std::string Env::save() const {
+  return pack({{"id", spec.id},
+               {"text", spec.text},
+               {"fields", spec.fields},
+               {"steps", save_steps(steps)},
+               {"warm", warm.enabled},
+               {"preload", warm.preload},
+               {"scope", save_scope(scope)},
+               {"created", created}});
+}
+
+Result<Env> Env::load(const std::string& saved, const PluginSet& plugins, Store& store) {
+  const auto json = unpack(saved);
+  RAYENV_ASSIGN(steps, load_steps(json.at("steps"), plugins));
+  RAYENV_ASSIGN(scope, load_scope(json.at("scope"), plugins, store));
+  return Env{.spec = {json.at("id"), json.at("text"), json.at("fields")},
+             .steps = steps,
+             .warm = {json.at("warm"), json.at("preload")},
+             .scope = std::move(scope),
+             .created = json.at("created")};
+}
+
 Status Env::check() const {
   // What runs inside an enclosure need not exist on the node.
   const auto status = scope.enclosers.empty() ? check_launchable(scope.edits, node_environ())
@@ -70,7 +93,7 @@ Status Env::check() const {
   return {status.code(), scope.redact(status.message())};
 }
 
-void Env::destroy() {
+void Env::destroy(const std::function<void()>& on_deleted) {
   CallInputs inputs{.runtime_env = spec.text, .env_id = spec.id};
   while (created > 0) {
     const auto& step = steps[--created];
@@ -79,6 +102,7 @@ void Env::destroy() {
       log(Level::kError, "deleting env " + spec.id + ": " + status.message());
     }
   }
+  on_deleted();
   scope.leases.clear();
 }
 

@@ -11,10 +11,15 @@ struct Env {
   // is told each plugin's name before its hook.
   Status build(CallInputs inputs, const PluginSet& plugins, const FieldRules& rules,
                const std::function<void(const std::string&)>& on_step);
+  // For the next host. What `load` gives is ready to use or to destroy, with no hook run again.
+  std::string save() const;
+  static Result<Env> load(const std::string& saved, const PluginSet& plugins, Store& store);
+
   // Fails unless a worker could start.
   Status check() const;
-  // Runs delete_env, in reverse, for each plugin whose create began, and lets go of the store.
-  void destroy();
+  // Runs delete_env, in reverse, for each plugin whose create began, calls `on_deleted`, and lets
+  // go of the store.
+  void destroy(const std::function<void()>& on_deleted = [] {});
 
   EnvSpec spec;
   std::vector<PluginSpec> steps;

@@ -1,5 +1,6 @@
 #include "agent/env/env_manager.h"
 
+#include "agent/plugins/saved_scope.h"
 #include "agent/ray/supervisors.h"
 
 namespace rayenv::agent {
@@ -7,6 +8,8 @@ namespace {
 
 constexpr int32_t kDefaultTimeoutSeconds = 600;
 constexpr size_t kFailuresKept = 32;
+constexpr const char* kKeptEnvs = "env/";
+constexpr const char* kKeptNames = "named env/";
 
 std::chrono::milliseconds since(Clock::time_point start) {
   return std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - start);
@@ -33,12 +36,61 @@ struct EnvManager::Entry {
 };
 
 EnvManager::EnvManager(const PluginSet& plugins, FieldRules rules, RetryRules retries, Tasks& tasks,
-                       Notifier notifier)
+                       Notifier notifier, Keeper& keeper)
     : plugins_(plugins),
       rules_(std::move(rules)),
       retries_(retries),
       tasks_(tasks),
-      notifier_(std::move(notifier)) {}
+      notifier_(std::move(notifier)),
+      keeper_(keeper) {}
+
+void EnvManager::keep_entry(const Entry& entry) {
+  keeper_.keep(kKeptEnvs + entry.env.spec.id,
+               pack({{"env", entry.env.save()},
+                     {"ready", entry.outcome.has_value()},
+                     {"tenants", entry.tenants},
+                     {"starts_job", entry.starts_job},
+                     {"jobs", entry.jobs},
+                     {"notices", entry.notices},
+                     {"start", entry.start.time_since_epoch().count()},
+                     {"setup_time", entry.setup_time.count()}}));
+}
+
+std::map<std::string, EnvRef> EnvManager::resume(Bequest& bequest, Store& store) {
+  std::map<std::string, EnvRef> ready;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [id, kept] : bequest.take(kKeptEnvs)) {
+    const auto saved = unpack(kept.value);
+    auto env = Env::load(saved.at("env"), plugins_, store);
+    if (!env.ok()) {
+      log(Level::kError, "env " + id + " is lost: " + env.status().message());
+      keeper_.drop(kKeptEnvs + id);
+      continue;
+    }
+    const auto entry = std::make_shared<Entry>();
+    entry->env = std::move(*env);
+    occupied_.insert(id);
+    if (saved.at("ready") == false) {
+      tasks_.post([this, entry] { destroy(*entry); });
+      continue;
+    }
+    entry->outcome = Status();
+    entry->log = nullptr;
+    saved.at("tenants").get_to(entry->tenants);
+    saved.at("starts_job").get_to(entry->starts_job);
+    saved.at("jobs").get_to(entry->jobs);
+    saved.at("notices").get_to(entry->notices);
+    entry->start = Clock::time_point(Clock::duration(saved.at("start").get<int64_t>()));
+    entry->setup_time = std::chrono::milliseconds(saved.at("setup_time").get<int64_t>());
+    entries_[id] = entry;
+    ready[id] = pin(entry);
+    for (int i = 0; i < bequest.references[id]; ++i) references_.emplace(id, pin(entry));
+  }
+  for (const auto& [name, kept] : bequest.take(kKeptNames)) {
+    if (ready.contains(kept.value)) kept_[name] = ready[kept.value];
+  }
+  return ready;
+}
 
 Result<EnvRef> EnvManager::acquire(const EnvRequest& request) {
   RAYENV_TRY(check_id("job_id", request.job_id));
@@ -182,9 +234,12 @@ void EnvManager::build(const EntryPtr& entry, const std::string& job_id, const T
                     "setting up env " + spec.id + " with " + rayenv::join(spec.fields, ", "));
   // Only this thread changes the notices.
   for (const auto& notice : entry->notices) inputs.log->write(Level::kWarning, notice);
+  const bool has_deletes = std::ranges::any_of(
+      entry->env.steps, [](const auto& step) { return step.plugin->has(Hook::kDeleteEnv); });
   auto status = entry->env.build(inputs, plugins_, rules_, [&](const std::string& plugin) {
     const std::lock_guard step_lock(mutex_);
     entry->step = plugin;
+    if (has_deletes && entry->env.created > 0) keep_entry(*entry);
   });
   if (status.ok()) status = entry->env.check();
   if (status.ok()) {
@@ -199,6 +254,7 @@ void EnvManager::build(const EntryPtr& entry, const std::string& job_id, const T
   entry->outcome = status;
   entry->setup_time = since(entry->start);
   if (status.ok()) {
+    keep_entry(*entry);
     if (entry->pins == 0) tasks_.post([this, entry] { destroy(*entry); });
   } else {
     if (entry->pins > 0) record_failure(*entry, status);
@@ -209,7 +265,7 @@ void EnvManager::build(const EntryPtr& entry, const std::string& job_id, const T
 }
 
 void EnvManager::destroy(Entry& entry) {
-  entry.env.destroy();
+  entry.env.destroy([&] { keeper_.drop(kKeptEnvs + entry.env.spec.id); });
   log(Level::kInfo, "deleted env " + entry.env.spec.id);
   const std::lock_guard lock(mutex_);
   occupied_.erase(entry.env.spec.id);
@@ -260,8 +316,7 @@ void EnvManager::add_reference(const EnvRef& env) {
   if (!stopping_) references_.emplace(env->spec.id, env);
 }
 
-Status EnvManager::drop_reference(const std::string& id) {
-  EnvRef dropped;  // Outlives the lock.
+Result<EnvRef> EnvManager::drop_reference(const std::string& id) {
   const std::lock_guard lock(mutex_);
   // The likeliest is the one with the most references that no worker accounts for.
   auto chosen = id;
@@ -275,13 +330,13 @@ Status EnvManager::drop_reference(const std::string& id) {
   }
   auto reference = references_.extract(chosen);
   if (!reference) return error("env " + id + " has no reference to drop");
-  dropped = std::move(reference.mapped());
-  return {};
+  return std::move(reference.mapped());
 }
 
 void EnvManager::keep(const std::string& name, const EnvRef& env) {
   EnvRef earlier;  // Outlives the lock.
   const std::lock_guard lock(mutex_);
+  keeper_.keep(kKeptNames + name, env->spec.id);
   if (!stopping_) earlier = std::exchange(kept_[name], env);
 }
 

@@ -33,7 +33,11 @@ struct EnvInfo {
 class EnvManager {
  public:
   EnvManager(const PluginSet& plugins, FieldRules rules, RetryRules retries, Tasks& tasks,
-             Notifier notifier);
+             Notifier notifier, Keeper& keeper);
+
+  // Takes over the last host's envs and references, and undoes its unfinished setups. An env that
+  // nothing else holds ends with the result.
+  std::map<std::string, EnvRef> resume(Bequest& bequest, Store& store);
 
   // Blocks until the env is ready, or its last attempt has failed or timed out. A build is
   // cancelled when its last waiter has gone.
@@ -45,7 +49,7 @@ class EnvManager {
   // References that are held by count, for callers that cannot hold an EnvRef.
   void add_reference(const EnvRef& env);
   // The raylet does not say whose it drops, so among an env's setups it is a guess.
-  Status drop_reference(const std::string& id);
+  Result<EnvRef> drop_reference(const std::string& id);
   // For callers that never say when they are done: keeps the env until `name` is used again.
   void keep(const std::string& name, const EnvRef& env);
 
@@ -82,6 +86,7 @@ class EnvManager {
   Status await(std::unique_lock<std::mutex>& lock, Entry& entry, int32_t timeout_seconds);  // *
   void record_failure(const Entry& entry, const Status& status);                            // *
   void forget(const Entry& entry);                                                          // *
+  void keep_entry(const Entry& entry);                                                      // *
   EnvRef pin(const EntryPtr& entry);  // *, but the result must be dropped without it.
   void unpin(const EntryPtr& entry);
   void build(const EntryPtr& entry, const std::string& job_id, const Tenant& tenant);
@@ -92,6 +97,7 @@ class EnvManager {
   const RetryRules retries_;
   Tasks& tasks_;
   const Notifier notifier_;
+  Keeper& keeper_;
 
   mutable std::mutex mutex_;  // Guards all below, and the entries apart from their env.
   std::condition_variable_any changed_;

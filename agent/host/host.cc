@@ -4,16 +4,18 @@
 
 #include "agent/base/folders.h"
 #include "agent/base/installation.h"
+#include "agent/base/orphans.h"
 #include "agent/base/process.h"
 #include "agent/node/node.h"
 #include "agent/server/grpc_server.h"
 #include "agent/server/launch_server.h"
-#include "agent/server/raylet_routes.h"
+#include "agent/server/raylet_relay.h"
 
 namespace rayenv::agent {
 namespace {
 
 constexpr const char* kEntryScript = "_worker_entry.py";
+constexpr const char* kKeptRecords = "records";
 constexpr auto kWorkerGrace = std::chrono::seconds(3);
 // When this passes, SIGALRM ends the process and the next start replays what is left.
 constexpr unsigned kStopLimitSeconds = 30;
@@ -52,9 +54,9 @@ std::vector<Edit> node_mounts(const Flags& flags) {
   return mounts;
 }
 
-NodeSettings node_settings(const Flags& flags, const fs::path& cache_dir,
-                           const Credentials& credentials) {
-  return {.cache_dir = cache_dir,
+NodeSettings node_settings(const Flags& flags, const HostSetup& setup, Keeper& keeper,
+                           Suspects* suspects) {
+  return {.cache_dir = setup.cache_dir,
           .facts = {{RAYENV_FACT_NODE_ID, flags.node_id},
                     {RAYENV_FACT_NODE_PYTHON, flags.python},
                     {RAYENV_FACT_NODE_PYTHON_VERSION, flags.python_version},
@@ -65,27 +67,31 @@ NodeSettings node_settings(const Flags& flags, const fs::path& cache_dir,
           .cluster = flags.cluster_id.empty() ? flags.node_id : flags.cluster_id,
           .gcs_address = flags.gcs_address,
           .cluster_id = flags.cluster_id,
-          .credentials = credentials,
-          .mounts = node_mounts(flags)};
+          .credentials = setup.credentials,
+          .mounts = node_mounts(flags),
+          .keeper = &keeper,
+          .suspects = suspects};
 }
 
 class Host {
  public:
-  Host(const Flags& flags, const Config& config, const fs::path& cache_dir,
-       const Credentials& credentials, const Streams& worker_streams)
+  Host(const Flags& flags, const HostSetup& setup, Succession succession)
       : flags_(flags),
-        records_root_(records_root(cache_dir)),
-        node_(config, node_settings(flags, cache_dir, credentials)),
-        envs_(plugins_, {flags.ray_fields, config.unknown_fields_fail}, config.retries, tasks_,
-              notifier()),
-        workers_({plugins_, records_, tasks_, notifier(), config.worker_hook_timeout}, watcher_),
-        templates_(config.warm_start,
+        records_root_(records_root(setup.cache_dir)),
+        bequest_(std::move(succession.bequest)),
+        keeper_(std::move(succession.socket)),
+        node_(setup.config, node_settings(flags, setup, keeper_, succession.suspects)),
+        envs_(plugins_, {flags.ray_fields, setup.config.unknown_fields_fail}, setup.config.retries,
+              tasks_, notifier(), keeper_),
+        workers_(
+            {plugins_, records_, tasks_, notifier(), setup.config.worker_hook_timeout, keeper_},
+            watcher_),
+        templates_(setup.config.warm_start,
                    {fs::path(flags.socket_dir) / kLaunchSocket, entry_folder(flags) / kEntryScript,
-                    worker_streams},
+                    setup.worker_streams},
                    tasks_, watcher_, notifier()),
-        routes_(envs_, start_failures_, supervisors_, credentials, flags.node_address,
+        routes_(envs_, start_failures_, supervisors_, setup.credentials, flags.node_address,
                 flags.python),
-        http_(tasks_, [this](const HttpRequest& request) { return routes_.handle(request); }),
         launch_({fs::path(flags.socket_dir) / kLaunchSocket, entry_folder(flags) / kEntryScript,
                  flags.ray_jars_dir},
                 envs_, workers_, templates_, start_failures_, tasks_, notifier()),
@@ -94,15 +100,15 @@ class Host {
   ~Host() {
     ::alarm(kStopLimitSeconds);
     stop_.request_stop();
-    http_.stop();
+    relay_.stop();
     launch_.stop();
     templates_.stop();
     envs_.stop();
     workers_.stop(kWorkerGrace);
     grpc_.stop();
     node_.stop();
-    records_.close();
-    if (flags_.check) return;
+    if (is_serving_ || bequest_.death.empty()) records_.close();
+    if (!is_serving_) return;
     for (const char* name : {kGrpcSocket, kLaunchSocket}) {
       ::unlink((fs::path(flags_.socket_dir) / name).c_str());
     }
@@ -110,41 +116,50 @@ class Host {
   }
 
   Status load() {
-    RAYENV_TRY(open_pidfd(::getpid()).status().hint("rayenv needs Linux 5.3 or later, for pidfds"));
-    RAYENV_TRY(make_private_folder(records_root_));
-    if (!flags_.check) RAYENV_TRY(records_.open(records_root_, flags_.node_id));
+    if (!flags_.check) {
+      RAYENV_TRY(
+          records_.open(records_root_, flags_.node_id, std::move(bequest_.items[kKeptRecords].fd)));
+      keeper_.keep(kKeptRecords, "", records_.lock());
+    }
     return node_.load_plugins();
   }
 
   const PluginSet& plugins() const { return plugins_; }
 
-  Result<uint16_t> listen() {
-    auto port = http_.start(flags_.node_address, flags_.port);
-    if (port.ok() || flags_.port == 0) return port;
-    return port.status().hint("choose another --runtime-env-agent-port, or leave it out");
-  }
-
-  Status serve() {
+  Status serve(UniqueFd launch_listener, uint16_t port) {
     for (const auto& plugin : plugins_.in_order()) {
       log(Level::kInfo, "plugin " + plugin->name() + " " + plugin->version() + ", priority " +
                             std::to_string(plugin->priority()) + ", from " + plugin->file());
     }
-    tasks_.post([this] { records_.replay_orphans(plugins_, stop_.get_token()); });
-    node_.store().sweep();
-    RAYENV_TRY(make_private_folder(flags_.socket_dir));
-    RAYENV_TRY(copy_entry_script(flags_));
-    RAYENV_TRY(launch_.start());
-    RAYENV_ASSIGN(port, listen());
+    if (const auto count = kill_orphans()) {
+      log(Level::kInfo,
+          "killed " + std::to_string(count) + " processes that a dead agent had left");
+    }
+    resume();
     RAYENV_TRY(grpc_.start({flags_.node_id, flags_.gcs_address, flags_.ray_version, flags_.python,
                             fs::path(flags_.socket_dir) / kGrpcSocket, flags_.log_dir, port}));
+    is_serving_ = true;
+    tasks_.post([this] { records_.replay_orphans(plugins_, stop_.get_token()); });
+    node_.store().sweep();
+    launch_.start(std::move(launch_listener));
+    relay_.start();
     log(Level::kInfo, "rayenv " RAYENV_VERSION " serves Ray " + flags_.ray_version + " on port " +
                           std::to_string(port));
     // The raylet starts workers once this file appears, so it comes last.
-    return replace_file(fs::path(flags_.session_dir) / ("runtime_env_agent_port_" + flags_.node_id),
-                        std::to_string(port), 0644);
+    const auto port_file =
+        fs::path(flags_.session_dir) / ("runtime_env_agent_port_" + flags_.node_id);
+    if (read_file(port_file).value_or("") == std::to_string(port)) return {};
+    return replace_file(port_file, std::to_string(port), 0644);
   }
 
  private:
+  void resume() {
+    const auto envs = envs_.resume(bequest_, node_.store());
+    workers_.resume(bequest_, envs, node_.store());
+    for (const auto& [name, hold] : bequest_.take(kKeptHolds)) keeper_.drop(kKeptHolds + name);
+    bequest_ = {};
+  }
+
   Notifier notifier() {
     return [this](const std::string& job_id, const std::string& message) {
       if (job_id.empty() || stop_.stop_requested()) return;
@@ -158,6 +173,9 @@ class Host {
   const Flags& flags_;
   const fs::path records_root_;
   std::stop_source stop_;
+  bool is_serving_ = false;
+  Bequest bequest_;
+  Keeper keeper_;
   Node node_;
   Tasks& tasks_ = node_.tasks();
   const PluginSet& plugins_ = node_.plugins();
@@ -169,34 +187,55 @@ class Host {
   StartFailures start_failures_;
   Supervisors supervisors_{node_.gcs(), flags_.node_id};
   RayletRoutes routes_;
-  HttpServer http_;
+  RayletRelay relay_{keeper_, routes_, tasks_};
   LaunchServer launch_;
   GrpcServer grpc_;
 };
 
 }  // namespace
 
-Status check_host(const Flags& flags) {
+Result<HostSetup> HostSetup::make(const Flags& flags) {
+  RAYENV_TRY(open_pidfd(::getpid()).status().hint("rayenv needs Linux 5.3 or later, for pidfds"));
   RAYENV_ASSIGN(config, Config::load(node_environ(), flags.only_plugins));
   RAYENV_ASSIGN(cache_dir, find_cache_dir(config, flags.temp_dir));
-  // Ray may make the token only after this check, and checks its own credentials.
-  Host host(flags, config, cache_dir, {}, {});
+  RAYENV_TRY(make_private_folder(records_root(cache_dir)));
+  HostSetup setup{config, {}, cache_dir};
+  // Ray may make the token only after the check, and checks its own credentials.
+  if (flags.check) return setup;
+  RAYENV_ASSIGN(credentials, Credentials::load(node_environ(), flags.token_auth));
+  setup.credentials = credentials;
+  RAYENV_TRY(make_private_folder(flags.socket_dir));
+  RAYENV_TRY(copy_entry_script(flags));
+  RAYENV_ASSIGN(listener, listen_on(fs::path(flags.socket_dir) / kLaunchSocket));
+  setup.launch_listener = std::move(listener);
+  return setup;
+}
+
+Status check_host(const Flags& flags) {
+  RAYENV_ASSIGN(setup, HostSetup::make(flags));
+  Host host(flags, setup, {UniqueFd(), {}});
   RAYENV_TRY(host.load());
-  if (flags.port != 0) RAYENV_TRY(host.listen().status());
+  if (flags.port != 0) RAYENV_TRY(HttpServer({}).listen(flags.node_address, flags.port).status());
   if (flags.check_output.empty()) return {};
   return write_file(flags.check_output, serialize_plugins(host.plugins()));
 }
 
-Status run_host(const Flags& flags, const Streams& worker_streams,
+Status run_host(const Flags& flags, HostSetup& setup, Succession succession,
                 const std::function<void()>& wait_for_stop) {
-  RAYENV_ASSIGN(config, Config::load(node_environ(), flags.only_plugins));
-  RAYENV_TRY(start_logging({flags.log_dir, flags.log_filename, flags.rotate_bytes,
-                            flags.backup_count, config.log_level}));
-  RAYENV_ASSIGN(credentials, Credentials::load(node_environ(), flags.token_auth));
-  RAYENV_ASSIGN(cache_dir, find_cache_dir(config, flags.temp_dir));
-  Host host(flags, config, cache_dir, credentials, worker_streams);
+  const auto port = succession.port;
+  const auto death = succession.bequest.death;
+  const auto logging = start_logging({flags.log_dir, flags.log_filename, flags.rotate_bytes,
+                                      flags.backup_count, setup.config.log_level});
+  if (death.empty()) RAYENV_TRY(logging);
+  if (!death.empty()) log(Level::kError, "the last host " + death + "; this one takes over");
+  Host host(flags, setup, std::move(succession));
   RAYENV_TRY(host.load());
-  RAYENV_TRY(host.serve());
+  if (auto status = host.serve(std::move(setup.launch_listener), port); !status.ok()) {
+    // Unwinding would delete the workers, which the next host can still serve.
+    log(Level::kError, status.message());
+    std::fprintf(stderr, "rayenv: %s\n", status.message().c_str());
+    ::_exit(1);
+  }
   wait_for_stop();
   log(Level::kInfo, "the node is stopping");
   return {};

@@ -4,15 +4,29 @@
 #include <functional>
 
 #include "agent/base/process.h"
+#include "agent/config/config.h"
 #include "agent/host/flags.h"
+#include "agent/ray/credentials.h"
+#include "agent/supervisor/supervisor.h"
 
 namespace rayenv::agent {
 
 // Loads the configuration and the plugins as a start would, and serves nothing.
 Status check_host(const Flags& flags);
 
+// What is read and made once, so that every host of a node has the same.
+struct HostSetup {
+  static Result<HostSetup> make(const Flags& flags);
+
+  Config config;
+  Credentials credentials;
+  fs::path cache_dir;
+  Streams worker_streams = {};
+  UniqueFd launch_listener = UniqueFd();
+};
+
 // Serves until `wait_for_stop` returns, and then runs the deletes.
-Status run_host(const Flags& flags, const Streams& worker_streams,
+Status run_host(const Flags& flags, HostSetup& setup, Succession succession,
                 const std::function<void()>& wait_for_stop);
 
 }  // namespace rayenv::agent

@@ -1,15 +1,13 @@
 // rayenv-agent. The raylet SIGKILLs its child at every stop, so that child only supervises. The
-// plugins run in a second process, which sees the first one die and then runs the deletes.
+// plugins run in a second process, the host, which sees the first one die and then runs the
+// deletes.
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 
 #include <csignal>
 #include <cstdio>
-#include <set>
 
-#include "agent/base/folders.h"
 #include "agent/base/process.h"
 #include "agent/host/host.h"
 
@@ -20,15 +18,6 @@ void redirect(const std::string& path, int target) {
   if (path.empty()) return;
   const UniqueFd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644));
   if (file) ::dup2(file.get(), target);
-}
-
-// The raylet leaks descriptors, sockets among them, that must not outlive it. Only the host may
-// close them: the raylet takes the closing of one, a pipe, for its agent's death.
-void close_inherited(const std::set<int>& except) {
-  for (const auto& entry : list_folder("/proc/self/fd")) {
-    const int fd = std::stoi(entry.filename());
-    if (fd > STDERR_FILENO && !except.contains(fd)) ::close(fd);
-  }
 }
 
 void prepare_process(const Flags& flags) {
@@ -61,24 +50,16 @@ Status supervise(const Flags& flags) {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) return system_error("cannot make a pipe");
   const UniqueFd supervisor(ends[0]);
-  UniqueFd alive(ends[1]);
-  const pid_t host = ::fork();
-  if (host < 0) return system_error("cannot fork");
-  if (host == 0) {
-    alive.reset();
-    close_inherited({supervisor.get(), out.get(), err.get()});
-    ::setpgid(0, 0);  // Ray's reaper kills the raylet's whole group when a driver dies.
+  const UniqueFd alive(ends[1]);
+  RAYENV_ASSIGN(setup, HostSetup::make(flags));
+  setup.worker_streams = {-1, out.get(), err.get()};
+  const auto host = [&, &made = setup](Succession succession) {
     const auto signals = take_stop_signals();
-    return run_host(flags, {-1, out.get(), err.get()}, [&] { wait_for_stop(supervisor, signals); });
-  }
-  int status = 0;
-  while (::waitpid(host, &status, 0) < 0 && errno == EINTR) {
-  }
-  if (WIFSIGNALED(status)) {
-    return error("the process that hosts the plugins died of signal " +
-                 std::to_string(WTERMSIG(status)));
-  }
-  ::_exit(WEXITSTATUS(status));
+    return run_host(flags, made, std::move(succession),
+                    [&] { wait_for_stop(supervisor, signals); });
+  };
+  return Supervisor(host, {supervisor.get(), out.get(), err.get(), setup.launch_listener.get()})
+      .run(flags.node_address, flags.port);
 }
 
 Status run(int argc, char** argv) {

@@ -20,10 +20,16 @@ void complain(const Status& status) {
   std::fprintf(stderr, "rayenv-launch: %s\n", status.message().c_str());
 }
 
-Result<Strings> ask(const fs::path& socket_path, const Strings& request) {
-  RAYENV_ASSIGN(socket, connect_to(socket_path));
-  RAYENV_TRY(send_message(socket, request));
-  return receive_message(socket);
+// The supervisor keeps the socket listening while it replaces a host that has died.
+Result<Strings> ask(const fs::path& socket_path, Strings request) {
+  constexpr int kMostTries = 10;
+  for (int tries = 1;; ++tries) {
+    RAYENV_ASSIGN(socket, connect_to(socket_path));
+    const auto sent = send_message(socket, request);
+    auto reply = sent.ok() ? receive_message(socket) : sent;
+    if (reply.ok() || tries == kMostTries) return reply;
+    if (request[0] == "start") request[0] = "restart";
+  }
 }
 
 // Returns only on failure.

@@ -4,6 +4,7 @@
 // order, and then that many bytes of words, each ended by NUL. The first word is the verb:
 //
 //   start N ARG{N} NAME=VALUE...    the raylet's command and variables, from the process itself
+//   restart ...                     the same, after the host died without answering
 //   ready WORKER_ID                 the worker has registered with the raylet
 //   failed WORKER_ID CAUSE          it is about to exit without having registered
 //   grant WORKER_ID JOB_ID JSON IDLE PENDING TOTAL

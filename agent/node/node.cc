@@ -58,11 +58,12 @@ Node::Node(const Config& config, const NodeSettings& settings)
     : config_(config),
       installed_plugins_(settings.installed_plugins),
       gcs_(settings.gcs_address, settings.cluster_id, settings.credentials),
-      store_(store_root(settings.cache_dir), {config.store_size_bytes, config.own_store_sizes},
-             tasks_, [this](const Stored& entry) { run_evict_hook(entry); }),
-      services_{store_,          idle_work_,      gcs_,
-                settings.facts,  settings.mounts, config.worker_hook_timeout,
-                settings.cluster} {}
+      store_(
+          store_root(settings.cache_dir), {config.store_size_bytes, config.own_store_sizes}, tasks_,
+          [this](const Stored& entry) { run_evict_hook(entry); }, settings.keeper),
+      services_{store_,           idle_work_,       gcs_,
+                settings.facts,   settings.mounts,  config.worker_hook_timeout,
+                settings.cluster, settings.suspects} {}
 
 Node::~Node() { stop(); }
 

@@ -18,6 +18,8 @@ struct NodeSettings {
   std::string cluster_id = {};
   Credentials credentials = {};
   std::vector<Edit> mounts = {};
+  Keeper* keeper = nullptr;  // These two are the agent's.
+  Suspects* suspects = nullptr;
 };
 
 // For a command. The facts that only Ray knows are empty.

@@ -9,6 +9,7 @@
 #include "agent/plugins/idle_work.h"
 #include "agent/ray/gcs.h"
 #include "agent/store/store.h"
+#include "agent/supervisor/suspects.h"
 
 namespace rayenv::agent {
 
@@ -52,6 +53,7 @@ struct Services {
   std::vector<Edit> node_mounts;  // What any enclosed process must see.
   std::chrono::seconds hook_timeout;
   std::string cluster;
+  Suspects* suspects = nullptr;
 };
 
 // The members up to activity are those of rayenv_call.

@@ -26,6 +26,7 @@ class Edits {
   Status add_to_enclosure(Edit edit);
 
   const std::vector<Edit>& list() const { return list_; }
+  const std::vector<Edit>& enclosure() const { return enclosure_; }
   // If so, the process that starts is the enclosure's wrapper, which applies the other edits
   // itself.
   bool enclosed() const;

@@ -113,7 +113,13 @@ Status Plugin::invoke(Runner* runner, Hook hook, CallInputs inputs, Scope& scope
   const std::stop_callback pass_on(inputs.stop, [&] { stop.request_stop(); });
   inputs.stop = stop.get_token();
   HostCall call(services_, *this, hook, inputs, scope);
-  if (runner == nullptr) return call.finish(library_->call(hook, call.abi()));
+  if (runner == nullptr) {
+    const auto env = inputs.env_id.substr(0, inputs.env_id.find('-'));
+    const auto title = name() + ": " + hook_name(hook) + (env.empty() ? "" : " for env " + env);
+    if (services_.suspects != nullptr) RAYENV_TRY(services_.suspects->check(title));
+    const Suspects::Running running(services_.suspects, title);
+    return call.finish(library_->call(hook, call.abi()));
+  }
   const auto code = runner->call(hook, call.abi(), stop, deadline_of(hook));
   return code.ok() ? call.finish(*code) : code.status().context(name());
 }

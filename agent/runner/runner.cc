@@ -22,12 +22,6 @@ constexpr auto kShutdownPatience = 5s;
 constexpr int kTickMilliseconds = 100;
 constexpr const char* kCleanExit = "exited with status 0";
 
-std::string describe_end(int status) {
-  if (!WIFSIGNALED(status)) return "exited with status " + std::to_string(WEXITSTATUS(status));
-  return "died of signal " + std::to_string(WTERMSIG(status)) + " (" +
-         ::strsignal(WTERMSIG(status)) + ")";
-}
-
 }  // namespace
 
 Result<std::shared_ptr<Runner>> Runner::start(const Strings& command,

@@ -3,12 +3,12 @@
 #include <poll.h>
 
 #include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/read.hpp>
 #include <boost/beast/http/string_body.hpp>
 #include <boost/beast/http/write.hpp>
-#include <future>
 #include <rayenv/text.hpp>
 
 namespace rayenv::agent {
@@ -20,10 +20,15 @@ using asio::ip::tcp;
 using Problem = boost::system::error_code;
 
 constexpr uint64_t kLargestBody = uint64_t{16} << 20;
+constexpr uint64_t kAllBodies = uint64_t{256} << 20;
+constexpr size_t kMostConnections = 512;
 constexpr auto kClientPatience = std::chrono::seconds(75);
 
-// Null once the server has stopped. Only its thread reads or clears it.
-using Dispatcher = std::function<void(std::function<void()>)>;
+// What all connections take together.
+struct Load {
+  size_t connections = 0;
+  uint64_t body_bytes = 0;
+};
 
 // From the places where Ray's own agent looks.
 std::string authorization_of(const http::request<http::string_body>& message) {
@@ -40,11 +45,26 @@ std::string authorization_of(const http::request<http::string_body>& message) {
 
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(tcp::socket socket, const Dispatcher& post, const HttpServer::Handler& handler)
-      : socket_(std::move(socket)),
-        timer_(socket_.get_executor()),
-        post_(post),
-        handler_(handler) {}
+  Connection(tcp::socket socket, Load& load, const HttpServer::Handler& handler)
+      : socket_(std::move(socket)), timer_(socket_.get_executor()), load_(load), handler_(handler) {
+    ++load_.connections;
+  }
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  ~Connection() {
+    --load_.connections;
+    reserve(0);
+  }
+
+  void start() {
+    if (load_.connections <= kMostConnections) return read();
+    write({503, "the agent has its limit of 512 open connections\n"}, false);
+  }
+
+ private:
+  void reserve(uint64_t body_bytes) {
+    load_.body_bytes += body_bytes - std::exchange(reserved_bytes_, body_bytes);
+  }
 
   void read() {
     auto& parser = parser_.emplace();
@@ -54,6 +74,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
     http::async_read_header(
         socket_, buffer_, parser, [self = shared_from_this(), &parser](Problem problem, size_t) {
           if (problem) return self->refuse(problem);
+          self->reserve(parser.content_length().value_or(parser.chunked() ? kLargestBody : 0));
+          if (self->load_.body_bytes > kAllBodies) {
+            return self->write({503, "open requests have their limit of 256MiB in all\n"}, false);
+          }
           http::async_read(self->socket_, self->buffer_, parser,
                            [self, &parser](Problem problem, size_t) {
                              problem ? self->refuse(problem) : self->dispatch(parser.release());
@@ -61,7 +85,6 @@ class Connection : public std::enable_shared_from_this<Connection> {
         });
   }
 
- private:
   void arm_timer() {
     timer_.expires_after(kClientPatience);
     timer_.async_wait([weak = weak_from_this()](Problem cancelled) {
@@ -80,27 +103,17 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void dispatch(http::request<http::string_body> message) {
     timer_.cancel();
-    if (!post_) return;
     const std::string target(message.target());
     HttpRequest request{std::string(message.method_string()), target.substr(0, target.find('?')),
                         authorization_of(message), std::move(message.body())};
-    post_([self = shared_from_this(), request = std::move(request),
-           keep_alive = message.keep_alive()]() mutable {
-      HttpResponse response;
-      try {
-        response = self->handler_(request);
-      } catch (const std::exception& problem) {
-        response = {500, problem.what()};
-      }
-      const auto executor = self->socket_.get_executor();
-      asio::post(executor,
-                 [self = std::move(self), response = std::move(response), keep_alive]() mutable {
-                   self->write(std::move(response), keep_alive);
-                 });
-    });
+    handler_(std::move(request),
+             [self = shared_from_this(), keep_alive = message.keep_alive()](HttpResponse response) {
+               self->write(std::move(response), keep_alive);
+             });
   }
 
   void write(HttpResponse response, bool keep_alive) {
+    reserve(0);
     // A write to a closed connection succeeds at first, so look before writing.
     pollfd event{socket_.native_handle(), POLLRDHUP, 0};
     if (response.if_undelivered && ::poll(&event, 1, 0) > 0) return response.if_undelivered();
@@ -122,7 +135,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   tcp::socket socket_;
   asio::steady_timer timer_;
-  const Dispatcher& post_;
+  Load& load_;
+  uint64_t reserved_bytes_ = 0;
   const HttpServer::Handler& handler_;
   boost::beast::flat_buffer buffer_;
   std::optional<http::request_parser<http::string_body>> parser_;
@@ -133,43 +147,33 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
 class HttpServer::Impl {
  public:
-  Impl(Tasks& tasks, Handler handler)
-      : post_([&tasks](auto task) { tasks.post(std::move(task)); }), handler_(std::move(handler)) {}
-  ~Impl() { io_.stop(); }
+  explicit Impl(Handler handler) : handler_(std::move(handler)) {}
 
-  uint16_t start(const std::string& host, uint16_t port) {
+  uint16_t listen(const std::string& host, uint16_t port) {
     const tcp::endpoint endpoint =
         *tcp::resolver(io_)
              .resolve(host, std::to_string(port), tcp::resolver::numeric_service)
              .begin();
     acceptor_ = tcp::acceptor(io_, endpoint, /*reuse_addr=*/true);
-    const auto bound = acceptor_.local_endpoint().port();
     accept();
-    thread_ = std::jthread([this] {
-      const auto work = asio::make_work_guard(io_);
-      io_.run();
-    });
-    return bound;
+    return acceptor_.local_endpoint().port();
   }
 
-  void stop() {
-    if (!thread_.joinable()) return;
-    const auto stopped = std::make_shared<std::promise<void>>();
-    asio::post(io_, [this, stopped] {
-      Problem ignored;
-      acceptor_.close(ignored);
-      post_ = nullptr;
-      stopped->set_value();
-    });
-    stopped->get_future().wait();
+  void when_readable(const UniqueFd& fd, std::function<void()> task) {
+    const int flags = ::fcntl(fd.get(), F_GETFL);
+    using Descriptor = asio::posix::stream_descriptor;
+    const auto copy = std::make_shared<Descriptor>(io_, ::fcntl(fd.get(), F_DUPFD_CLOEXEC, 0));
+    copy->async_wait(Descriptor::wait_read, [copy, task = std::move(task)](Problem) { task(); });
+    ::fcntl(fd.get(), F_SETFL, flags);  // Asio has made it non-blocking.
   }
+
+  asio::io_context& io() { return io_; }
 
  private:
   void accept() {
     acceptor_.async_accept([this](Problem problem, tcp::socket socket) {
-      if (!acceptor_.is_open()) return;
       if (!problem) {
-        std::make_shared<Connection>(std::move(socket), post_, handler_)->read();
+        std::make_shared<Connection>(std::move(socket), load_, handler_)->start();
         return accept();
       }
       pause_.expires_after(std::chrono::milliseconds(50));  // Out of descriptors, most likely.
@@ -177,28 +181,34 @@ class HttpServer::Impl {
     });
   }
 
-  Dispatcher post_;
+  Load load_;
   const Handler handler_;
   asio::io_context io_{1};
   tcp::acceptor acceptor_{io_};
   asio::steady_timer pause_{io_};
-  std::jthread thread_;
 };
 
-HttpServer::HttpServer(Tasks& tasks, Handler handler)
-    : impl_(std::make_unique<Impl>(tasks, std::move(handler))) {}
+HttpServer::HttpServer(Handler handler) : impl_(std::make_unique<Impl>(std::move(handler))) {}
 
 HttpServer::~HttpServer() = default;
 
-Result<uint16_t> HttpServer::start(const std::string& host, uint16_t port) {
+Result<uint16_t> HttpServer::listen(const std::string& host, uint16_t port) {
   try {
-    return impl_->start(host, port);
+    return impl_->listen(host, port);
   } catch (const boost::system::system_error& problem) {
-    return error("cannot listen on " + host + " port " + std::to_string(port) + ": " +
-                 problem.code().message());
+    auto status = error("cannot listen on " + host + " port " + std::to_string(port) + ": " +
+                        problem.code().message());
+    return port == 0 ? status
+                     : status.hint("choose another --runtime-env-agent-port, or leave it out");
   }
 }
 
-void HttpServer::stop() { impl_->stop(); }
+void HttpServer::when_readable(const UniqueFd& fd, std::function<void()> task) {
+  impl_->when_readable(fd, std::move(task));
+}
+
+void HttpServer::run() { impl_->io().run(); }
+
+void HttpServer::stop() { impl_->io().stop(); }
 
 }  // namespace rayenv::agent

@@ -1,10 +1,9 @@
-// A small HTTP/1.1 server. Handlers run on tasks, so a slow one holds up nothing else.
+// A small HTTP/1.1 server. It starts no thread.
 #pragma once
 
+#include <functional>
 #include <memory>
-#include <rayenv/result.hpp>
-
-#include "agent/base/tasks.h"
+#include <rayenv/files.hpp>
 
 namespace rayenv::agent {
 
@@ -23,15 +22,19 @@ struct HttpResponse {
 
 class HttpServer {
  public:
-  using Handler = std::function<HttpResponse(const HttpRequest&)>;
+  using Respond = std::function<void(HttpResponse)>;
+  // It must not block. It calls `respond` once, then or later, on the server's thread.
+  using Handler = std::function<void(HttpRequest, Respond)>;
 
-  HttpServer(Tasks& tasks, Handler handler);
-  // No task that it posted may still run.
+  explicit HttpServer(Handler handler);
   ~HttpServer();
 
   // Listens on the host's first address, and returns the port. Port 0 picks a free one.
-  Result<uint16_t> start(const std::string& host, uint16_t port);
-  // Frees the port and takes no more requests. Open ones are still answered.
+  Result<uint16_t> listen(const std::string& host, uint16_t port);
+  // Has run() call `task` once, when `fd` is readable.
+  void when_readable(const UniqueFd& fd, std::function<void()> task);
+  // Serves on this thread until stop() is called.
+  void run();
   void stop();
 
  private:

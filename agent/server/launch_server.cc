@@ -41,11 +41,9 @@ LaunchServer::LaunchServer(LaunchSettings settings, EnvManager& envs, WorkerRegi
       tasks_(tasks),
       notifier_(std::move(notifier)) {}
 
-Status LaunchServer::start() {
-  RAYENV_ASSIGN(listener, listen_on(settings_.socket));
+void LaunchServer::start(UniqueFd listener) {
   listener_ = std::move(listener);
   thread_ = std::jthread([this] { accept_loop(); });
-  return {};
 }
 
 void LaunchServer::stop() {
@@ -87,7 +85,7 @@ Result<Strings> LaunchServer::answer(const Strings& request, pid_t peer) {
   const auto is = [&](const char* verb, size_t size) {
     return request[0] == verb && request.size() == size;
   };
-  if (request[0] == "start") return start_worker(request, peer);
+  if (request[0] == "start" || request[0] == "restart") return start_worker(request, peer);
   if (is("grant", 7)) return take_report(request);
   if (is("ready", 2)) {
     take_start(request[1]);
@@ -119,6 +117,7 @@ Result<Strings> LaunchServer::take_report(const Strings& request) {
 Result<Strings> LaunchServer::start_worker(const Strings& request, pid_t pid) {
   RAYENV_ASSIGN(stock, unpack_command(request, 1));
   RAYENV_ASSIGN(command, WorkerCommand::parse(stock.argv));
+  if (request[0] == "restart" && was_forked(command.worker_id, pid)) return Strings{"forked"};
   const auto env = std::make_shared<const Environ>(parse_environ(stock.env));
   const auto job_id = lookup(*env, "RAY_JOB_ID");
   Start start{command, env, job_id == kNoJob ? "" : job_id};
@@ -128,6 +127,18 @@ Result<Strings> LaunchServer::start_worker(const Strings& request, pid_t pid) {
     start_stand_in(start, reply.status().message());
   }
   return reply;
+}
+
+// When its host dies, a fork exits at once unless it has been given its identity.
+bool LaunchServer::was_forked(const std::string& worker_id, pid_t launcher) {
+  const auto worker = workers_.info(worker_id);
+  if (!worker.ok() || !worker->warm) return false;
+  if (workers_.ends_soon(worker_id, std::chrono::seconds(2))) {
+    (void)workers_.remove(worker_id);
+    return false;
+  }
+  (void)copy_oom_score_adj(launcher, worker->pid);
+  return true;
 }
 
 Result<Strings> LaunchServer::prepare(Start& start, pid_t pid) {
@@ -140,7 +151,7 @@ Result<Strings> LaunchServer::prepare(Start& start, pid_t pid) {
     start.runtime_env = env;
   }
   const WorkerRequest request{
-      id, start.job_id, command.type, command.language, start.runtime_env, start.env};
+      id, start.job_id, command.type, command.language, start.runtime_env, start.env, true};
   WorkerProcess launcher{pid, std::move(pidfd)};
   RAYENV_ASSIGN(launch, workers_.create(request));
   if (templates_.enabled()) {

@@ -23,7 +23,7 @@ class LaunchServer {
   LaunchServer(LaunchSettings settings, EnvManager& envs, WorkerRegistry& workers,
                Templates& templates, StartFailures& failures, Tasks& tasks, Notifier notifier);
 
-  Status start();
+  void start(UniqueFd listener);
   // Stops listening and ends the stand-ins.
   void stop();
 
@@ -43,6 +43,7 @@ class LaunchServer {
   void serve(UniqueFd connection);
   Result<Strings> answer(const Strings& request, pid_t peer);
   Result<Strings> start_worker(const Strings& request, pid_t pid);
+  bool was_forked(const std::string& worker_id, pid_t launcher);
   Result<Strings> take_report(const Strings& request);
   Result<Strings> prepare(Start& start, pid_t pid);
   // False: the worker is to start plainly, and `launch` is for that.

@@ -9,9 +9,11 @@ namespace {
 
 // Ray Client's proxy starts its server through Ray's own shim, and never sends a delete.
 constexpr std::string_view kClientServer = "client_server";
+// For deaths that no hook can be blamed for. Others' requests may have caused some.
+constexpr int64_t kMostDeaths = 10;
 
 template <class Reply>
-HttpResponse failure(const Status& status) {
+RayletAnswer failure(const Status& status) {
   Reply reply;
   reply.set_status(ray::rpc::AGENT_RPC_STATUS_FAILED);
   reply.set_error_message(to_utf8(status.message()));
@@ -33,7 +35,10 @@ RayletRoutes::RayletRoutes(EnvManager& envs, StartFailures& failures, Supervisor
       node_address_(std::move(node_address)),
       python_(std::move(python)) {}
 
-HttpResponse RayletRoutes::handle(const HttpRequest& request) const {
+RayletAnswer RayletRoutes::handle(const HttpRequest& request, int64_t deaths) const {
+  if (request.method == kTakeBack) {
+    return {.lost = envs_.drop_reference(request.body).value_or(nullptr)};
+  }
   if (!credentials_.token.empty()) {
     if (request.authorization.empty()) return {401, "this cluster needs its token\n"};
     if (!credentials_.accepts(request.authorization)) return {403, "the token is wrong\n"};
@@ -44,10 +49,18 @@ HttpResponse RayletRoutes::handle(const HttpRequest& request) const {
                                                                          : nullptr;
   if (route == nullptr) return {404, "no such route\n"};
   if (request.method != "POST") return {405, "this route takes POST\n"};
+  if (deaths >= kMostDeaths) {
+    const auto status =
+        error("[Node " + node_address_ + "] the agent died " + std::to_string(deaths) +
+              " times while it worked on this request")
+            .hint("runtime_env_agent.log on that node says how; the node may be out of memory");
+    if (route != &RayletRoutes::create) return {500, status.message()};
+    return failure<ray::rpc::GetOrCreateRuntimeEnvReply>(status);
+  }
   return (this->*route)(request.body);
 }
 
-HttpResponse RayletRoutes::create(const std::string& body) const {
+RayletAnswer RayletRoutes::create(const std::string& body) const {
   using Reply = ray::rpc::GetOrCreateRuntimeEnvReply;
   ray::rpc::GetOrCreateRuntimeEnvRequest request;
   if (!request.ParseFromString(body)) return failure<Reply>(malformed(request));
@@ -77,23 +90,21 @@ HttpResponse RayletRoutes::create(const std::string& body) const {
     return {200, reply.SerializeAsString()};
   }
   envs_.add_reference(*env);
-  const auto& id = (*env)->spec.id;
-  reply.set_serialized_runtime_env_context(make_handle(id));
-  // The raylet repeats a request whose connection dropped, and will send only one delete.
-  return {200, reply.SerializeAsString(), [this, id] { (void)envs_.drop_reference(id); }};
+  reply.set_serialized_runtime_env_context(make_handle((*env)->spec.id));
+  return {200, reply.SerializeAsString(), *env};
 }
 
-HttpResponse RayletRoutes::release(const std::string& body) const {
+RayletAnswer RayletRoutes::release(const std::string& body) const {
   using Reply = ray::rpc::DeleteRuntimeEnvIfPossibleReply;
   ray::rpc::DeleteRuntimeEnvIfPossibleRequest request;
   if (!request.ParseFromString(body)) return failure<Reply>(malformed(request));
   if (request.source_process() == kClientServer) return {};
   const auto spec = EnvSpec::parse(request.serialized_runtime_env());
-  const auto status = spec.ok() ? envs_.drop_reference(spec->id) : spec.status();
-  return status.ok() ? HttpResponse{} : failure<Reply>(status);
+  const auto lost = spec.ok() ? envs_.drop_reference(spec->id) : spec.status();
+  return lost.ok() ? RayletAnswer{.lost = *lost} : failure<Reply>(lost.status());
 }
 
-HttpResponse RayletRoutes::list(const std::string& body) const {
+RayletAnswer RayletRoutes::list(const std::string& body) const {
   ray::rpc::GetRuntimeEnvsInfoRequest request;
   if (!request.ParseFromString(body)) return {400, malformed(request).message()};
   std::vector<EnvInfo> envs;

@@ -8,18 +8,26 @@
 
 namespace rayenv::agent {
 
+struct RayletAnswer {
+  unsigned status = 200;
+  std::string body = {};
+  // The env whose references changed. It must not end before the supervisor knows of that.
+  EnvRef gained = {};
+  EnvRef lost = {};
+};
+
 class RayletRoutes {
  public:
   RayletRoutes(EnvManager& envs, StartFailures& failures, Supervisors& supervisors,
                Credentials credentials, std::string node_address, std::string python);
 
-  // Blocks for as long as a setup takes.
-  HttpResponse handle(const HttpRequest& request) const;
+  // Blocks for as long as a setup takes. `deaths`: how many hosts ended while the request was open.
+  RayletAnswer handle(const HttpRequest& request, int64_t deaths) const;
 
  private:
-  HttpResponse create(const std::string& body) const;
-  HttpResponse release(const std::string& body) const;
-  HttpResponse list(const std::string& body) const;
+  RayletAnswer create(const std::string& body) const;
+  RayletAnswer release(const std::string& body) const;
+  RayletAnswer list(const std::string& body) const;
 
   EnvManager& envs_;
   StartFailures& failures_;

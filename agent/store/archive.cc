@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <clocale>
 #include <memory>
+#include <rayenv/quantity.hpp>
 
 #include "agent/base/folders.h"
 #include "agent/base/redact.h"
@@ -104,16 +105,23 @@ struct Link {
 // No symbolic link exists until all else is written, so no write can go through one.
 class Unpacker {
  public:
-  Unpacker(Reader reader, fs::path root, std::stop_token stop)
-      : reader_(std::move(reader)), root_(std::move(root)), stop_(std::move(stop)) {}
+  Unpacker(Reader reader, fs::path root, std::stop_token stop, const ArchiveLimits& limits,
+           uint64_t packed_bytes)
+      : reader_(std::move(reader)),
+        root_(std::move(root)),
+        stop_(std::move(stop)),
+        limits_(limits),
+        packed_bytes_(packed_bytes) {}
 
   // Returns the links that remain to be made.
   Result<std::vector<Link>> write_members() {
     archive_entry* entry = nullptr;
-    while (true) {
+    for (uint64_t count = 1;; ++count) {
       const int code = archive_read_next_header(reader_.get(), &entry);
       if (code == ARCHIVE_EOF) return links_;
       if (code < ARCHIVE_WARN) return damaged(reader_);
+      if (count > limits_.members)
+        return past("it has more than " + std::to_string(limits_.members) + " members");
       RAYENV_ASSIGN(path, member_path(archive_entry_pathname(entry)));
       if (archive_format(reader_.get()) == ARCHIVE_FORMAT_ZIP) path = zip_name(path);
       if (!path.empty()) RAYENV_TRY(write_member(entry, path));
@@ -121,6 +129,20 @@ class Unpacker {
   }
 
  private:
+  static Status past(const std::string& limit) {
+    return error(limit + ", which is the limit")
+        .hint("keep large data out of the archive, and read it from storage");
+  }
+
+  Status check_size(uint64_t more_bytes) const {
+    const auto total = written_bytes_ + std::min(more_bytes, limits_.unpacked_bytes + 1);
+    if (total > limits_.unpacked_bytes)
+      return past("the archive unpacks to more than " + format_size(limits_.unpacked_bytes));
+    if (total <= limits_.ratio_from_bytes || total / limits_.ratio <= packed_bytes_) return {};
+    return past("the archive unpacks to more than " + std::to_string(limits_.ratio) +
+                " times its size");
+  }
+
   Status write_member(archive_entry* entry, const fs::path& path) {
     if (stop_.stop_requested()) return {RAYENV_CANCELLED, "cancelled"};
     const auto action = "cannot unpack '" + path.string() + "'";
@@ -145,6 +167,8 @@ class Unpacker {
   }
 
   Status write_data(archive_entry* entry, const fs::path& path) {
+    // The stated size gives a quick refusal, and the count below a sure one.
+    RAYENV_TRY(check_size(static_cast<uint64_t>(std::max<int64_t>(archive_entry_size(entry), 0))));
     const UniqueFd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
     if (!file) return system_error("cannot create it");
     std::array<char, 65536> buffer;
@@ -154,6 +178,8 @@ class Unpacker {
                empty ? 0 : archive_read_data(reader_.get(), buffer.data(), buffer.size())) {
       if (count < 0) return damaged(reader_);
       if (stop_.stop_requested()) return {RAYENV_CANCELLED, "cancelled"};
+      RAYENV_TRY(check_size(static_cast<uint64_t>(count)));
+      written_bytes_ += static_cast<uint64_t>(count);
       if (!write_all(file.get(), {buffer.data(), static_cast<size_t>(count)})) {
         return system_error("cannot write it");
       }
@@ -166,6 +192,9 @@ class Unpacker {
   Reader reader_;
   fs::path root_;
   std::stop_token stop_;
+  const ArchiveLimits limits_;
+  const uint64_t packed_bytes_;
+  uint64_t written_bytes_ = 0;
   std::vector<Link> links_;
 };
 
@@ -216,11 +245,15 @@ Status make_links(const fs::path& root, const std::vector<Link>& links) {
 }  // namespace
 
 Status unpack_archive(const ArchiveSource& source, const fs::path& folder, bool strip_top,
-                      const std::stop_token& stop) {
+                      const std::stop_token& stop, const ArchiveLimits& limits) {
   if (is_empty_zip(source)) return {};
   const Utf8Locale locale;
   RAYENV_ASSIGN(reader, open_reader(source));
-  RAYENV_ASSIGN(links, Unpacker(std::move(reader), folder, stop).write_members());
+  std::error_code ignored;
+  const auto* bytes = std::get_if<std::string_view>(&source);
+  const auto size =
+      bytes != nullptr ? bytes->size() : fs::file_size(std::get<fs::path>(source), ignored);
+  RAYENV_ASSIGN(links, Unpacker(std::move(reader), folder, stop, limits, size).write_members());
   if (strip_top) RAYENV_TRY(strip_top_folder(folder, links));
   return make_links(folder, links);
 }

@@ -20,6 +20,8 @@ class FileLock {
   FileLock& operator=(FileLock&& other) noexcept;
   ~FileLock();
 
+  const UniqueFd& fd() const { return fd_; }
+
  private:
   explicit FileLock(UniqueFd fd) : fd_(std::move(fd)) {}
 

@@ -12,7 +12,9 @@ constexpr auto kLastSweepPatience = std::chrono::seconds(2);
 
 struct Store::Hold {
   Hold(Store& owner, FileLock held, std::optional<KeyFolder> folder, std::string name)
-      : store(owner), lock(std::move(held)), key(std::move(folder)), copy(std::move(name)) {}
+      : store(owner), lock(std::move(held)), key(std::move(folder)), copy(std::move(name)) {
+    if (store.keeper_ != nullptr) store.keeper_->keep(kept_as, "", lock->fd());
+  }
   Hold(const Hold&) = delete;
   Hold& operator=(const Hold&) = delete;
 
@@ -21,6 +23,7 @@ struct Store::Hold {
     const bool is_current = record && record->copy == copy;
     if (is_current) key->mark_used();
     lock.reset();
+    if (store.keeper_ != nullptr) store.keeper_->drop(kept_as);
     std::unique_lock guard(store.mutex_);
     // A shelf may have grown, and a copy that is not current can now go.
     const bool needs_sweep = !is_current || store.over_size_ || store.sweeping_;
@@ -32,6 +35,8 @@ struct Store::Hold {
   std::optional<FileLock> lock;
   const std::optional<KeyFolder> key;
   const std::string copy;
+  const std::string kept_as =
+      kKeptHolds + std::to_string(::getpid()) + "-" + std::to_string(++store.last_hold_);
 };
 
 Store::Lease::Lease(Store& store, KeyFolder key, Tenant tenant)
@@ -90,11 +95,13 @@ void Store::Lease::withdraw() {
   key_.tidy();
 }
 
-Store::Store(fs::path root, StoreSizes sizes, Tasks& tasks, EvictHook before_eviction)
+Store::Store(fs::path root, StoreSizes sizes, Tasks& tasks, EvictHook before_eviction,
+             Keeper* keeper)
     : root_(std::move(root)),
       sizes_(std::move(sizes)),
       tasks_(tasks),
-      before_eviction_(std::move(before_eviction)) {}
+      before_eviction_(std::move(before_eviction)),
+      keeper_(keeper) {}
 
 Result<std::unique_ptr<Store::Lease>> Store::open(const Request& request,
                                                   const std::stop_token& stop) {
@@ -128,6 +135,14 @@ Result<std::unique_ptr<Store::Lease>> Store::open(const Request& request,
   lease->record_ = {new_copy_name(), version, request.label, {}};
   if (request.has_evict_hook) lease->record_.key = request.key;
   RAYENV_TRY(make_private_folder(lease->path()));
+  return lease;
+}
+
+Result<std::unique_ptr<Store::Lease>> Store::reopen(const fs::path& copy,
+                                                    const std::string& tenant) {
+  auto lease = std::make_unique<Lease>(*this, KeyFolder(copy.parent_path()), Tenant{tenant});
+  RAYENV_TRY(lease->take({copy.filename(), "", "", {}}));
+  lease->end_turn();
   return lease;
 }
 

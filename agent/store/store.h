@@ -5,8 +5,11 @@
 
 #include "agent/base/tasks.h"
 #include "agent/store/upkeep.h"
+#include "agent/supervisor/keeper.h"
 
 namespace rayenv::agent {
+
+inline constexpr const char* kKeptHolds = "hold/";
 
 // Those who may see each other's writes to a folder: as a rule, the workers of one job.
 struct Tenant {
@@ -45,6 +48,7 @@ class Store {
 
     fs::path path() const { return key_.content(record_.copy); }
     const std::string& label() const { return record_.label; }
+    const std::string& tenant() const { return tenant_.name; }
     bool ready() const { return !turn_; }
     Status publish();
     // For a builder: the intact copy of an earlier version, or "".
@@ -76,11 +80,15 @@ class Store {
     std::shared_ptr<Hold> hold;
   };
 
-  // `before_eviction` runs with no lock held but that entry's.
-  Store(fs::path root, StoreSizes sizes, Tasks& tasks, EvictHook before_eviction);
+  // `before_eviction` runs with no lock held but that entry's. Through `keeper`, what is held
+  // stays so if this process dies.
+  Store(fs::path root, StoreSizes sizes, Tasks& tasks, EvictHook before_eviction,
+        Keeper* keeper = nullptr);
 
   // Waits while another builds or evicts this key. If the lease is not ready, its holder builds.
   Result<std::unique_ptr<Lease>> open(const Request& request, const std::stop_token& stop);
+  // For a tenant that held this copy under the last host, whatever has been written to it.
+  Result<std::unique_ptr<Lease>> reopen(const fs::path& copy, const std::string& tenant);
   // See rayenv_ext_store.
   Result<Shelf> open_shelf(const std::string& owner);
 
@@ -98,6 +106,8 @@ class Store {
   const StoreSizes sizes_;
   Tasks& tasks_;
   const EvictHook before_eviction_;
+  Keeper* const keeper_;
+  std::atomic<uint64_t> last_hold_ = 0;
   std::stop_source hurry_;
   std::stop_source stop_;
   std::mutex mutex_;  // Guards all below.

@@ -7,6 +7,7 @@
 #include <rayenv/value.hpp>
 
 #include "agent/base/installation.h"
+#include "agent/runner/protocol.h"
 
 namespace rayenv::agent {
 namespace {
@@ -47,7 +48,9 @@ Status TemplateProcess::start(const std::string& id, const Recipe& recipe,
     const auto [own, is_new] = spec.env.try_emplace("LD_PRELOAD", tracer);
     if (!is_new) own->second.insert(0, tracer + ":");
   }
-  RAYENV_ASSIGN(pid, spawn(spec, setup.streams));
+  RAYENV_ASSIGN(tie, make_socket_pair());
+  tie_ = std::move(tie.ours);
+  RAYENV_ASSIGN(pid, spawn(spec, {tie.theirs.get(), setup.streams.out, setup.streams.err}));
   auto pidfd = open_pidfd(pid);
   auto status = pidfd.ok() ? move_to_cgroup(pid, given.cgroup) : pidfd.status();
   if (!status.ok()) {

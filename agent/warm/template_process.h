@@ -35,6 +35,7 @@ class TemplateProcess {
  private:
   pid_t pid_ = 0;
   UniqueFd pidfd_;
+  UniqueFd tie_;  // While it loads, it dies if this closes.
   UniqueFd orders_;
   bool has_forked_ = false;
   fs::file_time_type began_ = fs::file_time_type::clock::now();

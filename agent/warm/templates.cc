@@ -180,7 +180,7 @@ Result<Templates::TemplatePtr> Templates::start(const Recipe& recipe) {
   }
   if (recipe.wrapped) fresh->reads.add("*");
   if (!make_room()) return error("every template is busy, and there is no room for another");
-  fresh->id = std::to_string(++last_id_);
+  fresh->id = std::to_string(::getpid()) + "." + std::to_string(++last_id_);  // Not a dead host's.
   fresh->recipe = recipe;
   auto status = fresh->process.start(fresh->id, recipe, setup_);
   if (status.ok()) {

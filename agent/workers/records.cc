@@ -77,8 +77,10 @@ Status replay(const fs::path& file, const PluginSet& plugins, const std::stop_to
 
 }  // namespace
 
-Status WorkerRecords::open(const fs::path& root, const std::string& node_id) {
+Status WorkerRecords::open(const fs::path& root, const std::string& node_id, UniqueFd lock) {
   folder_ = root / node_id;
+  lock_ = std::move(lock);
+  if (lock_) return {};
   RAYENV_TRY(make_private_folder(root));
   // Keeps a sweep from taking the new folder before it is locked.
   const auto guard = lock_folder(root, 0);

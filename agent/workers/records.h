@@ -15,7 +15,9 @@ struct WorkerRecord {
 // which is how others tell a dead node's records from a live one's.
 class WorkerRecords {
  public:
-  Status open(const fs::path& root, const std::string& node_id);
+  // `lock` is that of this node's last host, if there was one.
+  Status open(const fs::path& root, const std::string& node_id, UniqueFd lock);
+  const UniqueFd& lock() const { return lock_; }
   // Removes the node's folder if no record is left.
   void close();
 

@@ -8,6 +8,7 @@
 namespace rayenv::agent {
 namespace {
 
+constexpr const char* kKeptProcesses = "process/";
 constexpr auto kInspectEvery = std::chrono::seconds(2);
 constexpr auto kListPatience = std::chrono::seconds(3);
 
@@ -16,10 +17,31 @@ constexpr auto kListPatience = std::chrono::seconds(3);
 WorkerRegistry::WorkerRegistry(WorkerContext context, Watcher& watcher)
     : context_(std::move(context)), watcher_(watcher) {}
 
+void WorkerRegistry::resume(Bequest& bequest, const std::map<std::string, EnvRef>& envs,
+                            Store& store) {
+  auto processes = bequest.take(kKeptProcesses);
+  for (const auto& [id, kept] : bequest.take(kKeptWorkers)) {
+    const auto slot = std::make_shared<Slot>(context_, Worker::saved_request(kept.value, envs));
+    slot->is_leftover = !slot->worker.resume(kept.value, store);
+    slot->pid = slot->worker.info().pid;
+    if (auto process = processes.extract(id)) slot->pidfd = std::move(process.mapped().fd);
+    if (slot->pid != 0 && (!slot->pidfd || ends_within(slot->pidfd, {}))) slot->is_leftover = true;
+    {
+      const std::lock_guard lock(mutex_);
+      slots_[id] = slot;
+    }
+    if (slot->is_leftover || (slot->pid != 0 && !watch(slot).ok())) {
+      context_.tasks.post([this, slot] { (void)remove(slot); });
+    }
+  }
+  for (const auto& [id, process] : processes) context_.keeper.drop(kKeptProcesses + id);
+}
+
 Result<WorkerLaunch> WorkerRegistry::create(WorkerRequest request) {
   if (request.id.empty()) return error("worker_id must not be empty");
   RAYENV_TRY(check_id("worker_id", request.id));
   RAYENV_TRY(check_id("job_id", request.job_id));
+  if (const auto old = find(request.id); old.ok() && (*old)->is_leftover) (void)remove(*old);
   const auto fresh = std::make_shared<Slot>(context_, std::move(request));
   const auto wanted = fresh->worker.info();
   SlotPtr slot;
@@ -42,26 +64,30 @@ Status WorkerRegistry::attach(const std::string& id, WorkerProcess process, Exit
   {
     const std::lock_guard lock(mutex_);
     if (slot->pid != 0 && slot->pid != pid) return error("worker " + id + " has another process");
+    if (on_exit) slot->on_exit = std::move(on_exit);
     if (slot->worker.info().pid == pid) return {};
     if (slot->pid == pid) return error("worker " + id + " is still being attached");
     slot->pid = pid;
     slot->pidfd = std::move(process.pidfd);
+    context_.keeper.keep(kKeptProcesses + id, "", slot->pidfd);
   }
   auto status = ends_within(slot->pidfd, {}) ? error("the worker's process has already ended")
                                              : slot->worker.attach(pid, process.warm);
-  if (status.ok()) status = watch(slot, std::move(on_exit));
+  if (status.ok()) status = watch(slot);
   if (!status.ok()) (void)remove(slot);
   return status;
 }
 
-Status WorkerRegistry::watch(const SlotPtr& slot, ExitHandler on_exit) {
+Status WorkerRegistry::watch(const SlotPtr& slot) {
   const std::lock_guard lock(mutex_);
-  RAYENV_ASSIGN(
-      number, watcher_.when_readable(slot->pidfd.get(), [this, slot, on_exit = std::move(on_exit)] {
-        Strings notices;
-        (void)remove(slot, &notices);
-        if (on_exit) on_exit(notices);
-      }));
+  RAYENV_ASSIGN(number, watcher_.when_readable(slot->pidfd.get(), [this, slot] {
+    Strings notices;
+    (void)remove(slot, &notices);
+    std::unique_lock later(mutex_);
+    const auto on_exit = std::move(slot->on_exit);
+    later.unlock();
+    if (on_exit) on_exit(notices);
+  }));
   slot->watch = number;
   if (slot->worker.has_hook(Hook::kInspectWorker) && !std::exchange(inspecting_, true)) {
     context_.tasks.post([this] { keep_inspecting(); });
@@ -94,6 +120,11 @@ void WorkerRegistry::keep_inspecting() {
   }
 }
 
+bool WorkerRegistry::ends_soon(const std::string& id, std::chrono::milliseconds time) const {
+  const auto slot = find(id);
+  return !slot.ok() || (*slot)->is_leftover || ends_within((*slot)->pidfd, time);
+}
+
 Status WorkerRegistry::remove(const std::string& id) {
   const auto slot = find(id);
   return slot.ok() ? remove(*slot) : Status();
@@ -104,7 +135,10 @@ Status WorkerRegistry::remove(const SlotPtr& slot, Strings* notices) {
   const std::lock_guard lock(mutex_);
   watcher_.cancel(slot->watch);
   const auto listed = slots_.find(slot->worker.info().id);
-  if (listed != slots_.end() && listed->second == slot) slots_.erase(listed);
+  if (listed != slots_.end() && listed->second == slot) {
+    if (slot->pidfd) context_.keeper.drop(kKeptProcesses + listed->first);
+    slots_.erase(listed);
+  }
   return status;
 }
 

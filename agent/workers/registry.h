@@ -19,12 +19,17 @@ class WorkerRegistry {
 
   WorkerRegistry(WorkerContext context, Watcher& watcher);
 
+  // Takes over the last host's workers, and deletes those that have died or were half started.
+  void resume(Bequest& bequest, const std::map<std::string, EnvRef>& envs, Store& store);
+
   // Safe to repeat. If a hook of create or attach fails, the worker is deleted.
   Result<WorkerLaunch> create(WorkerRequest request);
   // From a success on, the process's death deletes the worker.
   Status attach(const std::string& id, WorkerProcess process, ExitHandler on_exit = {});
   // True if the worker should exit once no task runs.
   Result<bool> update(const std::string& id, const WorkerReport& report);
+  // For a worker that is attached: whether its process ends within that time.
+  bool ends_soon(const std::string& id, std::chrono::milliseconds time) const;
   // An unknown id is a success.
   Status remove(const std::string& id);
 
@@ -45,11 +50,13 @@ class WorkerRegistry {
     pid_t pid = 0;  // These three are set once, under mutex_.
     UniqueFd pidfd;
     uint64_t watch = 0;
+    ExitHandler on_exit;       // Guarded by mutex_.
+    bool is_leftover = false;  // The last host's, and about to be removed.
   };
   using SlotPtr = std::shared_ptr<Slot>;
 
   Result<SlotPtr> find(const std::string& id) const;
-  Status watch(const SlotPtr& slot, ExitHandler on_exit);
+  Status watch(const SlotPtr& slot);
   Status remove(const SlotPtr& slot, Strings* notices = nullptr);
   std::vector<SlotPtr> inspectable() const;  // Needs mutex_.
   void keep_inspecting();

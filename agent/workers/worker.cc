@@ -1,5 +1,7 @@
 #include "agent/workers/worker.h"
 
+#include "agent/plugins/saved_scope.h"
+
 namespace rayenv::agent {
 namespace {
 
@@ -31,6 +33,7 @@ struct Worker::Pending {
 
 Worker::Worker(const WorkerContext& context, WorkerRequest request)
     : context_(context),
+      has_launcher_(request.has_launcher),
       env_(std::move(request.env)),
       inputs_{.job_id = request.job_id,
               .worker_id = request.id,
@@ -53,9 +56,67 @@ Worker::Worker(const WorkerContext& context, WorkerRequest request)
   }
 }
 
+void Worker::keep() const {
+  // With no hooks, the scope is its env's.
+  const auto shared_leases = env_ ? env_->scope.leases.size() : 0;
+  context_.keeper.keep(
+      kKeptWorkers + inputs_.worker_id,
+      pack({{"id", inputs_.worker_id},
+            {"job_id", inputs_.job_id},
+            {"type", inputs_.worker_type},
+            {"language", inputs_.language},
+            {"env_id", inputs_.env_id},
+            {"has_launcher", has_launcher_},
+            {"whole", is_whole_},
+            {"pid", inputs_.pid},
+            {"warm", info().warm},
+            {"scope", steps_.empty() ? Json() : save_scope(scope_, shared_leases)}}));
+}
+
+WorkerRequest Worker::saved_request(const std::string& saved,
+                                    const std::map<std::string, EnvRef>& envs) {
+  const auto json = unpack(saved);
+  const auto env = envs.find(json.at("env_id"));
+  return {json.at("id"),
+          json.at("job_id"),
+          json.at("type"),
+          json.at("language"),
+          env == envs.end() ? nullptr : env->second,
+          nullptr,
+          json.at("has_launcher")};
+}
+
+bool Worker::resume(const std::string& saved, Store& store) {
+  const auto json = unpack(saved);
+  const std::lock_guard turn(turn_);
+  begun_ = steps_.size();
+  created_ = Status();
+  is_whole_ = json.at("whole");
+  inputs_.pid = json.at("pid");
+  if (!json.at("scope").is_null()) {
+    auto scope = load_scope(json.at("scope"), context_.plugins, store);
+    if (scope.ok()) {
+      scope->leases.insert(scope->leases.begin(), scope_.leases.begin(), scope_.leases.end());
+      scope_ = std::move(*scope);
+    } else {
+      log(Level::kError, "worker " + inputs_.worker_id + ": " + scope.status().message());
+      json.at("scope").at("facts").get_to(scope_.facts);
+    }
+  }
+  const std::lock_guard lock(info_mutex_);
+  info_.pid = inputs_.pid;
+  info_.warm = json.at("warm");
+  info_.facts = scope_.facts;
+  return is_whole_;
+}
+
 Result<WorkerLaunch> Worker::create() {
   const std::lock_guard turn(turn_);
-  if (!created_) created_ = run_create();
+  if (!created_) {
+    created_ = run_create();
+    is_whole_ = created_->ok() && !has_launcher_;
+    if (is_whole_ && !removed_) keep();
+  }
   RAYENV_TRY(*created_);
   if (removed_) return error("the worker has been deleted");
   WorkerLaunch launch{scope_.edits, !steps_.empty(), has_hook(Hook::kUpdateForWorker)};
@@ -66,6 +127,7 @@ Result<WorkerLaunch> Worker::create() {
 Status Worker::run_create() {
   if (removed_ || steps_.empty()) return {};
   save_record(steps_);
+  keep();
   for (const auto& step : steps_) {
     ++begun_;
     RAYENV_TRY(call(step, Hook::kCreateForWorker));
@@ -76,19 +138,27 @@ Status Worker::run_create() {
 
 Status Worker::attach(pid_t pid, bool warm) {
   const std::lock_guard turn(turn_);
+  RAYENV_TRY(check_ready());
   inputs_.pid = pid;
+  if (std::exchange(is_whole_, false)) keep();
   RAYENV_TRY(run_stage(Hook::kAttachWorker));
-  const std::lock_guard lock(info_mutex_);
-  info_.pid = pid;
-  info_.warm = warm;
+  {
+    const std::lock_guard lock(info_mutex_);
+    info_.pid = pid;
+    info_.warm = warm;
+  }
+  is_whole_ = true;
+  keep();
   return {};
 }
 
 Result<bool> Worker::update(const WorkerReport& report) {
   const std::lock_guard turn(turn_);
-  if (!report.job_id.empty()) {
+  if (!report.job_id.empty() && report.job_id != inputs_.job_id && !removed_) {
+    inputs_.job_id = report.job_id;
+    keep();
     const std::lock_guard lock(info_mutex_);
-    info_.job_id = inputs_.job_id = report.job_id;
+    info_.job_id = report.job_id;
   }
   auto status = check_ready();
   const auto needed = follows_needed(std::exchange(reported_, {}), report);
@@ -151,6 +221,7 @@ Status Worker::remove(Strings* notices) {
   } else if (!steps_.empty()) {
     context_.records.erase(inputs_.worker_id);
   }
+  context_.keeper.drop(kKeptWorkers + inputs_.worker_id);
   if (notices != nullptr) *notices = notices_;
   scope_.leases.clear();
   env_ = nullptr;
@@ -202,7 +273,10 @@ Status Worker::call(const PluginSpec& step, Hook hook) {
     scope_ = std::move(pending->scope);
     if (hook == Hook::kDeleteForWorker) append(notices_, pending->notices);
     if (new_facts) {
-      if (hook != Hook::kInspectWorker) save_record(steps_);
+      if (hook != Hook::kInspectWorker) {
+        save_record(steps_);
+        keep();
+      }
       const std::lock_guard info_lock(info_mutex_);
       info_.facts = scope_.facts;
     }

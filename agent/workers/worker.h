@@ -13,6 +13,7 @@ struct WorkerRequest {
   std::string language = "python";
   EnvRef env = {};  // Null: none.
   std::shared_ptr<const Environ> base_env = {};
+  bool has_launcher = false;  // Which starts afresh if the host dies before it has attached.
 };
 
 // What a worker says before it runs user code, and when a plugin follows it, at other times too.
@@ -47,13 +48,22 @@ struct WorkerContext {
   Tasks& tasks;
   Notifier notifier;
   std::chrono::seconds hook_timeout;
+  Keeper& keeper;
 };
+
+inline constexpr const char* kKeptWorkers = "worker/";
 
 // Its methods may be called from any thread, and run one at a time. Each hook has a deadline, so
 // none of them blocks for ever.
 class Worker {
  public:
   Worker(const WorkerContext& context, WorkerRequest request);
+
+  // What the last host kept of a worker: first the request, and then, into a Worker made from that,
+  // the rest. False if its start was cut short, so that it can only be removed.
+  static WorkerRequest saved_request(const std::string& saved,
+                                     const std::map<std::string, EnvRef>& envs);
+  bool resume(const std::string& saved, Store& store);
 
   // Runs create_for_worker, wrap_worker and enclose, the first time.
   Result<WorkerLaunch> create();
@@ -76,10 +86,12 @@ class Worker {
   Status check_ready() const;
   Status run_stage(Hook hook);
   Status call(const PluginSpec& step, Hook hook);
+  void keep() const;
   void save_record(const std::vector<PluginSpec>& steps) const;
 
   const WorkerContext& context_;
   std::vector<PluginSpec> steps_;  // Constant after construction.
+  const bool has_launcher_;
 
   // Held for the whole of each method that runs hooks. Guards the next group.
   std::timed_mutex turn_;
@@ -89,6 +101,7 @@ class Worker {
   std::optional<Status> created_;
   size_t begun_ = 0;  // How many of the steps.
   bool removed_ = false;
+  bool is_whole_ = false;            // No hook of its start is under way or due from a launcher.
   std::set<const Plugin*> overdue_;  // Still in a hook that was given up on.
   Strings notices_;
   WorkerReport reported_;  // The last one that every plugin took.

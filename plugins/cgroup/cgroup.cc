@@ -13,6 +13,7 @@ namespace {
 // A replayed delete works from these two, so their names and values are a stored format.
 constexpr const char* kManagerFact = "cgroup.manager";
 constexpr const char* kPlaceFact = ".cgroup.place";
+constexpr const char* kStateFact = ".cgroup.state";
 
 // The hooks check the values, since sizes and devices are beyond a schema.
 constexpr const char* kFieldSchemas = R"({
@@ -91,41 +92,21 @@ class Cgroup {
 
   // The place is saved before the cgroup exists, so that a crash cannot lose it.
   Status create_for_worker(Call& call) {
-    const auto manager = call.fact(kManagerFact).value_or(usual_manager_);
-    // Ray's spill and restore workers are the node's own, and the object store depends on them.
-    if (manager == kNoManager || call.worker_type() != "worker") return {};
-    RAYENV_ASSIGN(request, request_of(call));
-    if (call.language() != "python") {
-      if (call.spec("resource_control")["enable"].json() == true) {
-        return error("resource_control needs a Python worker, as no other reports its grant")
-            .hint("give the limits in the field cgroup");
-      }
-      request.control.enable = false;
-    }
-    const auto reach = reach_of(request);
-    if (reach.empty()) return {};
-    RAYENV_ASSIGN(planned, managers_->plan(manager, call.worker_id(), reach, pause_of(call)));
-    RAYENV_TRY(call.set_fact(kManagerFact, planned.manager));
-    RAYENV_TRY(call.set_fact(RAYENV_FACT_CGROUP, planned.plan->cgroup().native()));
-    RAYENV_TRY(call.set_fact(kPlaceFact, planned.plan->place()));
-    const auto worker = std::make_shared<LimitedWorker>(shared_, call.worker_id(), request,
-                                                        std::move(planned.plan));
-    RAYENV_TRY(call.follow(worker->follows()));
-    const std::lock_guard lock(mutex_);
-    workers_[call.worker_id()] = worker;
-    return {};
+    RAYENV_ASSIGN(worker, plan_worker(call));
+    return worker ? call.follow(worker->follows()) : Status();
   }
 
-  Status attach_worker(Call& call) const {
-    const auto worker = find(call);
+  Status attach_worker(Call& call) {
+    RAYENV_ASSIGN(worker, find_or_resume(call));
     if (!worker) return {};
     RAYENV_TRY(worker->attach(call.pid(), services_of(call)));
     RAYENV_TRY(call.set_fact("cgroup.limits", worker->describe_limits()));
+    RAYENV_TRY(call.set_fact(kStateFact, worker->save()));
     return call.set_fact(RAYENV_FACT_CGROUP, worker->cgroup().native());
   }
 
-  Status update_for_worker(Call& call) const {
-    const auto worker = find(call);
+  Status update_for_worker(Call& call) {
+    RAYENV_ASSIGN(worker, find_or_resume(call));
     if (!worker) return {};
     auto grant = call.grant();
     const Report report{{grant["CPU"], grant["memory"]},
@@ -134,11 +115,12 @@ class Cgroup {
                         call.put_pending_bytes(),
                         call.put_total_bytes()};
     RAYENV_ASSIGN(replace, worker->update(report, services_of(call)));
+    RAYENV_TRY(call.set_fact(kStateFact, worker->save()));
     return replace ? call.retire() : Status();
   }
 
-  Status inspect_worker(Call& call) const {
-    const auto worker = find(call);
+  Status inspect_worker(Call& call) {
+    RAYENV_ASSIGN(worker, find_or_resume(call));
     if (!worker) return {};
     for (const auto& [name, text] : worker->inspect(services_of(call))) {
       RAYENV_TRY(call.set_fact(name, text));
@@ -149,16 +131,59 @@ class Cgroup {
   Status delete_for_worker(Call& call) {
     const auto place = call.fact(kPlaceFact);
     if (!place.ok()) return {};
-    if (const auto worker = find(call)) {
-      worker->explain_death(services_of(call));
-      const std::lock_guard lock(mutex_);
-      workers_.erase(call.worker_id());
-    }
+    if (const auto worker = find(call)) worker->explain_death(services_of(call));
+    forget(call);
     RAYENV_ASSIGN(manager, call.fact(kManagerFact));
     return managers_->remove(manager, *place, pause_of(call));
   }
 
  private:
+  using WorkerPtr = std::shared_ptr<LimitedWorker>;
+
+  // Null for a worker that needs no cgroup.
+  Result<WorkerPtr> plan_worker(const Call& call) {
+    const auto manager = call.fact(kManagerFact).value_or(usual_manager_);
+    // Ray's spill and restore workers are the node's own, and the object store depends on them.
+    if (manager == kNoManager || call.worker_type() != "worker") return WorkerPtr();
+    RAYENV_ASSIGN(request, request_of(call));
+    if (call.language() != "python") {
+      if (call.spec("resource_control")["enable"].json() == true) {
+        return error("resource_control needs a Python worker, as no other reports its grant")
+            .hint("give the limits in the field cgroup");
+      }
+      request.control.enable = false;
+    }
+    const auto reach = reach_of(request);
+    if (reach.empty()) return WorkerPtr();
+    RAYENV_ASSIGN(planned, managers_->plan(manager, call.worker_id(), reach, pause_of(call)));
+    if (!call.fact(kStateFact).ok()) {
+      RAYENV_TRY(call.set_fact(kManagerFact, planned.manager));
+      RAYENV_TRY(call.set_fact(RAYENV_FACT_CGROUP, planned.plan->cgroup().native()));
+      RAYENV_TRY(call.set_fact(kPlaceFact, planned.plan->place()));
+    }
+    const auto worker = std::make_shared<LimitedWorker>(shared_, call.worker_id(), request,
+                                                        std::move(planned.plan));
+    const std::lock_guard lock(mutex_);
+    return workers_[call.worker_id()] = worker;
+  }
+
+  // After a restart of the plugin, the facts are all that is left of a worker.
+  Result<WorkerPtr> find_or_resume(const Call& call) {
+    if (auto known = find(call); known || !call.fact(kPlaceFact).ok()) return known;
+    RAYENV_ASSIGN(worker, plan_worker(call));
+    const auto state = call.fact(kStateFact);
+    if (!worker || !state.ok()) return worker;
+    const auto resumed = worker->resume(call.pid(), *state, services_of(call));
+    if (resumed.ok()) return worker;
+    forget(call);
+    return resumed;
+  }
+
+  void forget(const Call& call) {
+    const std::lock_guard lock(mutex_);
+    workers_.erase(call.worker_id());
+  }
+
   Result<Request> request_of(const Call& call) const {
     RAYENV_ASSIGN(limits, read_limits(call.spec("cgroup"), node_cpus_));
     RAYENV_TRY(shared_.policy.check(limits, "cgroup"));
@@ -186,7 +211,7 @@ class Cgroup {
     return choice.manager;
   }
 
-  std::shared_ptr<LimitedWorker> find(const Call& call) const {
+  WorkerPtr find(const Call& call) const {
     const std::lock_guard lock(mutex_);
     const auto found = workers_.find(call.worker_id());
     return found == workers_.end() ? nullptr : found->second;
@@ -197,7 +222,7 @@ class Cgroup {
   std::unique_ptr<Managers> managers_;
   std::string usual_manager_;  // For workers whose env has neither field.
   mutable std::mutex mutex_;   // Guards workers_.
-  std::map<std::string, std::shared_ptr<LimitedWorker>> workers_;
+  std::map<std::string, WorkerPtr> workers_;
 };
 
 }  // namespace rayenv::cgroup

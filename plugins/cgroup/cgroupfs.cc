@@ -82,6 +82,11 @@ class Folders final : public Plan {
     return group_;
   }
 
+  Result<Group> find(pid_t /*pid*/, const Pause& /*pause*/) override {
+    std::erase_if(group_.folders, [](const auto& item) { return !is_present(item.second); });
+    return group_;
+  }
+
   // When systemd starts or stops using a controller for the node's unit or its slice, it moves all
   // of the unit's processes in that hierarchy, and removes the folders that this empties. And a
   // container runtime takes one path for all hierarchies, where ours may differ.

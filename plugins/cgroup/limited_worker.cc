@@ -1,6 +1,6 @@
 #include "limited_worker.h"
 
-#include <rayenv/quantity.hpp>
+#include <rayenv/value.hpp>
 
 namespace rayenv::cgroup {
 namespace {
@@ -46,6 +46,32 @@ Status LimitedWorker::attach(pid_t pid, const HookServices& hook) {
   return {};
 }
 
+std::string LimitedWorker::save() const {
+  return to_json_text({{"cpus", report_.grant.cpus},
+                       {"memory", report_.grant.memory_bytes},
+                       {"fresh", fresh_bytes_.value_or(0)},
+                       {"surplus", surplus_bytes_},
+                       {"cores", cores_}});
+}
+
+Status LimitedWorker::resume(pid_t pid, const std::string& saved, const HookServices& hook) {
+  const auto json = Json::parse(saved);
+  report_.grant = {json.at("cpus"), json.at("memory")};
+  if (json.at("fresh") != 0) fresh_bytes_ = json.at("fresh").get<uint64_t>();
+  json.at("surplus").get_to(surplus_bytes_);
+  json.at("cores").get_to(cores_);
+  retiring_ = surplus_bytes_ > 0;
+  decision_ = shared_.policy.decide(request_, report_.grant);
+  claim_cores(hook);
+  RAYENV_ASSIGN(group, plan_->find(pid, hook.pause));
+  group_ = group;
+  applied_ = managed_ = target();
+  oom_.start(group_);
+  pid_ = pid;
+  is_resumed_ = true;
+  return {};
+}
+
 Result<bool> LimitedWorker::update(const Report& report, const HookServices& hook) {
   if (pid_ == 0) return error("the worker has no process yet").hint("call AttachWorker first");
   const auto last = std::exchange(report_, report);
@@ -62,7 +88,7 @@ Result<bool> LimitedWorker::update(const Report& report, const HookServices& hoo
   }
   // It shrinks only in inspect, so that a run of puts costs one change.
   store_room_bytes_ = std::max(store_room_bytes_, store_room_needed());
-  if (target() != applied_) RAYENV_TRY(apply(hook));
+  if (std::exchange(is_resumed_, false) || target() != applied_) RAYENV_TRY(apply(hook));
   return retiring_;
 }
 
@@ -148,7 +174,7 @@ std::map<std::string, std::string> LimitedWorker::inspect(const HookServices& ho
   store_room_bytes_ = store_room_needed();
   if (uses_cores()) cores_ = shared_.cores->of(id_);
   // This also puts back a limit that something else has changed.
-  const auto status = apply(hook);
+  const auto status = is_resumed_ && (follows() & RAYENV_FOLLOW_PUTS) != 0 ? Status() : apply(hook);
   const auto& cap = decision_.limits.memory;
   // The heap grew into room that was meant for the store. v2 kills, and v1 only refuses.
   if (!status.ok() && !group_.unified && cap && held_bytes() > *cap + surplus_bytes_) {

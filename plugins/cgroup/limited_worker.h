@@ -42,6 +42,9 @@ class LimitedWorker {
   // RAYENV_FOLLOW_* flags.
   uint32_t follows() const;
   Status attach(pid_t pid, const HookServices& hook);
+  // What a restarted plugin needs for `resume`, which takes the place of attach.
+  std::string save() const;
+  Status resume(pid_t pid, const std::string& saved, const HookServices& hook);
   // True if the worker should be replaced.
   Result<bool> update(const Report& report, const HookServices& hook);
   // Does what need not be done at once, and gives the facts for `rayenv status`.
@@ -85,6 +88,7 @@ class LimitedWorker {
 
   Amount fresh_bytes_;  // What it held before its first task.
   bool has_reported_ = false;
+  bool is_resumed_ = false;  // Its limits stay as they are until it next reports its puts.
   bool retiring_ = false;
   bool kill_to_explain_ = false;
   bool killed_here_ = false;

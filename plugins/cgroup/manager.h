@@ -27,6 +27,8 @@ class Plan {
   virtual std::string place() const = 0;
   // Makes the cgroup and moves the process into it. A trial has no process.
   virtual Result<Group> make(const Limits& limits, pid_t pid, const Pause& pause) = 0;
+  // The same for one that was made before the plugin restarted.
+  virtual Result<Group> find(pid_t pid, const Pause& pause) = 0;
   virtual Status change(const Limits& /*limits*/, const Limits& /*before*/,
                         const Pause& /*pause*/) {
     return {};

@@ -82,8 +82,13 @@ class Unit final : public Plan {
       started = bus.start_unit(name_, properties);
     }
     RAYENV_TRY(started);
+    if (cpuset_) RAYENV_TRY(cpuset_->make({}, pid, pause).status());
+    return find(pid, pause);
+  }
+
+  Result<Group> find(pid_t pid, const Pause& pause) override {
     RAYENV_ASSIGN(cgroup, pid != 0 ? cgroup_once_moved(pid, pause)
-                                   : bus.unit_text(name_, "Slice", "ControlGroup"));
+                                   : Bus(pause).unit_text(name_, "Slice", "ControlGroup"));
     if (fs::path(cgroup).filename() != name_) return error(name_ + " has no cgroup");
     Group group{hierarchy_.unified(), cgroup};
     for (const auto& controller : hierarchy_.controllers()) {
@@ -91,7 +96,7 @@ class Unit final : public Plan {
       if (folder.ok()) group.folders[controller] = *folder;
     }
     if (cpuset_) {
-      RAYENV_ASSIGN(made, cpuset_->make({}, pid, pause));
+      RAYENV_ASSIGN(made, cpuset_->find(pid, pause));
       group.folders["cpuset"] = made.folder("cpuset");
     }
     return group;

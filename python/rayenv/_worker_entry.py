@@ -31,6 +31,7 @@ from typing import Any
 # user's. The first is 2.54's name for it, the second 2.61's.
 GRANT_HOOKS = ("set_omp_num_threads_if_unset", "set_num_threads_env_vars_if_unset")
 FOLDER = os.path.dirname(os.path.realpath(__file__))
+MOST_TRIES = 10
 SIZE = struct.Struct("=I")
 THIS_MODULE = sys.modules[__name__]  # Ray's script takes its place as __main__.
 
@@ -99,12 +100,17 @@ class Reporter:
 
     def tell(self, *words: str) -> str | None:
         """Send one request, and return the error, if there is one."""
-        try:
-            with connect_to(self.socket_path) as connection:
+        reply = [""]
+        for _ in range(MOST_TRIES):  # If the agent's host dies, the socket waits for the next.
+            try:
+                connection = connect_to(self.socket_path)
+            except OSError as error:
+                return f"the rayenv agent did not answer: {error}"
+            with connection, contextlib.suppress(OSError):
                 send(connection, *words)
-                reply = receive(connection) or [""]
-        except OSError as error:
-            return f"the rayenv agent did not answer: {error}"
+                reply = receive(connection) or reply
+            if reply[0]:
+                break
         if reply[0] == "ok":
             self.retire = self.retire or "retire" in reply
             return None

@@ -27,7 +27,7 @@ class ForkReporter(entry.Reporter):
 
     def on_registered(self) -> None:
         self.fork.registered = True
-        with self.fork.connection as connection:
+        with self.fork.connection as connection, contextlib.suppress(OSError):  # The host may die.
             entry.send(connection, "ready")
             entry.receive(connection)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import stat
 import sys
@@ -37,8 +38,6 @@ def other_threads() -> list[str]:
 
 def is_shareable(number: str, target: str) -> bool:
     """Forks share a descriptor's position, which does not matter to a log that is appended to."""
-    import fcntl
-
     flags = fcntl.fcntl(int(number), fcntl.F_GETFL)
     appends = flags & os.O_APPEND != 0 and flags & os.O_ACCMODE == os.O_WRONLY
     return target in HARMLESS_DEVICES or (appends and stat.S_ISREG(os.stat(int(number)).st_mode))
@@ -63,7 +62,7 @@ class Baseline:
     """This process before it imported anything."""
 
     def __init__(self) -> None:
-        self.inherited = {number for number in open_files() if int(number) <= 2}
+        self.inherited = set(open_files())
 
     def hazard(self) -> str:
         files = {n: path for n, path in open_files().items() if n not in self.inherited}

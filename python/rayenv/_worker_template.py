@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import gc
 import importlib
 import os
@@ -13,6 +14,7 @@ import socket
 import sys
 import traceback
 import types
+from collections.abc import Iterator
 from typing import Any
 
 from . import _worker_entry as entry
@@ -46,6 +48,19 @@ def inherit(order: dict[str, Any]) -> None:
     os.umask(order["umask"])
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(order["open_files"], most), most))
+
+
+@contextlib.contextmanager
+def tied_to_host() -> Iterator[None]:
+    """Its stdin is a socket, whose closing then raises SIGIO. A hung import would not notice."""
+    tie = os.dup(0)
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    fcntl.fcntl(tie, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(tie, fcntl.F_SETFL, os.O_ASYNC)
+    yield
+    fcntl.fcntl(tie, fcntl.F_SETFL, 0)
+    os.close(tie)
 
 
 def import_ray(script: types.CodeType) -> None:
@@ -117,7 +132,7 @@ def serve(orders: socket.socket, socket_path: str, order: dict[str, Any]) -> soc
 def main(socket_path: str, order: dict[str, Any]) -> None:
     inherit(order)
     reads, pools = Reads(order["traced"]), ThreadPools()
-    with entry.collector_paused():
+    with tied_to_host(), entry.collector_paused():
         script = entry.compile_script(sys.argv[0])
         hazard = load(script, order["preload"], reads, pools)
     gc.freeze()  # A collection in a worker would otherwise copy every page that has an object.

@@ -1,7 +1,7 @@
 """What outlasts a node, what is shared, and what one job's writes do to the next."""
 
+import contextlib
 import os
-import signal
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -47,8 +47,11 @@ def test_agents_build_once_and_take_over_from_one_that_was_killed(start_agent, w
         (half,) = doomed.stored("pip")
         waiting = [pool.submit(agent.job, env, LOOK) for agent in others]
         until(lambda: all(agent.envs_in_use() for agent in others))
-        for process in [host := psutil.Process(doomed.host_pid), *host.children(recursive=True)]:
-            process.send_signal(signal.SIGKILL)
+        children = psutil.Process(doomed.host_pid).children(recursive=True)
+        doomed.kill_whole()
+        for child in children:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.kill()
         release.set()
         assert waiting[0].result() == waiting[1].result()
     assert web.downloads() == ["tool-1.0-py3-none-any.whl"]

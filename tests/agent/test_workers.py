@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import signal
 import stat
 import subprocess
@@ -119,8 +118,7 @@ def test_the_agent_ends_when_the_raylets_pipe_closes(agent):
 def test_the_next_start_replays_a_dead_nodes_deletes_only(start_agent, journal, folder):
     live, doomed = start_agent(), start_agent()
     workers = [running(live, "spared", TWO), running(doomed, "lost", TWO)]
-    os.kill(doomed.host_pid, signal.SIGKILL)
-    assert doomed.process.wait(60) == 1
+    doomed.kill_whole()
     workers[1].kill()
     (record,) = folder.glob("cache/workers/*/*/lost.json")
     assert json.loads(record.read_text())["format"] == 1

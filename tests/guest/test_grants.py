@@ -9,7 +9,18 @@ import pytest
 
 from support.agent import SetupFailed
 from support.common import until
-from support.guest import MIB, SOFT, STRICT, V2, Shell, cgroup_of, config, in_guest, with_manager
+from support.guest import (
+    MIB,
+    SOFT,
+    STRICT,
+    V2,
+    Shell,
+    cgroup_of,
+    config,
+    folder_of,
+    in_guest,
+    with_manager,
+)
 
 pytestmark = in_guest
 
@@ -42,6 +53,24 @@ def test_strict_limits_follow_each_grant(managed_agent):
     assert worker.outgrow(32) == -signal.SIGKILL
     worker.kill()
     assert "limit was 24MiB, from its `memory` request" in managed_agent.all_logs()
+
+
+def test_limits_hold_and_follow_grants_after_the_hosts_death(managed_agent):
+    worker = Shell(managed_agent, STRICT)
+    worker.report({"CPU": 0.25, "memory": 32 * MIB})
+    managed_agent.kill_host()
+    assert (
+        "32MiB" in until(lambda: "cgroup.use" in worker.facts() and worker.facts())["cgroup.limits"]
+    )
+    assert (worker.quota(), worker.cap()) == (0.25, 32)
+    worker.report(idle=True)
+    managed_agent.kill_host()
+    worker.report({"CPU": 2, "memory": 24 * MIB})
+    assert (worker.quota(), worker.cap()) == (2, 24)
+    cgroup = folder_of(worker.pid)
+    assert worker.outgrow(32) == -signal.SIGKILL
+    worker.kill()
+    assert "limit was 24MiB" in managed_agent.all_logs() and not cgroup.exists()
 
 
 def test_a_resource_that_is_switched_off_is_not_limited(agent):

@@ -212,8 +212,7 @@ def test_the_mount_path_and_the_version_can_be_named(start_agent, folder):
 def test_the_next_start_sweeps_a_killed_node_and_spares_a_live_one(managed_agent, start_agent):
     live = Shell(start_agent(), LIMITS)
     orphan = Shell(managed_agent, LIMITS)
-    os.kill(managed_agent.host_pid, signal.SIGKILL)
-    managed_agent.process.wait()
+    managed_agent.kill_whole()
     assert orphan.run("echo alive") == "alive"
     start_agent()
     assert orphan.process.wait(60) == -signal.SIGKILL

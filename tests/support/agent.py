@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import platform
+import signal
 import subprocess
 import sys
 import uuid
@@ -19,6 +20,7 @@ from support.common import BUILT, INSTALLED, PATIENCE_S, is_alive, until
 FILES = descriptor_pb2.FileDescriptorSet.FromString((BUILT / "descriptors.pb").read_bytes())
 MESSAGES = message_factory.GetMessages(FILES.file)
 JOB = "01000000"
+OWN_CONNECTION = [("grpc.use_local_subchannel_pool", 1)]
 
 
 class SetupFailed(Exception):
@@ -81,6 +83,27 @@ class Agent:
         self.process.wait()
         until(lambda: not is_alive(self.host_pid))
         self.process.stdin.close()
+
+    def kill_host(self):
+        os.kill(self.host_pid, signal.SIGKILL)
+        self.await_next_host()
+
+    def await_next_host(self):
+        def new_pid():
+            self.channel.close()  # A new one does not wait before it connects.
+            self.channel = grpc.insecure_channel(f"unix:{self.sockets}/grpc", OWN_CONNECTION)
+            with contextlib.suppress(grpc.RpcError):
+                return (pid := self.call("GetNode").pid) != self.host_pid and pid
+
+        self.host_pid = until(new_pid)
+
+    def kill_whole(self):
+        """Both processes at once, as when a machine's memory runs out."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.kill(self.host_pid, signal.SIGKILL)
+        self.process.kill()
+        self.process.wait()
+        until(lambda: not is_alive(self.host_pid))
 
     def http(self, path, body=b"", method="POST", headers=None):
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_S * 3)

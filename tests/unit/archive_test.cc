@@ -41,11 +41,12 @@ class ArchiveTest : public FolderTest, public testing::WithParamInterface<const 
   Status unpack_bytes(std::string_view bytes, bool strip = false) {
     RAYENV_TRY(remove_tree(folder / "out"));
     RAYENV_TRY(make_private_folder(folder / "out"));
-    return unpack_archive(bytes, folder / "out", strip, {});
+    return unpack_archive(bytes, folder / "out", strip, {}, limits);
   }
   Status unpack(const std::vector<Member>& members, bool strip = false) {
     return unpack_bytes(pack(GetParam(), members), strip);
   }
+  ArchiveLimits limits;
   std::string read(const char* name) const {
     return read_file(folder / "out" / name).value_or("none");
   }
@@ -86,6 +87,20 @@ TEST_P(ArchiveTest, DamageIsAnError) {
   EXPECT_THAT(unpack_bytes(whole.substr(0, whole.size() / 2)), FailsWith("not a whole zip or tar"));
   EXPECT_THAT(unpack_bytes("<html>"), FailsWith("not a whole zip or tar"));
   EXPECT_THAT(unpack_bytes(""), FailsWith("not a whole zip or tar"));
+}
+
+TEST_P(ArchiveTest, RefusesWhatPassesALimitAndNamesIt) {
+  const std::vector<Member> members{{"a", std::string(600, 'x')}, {"b", std::string(600, 'x')}};
+  limits = {.members = 2, .unpacked_bytes = 1200};
+  EXPECT_THAT(unpack(members), IsOk());
+  limits = {.members = 1};
+  EXPECT_THAT(unpack(members), FailsWith("more than 1 members"));
+  limits = {.unpacked_bytes = 1024};
+  EXPECT_THAT(unpack(members), FailsWith("more than 1KiB"));
+  limits = {.ratio = 10, .ratio_from_bytes = 1024};
+  EXPECT_THAT(unpack_bytes(pack("zip", {{"a", std::string(1 << 19, 'x')}})),
+              FailsWith("more than 10 times its size"));
+  EXPECT_EQ(read("a"), "none");
 }
 
 INSTANTIATE_TEST_SUITE_P(Formats, ArchiveTest, testing::Values("zip", "gnutar"));

@@ -1,0 +1,27 @@
+// Takes the raylet's requests from the supervisor, and answers each on a task of its own.
+#pragma once
+
+#include "agent/server/raylet_routes.h"
+#include "agent/supervisor/keeper.h"
+
+namespace rayenv::agent {
+
+class RayletRelay {
+ public:
+  RayletRelay(Keeper& keeper, const RayletRoutes& routes, Tasks& tasks)
+      : keeper_(keeper), routes_(routes), tasks_(tasks) {}
+
+  void start();
+  // Takes no more requests. Open ones are still answered.
+  void stop();
+
+ private:
+  void answer(Strings words);
+
+  Keeper& keeper_;
+  const RayletRoutes& routes_;
+  Tasks& tasks_;
+  std::jthread thread_;
+};
+
+}  // namespace rayenv::agent

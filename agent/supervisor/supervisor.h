@@ -1,0 +1,66 @@
+// The raylet's child. It owns the port and the open requests, and replaces a host that dies.
+#pragma once
+
+#include <set>
+
+#include "agent/server/http_server.h"
+#include "agent/supervisor/keeper.h"
+#include "agent/supervisor/suspects.h"
+
+namespace rayenv::agent {
+
+// What a host gets from the supervisor.
+struct Succession {
+  UniqueFd socket;  // For a Keeper.
+  Bequest bequest;
+  Suspects* suspects = nullptr;
+  uint16_t port = 0;
+};
+
+// It has one thread and loads no plugin, so each host is simply a fork of it.
+class Supervisor {
+ public:
+  // Runs in a new process, and returns when that should end.
+  using Host = std::function<Status(Succession)>;
+
+  // A host keeps the descriptors in `passed_on`, and no others of this process's.
+  Supervisor(Host host, std::set<int> passed_on);
+
+  // Returns when a host has stopped in good order, or none can start.
+  Status run(const std::string& address, uint16_t port);
+
+ private:
+  struct Open {
+    HttpRequest request;
+    HttpServer::Respond respond;
+    int deaths = 0;
+  };
+
+  void submit(HttpRequest request, HttpServer::Respond respond);
+  void send(uint64_t id, const Open& open) const;
+  Status start_host();
+  [[noreturn]] void become_host(UniqueFd socket);
+  void watch_socket();
+  bool receive();
+  void deliver(const Strings& reply);
+  void on_host_end();
+  void end(Status outcome);
+
+  const Host host_;
+  const std::set<int> passed_on_;
+  HttpServer http_;
+  uint16_t port_ = 0;
+  Suspects suspects_;
+  Bequest bequest_;
+  std::map<uint64_t, Open> open_;
+  uint64_t last_id_ = 0;
+  Status outcome_;
+
+  pid_t pid_ = 0;  // These four are the current host's.
+  UniqueFd pidfd_;
+  UniqueFd socket_;
+  bool serving_ = false;
+  int failed_starts_ = 0;  // In a row.
+};
+
+}  // namespace rayenv::agent

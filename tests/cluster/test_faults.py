@@ -1,0 +1,98 @@
+"""Kills the agent's host at random points in a mixed workload under real Ray.
+
+KILLS and SEED choose the length and the points.
+"""
+
+import importlib
+import os
+import random
+import signal
+import threading
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import ray
+
+import rayenv
+from support.cluster import SMALL, report
+from support.common import from_folder, is_alive, make_wheel, make_zip, until
+from support.probe import Journal
+from support.warm import Actor, named, start
+
+KILLS = int(os.environ.get("KILLS", "10"))
+SEED = int(os.environ.get("SEED", "1"))
+# A worker whose start is lost costs the raylet's 60 s.
+NO_HANG_S = 45
+
+
+@pytest.fixture
+def journal(folder, monkeypatch):
+    journal = Journal(folder / "journal")
+    for name, value in {**journal.variables(), "RAYENV_CACHE_DIR": f"{folder}/cache"}.items():
+        monkeypatch.setenv(name, value)
+    rayenv.enable()
+    ray.init(address="local", **SMALL)
+    yield journal
+    ray.shutdown()
+
+
+def make_case(folder, choose, number):
+    """An env, a function that looks at it, and what that must give."""
+    kind, text = choose(["env_vars", "hooks", "working_dir", "pip", "plain"]), str(number)
+    if kind == "working_dir":
+        uri = make_zip(folder / f"{number}.zip", {"file": text, "other": ""})
+        return {kind: uri}, lambda: Path("file").read_text(), text
+    if kind == "pip":
+        make_wheel(folder / "wheels" / text, "tool", f"{number}.0")
+        env = {kind: from_folder(folder / "wheels" / text, f"tool=={number}.0")}
+        return env, lambda: importlib.import_module("tool").VERSION, f"{number}.0"
+    env = {"first": {"worker_env": {"N": text}}} if kind == "hooks" else {"env_vars": {"N": text}}
+    return {**env, "warm_start": kind != "plain"}, lambda: os.environ["N"], text
+
+
+def current_host(supervisor):
+    return until(lambda: [each.pid for each in supervisor.children() if is_alive(each.pid)])[0]
+
+
+def test_the_node_survives_and_nothing_is_wrong_or_left(journal, folder):
+    keeper = start({"last": {}})
+    keeper.ask(lambda: os.environ.update(STATE="kept"))
+    supervisor = psutil.Process(report("status")["pid"]).parent()
+
+    def kill():
+        pause = random.Random(SEED).uniform
+        for _ in range(KILLS):
+            time.sleep(pause(0, 1.5))
+            os.kill(current_host(supervisor), signal.SIGKILL)
+
+    killer = threading.Thread(target=kill)
+    killer.start()
+    choose, numbers = random.Random(SEED).choice, iter(range(1, 10**6))
+    while killer.is_alive():
+        cases = [make_case(folder, choose, next(numbers)) for _ in range(3)]
+        actors = [Actor.options(runtime_env=env).remote() for env, _, _ in cases]
+        calls = [actor.call.remote(case[1]) for actor, case in zip(actors, cases, strict=True)]
+        assert ray.get(calls, timeout=NO_HANG_S) == [expected for _, _, expected in cases]
+        for actor in actors:
+            ray.kill(actor)
+
+    assert keeper.ask(lambda: os.environ["STATE"]) == "kept"
+    assert [node["Alive"] for node in ray.nodes()] == [True]
+    ray.kill(keeper.actor)
+
+    def workers_of(hook):
+        return {entry["worker"] for entry in journal.entries(hook=hook)}
+
+    until(lambda: workers_of("create_for_worker") == workers_of("delete_for_worker"))
+    until(lambda: not [env for env in report("status")["environments"] if env["state"] != "failed"])
+    assert not [worker for worker in report("status")["workers"] if worker["env_id"]]
+    assert len(named("rayenv-agent")) == 2
+    assert not list(folder.glob("cache/workers/*/*/*.json"))
+    ray.shutdown()
+    until(lambda: not [each for each in psutil.process_iter(["name"]) if is_left(each)])
+
+
+def is_left(process):
+    return process.info["name"].startswith(("rayenv-", "ray::")) and is_alive(process.pid)
