@@ -32,8 +32,8 @@ plugins:
   cgroup:
     # on, off, the path of a .so, or a Python class. RAY_RUNTIME_ENV_PLUGIN_<NAME> sets it too.
     load: on
-    # Whether it runs inside the agent, where its crash ends the node. Others than the bundled
-    # plugins run in a process of their own unless this is true.
+    # Whether it runs inside the agent, where its crash restarts every plugin. Others than the
+    # bundled plugins run in a process of their own unless this is true.
     in_process: true
     # 0 to 100. Lower runs first.
     priority: 80

@@ -8,6 +8,8 @@
 namespace rayenv::agent {
 namespace {
 
+constexpr const char* kOwnerVariable = "RAYENV_OWNER";
+
 struct Identity {
   std::string session;
   std::string start_time;  // Empty for a process that is dead.
@@ -34,14 +36,15 @@ bool is_orphan(const fs::path& process) {
 
 }  // namespace
 
-const std::string& owner_mark() {
+Environ with_owner(Environ variables) {
   static const auto kMark = [] {
     const auto own = identity_of("/proc/self");
     return join(
         {std::to_string(::getpid()), own.start_time, own.session, pid_namespace_of("/proc/self")},
         ",");
   }();
-  return kMark;
+  variables[kOwnerVariable] = kMark;
+  return variables;
 }
 
 size_t kill_orphans() {

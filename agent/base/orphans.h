@@ -1,13 +1,12 @@
-// Finds the commands, such as installers, that an agent was running when it was killed.
+// Finds the commands, such as installers and runners, that an agent was running when it was killed.
 #pragma once
 
-#include <string>
+#include "agent/base/environ.h"
 
 namespace rayenv::agent {
 
-// Each command has this variable, which its children inherit.
-inline constexpr const char* kOwnerVariable = "RAYENV_OWNER";
-const std::string& owner_mark();
+// Adds the variable that names this process as the owner of a command, and of its children.
+Environ with_owner(Environ variables);
 
 // Kills this user's processes whose owner is dead, and gives their number. It spares Ray's workers,
 // and daemons that have left the owner's session.

@@ -153,8 +153,7 @@ Status run_process(const ProcessSpec& spec, const std::stop_token& stop,
   RAYENV_ASSIGN(kept, make_pipe());
   const UniqueFd stopped(::eventfd(0, EFD_CLOEXEC));
   if (!stopped) return system_error("cannot make an eventfd");
-  auto marked = spec;
-  marked.env[kOwnerVariable] = owner_mark();
+  const ProcessSpec marked{spec.argv, with_owner(spec.env), spec.cwd, spec.idle};
   RAYENV_ASSIGN(pid, spawn(marked, {-1, (captured != nullptr ? kept : logged).write.get(),
                                     logged.write.get()}));
   logged.write.reset();

@@ -99,6 +99,7 @@ class Host {
 
   ~Host() {
     ::alarm(kStopLimitSeconds);
+    if (is_serving_) keeper_.send({"stopping"});
     stop_.request_stop();
     relay_.stop();
     launch_.stop();
@@ -130,10 +131,6 @@ class Host {
     for (const auto& plugin : plugins_.in_order()) {
       log(Level::kInfo, "plugin " + plugin->name() + " " + plugin->version() + ", priority " +
                             std::to_string(plugin->priority()) + ", from " + plugin->file());
-    }
-    if (const auto count = kill_orphans()) {
-      log(Level::kInfo,
-          "killed " + std::to_string(count) + " processes that a dead agent had left");
     }
     resume();
     RAYENV_TRY(grpc_.start({flags_.node_id, flags_.gcs_address, flags_.ray_version, flags_.python,
@@ -228,6 +225,9 @@ Status run_host(const Flags& flags, HostSetup& setup, Succession succession,
                                       flags.backup_count, setup.config.log_level});
   if (death.empty()) RAYENV_TRY(logging);
   if (!death.empty()) log(Level::kError, "the last host " + death + "; this one takes over");
+  if (const auto count = kill_orphans()) {
+    log(Level::kInfo, "killed " + std::to_string(count) + " processes that a dead agent had left");
+  }
   Host host(flags, setup, std::move(succession));
   RAYENV_TRY(host.load());
   if (auto status = host.serve(std::move(setup.launch_listener), port); !status.ok()) {

@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "agent/base/log.h"
+#include "agent/base/orphans.h"
 #include "agent/base/process.h"
 #include "agent/launch/wire.h"
 #include "agent/runner/relay.h"
@@ -27,7 +28,7 @@ constexpr const char* kCleanExit = "exited with status 0";
 Result<std::shared_ptr<Runner>> Runner::start(const Strings& command,
                                               std::chrono::seconds patience) {
   RAYENV_ASSIGN(control, make_socket_pair());
-  RAYENV_ASSIGN(pid, spawn({command, node_environ(), {}},
+  RAYENV_ASSIGN(pid, spawn({command, with_owner(node_environ()), {}},
                            {control.theirs.get(), STDERR_FILENO, STDERR_FILENO}));
   control.theirs.reset();
   auto pidfd = open_pidfd(pid);

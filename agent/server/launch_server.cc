@@ -154,7 +154,8 @@ Result<Strings> LaunchServer::prepare(Start& start, pid_t pid) {
       id, start.job_id, command.type, command.language, start.runtime_env, start.env, true};
   WorkerProcess launcher{pid, std::move(pidfd)};
   RAYENV_ASSIGN(launch, workers_.create(request));
-  if (templates_.enabled()) {
+  // Under the last host, the launcher itself may have been attached.
+  if (templates_.enabled() && workers_.info(id).value_or({}).pid == 0) {
     RAYENV_ASSIGN(forked, try_fork(start, request, launch, launcher));
     if (forked) return Strings{"forked"};
   }

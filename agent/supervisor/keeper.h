@@ -5,6 +5,7 @@
 //   host:        keep KEY VALUE HAS_FD     and then the descriptor
 //                drop KEY
 //                serving
+//                stopping                  no host is to follow, however this one ends
 //                reply ID STATUS BODY GAINED LOST     the ids of envs whose references changed
 //   supervisor:  ID DEATHS METHOD PATH AUTHORIZATION BODY
 #pragma once

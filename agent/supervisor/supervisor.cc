@@ -99,6 +99,8 @@ bool Supervisor::receive() {
     bequest_.items.erase(words.at(1));
   } else if (words[0] == "reply") {
     deliver(words);
+  } else if (words[0] == "stopping") {
+    stopping_ = true;
   } else if (words[0] == "serving") {
     serving_ = true;
     failed_starts_ = 0;
@@ -135,10 +137,14 @@ void Supervisor::on_host_end() {
   if (WIFEXITED(status) && WEXITSTATUS(status) == kStopped) return end({});
   const bool was_killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
   auto death = describe_end(status);
-  if (const auto calls = suspects_.settle(!was_killed); !calls.empty()) death += " in " + calls;
+  const auto calls = suspects_.settle(!was_killed);
+  if (!calls.empty()) death += " in " + calls;
+  if (stopping_) return end(error("the process that hosts the plugins " + death));
+  // A call that is blamed will be barred, so it cannot go on for ever.
+  const bool is_failed_start = !was_killed && calls.empty();
   if (std::exchange(serving_, false)) {
     for (auto& [id, open] : open_) ++open.deaths;
-  } else if (!was_killed && (bequest_.death.empty() || ++failed_starts_ >= kMostFailedStarts)) {
+  } else if (is_failed_start && (bequest_.death.empty() || ++failed_starts_ >= kMostFailedStarts)) {
     return end(error("the process that hosts the plugins cannot start: it " + death));
   }
   bequest_.death = death;

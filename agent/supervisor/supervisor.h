@@ -54,6 +54,7 @@ class Supervisor {
   Bequest bequest_;
   std::map<uint64_t, Open> open_;
   uint64_t last_id_ = 0;
+  bool stopping_ = false;
   Status outcome_;
 
   pid_t pid_ = 0;  // These four are the current host's.

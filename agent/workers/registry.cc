@@ -32,6 +32,8 @@ void WorkerRegistry::resume(Bequest& bequest, const std::map<std::string, EnvRef
     }
     if (slot->is_leftover || (slot->pid != 0 && !watch(slot).ok())) {
       context_.tasks.post([this, slot] { (void)remove(slot); });
+    } else if (slot->worker.has_hook(Hook::kInspectWorker)) {
+      context_.tasks.post([slot] { slot->worker.inspect(); });  // So that plugins learn of it.
     }
   }
   for (const auto& [id, process] : processes) context_.keeper.drop(kKeptProcesses + id);

@@ -51,18 +51,20 @@ std::string LimitedWorker::save() const {
                        {"memory", report_.grant.memory_bytes},
                        {"fresh", fresh_bytes_.value_or(0)},
                        {"surplus", surplus_bytes_},
-                       {"cores", cores_}});
+                       {"cores", cores_},
+                       {"released", uses_cores() && has_reported_ && report_.idle}});
 }
 
 Status LimitedWorker::resume(pid_t pid, const std::string& saved, const HookServices& hook) {
   const auto json = Json::parse(saved);
   report_.grant = {json.at("cpus"), json.at("memory")};
   if (json.at("fresh") != 0) fresh_bytes_ = json.at("fresh").get<uint64_t>();
+  report_.idle = !uses_cores() || json.at("released") == true || report_.grant == Grant();
   json.at("surplus").get_to(surplus_bytes_);
   json.at("cores").get_to(cores_);
   retiring_ = surplus_bytes_ > 0;
   decision_ = shared_.policy.decide(request_, report_.grant);
-  claim_cores(hook);
+  if (json.at("released") == false) claim_cores(hook);
   RAYENV_ASSIGN(group, plan_->find(pid, hook.pause));
   group_ = group;
   applied_ = managed_ = target();

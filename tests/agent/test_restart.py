@@ -16,6 +16,7 @@ from support.cluster import run
 from support.common import is_alive, make_wheel, make_zip, until
 
 TWO = {"first": {"worker_env": {"MINE": "1"}}, "last": {}}
+DELETE = "delete_for_worker"
 DELETES = ["last.delete_for_worker", "first.delete_for_worker"]
 
 
@@ -158,6 +159,36 @@ def test_a_delete_that_keeps_crashing_the_host_is_given_up(agent, journal):
     journal.wait_for(plugin="first", hook="delete_for_worker")
     assert len(journal.entries(plugin="last", hook="delete_for_worker")) == 3
     agent.await_next_host()
+
+
+@pytest.mark.parametrize("in_process", [True])
+def test_many_deletes_that_crash_do_not_end_the_node(agent, journal):
+    envs = [{"first": {"n": number}, "last": {"crash": "delete_for_worker"}} for number in range(4)]
+    workers = [running(agent, f"w{n}", agent.create(env)) for n, env in enumerate(envs)]
+    for worker in workers:
+        worker.kill()
+    until(lambda: len({e["worker"] for e in journal.entries(plugin="first", hook=DELETE)}) == 4)
+    assert agent.shell({"last": {}}, "echo served") == "served"
+
+
+def test_a_dead_hosts_runner_does_not_go_on_with_its_hook(agent, journal, folder):
+    with ThreadPoolExecutor() as pool:
+        pool.submit(agent.create, {"first": {"stick": ["create", str(folder / "gate")]}})
+        runner = journal.wait_for(hook="create")["pid"]
+        agent.kill_host()
+        was_alive = is_alive(runner)
+        (folder / "gate").touch()
+    assert not was_alive
+
+
+def test_a_host_that_dies_while_it_stops_is_not_replaced(agent, journal):
+    worker = running(agent, "w", agent.create({"first": {"stick": [DELETE, "/never"]}}))
+    worker.kill()
+    journal.wait_for(hook=DELETE)
+    os.kill(agent.host_pid, signal.SIGTERM)
+    until(lambda: run("rayenv", "status").returncode == 1)
+    os.kill(agent.host_pid, signal.SIGKILL)
+    assert agent.process.wait(60) == 1
 
 
 def test_a_request_that_outlives_ten_hosts_is_failed(agent, journal):

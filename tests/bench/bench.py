@@ -30,6 +30,7 @@ ROWS = {
     "late": "The last 20 of them (ms)",
     "pandas": "One actor that uses pandas, preloaded (ms)",
     "tune": "A Tune sweep of 50 trials (s)",
+    "preloaded": "The same with `ray.tune` preloaded (s)",
     "actors": "20 idle actors, PSS (MB)",
     "idle": "Idle agent, PSS (MB)",
     "used": "Agent after the actors, PSS (MB)",
@@ -63,8 +64,10 @@ class Actor:
 
 
 class Node:
-    def __init__(self):
-        ray.init(address="local", logging_level="error", log_to_driver=False, **SMALL)
+    def __init__(self, env=None):
+        ray.init(
+            runtime_env=env, address="local", logging_level="error", log_to_driver=False, **SMALL
+        )
         time.sleep(3)  # Until the prestarted workers have settled.
         self.actor_class = ray.remote(num_cpus=0)(Actor)
         self.trials = itertools.count()
@@ -101,10 +104,16 @@ def starts(samples):
         figures["burst"].append(taken)
         figures["actors"] = [actors_megabytes(pids)]
     time.sleep(2)
-    figures["off"] = [node.start_time(warm_start=False) for _ in range(samples)]
-    paths = [{"PYTHONPATH": f"/nowhere/{number}"} for number in range(samples)]
-    figures["first"] = [node.start_time(variables=path) for path in paths]
     figures["used"] = [agent_megabytes()]
+    return figures
+
+
+def cold(samples):
+    node, figures = Node(), {"off": [], "first": []}
+    node.start_time(warm_start=False)
+    for number in range(max(samples // 3, 1)):
+        figures["off"].append(node.start_time(warm_start=False))
+        figures["first"].append(node.start_time(variables={"PYTHONPATH": f"/nowhere/{number}"}))
     return figures
 
 
@@ -126,10 +135,10 @@ def pandas(samples):
     return {"pandas": [node.start_time(**options) for _ in range(samples + 1)][1:]}
 
 
-def tune(_samples):
+def sweep(name, env):
     from ray import tune
 
-    Node()
+    Node(env)
     started = time.perf_counter()
     space = {"x": tune.grid_search(list(range(50)))}
     tuner = tune.Tuner(
@@ -138,16 +147,26 @@ def tune(_samples):
         run_config=tune.RunConfig(verbose=0),
     )
     assert sum(result.metrics["square"] for result in tuner.fit()) == 40425
-    return {"tune": [time.perf_counter() - started]}
+    return {name: [time.perf_counter() - started]}
 
 
-# Each part, its Python, and whether it is too slow on stock Ray to repeat.
+def tune(_samples):
+    return sweep("tune", None)
+
+
+def tune_preloaded(_samples):
+    return sweep("preloaded", {"warm_start": {"preload": ["ray.tune"]}})
+
+
+# Each part, its Python, and how many rounds it has for each that is asked for. 0: one in all.
 TESTS_PYTHON = CHECKOUT / "build/venv/bin/python"
 PARTS = {
-    "starts": (starts, sys.executable, False),
-    "churn": (churn, sys.executable, True),
-    "pandas": (pandas, TESTS_PYTHON, False),
-    "tune": (tune, TESTS_PYTHON, True),
+    "starts": (starts, sys.executable, 1),
+    "cold": (cold, sys.executable, 3),
+    "churn": (churn, sys.executable, 0),
+    "pandas": (pandas, TESTS_PYTHON, 1),
+    "tune": (tune, TESTS_PYTHON, 0),
+    "tune-preloaded": (tune_preloaded, TESTS_PYTHON, 0),
 }
 
 
@@ -182,8 +201,8 @@ def spread(samples):
 def compare(parts, rounds, samples):
     stock, ours = {}, {}
     for part in parts:
-        _, python, once = PARTS[part]
-        for switch, figures in [("0", stock), ("1", ours)] * (1 if once else rounds):
+        _, python, weight = PARTS[part]
+        for switch, figures in [("0", stock), ("1", ours)] * (rounds * weight or 1):
             with tempfile.NamedTemporaryFile("r") as answer:
                 command = [python, __file__, f"--only={part}", f"--actors={samples}"]
                 env = {**os.environ, "RAYENV": switch}
