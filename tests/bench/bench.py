@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
@@ -109,11 +110,20 @@ def starts(samples):
 
 
 def cold(samples):
-    node, figures = Node(), {"off": [], "first": []}
-    node.start_time(warm_start=False)
-    for number in range(max(samples // 3, 1)):
-        figures["off"].append(node.start_time(warm_start=False))
-        figures["first"].append(node.start_time(variables={"PYTHONPATH": f"/nowhere/{number}"}))
+    """Both sides' nodes are up and take turns, as the machine's drift would hide these ratios."""
+    with (
+        open(os.environ["TURNS_IN"], "r+b", 0) as mine,
+        open(os.environ["TURNS_OUT"], "r+b", 0) as theirs,
+    ):
+        mine.read(1)
+        node, figures = Node(), {"off": [], "first": []}
+        node.start_time(warm_start=False)
+        for number in range(samples):
+            theirs.write(b".")
+            mine.read(1)
+            figures["off"].append(node.start_time(warm_start=False))
+            figures["first"].append(node.start_time(variables={"PYTHONPATH": f"/nowhere/{number}"}))
+        theirs.write(b".")
     return figures
 
 
@@ -158,15 +168,15 @@ def tune_preloaded(_samples):
     return sweep("preloaded", {"warm_start": {"preload": ["ray.tune"]}})
 
 
-# Each part, its Python, and how many rounds it has for each that is asked for. 0: one in all.
+# Each part, its Python, and whether it is quick enough on stock Ray to repeat.
 TESTS_PYTHON = CHECKOUT / "build/venv/bin/python"
 PARTS = {
-    "starts": (starts, sys.executable, 1),
-    "cold": (cold, sys.executable, 3),
-    "churn": (churn, sys.executable, 0),
-    "pandas": (pandas, TESTS_PYTHON, 1),
-    "tune": (tune, TESTS_PYTHON, 0),
-    "tune-preloaded": (tune_preloaded, TESTS_PYTHON, 0),
+    "starts": (starts, sys.executable, True),
+    "cold": (cold, sys.executable, True),
+    "churn": (churn, sys.executable, False),
+    "pandas": (pandas, TESTS_PYTHON, True),
+    "tune": (tune, TESTS_PYTHON, False),
+    "tune-preloaded": (tune_preloaded, TESTS_PYTHON, False),
 }
 
 
@@ -198,17 +208,42 @@ def spread(samples):
     return f"{statistics.median(samples):.1f} / {p95:.1f}"
 
 
+def run_side(part, switch, samples, **variables):
+    with tempfile.NamedTemporaryFile("r") as answer:
+        command = [PARTS[part][1], __file__, f"--only={part}", f"--actors={samples}"]
+        env = {**os.environ, "RAYENV": switch, **variables}
+        command.append(f"--answer={answer.name}")
+        subprocess.run(command, env=env, stdout=subprocess.DEVNULL, check=True)
+        return json.load(answer)
+
+
+def run_in_turns(part, samples):
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as pool:
+        pipes = [f"{folder}/0", f"{folder}/1"]
+        for pipe in pipes:
+            os.mkfifo(pipe)
+        with open(pipes[0], "r+b", 0) as first, open(pipes[1], "r+b", 0):
+            first.write(b".")
+            sides = [
+                pool.submit(
+                    run_side, part, str(n), samples, TURNS_IN=pipes[n], TURNS_OUT=pipes[1 - n]
+                )
+                for n in range(2)
+            ]
+            return [side.result() for side in sides]
+
+
 def compare(parts, rounds, samples):
     stock, ours = {}, {}
     for part in parts:
-        _, python, weight = PARTS[part]
-        for switch, figures in [("0", stock), ("1", ours)] * (rounds * weight or 1):
-            with tempfile.NamedTemporaryFile("r") as answer:
-                command = [python, __file__, f"--only={part}", f"--actors={samples}"]
-                env = {**os.environ, "RAYENV": switch}
-                command.append(f"--answer={answer.name}")
-                subprocess.run(command, env=env, stdout=subprocess.DEVNULL, check=True)
-                for name, measured in json.load(answer).items():
+        if part == "cold":
+            pairs = [run_in_turns(part, samples * rounds)]
+        else:
+            count = rounds if PARTS[part][2] else 1
+            pairs = [[run_side(part, switch, samples) for switch in "01"] for _ in range(count)]
+        for pair in pairs:
+            for figures, side in zip((stock, ours), pair, strict=True):
+                for name, measured in side.items():
                     figures.setdefault(name, []).extend(measured)
 
     print(f"Ray {version('ray')}, Python {platform.python_version()}, {os.cpu_count()} cores")
