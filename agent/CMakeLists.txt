@@ -34,7 +34,7 @@ add_library(agent_core STATIC
   ray/credentials.cc ray/gcs.cc ray/supervisors.cc
   runner/runner.cc
   store/archive.cc store/download.cc store/fetch.cc store/layout.cc store/lock.cc
-  store/manifest.cc store/store.cc store/upkeep.cc
+  store/manifest.cc store/source.cc store/store.cc store/upkeep.cc
   supervisor/keeper.cc supervisor/suspects.cc
   warm/field.cc warm/fork.cc warm/inheritance.cc warm/reads.cc warm/recipe.cc
   warm/template_process.cc warm/templates.cc
@@ -45,7 +45,7 @@ target_link_libraries(agent_core
 
 add_executable(rayenv-agent
   host/flags.cc host/host.cc host/main.cc
-  server/grpc_server.cc server/http_server.cc server/launch_server.cc server/raylet_relay.cc
+  server/door.cc server/grpc_server.cc server/http_server.cc server/launch_server.cc server/raylet_relay.cc
   server/raylet_routes.cc supervisor/supervisor.cc)
 target_link_libraries(rayenv-agent PRIVATE agent_core Boost::headers CLI11::CLI11 ray_proto rayenv_proto)
 

@@ -10,7 +10,7 @@ constexpr std::string_view kName =
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
 constexpr auto kNone = std::string_view::npos;
 
-std::string substitute(std::string_view text, const Environ& variables) {
+std::string substitute(std::string_view text, const Environ& variables, size_t longest) {
   const auto last_brace = text.rfind('}');
   std::string out;
   size_t done = 0;
@@ -23,6 +23,7 @@ std::string substitute(std::string_view text, const Environ& variables) {
     const auto variable = variables.find(name);
     out += text.substr(done, at - done);
     out += variable == variables.end() ? text.substr(at, end - at) : variable->second;
+    if (out.size() > longest) return out;
     done = end;
   }
   return out += text.substr(done);
@@ -72,8 +73,13 @@ Strings to_entries(const Environ& variables) {
   return entries;
 }
 
-std::string expand_references(std::string_view text, const Environ& variables) {
-  return erase_unset(substitute(text, variables));
+std::string expand_references(std::string_view text, const Environ& variables, size_t longest) {
+  // Erasing can take out as much as the text has.
+  const size_t room = longest + text.size();
+  auto out = substitute(text, variables, room);
+  if (out.size() <= room) out = erase_unset(out);
+  out.resize(std::min(out.size(), longest + 1));
+  return out;
 }
 
 }  // namespace rayenv::agent

@@ -79,6 +79,7 @@ void log(Level level, std::string_view message) {
 
 Status JobLog::add_job(const std::string& job_id, const Strings& extra_files) {
   if (logs().settings.filename.empty()) return {};
+  if (extra_files.size() > 64) return error("config.log_files has more than the limit of 64 files");
   Strings names = extra_files;
   std::erase(names, "");
   if (!job_id.empty()) names.push_back("runtime_env_setup-" + job_id + ".log");

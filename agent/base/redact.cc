@@ -1,6 +1,7 @@
 #include "agent/base/redact.h"
 
 #include <boost/locale/utf.hpp>
+#include <utility>
 
 namespace rayenv::agent {
 namespace {
@@ -33,12 +34,31 @@ size_t find_credentials_end(std::string_view url) {
   return (bad_port ? url : authority).rfind('@');
 }
 
-std::string redact_urls(std::string_view text) {
+std::string replaced(std::string_view text, std::string_view old, std::string_view marker) {
   std::string out;
+  for (size_t at = text.find(old); at != kNone; at = text.find(old)) {
+    out.append(text.substr(0, at)).append(marker);
+    text.remove_prefix(at + old.size());
+  }
+  return out += text;
+}
+
+std::string redact_urls(std::string_view text) {
+  constexpr int kMostInWord = 64;  // Each is read to the word's end.
+  std::string out;
+  const char* word_end = nullptr;
+  int in_word = 0;
   for (size_t at = text.find("://"); at != kNone; at = text.find("://")) {
     out += text.substr(0, at + 3);
     text.remove_prefix(at + 3);
     auto url = text.substr(0, text.find_first_of(kUrlEnds));
+    const char* end = url.data() + url.size();
+    in_word = std::exchange(word_end, end) == end ? in_word + 1 : 1;
+    if (in_word > kMostInWord) {
+      out += "***";
+      text.remove_prefix(url.size());
+      continue;
+    }
     const auto user_end = find_credentials_end(url);
     if (user_end != kNone) {
       out += "***";
@@ -101,18 +121,13 @@ void Redactor::add_urls(std::string_view text) {
 }
 
 void Redactor::hide(std::string text, const std::string& marker) {
-  if (text.size() < 2) return;
-  const auto place = std::ranges::partition_point(
-      secrets_, [&](const auto& secret) { return secret.first.size() >= text.size(); });
-  secrets_.emplace(place, std::move(text), marker);
+  if (text.size() >= 2) secrets_.emplace(std::move(text), marker);
 }
 
 std::string Redactor::operator()(std::string_view text) const {
   std::string out(text);
   for (const auto& [value, marker] : secrets_) {
-    for (size_t at = out.find(value); at != kNone; at = out.find(value, at + marker.size())) {
-      out.replace(at, value.size(), marker);
-    }
+    if (out.find(value) != kNone) out = replaced(out, value, marker);
   }
   return to_utf8(redact_urls(out));
 }

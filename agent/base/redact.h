@@ -12,7 +12,7 @@ class Redactor {
 
   // Starts with those of the node's variables whose names suggest a secret.
   Redactor();
-  explicit Redactor(Secrets secrets) : secrets_(std::move(secrets)) {}
+  explicit Redactor(const Secrets& secrets) : secrets_(secrets.begin(), secrets.end()) {}
 
   // The value will read as ${NAME}. Short values are left alone, since hiding "1" or "true"
   // would ruin every message: under 8 bytes, or under 4 if the name suggests a secret.
@@ -25,12 +25,18 @@ class Redactor {
   // The result is valid UTF-8, so it fits in JSON and in a protobuf string.
   std::string operator()(std::string_view text) const;
 
-  const Secrets& secrets() const { return secrets_; }
+  Secrets secrets() const { return {secrets_.begin(), secrets_.end()}; }
 
  private:
+  struct LongestFirst {
+    bool operator()(const std::string& one, const std::string& other) const {
+      return one.size() != other.size() ? one.size() > other.size() : one < other;
+    }
+  };
+
   void hide(std::string text, const std::string& marker);
 
-  Secrets secrets_;  // Longest first.
+  std::map<std::string, std::string, LongestFirst> secrets_;
 };
 
 bool suggests_secret(const std::string& name);

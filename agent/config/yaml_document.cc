@@ -7,6 +7,8 @@ namespace rayenv::agent {
 // Aliases can make a short file endless.
 constexpr int kMostValues = 100000;
 constexpr int kDeepest = 32;
+constexpr uintmax_t kLargestFile = 1 << 20;
+constexpr const char* kTooDeep = "values are nested more than 32 deep";
 
 class YamlDocument::Converter {
  public:
@@ -14,7 +16,7 @@ class YamlDocument::Converter {
 
   // NOLINTNEXTLINE(misc-no-recursion): bounded by kDeepest
   Status convert(const YAML::Node& node, const std::string& path, int depth, Json& out) {
-    if (depth > kDeepest) return fail(node.Mark(), "values are nested more than 32 deep");
+    if (depth > kDeepest) return fail(node.Mark(), kTooDeep);
     if (++values_ > kMostValues) return fail(node.Mark(), "there are more than 100000 values");
     if (node.IsScalar()) out = scalar(node);
     if (node.IsSequence()) {
@@ -57,12 +59,15 @@ class YamlDocument::Converter {
 };
 
 Result<YamlDocument> YamlDocument::read(const fs::path& path) {
+  std::error_code ignored;
+  if (const auto size = fs::file_size(path, ignored); !ignored && size > kLargestFile) {
+    return error(path.string() + " is larger than the limit of 1MiB");
+  }
   RAYENV_ASSIGN(text, read_file(path));
   // yaml-cpp does not take a lone CR for a line's end.
   if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   YamlDocument document;
   document.name_ = path.string();
-  std::error_code ignored;
   document.folder_ = fs::absolute(path, ignored).parent_path();
   Converter converter(document);
   try {
@@ -73,6 +78,8 @@ Result<YamlDocument> YamlDocument::read(const fs::path& path) {
     }
     if (!nodes.empty()) RAYENV_TRY(converter.convert(nodes[0], "", 0, document.json_));
   } catch (const YAML::Exception& problem) {
+    // So yaml-cpp words its own bound on depth.
+    if (problem.msg == YAML::ErrorMsg::BAD_FILE) return converter.fail(problem.mark, kTooDeep);
     auto status = converter.fail(problem.mark, "not valid YAML: " + problem.msg);
     const bool odd_space =
         text.find('\t') != std::string::npos || text.find("\xc2\xa0") != std::string::npos;

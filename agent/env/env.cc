@@ -12,6 +12,20 @@ Status check_folder(const Edits& edits) {
   return error("the working folder " + edits.cwd() + " does not exist");
 }
 
+Status check_variables(const Edits& edits) {
+  size_t total = 0;
+  for (const auto& [name, value] : edits.worker_env(node_environ())) {
+    const size_t size = name.size() + 1 + value.size();
+    total += size;
+    if (size <= kLongestVariable && total <= kAllVariables) continue;
+    return error(size > kLongestVariable
+                     ? "the variable " + name + " expands to more than the 128KiB that Linux allows"
+                     : "the variables take more than the 6MiB that Linux allows in all")
+        .hint("put large values in a file in the working_dir");
+  }
+  return {};
+}
+
 // A Python plugin may rewrite the runtime_env. Its bridge leaves the new text in this fact.
 std::optional<std::string> take_rewritten_env(Scope& scope) {
   constexpr const char* kFact = ".runtime_env";
@@ -88,8 +102,9 @@ Result<Env> Env::load(const std::string& saved, const PluginSet& plugins, Store&
 
 Status Env::check() const {
   // What runs inside an enclosure need not exist on the node.
-  const auto status = scope.enclosers.empty() ? check_launchable(scope.edits, node_environ())
-                                              : check_folder(scope.edits);
+  auto status = scope.enclosers.empty() ? check_launchable(scope.edits, node_environ())
+                                        : check_folder(scope.edits);
+  if (status.ok()) status = check_variables(scope.edits);
   return {status.code(), scope.redact(status.message())};
 }
 

@@ -84,7 +84,7 @@ std::map<std::string, EnvRef> EnvManager::resume(Bequest& bequest, Store& store)
     entry->setup_time = std::chrono::milliseconds(saved.at("setup_time").get<int64_t>());
     entries_[id] = entry;
     ready[id] = pin(entry);
-    for (int i = 0; i < bequest.references[id]; ++i) references_.emplace(id, pin(entry));
+    for (int i = 0; i < bequest.references[id]; ++i) references_[id].push_back(pin(entry));
   }
   for (const auto& [name, kept] : bequest.take(kKeptNames)) {
     if (ready.contains(kept.value)) kept_[name] = ready[kept.value];
@@ -313,7 +313,7 @@ Result<EnvRef> EnvManager::find(const std::string& id, const std::string& job_id
 
 void EnvManager::add_reference(const EnvRef& env) {
   const std::lock_guard lock(mutex_);
-  if (!stopping_) references_.emplace(env->spec.id, env);
+  if (!stopping_) references_[env->spec.id].push_back(env);
 }
 
 Result<EnvRef> EnvManager::drop_reference(const std::string& id) {
@@ -322,15 +322,23 @@ Result<EnvRef> EnvManager::drop_reference(const std::string& id) {
   auto chosen = id;
   auto most_spare = INT64_MIN;
   for (const auto& entry : setups_of(id)) {
-    const auto count = static_cast<int64_t>(references_.count(entry->env.spec.id));
+    const auto count = references_to(entry->env.spec.id);
     const auto spare = count - (static_cast<int64_t>(entry->pins) - count);
     if (count == 0 || spare <= most_spare) continue;
     chosen = entry->env.spec.id;
     most_spare = spare;
   }
-  auto reference = references_.extract(chosen);
-  if (!reference) return error("env " + id + " has no reference to drop");
-  return std::move(reference.mapped());
+  const auto held = references_.find(chosen);
+  if (held == references_.end()) return error("env " + id + " has no reference to drop");
+  auto reference = std::move(held->second.back());
+  held->second.pop_back();
+  if (held->second.empty()) references_.erase(held);
+  return reference;
+}
+
+int64_t EnvManager::references_to(const std::string& id) const {
+  const auto held = references_.find(id);
+  return held == references_.end() ? 0 : std::ssize(held->second);
 }
 
 void EnvManager::keep(const std::string& name, const EnvRef& env) {
@@ -350,7 +358,7 @@ std::vector<EnvInfo> EnvManager::list() const {
   std::vector<EnvInfo> infos;
   for (const auto& [id, entry] : entries_) {
     if (entry->outcome) {
-      infos.push_back({entry->env.spec, "ready", static_cast<int>(references_.count(id)),
+      infos.push_back({entry->env.spec, "ready", static_cast<int>(references_to(id)),
                        entry->setup_time, "", entry->env.scope.facts});
     } else {
       infos.push_back(

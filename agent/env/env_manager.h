@@ -85,6 +85,7 @@ class EnvManager {
   EntryPtr usable_setup(const std::string& id, const Tenant& tenant) const;  // *
   Status await(std::unique_lock<std::mutex>& lock, Entry& entry, int32_t timeout_seconds);  // *
   void record_failure(const Entry& entry, const Status& status);                            // *
+  int64_t references_to(const std::string& id) const;                                       // *
   void forget(const Entry& entry);                                                          // *
   void keep_entry(const Entry& entry);                                                      // *
   EnvRef pin(const EntryPtr& entry);  // *, but the result must be dropped without it.
@@ -106,7 +107,7 @@ class EnvManager {
   std::deque<EnvInfo> failures_;
   std::map<std::string, Remembered> remembered_;  // Failures that answer for their env.
   bool stopping_ = false;
-  std::multimap<std::string, EnvRef> references_;
+  std::map<std::string, std::vector<EnvRef>> references_;  // None is empty.
   std::map<std::string, EnvRef> kept_;
 };
 

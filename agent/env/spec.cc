@@ -8,6 +8,8 @@ namespace rayenv::agent {
 namespace {
 
 constexpr int kDeepest = 100;
+constexpr size_t kMostValues = 200'000;
+constexpr size_t kMostFields = 256;
 
 // Fields that ask nothing of a plugin.
 const Strings& passive_fields() {
@@ -17,9 +19,11 @@ const Strings& passive_fields() {
   return kFields;
 }
 
-// Copying and printing JSON recurse, so depth is bounded before anything is built.
-bool is_too_deep(std::string_view text) {
+// Copying and printing JSON recurse, and a value takes far more room than its text. So both are
+// bounded before anything is built.
+Status check_shape(std::string_view text) {
   int depth = 0;
+  size_t values = 0;
   bool quoted = false;
   for (size_t i = 0; i < text.size() && depth <= kDeepest; ++i) {
     const char c = text[i];
@@ -27,8 +31,12 @@ bool is_too_deep(std::string_view text) {
     if (quoted && c == '\\') ++i;
     if (!quoted && (c == '[' || c == '{')) ++depth;
     if (!quoted && (c == ']' || c == '}')) --depth;
+    if (!quoted && (c == ',' || c == '[' || c == '{')) ++values;
   }
-  return depth > kDeepest;
+  if (depth > kDeepest) return error("the runtime_env is nested more than 100 deep");
+  if (values <= kMostValues) return {};
+  return error("the runtime_env has more than the limit of 200000 values")
+      .hint("put data in a file in the working_dir");
 }
 
 // Moves {"plugins": {NAME: ...}} to the top level.
@@ -80,7 +88,7 @@ Status explain_unserved(const std::string& field, const PluginSet& plugins, cons
 }  // namespace
 
 Result<EnvSpec> EnvSpec::parse(std::string_view serialized) {
-  if (is_too_deep(serialized)) return error("the runtime_env is nested more than 100 deep");
+  RAYENV_TRY(check_shape(serialized));
   Json env;
   // The parser's own messages quote the text, which may hold a secret.
   try {
@@ -108,6 +116,10 @@ Result<EnvSpec> EnvSpec::parse(std::string_view serialized) {
 Result<EnvPlan> plan_env(const EnvSpec& env, const PluginSet& plugins, const FieldRules& rules) {
   auto fields = Json::parse(env.text);
   RAYENV_TRY(lift_plugins(fields, rules.ray_fields));
+  if (fields.size() > kMostFields) {
+    return error("the runtime_env has more than the limit of 256 fields")
+        .hint("put your own keys inside one field, or in env_vars");
+  }
   EnvPlan plan;
   for (const auto& plugin : plugins.in_order()) {
     Json spec;

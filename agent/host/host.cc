@@ -127,18 +127,19 @@ class Host {
 
   const PluginSet& plugins() const { return plugins_; }
 
-  Status serve(UniqueFd launch_listener, uint16_t port) {
+  Status serve(HostSetup& setup, uint16_t port) {
     for (const auto& plugin : plugins_.in_order()) {
       log(Level::kInfo, "plugin " + plugin->name() + " " + plugin->version() + ", priority " +
                             std::to_string(plugin->priority()) + ", from " + plugin->file());
     }
     resume();
     RAYENV_TRY(grpc_.start({flags_.node_id, flags_.gcs_address, flags_.ray_version, flags_.python,
-                            fs::path(flags_.socket_dir) / kGrpcSocket, flags_.log_dir, port}));
+                            fs::path(flags_.socket_dir) / kGrpcSocket, flags_.log_dir, port},
+                           std::move(setup.grpc_listener)));
     is_serving_ = true;
     tasks_.post([this] { records_.replay_orphans(plugins_, stop_.get_token()); });
     node_.store().sweep();
-    launch_.start(std::move(launch_listener));
+    launch_.start(std::move(setup.launch_listener));
     relay_.start();
     log(Level::kInfo, "rayenv " RAYENV_VERSION " serves Ray " + flags_.ray_version + " on port " +
                           std::to_string(port));
@@ -205,6 +206,8 @@ Result<HostSetup> HostSetup::make(const Flags& flags) {
   RAYENV_TRY(copy_entry_script(flags));
   RAYENV_ASSIGN(listener, listen_on(fs::path(flags.socket_dir) / kLaunchSocket));
   setup.launch_listener = std::move(listener);
+  RAYENV_ASSIGN(grpc_listener, listen_on(fs::path(flags.socket_dir) / kGrpcSocket));
+  setup.grpc_listener = std::move(grpc_listener);
   return setup;
 }
 
@@ -230,7 +233,7 @@ Status run_host(const Flags& flags, HostSetup& setup, Succession succession,
   }
   Host host(flags, setup, std::move(succession));
   RAYENV_TRY(host.load());
-  if (auto status = host.serve(std::move(setup.launch_listener), port); !status.ok()) {
+  if (auto status = host.serve(setup, port); !status.ok()) {
     // Unwinding would delete the workers, which the next host can still serve.
     log(Level::kError, status.message());
     std::fprintf(stderr, "rayenv: %s\n", status.message().c_str());

@@ -23,6 +23,7 @@ struct HostSetup {
   fs::path cache_dir;
   Streams worker_streams = {};
   UniqueFd launch_listener = UniqueFd();
+  UniqueFd grpc_listener = UniqueFd();
 };
 
 // Serves until `wait_for_stop` returns, and then runs the deletes.

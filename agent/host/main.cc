@@ -58,7 +58,8 @@ Status supervise(const Flags& flags) {
     return run_host(flags, made, std::move(succession),
                     [&] { wait_for_stop(supervisor, signals); });
   };
-  return Supervisor(host, {supervisor.get(), out.get(), err.get(), setup.launch_listener.get()})
+  return Supervisor(host, {supervisor.get(), out.get(), err.get(), setup.launch_listener.get(),
+                           setup.grpc_listener.get()})
       .run(flags.node_address, flags.port);
 }
 

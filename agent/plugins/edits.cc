@@ -5,8 +5,6 @@
 namespace rayenv::agent {
 namespace {
 
-constexpr size_t kLongestString = 131071;  // Linux's MAX_ARG_STRLEN, less the NUL.
-
 bool has(const Edit& edit, uint32_t flag) { return (edit.flags & flag) != 0; }
 bool has_nul(const std::string& text) { return text.find('\0') != std::string::npos; }
 
@@ -42,7 +40,7 @@ const char* fault_of(const Edit& edit) {
   if (has_nul(edit.name) || has_nul(edit.value) || std::ranges::any_of(edit.args, has_nul)) {
     return "it holds a NUL byte";
   }
-  if (edit.name.size() + 1 + edit.value.size() > kLongestString) {
+  if (edit.name.size() + 1 + edit.value.size() > kLongestVariable) {
     return "it is longer than the 128KiB that Linux allows";
   }
   if (edit.kind == RAYENV_EDIT_INTERPRETER || edit.kind == RAYENV_EDIT_WRAP) {
@@ -110,14 +108,15 @@ bool Edits::enclosed() const {
 }
 
 void Edits::set_variables(Environ& variables, bool setup_only) const {
+  size_t total = 0;
   for (const auto& edit : list_) {
     if (has(edit, RAYENV_EDIT_SETUP_ONLY) != setup_only) continue;
     if (edit.kind == RAYENV_EDIT_UNSET_ENV) variables.erase(edit.name);
     if (edit.kind != RAYENV_EDIT_SET_ENV) continue;
-    auto value =
-        has(edit, RAYENV_EDIT_EXPAND) ? expand_references(edit.value, variables) : edit.value;
-    // References can double a value at every step. One that is too long fails at exec.
-    value.resize(std::min(value.size(), kLongestString + 1));
+    // References can double a value at every step. Past either limit no process starts.
+    const bool expands = has(edit, RAYENV_EDIT_EXPAND) && total <= kAllVariables;
+    auto value = expands ? expand_references(edit.value, variables, kLongestVariable) : edit.value;
+    total += value.size();
     variables[edit.name] = std::move(value);
   }
 }

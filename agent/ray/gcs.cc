@@ -6,9 +6,12 @@
 #include <grpcpp/security/credentials.h>
 
 #include <boost/algorithm/hex.hpp>
+#include <charconv>
 #include <future>
 #include <mutex>
 
+#include "agent/base/environ.h"
+#include "agent/base/tasks.h"
 #include "proto/gcs.pb.h"
 
 namespace rayenv::agent {
@@ -19,6 +22,13 @@ using std::chrono::system_clock;
 
 constexpr int kKeyNotFound = 17;  // Ray's StatusCode::NotFound.
 constexpr auto kPatience = std::chrono::seconds(5);
+
+std::chrono::seconds outage_patience() {
+  const auto text = lookup(node_environ(), "RAY_gcs_rpc_server_reconnect_timeout_s");
+  int seconds = 60;
+  std::from_chars(text.data(), text.data() + text.size(), seconds);
+  return std::chrono::seconds(seconds);
+}
 
 }  // namespace
 
@@ -88,9 +98,17 @@ Result<std::string> Gcs::get_package(const std::string& uri, const std::stop_tok
   ray::rpc::InternalKVGetRequest request;
   request.set_key(uri);
   ray::rpc::InternalKVGetReply reply;
-  RAYENV_TRY(
-      client_->to_status(client_->call("/ray.rpc.InternalKVGcsService/InternalKVGet", request,
-                                       reply, system_clock::time_point::max(), stop)));
+  const auto get = [&] {
+    return client_->call("/ray.rpc.InternalKVGcsService/InternalKVGet", request, reply,
+                         system_clock::time_point::max(), stop);
+  };
+  auto status = get();
+  const auto deadline = Clock::now() + outage_patience();
+  while (status.error_code() == grpc::UNAVAILABLE && Clock::now() < deadline &&
+         sleep_for(std::chrono::milliseconds(100), stop)) {
+    status = get();
+  }
+  RAYENV_TRY(client_->to_status(status));
   if (reply.status().code() == kKeyNotFound) {
     return error("GCS has no such package")
         .hint(

@@ -21,7 +21,7 @@ class Gcs {
   Gcs(std::string address, std::string cluster_id, Credentials credentials);
   ~Gcs();
 
-  // The bytes of an uploaded gcs:// package.
+  // The bytes of an uploaded gcs:// package. Like Ray's clients, it waits for a GCS that restarts.
   Result<std::string> get_package(const std::string& uri, const std::stop_token& stop);
 
   // RAYENV_NOT_FOUND if GCS has not heard of it. Blocks for a few seconds at most.

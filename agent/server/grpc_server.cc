@@ -1,13 +1,14 @@
 #include "agent/server/grpc_server.h"
 
-#include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
+#include <grpcpp/server_posix.h>
 
 #include <cmath>
 #include <rayenv/value.hpp>
 
 #include "agent/base/process.h"
+#include "agent/server/door.h"
 #include "proto/rayenv.grpc.pb.h"
 
 namespace rayenv::agent {
@@ -59,18 +60,23 @@ class GrpcServer::Service final : public v1::Agent::Service {
   Service(const PluginSet& plugins, EnvManager& envs, WorkerRegistry& workers)
       : plugins_(plugins), envs_(envs), workers_(workers) {}
 
-  Status start(NodeInfo node) {
+  Status start(NodeInfo node, UniqueFd listener) {
     node_ = std::move(node);
     grpc::ServerBuilder builder;
-    builder.AddListeningPort("unix:" + node_.grpc_socket.string(),
-                             grpc::InsecureServerCredentials());
     builder.SetMaxReceiveMessageSize(16 << 20);
     builder.RegisterService(this);
     server_ = builder.BuildAndStart();
-    return server_ ? Status() : error("cannot listen on " + node_.grpc_socket.string());
+    if (!server_) return error("cannot start the gRPC server");
+    door_.open(std::move(listener), "gRPC", [this](const UniqueFd& connection, pid_t) {
+      ::fcntl(connection.get(), F_SETFL, O_NONBLOCK);
+      const int copy = ::fcntl(connection.get(), F_DUPFD_CLOEXEC, 0);  // gRPC closes it.
+      if (copy >= 0) grpc::AddInsecureChannelFromFd(server_.get(), copy);
+    });
+    return {};
   }
 
   void stop() {
+    door_.close();
     if (server_) server_->Shutdown(std::chrono::system_clock::now());
     server_ = nullptr;
   }
@@ -191,6 +197,7 @@ class GrpcServer::Service final : public v1::Agent::Service {
   WorkerRegistry& workers_;
   NodeInfo node_;
   std::unique_ptr<grpc::Server> server_;
+  Door door_;
 };
 
 GrpcServer::GrpcServer(const PluginSet& plugins, EnvManager& envs, WorkerRegistry& workers)
@@ -198,7 +205,9 @@ GrpcServer::GrpcServer(const PluginSet& plugins, EnvManager& envs, WorkerRegistr
 
 GrpcServer::~GrpcServer() = default;
 
-Status GrpcServer::start(NodeInfo node) { return service_->start(std::move(node)); }
+Status GrpcServer::start(NodeInfo node, UniqueFd listener) {
+  return service_->start(std::move(node), std::move(listener));
+}
 
 void GrpcServer::stop() { service_->stop(); }
 

@@ -21,7 +21,7 @@ class GrpcServer {
   GrpcServer(const PluginSet& plugins, EnvManager& envs, WorkerRegistry& workers);
   ~GrpcServer();
 
-  Status start(NodeInfo node);
+  Status start(NodeInfo node, UniqueFd listener);
   // Waits for the calls in progress.
   void stop();
 

@@ -1,7 +1,5 @@
 #include "agent/server/launch_server.h"
 
-#include <sys/socket.h>
-
 #include <rayenv/quantity.hpp>
 
 #include "agent/base/process.h"
@@ -42,42 +40,25 @@ LaunchServer::LaunchServer(LaunchSettings settings, EnvManager& envs, WorkerRegi
       notifier_(std::move(notifier)) {}
 
 void LaunchServer::start(UniqueFd listener) {
-  listener_ = std::move(listener);
-  thread_ = std::jthread([this] { accept_loop(); });
+  door_.open(std::move(listener), "launch", [this](UniqueFd connection, pid_t peer) {
+    tasks_.post([this, peer, held = std::make_shared<UniqueFd>(std::move(connection))] {
+      serve(std::move(*held), peer);
+    });
+  });
 }
 
 void LaunchServer::stop() {
   stop_.request_stop();
-  ::shutdown(listener_.get(), SHUT_RDWR);
-  if (thread_.joinable()) thread_.join();
-  listener_.reset();
+  door_.close();
   const std::lock_guard lock(mutex_);
   starts_.clear();
 }
 
-void LaunchServer::accept_loop() {
-  while (!stop_.stop_requested()) {
-    const int connection = ::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC);
-    if (connection >= 0) {
-      tasks_.post([this, connection] { serve(UniqueFd(connection)); });
-    } else {
-      sleep_for(std::chrono::milliseconds(50), stop_.get_token());  // Out of descriptors.
-    }
-  }
-}
-
-void LaunchServer::serve(UniqueFd connection) {
-  ucred peer{};
-  socklen_t size = sizeof(peer);
-  if (::getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 ||
-      peer.uid != ::geteuid()) {
-    return log(Level::kWarning,
-               "refused user " + std::to_string(peer.uid) + " on the launch socket");
-  }
+void LaunchServer::serve(UniqueFd connection, pid_t peer) {
   set_patience(connection, std::chrono::seconds(30));
   const auto request = receive_message(connection);
   if (request.ok() && templates_.adopt(*request, connection)) return;
-  const auto reply = request.ok() ? answer(*request, peer.pid) : request.status();
+  const auto reply = request.ok() ? answer(*request, peer) : request.status();
   (void)send_message(connection, reply.ok() ? *reply : Strings{"error", reply.status().message()});
 }
 

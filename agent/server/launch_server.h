@@ -3,6 +3,7 @@
 
 #include "agent/launch/wire.h"
 #include "agent/launch/worker_command.h"
+#include "agent/server/door.h"
 #include "agent/warm/templates.h"
 #include "agent/workers/registry.h"
 #include "agent/workers/start_failures.h"
@@ -39,8 +40,7 @@ class LaunchServer {
     std::string cause = {};  // What it said before it exited.
   };
 
-  void accept_loop();
-  void serve(UniqueFd connection);
+  void serve(UniqueFd connection, pid_t peer);
   Result<Strings> answer(const Strings& request, pid_t peer);
   Result<Strings> start_worker(const Strings& request, pid_t pid);
   bool was_forked(const std::string& worker_id, pid_t launcher);
@@ -64,8 +64,7 @@ class LaunchServer {
   std::stop_source stop_;
   std::mutex mutex_;  // Guards starts_.
   std::map<std::string, Start> starts_;
-  UniqueFd listener_;
-  std::jthread thread_;
+  Door door_;
 };
 
 }  // namespace rayenv::agent

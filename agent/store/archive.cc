@@ -105,9 +105,10 @@ struct Link {
 // No symbolic link exists until all else is written, so no write can go through one.
 class Unpacker {
  public:
-  Unpacker(Reader reader, fs::path root, std::stop_token stop, const ArchiveLimits& limits,
-           uint64_t packed_bytes)
-      : reader_(std::move(reader)),
+  Unpacker(const ArchiveSource& source, Reader reader, fs::path root, std::stop_token stop,
+           const ArchiveLimits& limits, uint64_t packed_bytes)
+      : source_(source),
+        reader_(std::move(reader)),
         root_(std::move(root)),
         stop_(std::move(stop)),
         limits_(limits),
@@ -120,8 +121,7 @@ class Unpacker {
       const int code = archive_read_next_header(reader_.get(), &entry);
       if (code == ARCHIVE_EOF) return links_;
       if (code < ARCHIVE_WARN) return damaged(reader_);
-      if (count > limits_.members)
-        return past("it has more than " + std::to_string(limits_.members) + " members");
+      if (count == limits_.members / 200 + 1) RAYENV_TRY(check_members());
       RAYENV_ASSIGN(path, member_path(archive_entry_pathname(entry)));
       if (archive_format(reader_.get()) == ARCHIVE_FORMAT_ZIP) path = zip_name(path);
       if (!path.empty()) RAYENV_TRY(write_member(entry, path));
@@ -134,8 +134,27 @@ class Unpacker {
         .hint("keep large data out of the archive, and read it from storage");
   }
 
-  Status check_size(uint64_t more_bytes) const {
-    const auto total = written_bytes_ + std::min(more_bytes, limits_.unpacked_bytes + 1);
+  // Reads the headers alone, which is far quicker than to write files up to the limit.
+  Status check_members() const {
+    RAYENV_ASSIGN(reader, open_reader(source_));
+    archive_entry* entry = nullptr;
+    uint64_t stated_bytes = 0;
+    for (uint64_t count = 0; count <= limits_.members; ++count) {
+      if (stop_.stop_requested()) return {RAYENV_CANCELLED, "cancelled"};
+      const int code = archive_read_next_header(reader.get(), &entry);
+      if (code == ARCHIVE_EOF) return {};
+      if (code < ARCHIVE_WARN) return damaged(reader);
+      stated_bytes += stated_size(entry);
+      RAYENV_TRY(check_size(stated_bytes));
+    }
+    return past("it has more than " + std::to_string(limits_.members) + " members");
+  }
+
+  static uint64_t stated_size(archive_entry* entry) {
+    return static_cast<uint64_t>(std::clamp<int64_t>(archive_entry_size(entry), 0, INT64_MAX / 2));
+  }
+
+  Status check_size(uint64_t total) const {
     if (total > limits_.unpacked_bytes)
       return past("the archive unpacks to more than " + format_size(limits_.unpacked_bytes));
     if (total <= limits_.ratio_from_bytes || total / limits_.ratio <= packed_bytes_) return {};
@@ -168,7 +187,7 @@ class Unpacker {
 
   Status write_data(archive_entry* entry, const fs::path& path) {
     // The stated size gives a quick refusal, and the count below a sure one.
-    RAYENV_TRY(check_size(static_cast<uint64_t>(std::max<int64_t>(archive_entry_size(entry), 0))));
+    RAYENV_TRY(check_size(written_bytes_ + stated_size(entry)));
     const UniqueFd file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
     if (!file) return system_error("cannot create it");
     std::array<char, 65536> buffer;
@@ -178,8 +197,8 @@ class Unpacker {
                empty ? 0 : archive_read_data(reader_.get(), buffer.data(), buffer.size())) {
       if (count < 0) return damaged(reader_);
       if (stop_.stop_requested()) return {RAYENV_CANCELLED, "cancelled"};
-      RAYENV_TRY(check_size(static_cast<uint64_t>(count)));
       written_bytes_ += static_cast<uint64_t>(count);
+      RAYENV_TRY(check_size(written_bytes_));
       if (!write_all(file.get(), {buffer.data(), static_cast<size_t>(count)})) {
         return system_error("cannot write it");
       }
@@ -189,6 +208,7 @@ class Unpacker {
     return {};
   }
 
+  const ArchiveSource& source_;
   Reader reader_;
   fs::path root_;
   std::stop_token stop_;
@@ -253,7 +273,8 @@ Status unpack_archive(const ArchiveSource& source, const fs::path& folder, bool 
   const auto* bytes = std::get_if<std::string_view>(&source);
   const auto size =
       bytes != nullptr ? bytes->size() : fs::file_size(std::get<fs::path>(source), ignored);
-  RAYENV_ASSIGN(links, Unpacker(std::move(reader), folder, stop, limits, size).write_members());
+  RAYENV_ASSIGN(links,
+                Unpacker(source, std::move(reader), folder, stop, limits, size).write_members());
   if (strip_top) RAYENV_TRY(strip_top_folder(folder, links));
   return make_links(folder, links);
 }

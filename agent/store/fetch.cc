@@ -2,65 +2,13 @@
 
 #include <sys/stat.h>
 
-#include <charconv>
-
 #include "agent/store/archive.h"
 #include "agent/store/download.h"
 #include "agent/store/manifest.h"
+#include "agent/store/source.h"
 
 namespace rayenv::agent {
 namespace {
-
-struct Source {
-  std::string uri;
-  std::string scheme;
-  fs::path file = {};  // For file://.
-};
-
-std::string percent_decoded(std::string text) {
-  for (size_t at = text.find('%'); at < text.size() - 2; at = text.find('%', at + 1)) {
-    unsigned byte = 0;
-    const char* end = text.data() + at + 3;
-    if (std::from_chars(text.data() + at + 1, end, byte, 16).ptr == end && byte != 0) {
-      text.replace(at, 3, 1, static_cast<char>(byte));
-    }
-  }
-  return text;
-}
-
-Result<Source> locate(const std::string& uri) {
-  if (uri.find('\0') != std::string::npos) return error("it holds a NUL byte");
-  const auto end = uri.find("://");
-  Source source{uri, end == std::string::npos ? "" : to_lower(uri.substr(0, end))};
-  Strings known{"gcs", "file"};
-  append(known, remote_schemes());
-  if (!contains(known, source.scheme)) {
-    return error("its scheme is not known").hint(suggest(source.scheme, known));
-  }
-  if (source.scheme == "file") {
-    // Ray 2.54 takes the path as it is written, and 2.61 decodes it.
-    source.file = uri.substr(end + 3);
-    std::error_code ignored;
-    if (source.file.native().size() > 2 && !fs::exists(source.file, ignored)) {
-      source.file = percent_decoded(source.file);
-    }
-  }
-  return source;
-}
-
-fs::path file_name(const Source& source) {
-  constexpr size_t kLongest = 255;
-  std::string name = source.file.filename();
-  if (source.file.empty()) {
-    // Only a web address has a query and escapes; a bucket's key is taken as it is written.
-    const bool is_web = source.scheme.starts_with("http");
-    const auto end = is_web ? source.uri.find_first_of("?#") : source.uri.find("?versionId=");
-    name = fs::path(source.uri.substr(0, end)).filename();
-    if (is_web) name = fs::path(percent_decoded(name)).filename();
-  }
-  if (name.size() > kLongest) name.erase(0, name.size() - kLongest);
-  return name.empty() || name == "." || name == ".." ? "file" : fs::path(name);
-}
 
 // What the source holds now.
 struct Content {

@@ -15,13 +15,17 @@ using Mask = std::array<cpu_set_t, kMostCpus / CPU_SETSIZE>;
 Result<CpuSet> parse_cpu_set(std::string_view text) {
   const auto bad = error("'" + std::string(text) + "' is not a set of CPUs")
                        .hint(R"(write their numbers, from 0: "0-3,8" or [0, 1])");
-  CpuSet cpus;
+  std::vector<bool> named(kMostCpus);  // Quick however often a range is repeated.
   for (const auto& range : split(text, ',')) {
     const auto dash = range.find('-');
     const auto first = to_number(trim(range.substr(0, dash)));
     const auto last = dash == std::string::npos ? first : to_number(trim(range.substr(dash + 1)));
     if (!first || !last || *last < *first || *last >= kMostCpus) return bad;
-    for (auto cpu = *first; cpu <= *last; ++cpu) cpus.insert(static_cast<unsigned>(cpu));
+    std::fill_n(named.begin() + static_cast<ptrdiff_t>(*first), *last - *first + 1, true);
+  }
+  CpuSet cpus;
+  for (unsigned cpu = 0; cpu < kMostCpus; ++cpu) {
+    if (named[cpu]) cpus.insert(cpu);
   }
   if (cpus.empty()) return bad;
   return cpus;

@@ -3,6 +3,17 @@
 #include "preferences.h"
 
 namespace rayenv::cgroup {
+namespace {
+
+// The PID in a name that ends in rayenv-NODE-trial-PID-NUMBER. A slice's name has '_' for '-'.
+Amount owner_of_trial(std::string name) {
+  std::ranges::replace(name, '_', '-');
+  const auto words = split(name, '-');
+  if (words.size() < 5 || words.end()[-5] != "rayenv" || words.end()[-3] != "trial") return {};
+  return to_number(words.end()[-2]);
+}
+
+}  // namespace
 
 Managers::Managers(Result<Hierarchy> hierarchy, std::string wanted, std::string prefix,
                    NodeProcesses node, bool move_other_processes)
@@ -48,6 +59,7 @@ Result<Strings> Managers::trial(const std::string& manager, const Limits& reach,
   const auto name =
       prefix_ + "trial-" + std::to_string(::getpid()) + "-" + std::to_string(++trials_);
   RAYENV_ASSIGN(plan, managers_.at(manager)->plan(*hierarchy_, {name, reach, true}, pause));
+  remove_dead_trials(*plan, pause);
   const auto place = plan->place();
   const auto group = plan->make(reach, 0, pause);
   auto warnings = group.ok() ? group->enforce(reach, {}) : group.status();
@@ -59,6 +71,21 @@ Result<Strings> Managers::trial(const std::string& manager, const Limits& reach,
     return --pauses_left > 0 ? Status() : error("cannot remove " + place + " in time");
   });
   return warnings.ok() && !removed.ok() ? removed : warnings;
+}
+
+void Managers::remove_dead_trials(const Plan& plan, const Pause& pause) {
+  auto siblings = split(plan.place(), '\n');
+  siblings.push_back(hierarchy_->folder(plan.cgroup(), "memory").value_or(""));
+  for (const fs::path sibling : siblings) {
+    if (!sibling.is_absolute()) continue;  // A unit.
+    for (const auto& folder : subfolders(sibling.parent_path())) {
+      const auto pid = owner_of_trial(folder.stem());
+      if (!pid || is_present("/proc/" + std::to_string(*pid))) continue;
+      const bool is_unit = folder.extension() == ".slice";
+      const auto unit = is_unit ? folder.filename().string() + "\n" : "";
+      (void)remove(is_unit ? "systemd" : "cgroupfs", unit + folder.string(), pause);
+    }
+  }
 }
 
 Result<Managers::Planned> Managers::plan(const std::string& manager, const std::string& worker_id,

@@ -34,6 +34,8 @@ class Managers {
 
  private:
   Result<Strings> trial(const std::string& manager, const Limits& reach, const Pause& pause);
+  // Removes those beside this plan whose agent died during its trial.
+  void remove_dead_trials(const Plan& plan, const Pause& pause);
 
   const Result<Hierarchy> hierarchy_;
   const std::string wanted_;

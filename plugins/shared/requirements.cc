@@ -33,6 +33,12 @@ size_t find_word(std::string_view line, char what) {
   return kNone;
 }
 
+// The NAME of the ${NAME} that starts there, or "".
+std::string name_at(std::string_view text, size_t at) {
+  const auto end = text.find_first_of("$}\n", at + 2);
+  return end != kNone && text[end] == '}' ? std::string(text.substr(at + 2, end - at - 2)) : "";
+}
+
 bool has_commit(std::string_view url) {
   url = url.substr(0, url.find('#'));
   const auto revision = url.substr(url.rfind('@') + 1);
@@ -68,21 +74,21 @@ Strings logical_lines(std::string text) {
 Strings named_variables(std::string_view text) {
   Strings names;
   for (size_t at = text.find("${"); at != kNone; at = text.find("${", at + 2)) {
-    const auto end = text.find_first_of("}\n", at);
-    if (end != kNone) names.emplace_back(text.substr(at + 2, end - at - 2));
+    if (const auto name = name_at(text, at); !name.empty()) names.push_back(name);
   }
   return names;
 }
 
-std::string expand_names(std::string line, const Variables& variables) {
-  for (size_t at = line.find("${"); at != kNone; at = line.find("${", at)) {
-    const auto end = line.find('}', at);
-    if (end == kNone) break;
-    const auto variable = variables.find(line.substr(at + 2, end - at - 2));
-    if (variable != variables.end()) line.replace(at, end + 1 - at, variable->second);
-    at += variable != variables.end() ? variable->second.size() : 2;
+std::string expand_names(std::string_view line, const Variables& variables) {
+  constexpr size_t kLongest = 1 << 20;  // No path or URL is longer.
+  std::string out;
+  for (size_t at = line.find("${"); at != kNone && out.size() < kLongest; at = line.find("${")) {
+    const auto variable = variables.find(name_at(line, at));
+    const bool is_set = variable != variables.end();
+    out.append(line.substr(0, at)).append(is_set ? variable->second : "${");
+    line.remove_prefix(at + (is_set ? variable->first.size() + 3 : 2));
   }
-  return line;
+  return out += line;
 }
 
 Strings words_of(std::string_view line) {
@@ -145,7 +151,7 @@ std::optional<fs::path> local_path(std::string location) {
   if (!to_lower(location).starts_with("file:")) {
     return location.find("://") == kNone ? std::optional(location) : std::nullopt;
   }
-  location = location.substr(5, location.find('#') - 5);
+  location = location.substr(5, std::min<size_t>(location.find('#') - 5, 65536));
   if (location.starts_with("//")) location.erase(0, location.find('/', 2));
   for (size_t at = location.find('%'); at != kNone; at = location.find('%', at + 1)) {
     unsigned byte = 0;

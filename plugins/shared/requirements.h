@@ -15,7 +15,7 @@ Strings logical_lines(std::string text);
 // The NAME of each ${NAME}.
 Strings named_variables(std::string_view text);
 // pip expands ${NAME}, and no other form.
-std::string expand_names(std::string line, const Variables& variables);
+std::string expand_names(std::string_view line, const Variables& variables);
 // As a shell splits them.
 Strings words_of(std::string_view line);
 

@@ -7,15 +7,19 @@ It prints a word and then, on the next line, more: `saved` and the server's name
 from __future__ import annotations
 
 import contextlib
+import errno
 import importlib
 import os
 import re
+import resource
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, BinaryIO
 
 PATIENCE_S = 60
 CHECK_PATIENCE_S = 10
+LARGEST_BYTES = 128 * 2**30
+TOO_LARGE = "it is larger than the limit of 128GiB\nhint: have the job read large data from storage"
 # The clients' names for a server that gave no answer.
 NO_ANSWER = ("ConnectionError", "ConnectTimeout", "ConnectTimeoutError", "ServiceRequestError")
 SIGN_IN = re.compile(r"://([^/:@]+):([^@]+)@")
@@ -33,6 +37,15 @@ def unless_known(version: object, known: str) -> str:
     if known and str(version) == known:
         raise Unchanged
     return str(version or "")
+
+
+def save(chunks: Iterable[bytes], file: BinaryIO, stated_size: object) -> None:
+    size = int(str(stated_size)) if str(stated_size).isdecimal() else None
+    if size and size > LARGEST_BYTES:
+        raise DownloadError(TOO_LARGE)
+    file.writelines(chunks)
+    if size and file.tell() < size:  # urllib3 1 does not check.
+        raise DownloadError(f"the download was cut short, after {file.tell()} of {size} bytes")
 
 
 def client(module: str, package: str) -> Any:
@@ -81,8 +94,8 @@ def from_web(uri: str, file: BinaryIO, known: str) -> str:
                 + (hint if reply.status_code in (401, 403) else "")
             )
         version = unless_known(web_version(reply.headers), known)  # A signed URL refuses HEAD.
-        for chunk in reply.iter_content(2**20):
-            file.write(chunk)
+        size = None if "Content-Encoding" in reply.headers else reply.headers.get("Content-Length")
+        save(reply.iter_content(2**20), file, size)
         return version
 
 
@@ -100,8 +113,7 @@ def from_s3(uri: str, file: BinaryIO, known: str) -> str:
     if known:
         unless_known(s3.head_object(**wanted).get("ETag"), known)
     reply = s3.get_object(**wanted)
-    for chunk in reply["Body"].iter_chunks(2**20):
-        file.write(chunk)
+    save(reply["Body"].iter_chunks(2**20), file, reply.get("ContentLength"))
     return str(reply.get("ETag", ""))
 
 
@@ -155,6 +167,8 @@ SCHEMES: dict[str, Callable[[str, BinaryIO, str], str]] = {
 
 def main() -> None:
     uri = os.environ.pop("_RAYENV_URI")
+    if resource.getrlimit(resource.RLIMIT_FSIZE)[0] == resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (LARGEST_BYTES, LARGEST_BYTES))
     try:
         with open(sys.argv[1], "wb") as file, contextlib.redirect_stdout(sys.stderr):
             version = SCHEMES[uri.partition(":")[0].lower()](uri, file, sys.argv[2])
@@ -166,6 +180,10 @@ def main() -> None:
     except Exception as error:
         # Clients quote parts of a URL without the scheme by which the agent would know them.
         text = re.sub(r"\?\S+", "?***", f"{type(error).__name__}: {error}")
+        if "IncompleteRead" in text:
+            text = f"the download was cut short: {text}"
+        if getattr(error, "errno", None) == errno.EFBIG:
+            text = TOO_LARGE
         kinds = {kind.__name__ for kind in type(error).__mro__}
         print("unreachable" if kinds & set(NO_ANSWER) and "SSLError" not in kinds else "failed")
         print(text.replace(sign_in[2], "***") if (sign_in := SIGN_IN.search(uri)) else text)

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from support.agent import SetupFailed
-from support.common import make_tar, make_zip, until
+from support.common import make_tar, make_wheel, make_zip, until
 from support.servers import WebServer, free_port, s3_server
 
 
@@ -70,6 +70,19 @@ def test_a_failed_download_gives_the_cause_keeps_the_signature_and_leaves_nothin
             agent.create({"working_dir": uri + "?signature=hunter2"})
         assert "hunter2" not in str(failure.value) + agent.all_logs()
     assert agent.stored() == []
+
+
+@pytest.mark.parametrize("field", ["working_dir", "py_modules"])
+def test_a_download_that_is_cut_short_fails_and_the_next_try_works(agent, web, folder, field):
+    whole = make_wheel(folder, "tool").read_bytes()
+    path = "/a.zip" if field == "working_dir" else "/tool-1.0-py3-none-any.whl"
+    env = {field: web.http + path if field == "working_dir" else [web.http + path]}
+    web.files[path], web.stated_size = whole[:-40], len(whole)
+    with pytest.raises(SetupFailed, match="cut short"):
+        agent.create(env)
+    assert agent.stored() == []
+    web.files[path], web.stated_size = whole, None
+    assert agent.python(env, "import tool; print(tool.VERSION)") == "1.0"
 
 
 def test_a_stalled_download_holds_up_nothing_and_ends_at_the_timeout(agent, web):

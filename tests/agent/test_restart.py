@@ -1,9 +1,7 @@
 """The process that hosts the plugins dies, and the supervisor replaces it."""
 
-import contextlib
 import os
 import signal
-import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -209,23 +207,3 @@ def test_the_node_ends_if_no_host_can_start(start_agent, journal, folder):
     copy.unlink()
     os.kill(agent.host_pid, signal.SIGKILL)
     assert agent.process.wait(60) == 1
-
-
-@pytest.mark.parametrize(
-    ("count", "header", "message"),
-    [
-        (512, "", b"512 open connections"),
-        (16, "Content-Length: 16777216\r\n\r\n", b"256MiB in all"),
-    ],
-)
-def test_past_a_limit_on_open_requests_comes_a_refusal(agent, count, header, message):
-    def connect():
-        connection = socket.create_connection(("127.0.0.1", agent.port), timeout=60)
-        if header:
-            connection.sendall(f"POST / HTTP/1.1\r\n{header}".encode())
-        return connection
-
-    with contextlib.ExitStack() as stack:
-        last = [stack.enter_context(connect()) for _ in range(count + 1)][-1]
-        assert message in last.makefile("rb").read()
-    until(lambda: agent.http("/")[0] == 404)

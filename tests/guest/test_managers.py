@@ -105,6 +105,24 @@ def test_a_cap_rises_while_the_bus_is_down_and_systemd_is_told_later(agent):
     until(lambda: sh(f"systemctl show --value -p MemoryMax {unit}") == str(53 * MIB))
 
 
+def test_a_trial_removes_the_trials_of_dead_agents_alone(managed_agent):
+    worker = Shell(managed_agent, LIMITS)
+    parent = folder_of(worker.pid).parent
+    # No process has the first pid.
+    dead, live = (f"rayenv-00000000-trial-{pid}-1" for pid in (2**22, os.getpid()))
+    if worker.facts()["cgroup.manager"] == "systemd":
+        dead, live = (name.replace("-", "_") + ".slice" for name in (dead, live))
+        sh(f"systemctl start {dead} {live}")
+        clean_up = f"systemctl stop {live}"
+    else:
+        sh(f"mkdir {parent / dead} {parent / live}")
+        clean_up = f"rmdir {parent / live}"
+    managed_agent.create({"cgroup": {"memory": "64Mi"}})
+    assert [each.name for each in parent.glob("*trial*")] == [live]
+    sh(clean_up)
+    worker.kill()
+
+
 def test_a_limit_that_something_else_lifts_is_put_back(managed_agent):
     worker = Shell(managed_agent, LIMITS)
     file = folder_of(worker.pid, "cpu") / ("cpu.max" if V2 else "cpu.cfs_quota_us")

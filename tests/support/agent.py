@@ -36,74 +36,11 @@ def output_of(launch):
     return subprocess.check_output(launch.argv, **options).strip()
 
 
-class Agent:
-    def __init__(self, folder, env, config=None, flags=(), prefix=(), root=INSTALLED):
-        self.folder = folder
-        self.node_id = uuid.uuid4().hex
-        self.logs = folder / "logs"
-        self.sockets = folder / "sockets"
-        self.cache = Path(env.get("RAYENV_CACHE_DIR", folder.parent / "cache"))
-        self.launcher = [root / "bin/rayenv-launch", self.sockets / "launch", "entry.py"]
-        folder.mkdir(exist_ok=True)
-        # One attempt, so that a test of a failure sees each hook once.
-        own = {"RAYENV_CACHE_DIR": str(self.cache), "RUNTIME_ENV_RETRY_TIMES": "1"}
-        env = {**os.environ, **own, **env}
-        if config is not None:
-            (folder / "node.yaml").write_text(json.dumps(config))
-            env["RAYENV_CONFIG"] = str(folder / "node.yaml")
-        command = [
-            *prefix,
-            root / "bin/rayenv-agent",
-            f"--socket-dir={self.sockets}",
-            f"--python={sys.executable}",
-            f"--python-version={platform.python_version()}",
-            f"--ray-version={version('ray')}",
-            "--ray-fields=a_later_field,config,container,env_vars,image_uri,pip,working_dir",
-            f"--node-id={self.node_id}",
-            "--node-ip-address=127.0.0.1",
-            "--gcs-address=127.0.0.1:1",
-            f"--session-dir={folder}",
-            f"--runtime-env-dir={folder}/resources",
-            f"--log-dir={self.logs}",
-            f"--temp-dir={folder}",
-            "--a-flag-of-a-later-ray=1",
-            *flags,
-        ]
-        self.process = subprocess.Popen(command, env=env, stdin=subprocess.PIPE)
-        port_file = folder / f"runtime_env_agent_port_{self.node_id}"
-        until(lambda: port_file.exists() or self.process.poll() is not None)
-        self.port = int(port_file.read_text())
-        self.channel = grpc.insecure_channel(f"unix:{self.sockets}/grpc")
-        self.host_pid = self.call("GetNode").pid
+class Client:
+    """The raylet's side of an agent's port."""
 
-    def stop(self):
-        """As the raylet does it."""
-        self.channel.close()
-        self.process.kill()
-        self.process.wait()
-        until(lambda: not is_alive(self.host_pid))
-        self.process.stdin.close()
-
-    def kill_host(self):
-        os.kill(self.host_pid, signal.SIGKILL)
-        self.await_next_host()
-
-    def await_next_host(self):
-        def new_pid():
-            self.channel.close()  # A new one does not wait before it connects.
-            self.channel = grpc.insecure_channel(f"unix:{self.sockets}/grpc", OWN_CONNECTION)
-            with contextlib.suppress(grpc.RpcError):
-                return (pid := self.call("GetNode").pid) != self.host_pid and pid
-
-        self.host_pid = until(new_pid)
-
-    def kill_whole(self):
-        """Both processes at once, as when a machine's memory runs out."""
-        self.process.send_signal(signal.SIGSTOP)
-        os.kill(self.host_pid, signal.SIGKILL)
-        self.process.kill()
-        self.process.wait()
-        until(lambda: not is_alive(self.host_pid))
+    def __init__(self, port):
+        self.port = port
 
     def http(self, path, body=b"", method="POST", headers=None):
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_S * 3)
@@ -142,6 +79,77 @@ class Agent:
 
     def info(self, **fields):
         return self.route("/get_runtime_envs_info", "GetRuntimeEnvsInfo", **fields)
+
+
+class Agent(Client):
+    def __init__(self, folder, env, config=None, flags=(), prefix=(), root=INSTALLED):
+        self.folder = folder
+        self.node_id = uuid.uuid4().hex
+        self.logs = folder / "logs"
+        self.sockets = folder / "sockets"
+        self.cache = Path(env.get("RAYENV_CACHE_DIR", folder.parent / "cache"))
+        self.launcher = [root / "bin/rayenv-launch", self.sockets / "launch", "entry.py"]
+        folder.mkdir(exist_ok=True)
+        # One attempt, so that a test of a failure sees each hook once.
+        own = {"RAYENV_CACHE_DIR": str(self.cache), "RUNTIME_ENV_RETRY_TIMES": "1"}
+        own["RAY_gcs_rpc_server_reconnect_timeout_s"] = "0"
+        env = {**os.environ, **own, **env}
+        if config is not None:
+            (folder / "node.yaml").write_text(json.dumps(config))
+            env["RAYENV_CONFIG"] = str(folder / "node.yaml")
+        command = [
+            *prefix,
+            root / "bin/rayenv-agent",
+            f"--socket-dir={self.sockets}",
+            f"--python={sys.executable}",
+            f"--python-version={platform.python_version()}",
+            f"--ray-version={version('ray')}",
+            "--ray-fields=a_later_field,config,container,env_vars,image_uri,pip,working_dir",
+            f"--node-id={self.node_id}",
+            "--node-ip-address=127.0.0.1",
+            "--gcs-address=127.0.0.1:1",
+            f"--session-dir={folder}",
+            f"--runtime-env-dir={folder}/resources",
+            f"--log-dir={self.logs}",
+            f"--temp-dir={folder}",
+            "--a-flag-of-a-later-ray=1",
+            *flags,
+        ]
+        self.process = subprocess.Popen(command, env=env, stdin=subprocess.PIPE)
+        port_file = folder / f"runtime_env_agent_port_{self.node_id}"
+        until(lambda: port_file.exists() or self.process.poll() is not None)
+        super().__init__(int(port_file.read_text()))
+        self.channel = grpc.insecure_channel(f"unix:{self.sockets}/grpc")
+        self.host_pid = self.call("GetNode").pid
+
+    def stop(self):
+        """As the raylet does it."""
+        self.channel.close()
+        self.process.kill()
+        self.process.wait()
+        until(lambda: not is_alive(self.host_pid))
+        self.process.stdin.close()
+
+    def kill_host(self):
+        os.kill(self.host_pid, signal.SIGKILL)
+        self.await_next_host()
+
+    def await_next_host(self):
+        def new_pid():
+            self.channel.close()  # A new one does not wait before it connects.
+            self.channel = grpc.insecure_channel(f"unix:{self.sockets}/grpc", OWN_CONNECTION)
+            with contextlib.suppress(grpc.RpcError):
+                return (pid := self.call("GetNode").pid) != self.host_pid and pid
+
+        self.host_pid = until(new_pid)
+
+    def kill_whole(self):
+        """Both processes at once, as when a machine's memory runs out."""
+        self.process.send_signal(signal.SIGSTOP)
+        os.kill(self.host_pid, signal.SIGKILL)
+        self.process.kill()
+        self.process.wait()
+        until(lambda: not is_alive(self.host_pid))
 
     def call(self, method, timeout=PATIENCE_S * 3, **fields):
         reply = MESSAGES.get(f"rayenv.v1.{method}Reply", MESSAGES["rayenv.v1.Node"])

@@ -16,10 +16,10 @@ SMALL = {"num_cpus": 2, "include_dashboard": False, "object_store_memory": 100 *
 SMALL_FLAGS = ["--num-cpus=1", "--include-dashboard=false", "--object-store-memory=104857600"]
 
 
-def run(*command, env=None, commands=COMMANDS, timeout=300, **options):
+def run(*command, env=None, commands=COMMANDS, timeout=300, prefix=(), **options):
     """Runs one of the virtualenv's commands."""
     return subprocess.run(
-        [commands / command[0], *command[1:]],
+        [*prefix, commands / command[0], *command[1:]],
         env={**os.environ, **(env or {})},
         text=True,
         capture_output=True,

@@ -76,7 +76,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
         if path.endswith("/"):
             headers["Content-Type"] = "text/html"
         self.send_response(status)
-        for name, value in {**headers, "Content-Length": len(body)}.items():
+        self.close_connection |= self.server.stated_size is not None
+        headers["Content-Length"] = self.server.stated_size or len(body)
+        for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
         with contextlib.suppress(OSError):
@@ -95,6 +97,7 @@ class WebServer(http.server.ThreadingHTTPServer):
         self.requests = []
         self.checks = []  # Requests that only ask whether a file has changed.
         self.has_etags = True
+        self.stated_size = None  # In place of the true one, after which it hangs up.
         self.sign_in = None  # The Authorization header that it wants.
         self.certificate, key = make_certificate(folder, *PROXIED)
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -24,7 +24,8 @@ TEST(Environ, ExpandsAsRayDoes) {
                                                        {"$LATE", "x"},
                                                        {"$A_", "$A_"}};
   for (const auto& [text, expected] : cases)
-    EXPECT_EQ(expand_references(text, variables), expected);
+    EXPECT_EQ(expand_references(text, variables, 100), expected);
+  EXPECT_EQ(expand_references("$A$A$A$A", {{"A", "0123456789"}}, 3), "0123");
 }
 
 TEST(Redactor, HidesValuesAndTheCredentialsOfUrls) {

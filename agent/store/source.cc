@@ -1,0 +1,61 @@
+#include "agent/store/source.h"
+
+#include <charconv>
+
+#include "agent/store/download.h"
+
+namespace rayenv::agent {
+namespace {
+
+std::string percent_decoded(std::string_view text) {
+  std::string decoded;
+  for (size_t at = 0; at < text.size(); ++at) {
+    unsigned byte = 0;
+    const char* digits = text.data() + at + 1;
+    const bool is_escape = text[at] == '%' && at + 2 < text.size() &&
+                           std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2 &&
+                           byte != 0;
+    decoded += is_escape ? static_cast<char>(byte) : text[at];
+    if (is_escape) at += 2;
+  }
+  return decoded;
+}
+
+}  // namespace
+
+Result<Source> locate(const std::string& uri) {
+  if (uri.find('\0') != std::string::npos) return error("it holds a NUL byte");
+  if (uri.size() > 65536) return error("it is longer than the limit of 64KiB");
+  const auto end = uri.find("://");
+  Source source{uri, end == std::string::npos ? "" : to_lower(uri.substr(0, end))};
+  Strings known{"gcs", "file"};
+  append(known, remote_schemes());
+  if (!contains(known, source.scheme)) {
+    return error("its scheme is not known").hint(suggest(source.scheme, known));
+  }
+  if (source.scheme == "file") {
+    // Ray 2.54 takes the path as it is written, and 2.61 decodes it.
+    source.file = uri.substr(end + 3);
+    std::error_code ignored;
+    if (!fs::exists(source.file, ignored)) {
+      source.file = percent_decoded(source.file.native());
+    }
+  }
+  return source;
+}
+
+fs::path file_name(const Source& source) {
+  constexpr size_t kLongest = 255;
+  std::string name = source.file.filename();
+  if (source.file.empty()) {
+    // Only a web address has a query and escapes; a bucket's key is taken as it is written.
+    const bool is_web = source.scheme.starts_with("http");
+    const auto end = is_web ? source.uri.find_first_of("?#") : source.uri.find("?versionId=");
+    name = fs::path(source.uri.substr(0, end)).filename();
+    if (is_web) name = fs::path(percent_decoded(name)).filename();
+  }
+  if (name.size() > kLongest) name.erase(0, name.size() - kLongest);
+  return name.empty() || name == "." || name == ".." ? "file" : fs::path(name);
+}
+
+}  // namespace rayenv::agent

@@ -1,0 +1,70 @@
+"""One node under real Ray serves many jobs, and grows no larger for it. JOBS chooses how many."""
+
+import os
+import statistics
+import time
+
+import psutil
+import pytest
+import ray
+
+from support.agent import Client
+from support.cluster import head, report
+from support.common import from_folder, make_wheel, make_zip, until
+from support.warm import named
+
+JOBS = int(os.environ.get("JOBS", "200"))
+WORKERS, REQUESTS = 10, 500  # In each job.
+
+
+def run_job(number, folder):
+    env = {"env_vars": {"JOB": str(number)}, "first": {}}
+    if number % 2:
+        env["working_dir"] = make_zip(folder / f"{number}.zip", {"file": str(number), "other": ""})
+    if number % 10 == 0:
+        env["pip"] = from_folder(folder, "tool==1.0")
+    with ray.init(address="127.0.0.1:6379", logging_level="error"):
+        task = ray.remote(max_calls=1, runtime_env=env)(lambda: (os.environ["JOB"], os.getpid()))
+        answers = {ray.get(task.remote()) for _ in range(WORKERS)}
+        assert [job for job, _ in answers] == [str(number)] * WORKERS
+        client, job = Client(report("status")["http_port"]), ray.get_runtime_context().get_job_id()
+        # A new env for each 25 references, so that setups and deletes are soaked too.
+        for batch in range(REQUESTS // 50):
+            env = {"env_vars": {"BATCH": f"{number}-{batch}"}, "last": {}}
+            for _ in range(25):
+                client.create(env, job=job)
+            for _ in range(25):
+                client.delete(env)
+
+
+def use_of_agent():
+    """The megabytes and descriptors of its two processes and its runners."""
+    processes = named("rayenv-agent") + named("rayenv-runner")
+    megabytes = sum(each.memory_full_info().uss for each in processes) / 1e6
+    return megabytes, sum(each.num_fds() for each in processes)
+
+
+@pytest.mark.timeout(3600)
+def test_memory_and_descriptors_stay_flat(folder, journal, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
+    make_wheel(folder, "tool")
+    with head(folder, env=journal.variables()) as started:
+        assert started.returncode == 0, started.stderr
+        host, samples = psutil.Process(report("status")["pid"]), []
+        for number in range(JOBS):
+            run_job(number, folder)
+            time.sleep(0.1)
+            samples.append(use_of_agent())
+        until(lambda: not report("status")["environments"])
+        assert report("status")["pid"] == host.pid
+
+    # The first fifth fills the pools of templates and threads.
+    fifths = [samples[JOBS * n // 5 : JOBS * (n + 1) // 5] for n in range(5)]
+    memory, files = (
+        [statistics.median(each[n] for each in part) for part in fifths] for n in (0, 1)
+    )
+    print(f"In each fifth of {JOBS} jobs: {[round(each, 1) for each in memory]} MB, {files} files")
+    assert memory[-1] < memory[1] * 1.1
+    assert files[-1] <= files[1] + 5
+    for made, deleted in (("create", "delete_env"), ("create_for_worker", "delete_for_worker")):
+        assert len(journal.entries(hook=made)) == len(journal.entries(hook=deleted)) >= JOBS * 10
