@@ -6,6 +6,7 @@ find_package(spdlog REQUIRED)
 find_package(Threads REQUIRED)
 find_package(valijson REQUIRED)
 find_package(yaml-cpp REQUIRED)
+find_package(ZLIB REQUIRED)
 
 add_compile_definitions(RAYENV_VERSION="${PROJECT_VERSION}")
 
@@ -33,7 +34,7 @@ add_library(agent_core STATIC
   plugins/idle_work.cc plugins/plugin.cc plugins/plugin_set.cc plugins/saved_scope.cc
   ray/credentials.cc ray/gcs.cc ray/supervisors.cc
   runner/runner.cc
-  store/archive.cc store/download.cc store/fetch.cc store/layout.cc store/lock.cc
+  store/archive.cc store/download.cc store/fetch.cc store/gzip.cc store/layout.cc store/lock.cc
   store/manifest.cc store/source.cc store/store.cc store/upkeep.cc
   supervisor/keeper.cc supervisor/suspects.cc
   warm/field.cc warm/fork.cc warm/inheritance.cc warm/reads.cc warm/recipe.cc
@@ -41,7 +42,7 @@ add_library(agent_core STATIC
   workers/records.cc workers/registry.cc workers/start_failures.cc workers/worker.cc)
 target_link_libraries(agent_core
   PUBLIC agent_base agent_loader
-  PRIVATE Boost::headers LibArchive::LibArchive OpenSSL::Crypto ray_proto yaml-cpp)
+  PRIVATE Boost::headers LibArchive::LibArchive OpenSSL::Crypto ray_proto yaml-cpp ZLIB::ZLIB)
 
 add_executable(rayenv-agent
   host/flags.cc host/host.cc host/main.cc

@@ -10,6 +10,7 @@
 
 #include "agent/base/process.h"
 #include "agent/host/host.h"
+#include "agent/runner/protocol.h"
 
 namespace rayenv::agent {
 namespace {
@@ -34,10 +35,19 @@ void prepare_process(const Flags& flags) {
 // Returns when the supervisor or the raylet has gone, or a signal asks for a stop.
 void wait_for_stop(const UniqueFd& supervisor, const UniqueFd& signals) {
   struct stat input {};
-  const bool from_raylet = ::fstat(STDIN_FILENO, &input) == 0 && S_ISFIFO(input.st_mode);
-  std::array<pollfd, 3> events{{{supervisor.get(), 0, 0},
-                                {from_raylet ? STDIN_FILENO : -1, 0, 0},
-                                {signals.get(), POLLIN, 0}}};
+  const bool has_pipe = ::fstat(STDIN_FILENO, &input) == 0 && S_ISFIFO(input.st_mode);
+  pollfd raylet{has_pipe ? STDIN_FILENO : -1, 0, 0};
+  UniqueFd process;
+  const auto pipe_check =
+      lookup(node_environ(), "RAY_enable_pipe_based_agent_to_parent_health_check");
+  if (contains({"0", "false"}, to_lower(pipe_check))) {
+    auto pidfd =
+        open_pidfd(static_cast<pid_t>(number_in(lookup(node_environ(), "RAY_RAYLET_PID"))));
+    if (!pidfd.ok()) return;
+    process = std::move(*pidfd);
+    raylet = {process.get(), POLLIN, 0};
+  }
+  std::array<pollfd, 3> events{{{supervisor.get(), 0, 0}, raylet, {signals.get(), POLLIN, 0}}};
   while (::poll(events.data(), events.size(), -1) <= 0) {
   }
 }

@@ -12,6 +12,7 @@
 
 #include "agent/base/folders.h"
 #include "agent/base/redact.h"
+#include "agent/store/gzip.h"
 
 namespace rayenv::agent {
 namespace {
@@ -174,9 +175,11 @@ class Unpacker {
       links_.push_back({path, target});
       return {};
     }
+    const char* original = archive_entry_hardlink(entry);
+    RAYENV_ASSIGN(target, member_path(original != nullptr ? original : ""));
+    if (target == path) return {};     // So tar stores a file that it is given twice.
     ::unlink((root_ / path).c_str());  // The last member of a name wins.
-    if (const char* original = archive_entry_hardlink(entry)) {
-      RAYENV_ASSIGN(target, member_path(original));
+    if (original != nullptr) {
       if (::link((root_ / target).c_str(), (root_ / path).c_str()) != 0)
         return system_error(action);
       return {};
@@ -202,6 +205,11 @@ class Unpacker {
       if (!write_all(file.get(), {buffer.data(), static_cast<size_t>(count)})) {
         return system_error("cannot write it");
       }
+    }
+    // libarchive leaves out the hole with which a sparse file ends.
+    if (::lseek(file.get(), 0, SEEK_CUR) < archive_entry_size(entry)) {
+      if (::ftruncate(file.get(), archive_entry_size(entry)) != 0)
+        return system_error("cannot write it");
     }
     const mode_t mode = archive_entry_perm(entry) & 0777;
     ::fchmod(file.get(), mode == 0 ? 0644 : mode | S_IRUSR);
@@ -275,6 +283,7 @@ Status unpack_archive(const ArchiveSource& source, const fs::path& folder, bool 
       bytes != nullptr ? bytes->size() : fs::file_size(std::get<fs::path>(source), ignored);
   RAYENV_ASSIGN(links,
                 Unpacker(source, std::move(reader), folder, stop, limits, size).write_members());
+  RAYENV_TRY(check_gzip(source, stop));
   if (strip_top) RAYENV_TRY(strip_top_folder(folder, links));
   return make_links(folder, links);
 }

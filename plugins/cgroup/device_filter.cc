@@ -1,6 +1,7 @@
 #include "device_filter.h"
 
 #include <linux/bpf.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include <cstring>
@@ -80,7 +81,14 @@ Status attach_program(const Devices& devices, const fs::path& folder) {
   load.insns = reinterpret_cast<uintptr_t>(program.data());
   load.insn_cnt = static_cast<uint32_t>(program.size());
   load.license = reinterpret_cast<uintptr_t>("");
-  const UniqueFd loaded(bpf(BPF_PROG_LOAD, load));
+  UniqueFd loaded(bpf(BPF_PROG_LOAD, load));
+  // Before Linux 5.11 a program counts as locked memory, even for root.
+  if (rlimit before{}; !loaded && ::geteuid() == 0 && ::getrlimit(RLIMIT_MEMLOCK, &before) == 0) {
+    const rlimit none{RLIM_INFINITY, RLIM_INFINITY};
+    ::setrlimit(RLIMIT_MEMLOCK, &none);
+    loaded.reset(bpf(BPF_PROG_LOAD, load));
+    ::setrlimit(RLIMIT_MEMLOCK, &before);
+  }
   if (!loaded) return system_error("cannot load a BPF device filter").hint("it needs root");
   const auto target = open_folder(folder);
   auto attach = blank_request();

@@ -147,6 +147,9 @@ class Systemd final : public Manager {
     });
     RAYENV_TRY(asked);
     RAYENV_ASSIGN(slice, choose_slice(node));
+    // logind has every user-*.slice stopped once it is empty, and a trial's would be named so.
+    if (request.is_trial && ::geteuid() == 0 && slice.name.starts_with("user"))
+      slice = {kTopSlice, "/"};
     std::unique_ptr<Plan> cpuset;
     if (!hierarchy.unified() && request.reach.cpuset) {
       const PlanRequest part{

@@ -30,7 +30,8 @@ std::string throttling(const Group& group) {
   const auto reclaims =
       group.unified
           ? number_after(events, "high").value_or(0) + number_after(events, "max").value_or(0)
-          : to_number(group.read("memory", "memory.failcnt")).value_or(0);
+          : to_number(group.read("memory", "memory.failcnt")).value_or(0) +
+                to_number(group.read("memory", "memory.memsw.failcnt")).value_or(0);
   if (reclaims > 0) parts.push_back("memory " + std::to_string(reclaims) + " times");
   if (const auto forks = refused_forks(group); forks > 0) {
     parts.push_back("pids " + std::to_string(forks) + " times");

@@ -206,6 +206,8 @@ class Container {
     auto edits = call.language().empty() ? Json::array() : add_credentials(run);
     edits.insert(edits.end(), launch["variables"].begin(), launch["variables"].end());
     RAYENV_TRY(pass_variables(call, edits, options));
+    if (call.language().empty())
+      RAYENV_TRY(call.set_env("RAYENV_E_OWNER", std::to_string(::getpid())));
     RAYENV_ASSIGN(command, podman_.run_command(call, run));
     append(command, {"-I", "-S", "-c", kEnter, launch["cwd"]});
     return call.wrap(command);

@@ -5,8 +5,25 @@ under names that mean nothing to podman, so that a job's PATH or LD_PRELOAD acts
 """
 
 import os
+import select
 import signal
 import sys
+
+
+def end_with(owner: int) -> None:
+    """Kills this process when the agent dies. The container outlives a killed `podman run`."""
+    try:
+        processes = [os.pidfd_open(owner), os.pidfd_open(command := os.getpid())]
+    except (AttributeError, OSError):  # The image's Python, or run_options, may rule it out.
+        return
+    if child := os.fork():
+        os.waitpid(child, 0)
+        return
+    if os.fork() == 0:  # So the command has no child that it did not start.
+        os.closerange(0, 3)
+        if processes[1] not in select.select(processes, [], [])[0]:
+            os.kill(-command if os.getpgrp() == command else command, signal.SIGKILL)
+    os._exit(0)
 
 
 def main(folder: str, *command: str) -> None:
@@ -15,6 +32,8 @@ def main(folder: str, *command: str) -> None:
         variables = dict(entry.partition(b"=")[::2] for entry in file.read().split(b"\0") if entry)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
+    if owner := variables.pop(b"RAYENV_E_OWNER", None):
+        end_with(int(owner))
     count = 0
     while (edit := variables.pop(b"RAYENV_E_K%d" % count, None)) is not None:
         kind, _, name = edit.partition(b" ")

@@ -84,6 +84,10 @@ Result<std::string> Images::find_or_pull(const Call& call, const Podman& podman,
   }
   call.log("pulling the image " + name);
   auto id = podman.pull(call, name, options.for_pull());
+  // As podman does, where the registry cannot say whether it has a newer one.
+  if (policy == "newer" && id.status().code() == RAYENV_FAILED) {
+    if (auto present = podman.inspect(call, name); present.ok()) return present;
+  }
   if (!id.ok()) return id.status().context("cannot pull the image " + name);
   const std::lock_guard lock(mutex_);
   pulled_[name] = *id;

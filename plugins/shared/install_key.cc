@@ -208,6 +208,10 @@ bool InstallKey::add_option(const std::string& name, std::string value, const fs
     add_repository(value, kIndexDepth);
   } else if (kind == "config-file") {
     add_settings(value);
+  } else if (kind == "group" || kind == "requirements-from-script") {
+    flags_ |= RAYENV_ENTRY_THIS_CLUSTER;  // Whether they are pinned is not read.
+    add_text(value);
+    add_text(file_fingerprint(kind == "group" ? value.substr(0, value.rfind(':')) : value));
   } else if (kind == "editable") {
     add_editable(value);
   } else {

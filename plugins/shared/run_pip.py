@@ -21,9 +21,12 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from pip_shelf import Item, Unpackers, install_shared, sha256_of, unpacked_item
-
 HERE = os.path.dirname(os.path.abspath(__file__))
+if getattr(sys.flags, "safe_path", False):
+    sys.path.insert(0, HERE)
+
+from pip_shelf import Item, Unpackers, install_shared, sha256_of, unpacked_item  # noqa: E402
+
 # Set for the pips that this one starts, which install a source package's build tools.
 PIP_ROOT = "_RAYENV_PIP_ROOT"
 
@@ -89,7 +92,10 @@ def share_downloads(shelf: str, on_download: Callable[[str], None]) -> None:
                 "Last-Modified"
             )
             version = None if in_doubt and "ETag" not in headers else version_in(headers)
-            if matches(path, link) if link.hash else version:
+            # Before 25.1 pip does not notice a download that is cut short.
+            size = str(os.path.getsize(path))
+            is_whole = headers.get("Content-Length", size) == size
+            if matches(path, link) if link.hash else version and is_whole:
                 item.keep_file(path, type=content_type, version=version)
             return path, content_type
 

@@ -21,7 +21,8 @@ CHECK_PATIENCE_S = 10
 LARGEST_BYTES = 128 * 2**30
 TOO_LARGE = "it is larger than the limit of 128GiB\nhint: have the job read large data from storage"
 # The clients' names for a server that gave no answer.
-NO_ANSWER = ("ConnectionError", "ConnectTimeout", "ConnectTimeoutError", "ServiceRequestError")
+NO_ANSWER = {"ConnectionError", "ConnectTimeout", "ConnectTimeoutError", "ServiceRequestError"}
+NO_ANSWER |= {"ReadTimeout", "ReadTimeoutError", "TransportError"}
 SIGN_IN = re.compile(r"://([^/:@]+):([^@]+)@")
 
 
@@ -185,7 +186,7 @@ def main() -> None:
         if getattr(error, "errno", None) == errno.EFBIG:
             text = TOO_LARGE
         kinds = {kind.__name__ for kind in type(error).__mro__}
-        print("unreachable" if kinds & set(NO_ANSWER) and "SSLError" not in kinds else "failed")
+        print("unreachable" if kinds & NO_ANSWER and "SSLError" not in kinds else "failed")
         print(text.replace(sign_in[2], "***") if (sign_in := SIGN_IN.search(uri)) else text)
 
 

@@ -21,8 +21,9 @@ def test_an_env_lives_exactly_while_something_refers_to_it(agent, journal):
         wanted = {ids[n]: references[n] for n in ids if references[n] or n in workers.values()}
         lives = collections.Counter()
         for entry in journal.entries(plugin="first"):
-            lives[entry["env"]] += {"create": 1, "delete_env": -1}.get(entry["hook"], 0)
-            assert lives[entry["env"]] in (0, 1)
+            if change := {"create": 1, "delete_env": -1}.get(entry["hook"]):
+                lives[entry["detail"]] += change
+                assert lives[entry["detail"]] in (0, 1)
         listed = {env.id: env.references for env in agent.envs_in_use()}
         return listed == wanted and set(+lives) == set(wanted)
 
@@ -50,7 +51,7 @@ def test_an_env_lives_exactly_while_something_refers_to_it(agent, journal):
             until(lambda deletes=deletes: agent.all_logs().count("deleted env") == deletes)
             agent.kill_host()
         if action in ("create", "start") and number not in ids:
-            ids[number] = journal.entries(hook="create")[-1]["env"]
+            ids[number] = journal.entries(hook="create")[-1]["detail"]
         until(is_as_modelled)
         assert set(agent.workers()) == set(workers)
     assert len(journal.entries(plugin="first", hook="delete_env")) > 4

@@ -77,11 +77,11 @@ def test_a_download_that_is_cut_short_fails_and_the_next_try_works(agent, web, f
     whole = make_wheel(folder, "tool").read_bytes()
     path = "/a.zip" if field == "working_dir" else "/tool-1.0-py3-none-any.whl"
     env = {field: web.http + path if field == "working_dir" else [web.http + path]}
-    web.files[path], web.stated_size = whole[:-40], len(whole)
+    web.files[path], web.sent_bytes = whole, len(whole) - 40
     with pytest.raises(SetupFailed, match="cut short"):
         agent.create(env)
     assert agent.stored() == []
-    web.files[path], web.stated_size = whole, None
+    web.sent_bytes = None
     assert agent.python(env, "import tool; print(tool.VERSION)") == "1.0"
 
 

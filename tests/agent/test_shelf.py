@@ -32,6 +32,23 @@ def test_one_more_package_is_the_only_download(agent, web, folder, field):
     assert set(web.downloads()) == {wheels[2].name}
 
 
+def test_a_download_that_is_cut_short_is_not_kept(agent, web, folder):
+    whole = web.files["/a-1.0-py3-none-any.whl"] = make_wheel(folder, "a").read_bytes()
+    env = {"pip": [f"{web.http}/a-1.0-py3-none-any.whl"], "env_vars": {"PIP_RESUME_RETRIES": "0"}}
+    web.sent_bytes = len(whole) - 40
+    with pytest.raises(SetupFailed):
+        agent.create(env)
+    web.sent_bytes = None
+    assert agent.job(env, "import a; print(a.VERSION)") == "1.0"
+
+
+@pytest.mark.parametrize("field", ["pip", "uv"])
+def test_a_safe_path_does_not_stop_an_install(agent, folder, field):
+    make_wheel(folder / "wheels", "a")
+    env = {field: from_folder(folder / "wheels", "a"), "env_vars": {"PYTHONSAFEPATH": "1"}}
+    assert agent.job(env, "import a; print(a.VERSION)") == "1.0"
+
+
 def test_an_install_has_what_pip_itself_would_write(agent, web, folder):
     info, data = "odd-1.0.dist-info", "odd-1.0.data"
     files = {

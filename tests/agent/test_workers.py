@@ -2,9 +2,11 @@
 
 import contextlib
 import json
+import os
 import signal
 import stat
 import subprocess
+import sys
 
 import grpc
 import pytest
@@ -115,6 +117,18 @@ def test_the_agent_ends_when_the_raylets_pipe_closes(agent):
     assert agent.process.wait(60) == 0
 
 
+def test_without_rays_pipe_check_the_agent_follows_the_raylets_process(start_agent):
+    with subprocess.Popen(["sleep", "600"]) as raylet:
+        variables = {"RAY_enable_pipe_based_agent_to_parent_health_check": "0"}
+        try:
+            agent = start_agent({**variables, "RAY_RAYLET_PID": str(raylet.pid)})
+            agent.process.stdin.close()
+            assert agent.shell({}, "echo served") == "served"
+        finally:
+            raylet.kill()
+    assert agent.process.wait(60) == 0
+
+
 def test_the_next_start_replays_a_dead_nodes_deletes_only(start_agent, journal, folder):
     live, doomed = start_agent(), start_agent()
     workers = [running(live, "spared", TWO), running(doomed, "lost", TWO)]
@@ -219,7 +233,9 @@ def test_a_grpc_caller_that_gives_up_leaves_no_worker(agent, journal, folder):
 def test_three_failed_starts_fail_the_env_for_a_moment(agent):
     env = {"first": {"fail": "attach_worker"}}
     for number in range(3):
-        assert agent.launch(f"w{number}", agent.create(env), "true").wait() == 1
+        command = [sys.executable, "setup_worker.py", os.devnull, f"--worker-id=w{number}"]
+        context = f"--serialized-runtime-env-context={agent.create(env)}"
+        assert subprocess.run([*agent.launcher, *command, context]).returncode == 1
     with pytest.raises(SetupFailed, match="keep failing to start.*told to fail in attach_worker"):
         agent.create(env)
     assert [env.references for env in agent.envs_in_use()] == [3]

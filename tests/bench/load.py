@@ -105,7 +105,7 @@ INPUTS = {
 
 
 def cost(env):
-    """The milliseconds of a new agent's setup, and the megabytes that it adds to the host's peak."""
+    """The milliseconds of a new agent's setup, and the megabytes it adds to the host's peak."""
     with tempfile.TemporaryDirectory(dir=os.environ["RAY_TMPDIR"]) as name:
         agent = Agent(Path(name) / "node", {})
         before, started = psutil.Process(agent.host_pid).memory_info().rss, time.perf_counter()

@@ -132,6 +132,16 @@ def test_setup_commands_run_in_the_image_and_a_cancelled_one_is_removed(agent, i
     assert not is_alive(pid) and containers() == []
 
 
+def test_a_setup_container_ends_with_an_agent_that_is_killed_whole(agent):
+    file = agent.folder / "pid"
+    with ThreadPoolExecutor() as pool:
+        command = ["/bin/sh", "-c", f"/bin/sleep 600 & echo $! >{file}; wait"]
+        pool.submit(agent.create, {"image": IMAGE, "first": {"run": command}})
+        pid = int(until(lambda: file.exists() and file.read_text()))
+        agent.kill_whole()
+    until(lambda: not is_alive(pid) and containers() == [])
+
+
 def check_limits(agent, prefix=(), **options):
     code = LOOK + f"while not os.path.exists('{agent.folder}/grow'): time.sleep(0.1)\n"
     env = {"image": IMAGE, "cgroup": {"memory": "128Mi", "cpu": 1.5}}

@@ -73,6 +73,13 @@ def test_the_variable_chooses_cgroupfs_over_the_configuration(start_agent):
     assert (manager, str(Path(cgroup).parent)) == ("cgroupfs", "/system.slice/chosen.scope")
 
 
+def test_a_node_that_root_starts_in_a_login_session(start_agent):
+    agent = start_agent(prefix=scope(flags=["--slice=user-0.slice"]))
+    assert sh("systemctl show --value -p StopWhenUnneeded user-0.slice") == "yes"
+    manager, cgroup = check_enforcement(agent)
+    assert (manager, str(Path(cgroup).parent)) == ("systemd", "/user.slice/user-0.slice")
+
+
 def test_limits_outlast_a_reload_and_a_restart_of_the_bus(agent):
     worker = Shell(agent, STRICT)
     worker.report({"CPU": 0.014, "memory": 32 * MIB})

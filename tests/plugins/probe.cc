@@ -34,7 +34,7 @@ class Probe {
     return call.options()["every_worker"].present() ? call.serve_every_worker() : Status();
   }
   Status validate(Call& call) const { return enter(call, "validate"); }
-  Status delete_env(Call& call) const { return enter(call, "delete_env"); }
+  Status delete_env(Call& call) const { return enter(call, "delete_env", call.env_id()); }
   Status evict(Call& call) const { return enter(call, "evict", call.entry_key()); }
   Status attach_worker(Call& call) const { return enter(call, "attach_worker", call.pid()); }
   Status update_for_worker(Call& call) const {
@@ -56,7 +56,7 @@ class Probe {
   }
 
   Status create(Call& call) const {
-    RAYENV_TRY(enter(call, "create"));
+    RAYENV_TRY(enter(call, "create", call.env_id()));
     const auto spec = call.spec();
     RAYENV_TRY(set_variables(call, spec["env"]));
     if (const auto text = spec["notify"].string(); text.ok()) call.notify(*text);

@@ -11,7 +11,7 @@ import ray
 from support.agent import Client
 from support.cluster import head, report
 from support.common import from_folder, make_wheel, make_zip, until
-from support.warm import named
+from support.warm import name_of
 
 JOBS = int(os.environ.get("JOBS", "200"))
 WORKERS, REQUESTS = 10, 500  # In each job.
@@ -37,9 +37,11 @@ def run_job(number, folder):
                 client.delete(env)
 
 
-def use_of_agent():
+def use_of_agent(host):
     """The megabytes and descriptors of its two processes and its runners."""
-    processes = named("rayenv-agent") + named("rayenv-runner")
+    supervisor = host.parent()
+    runners = [each for each in host.children() if name_of(each.pid) == "rayenv-runner"]
+    processes = [supervisor, host, *runners]
     megabytes = sum(each.memory_full_info().uss for each in processes) / 1e6
     return megabytes, sum(each.num_fds() for each in processes)
 
@@ -54,7 +56,7 @@ def test_memory_and_descriptors_stay_flat(folder, journal, monkeypatch):
         for number in range(JOBS):
             run_job(number, folder)
             time.sleep(0.1)
-            samples.append(use_of_agent())
+            samples.append(use_of_agent(host))
         until(lambda: not report("status")["environments"])
         assert report("status")["pid"] == host.pid
 

@@ -13,6 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import grpc
+import psutil
 from google.protobuf import descriptor_pb2, message_factory
 
 from support.common import BUILT, INSTALLED, PATIENCE_S, is_alive, until
@@ -125,9 +126,14 @@ class Agent(Client):
     def stop(self):
         """As the raylet does it."""
         self.channel.close()
+        hosts = [self.host_pid]
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if self.process.poll() is None:  # The host may have been replaced.
+                self.process.send_signal(signal.SIGSTOP)
+                hosts += [child.pid for child in psutil.Process(self.process.pid).children()]
         self.process.kill()
         self.process.wait()
-        until(lambda: not is_alive(self.host_pid))
+        until(lambda: not any(map(is_alive, hosts)))
         self.process.stdin.close()
 
     def kill_host(self):

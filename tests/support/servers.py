@@ -76,13 +76,13 @@ class Handler(http.server.BaseHTTPRequestHandler):
         if path.endswith("/"):
             headers["Content-Type"] = "text/html"
         self.send_response(status)
-        self.close_connection |= self.server.stated_size is not None
+        self.close_connection |= bool(self.server.stated_size or self.server.sent_bytes)
         headers["Content-Length"] = self.server.stated_size or len(body)
         for name, value in headers.items():
             self.send_header(name, value)
         self.end_headers()
         with contextlib.suppress(OSError):
-            self.wfile.write(body if is_get else b"")
+            self.wfile.write(body[: self.server.sent_bytes] if is_get else b"")
 
 
 class WebServer(http.server.ThreadingHTTPServer):
@@ -97,7 +97,8 @@ class WebServer(http.server.ThreadingHTTPServer):
         self.requests = []
         self.checks = []  # Requests that only ask whether a file has changed.
         self.has_etags = True
-        self.stated_size = None  # In place of the true one, after which it hangs up.
+        self.stated_size = None  # In place of the true one.
+        self.sent_bytes = None  # After which it hangs up.
         self.sign_in = None  # The Authorization header that it wants.
         self.certificate, key = make_certificate(folder, *PROXIED)
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -64,14 +64,19 @@ TEST_F(InstallKeyTest, CoversTheContentOfEachFileThatItLeadsTo) {
   put("outer.txt", "-r inner/r.txt\n-r outer.txt");
   put("simple/e/index.html", R"(<a href="../../packages/e.whl">e</a>)");
   put("job.conf", "[global]\nfind-links =\n  " + base + "/more");
-  const Strings lines{"-r " + base + "/outer.txt", "-f file://" + base + "/my%20wheels",
-                      base + "/project[extra]", "b @ file://" + base + "/b.tar.gz",
-                      "-i file://" + base + "/simple"};
+  const Strings lines{"-r " + base + "/outer.txt",
+                      "-f file://" + base + "/my%20wheels",
+                      base + "/project[extra]",
+                      "b @ file://" + base + "/b.tar.gz",
+                      "-i file://" + base + "/simple",
+                      "--group " + base + "/pyproject.toml:dev",
+                      "--requirements-from-script=" + base + "/script.py"};
   const Variables variables{{"PIP_CONFIG_FILE", base + "/job.conf"},
                             {"PIP_FIND_LINKS", "~/wheels"}};
-  for (const char* name : {"inner/r.txt", "my wheels/a.whl", "project/src/a.py", "b.tar.gz",
-                           "more/c.whl", "project/build/made.py", "home/wheels/d.whl",
-                           "packages/e.whl", "home/.config/pip/pip.conf", "job.conf"}) {
+  for (const char* name :
+       {"inner/r.txt", "my wheels/a.whl", "project/src/a.py", "b.tar.gz", "more/c.whl",
+        "project/build/made.py", "home/wheels/d.whl", "packages/e.whl", "home/.config/pip/pip.conf",
+        "job.conf", "pyproject.toml", "script.py"}) {
     put(name, "1");
     const auto before = entry(lines, variables).key;
     put(name, "2");
