@@ -21,7 +21,7 @@ target_link_libraries(agent_loader PUBLIC agent_wire PRIVATE Boost::headers vali
 
 add_library(agent_base STATIC
   base/digest.cc base/environ.cc base/folders.cc base/log.cc base/orphans.cc base/process.cc
-  base/redact.cc base/tasks.cc base/watcher.cc)
+  base/process_table.cc base/redact.cc base/tasks.cc base/watcher.cc)
 target_link_libraries(agent_base
   PUBLIC agent_wire Threads::Threads
   PRIVATE Boost::headers OpenSSL::Crypto spdlog::spdlog)
@@ -32,7 +32,7 @@ add_library(agent_core STATIC
   node/node.cc
   plugins/call.cc plugins/declarations.cc plugins/edits.cc plugins/enclosure.cc
   plugins/idle_work.cc plugins/plugin.cc plugins/plugin_set.cc plugins/saved_scope.cc
-  ray/credentials.cc ray/gcs.cc ray/supervisors.cc
+  ray/credentials.cc ray/demand.cc ray/gcs.cc ray/rpc.cc ray/supervisors.cc
   runner/runner.cc
   store/archive.cc store/download.cc store/fetch.cc store/gzip.cc store/layout.cc store/lock.cc
   store/manifest.cc store/source.cc store/store.cc store/upkeep.cc
@@ -46,8 +46,8 @@ target_link_libraries(agent_core
 
 add_executable(rayenv-agent
   host/flags.cc host/host.cc host/main.cc
-  server/door.cc server/grpc_server.cc server/http_server.cc server/launch_server.cc server/raylet_relay.cc
-  server/raylet_routes.cc supervisor/supervisor.cc)
+  server/door.cc server/grpc_server.cc server/http_server.cc server/launch_server.cc
+  server/open_setups.cc server/raylet_relay.cc server/raylet_routes.cc supervisor/supervisor.cc)
 target_link_libraries(rayenv-agent PRIVATE agent_core Boost::headers CLI11::CLI11 ray_proto rayenv_proto)
 
 # It runs once for each worker, and loading libstdc++ would be most of its time.
@@ -63,13 +63,13 @@ add_executable(rayenv-runner runner/main.cc)
 target_link_libraries(rayenv-runner PRIVATE agent_loader Threads::Threads)
 
 add_executable(rayenv
-  check/harness.cc check/checks.cc cli/cache.cc cli/discovery.cc cli/main.cc cli/prepare.cc
-  cli/progress.cc cli/reports.cc cli/table.cc)
+  check/harness.cc check/checks.cc cli/cache.cc cli/discovery.cc cli/info.cc cli/main.cc
+  cli/node_parts.cc cli/prepare.cc cli/progress.cc cli/reports.cc cli/stop.cc cli/table.cc)
 target_link_libraries(rayenv PRIVATE agent_core CLI11::CLI11 rayenv_proto)
 
 # Start-up code that is mostly templates: optimizing it takes a long time and gains nothing.
-set_source_files_properties(check/harness.cc check/checks.cc cli/cache.cc cli/main.cc
-  cli/prepare.cc cli/reports.cc host/flags.cc plugins/schema.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(check/harness.cc check/checks.cc cli/cache.cc cli/info.cc
+  cli/main.cc cli/prepare.cc cli/reports.cc host/flags.cc plugins/schema.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 install(TARGETS rayenv rayenv-agent rayenv-launch rayenv-runner DESTINATION rayenv/bin)
 install(TARGETS rayenv-getenv DESTINATION rayenv/lib)

@@ -26,7 +26,7 @@ function(rayenv_proto_library target)
   target_link_libraries(${target} PUBLIC PkgConfig::GRPC)
 endfunction()
 
-rayenv_proto_library(ray_proto raylet gcs)
+rayenv_proto_library(ray_proto raylet gcs demand)
 rayenv_proto_library(rayenv_proto SERVICE rayenv)
 
 install(FILES rayenv.proto DESTINATION rayenv/share)

@@ -1,47 +1,36 @@
 #include "agent/base/orphans.h"
 
 #include <csignal>
+#include <functional>
 
-#include "agent/base/folders.h"
-#include "agent/base/process.h"
+#include "agent/base/process_table.h"
 
 namespace rayenv::agent {
 namespace {
 
 constexpr const char* kOwnerVariable = "RAYENV_OWNER";
 
-struct Identity {
-  std::string session;
-  std::string start_time;  // Empty for a process that is dead.
-};
+Process self() { return Process::read(::getpid()).value_or(Process()); }
 
-Identity identity_of(const fs::path& process) {
-  const auto line = read_file(process / "stat").value_or("");
-  const auto fields = split(line.substr(line.rfind(')') + 1), ' ');
-  return fields.size() < 20 || fields[0] == "Z" ? Identity() : Identity{fields[3], fields[19]};
-}
-
-std::string pid_namespace_of(const fs::path& process) {
-  std::error_code ignored;
-  return fs::read_symlink(process / "ns/pid", ignored);
-}
-
-bool is_orphan(const fs::path& process) {
-  const auto variables = parse_environ(split(read_file(process / "environ").value_or(""), '\0'));
+bool is_orphan(const Process& process) {
+  const auto variables = process.variables();
   const auto mark = split(lookup(variables, kOwnerVariable), ',');
-  return mark.size() == 4 && !variables.contains("RAY_JOB_ID") &&
-         mark[3] == pid_namespace_of("/proc/self") && mark[2] == identity_of(process).session &&
-         mark[1] != identity_of(fs::path("/proc") / mark[0]).start_time;
+  if (mark.size() != 4 || variables.contains("RAY_JOB_ID") || mark[3] != self().pid_namespace() ||
+      mark[2] != std::to_string(process.session)) {
+    return false;
+  }
+  const auto owner = Process::read(static_cast<pid_t>(std::strtol(mark[0].c_str(), nullptr, 10)));
+  return !owner || std::to_string(owner->start_ticks) != mark[1];
 }
 
 }  // namespace
 
 Environ with_owner(Environ variables) {
   static const auto kMark = [] {
-    const auto own = identity_of("/proc/self");
-    return join(
-        {std::to_string(::getpid()), own.start_time, own.session, pid_namespace_of("/proc/self")},
-        ",");
+    const auto own = self();
+    return join({std::to_string(own.pid), std::to_string(own.start_ticks),
+                 std::to_string(own.session), own.pid_namespace()},
+                ",");
   }();
   variables[kOwnerVariable] = kMark;
   return variables;
@@ -51,19 +40,12 @@ size_t kill_orphans() {
   constexpr int kMostPasses = 10;  // One may have forked just before it was killed.
   size_t total = 0;
   for (int pass = 0; pass < kMostPasses; ++pass) {
-    const auto before = total;
-    for (const auto& process : list_folder("/proc")) {
-      const auto pid = static_cast<pid_t>(std::strtol(process.filename().c_str(), nullptr, 10));
-      struct stat info {};
-      if (pid <= 0 || ::stat(process.c_str(), &info) != 0 || info.st_uid != ::geteuid()) continue;
-      // Opened first, so that the signal cannot reach a later process of that id.
-      const auto pidfd = open_pidfd(pid);
-      if (!pidfd.ok() || !is_orphan(process)) continue;
-      send_signal(*pidfd, SIGKILL);
-      ends_within(*pidfd, std::chrono::milliseconds(100));
-      ++total;
-    }
-    if (total == before) break;
+    auto orphans = own_processes();
+    std::erase_if(orphans, std::not_fn(is_orphan));
+    if (orphans.empty()) break;
+    for (const auto& orphan : orphans) orphan.signal(SIGKILL);
+    await_end(orphans, std::chrono::milliseconds(100));
+    total += orphans.size();
   }
   return total;
 }

@@ -1,44 +1,95 @@
 #include "agent/cli/discovery.h"
 
-#include <sys/stat.h>
+#include <netdb.h>
 
 #include <map>
 
-#include "agent/base/folders.h"
 #include "agent/base/installation.h"
 #include "agent/launch/wire.h"
+#include "agent/ray/rpc.h"
 
 namespace rayenv::agent {
 namespace {
 
-std::string flag_value(const Strings& args, const std::string& prefix) {
-  for (const auto& arg : args) {
-    if (arg.starts_with(prefix)) return arg.substr(prefix.size());
+void add_process(const Process& process, std::map<std::string, LiveNode>& nodes) {
+  const bool is_raylet = process.name == "raylet";
+  const auto args = process.args();
+  const auto flag = [&](const std::string& name) {  // The raylet spells most of them with '_'.
+    auto other = name;
+    std::ranges::replace(other, '-', '_');
+    return flag_value(args, "--" + name + "=") +
+           (other == name ? "" : flag_value(args, "--" + other + "="));
+  };
+  auto& node = nodes[flag("node-id")];
+  node.node_id = flag("node-id");
+  node.ip_address = flag("node-ip-address");
+  node.session_dir = flag("session-dir");
+  if (process.name == "gcs_server") {
+    node.gcs = process;
+    if (node.gcs_address.empty())
+      node.gcs_address = with_port(node.ip_address, flag("gcs-server-port"));
+    return;
   }
-  return "";
+  node.gcs_address = flag("gcs-address");
+  // Just after a fork, the raylet's child looks like it.
+  if (is_raylet && (!node.raylet || node.raylet->parent == process.pid)) node.raylet = process;
+  const fs::path sockets = flag("socket-dir");
+  // An agent closes this socket first when its node stops.
+  if (!is_raylet && connect_to(sockets / kLaunchSocket).ok())
+    node.grpc_socket = sockets / kGrpcSocket;
 }
 
 std::map<std::string, LiveNode> live_nodes() {
   std::map<std::string, LiveNode> nodes;
-  for (const auto& process : list_folder("/proc")) {
-    struct stat info {};
-    if (::stat(process.c_str(), &info) != 0 || info.st_uid != ::geteuid()) continue;
-    if (trim(read_file(process / "comm").value_or("")) != kAgentProgram) continue;
-    const auto args = split(read_file(process / "cmdline").value_or(""), '\0');
-    const LiveNode node{flag_value(args, "--node-id="), flag_value(args, "--gcs-address="),
-                        fs::path(flag_value(args, "--socket-dir=")) / kGrpcSocket};
-    // An agent closes this socket first when its node stops.
-    if (connect_to(node.grpc_socket.parent_path() / kLaunchSocket).ok()) nodes[node.node_id] = node;
+  // Root sees the nodes of containers too, whose addresses and pids mean something else. Only an
+  // agent's socket may be of use from here.
+  const auto here = Process::read(::getpid()).value_or(Process()).pid_namespace();
+  for (const auto& process : own_processes()) {
+    const bool is_rays = process.name == "raylet" || process.name == "gcs_server";
+    if (process.name == kAgentProgram || (is_rays && process.pid_namespace() == here)) {
+      add_process(process, nodes);
+    }
   }
   return nodes;
 }
 
+// The numeric addresses of the HOST in HOST:PORT.
+Strings resolve(const std::string& address) {
+  auto host = address.substr(0, address.rfind(':'));
+  std::erase_if(host, [](char c) { return c == '[' || c == ']'; });
+  addrinfo* found = nullptr;
+  if (::getaddrinfo(host.c_str(), nullptr, nullptr, &found) != 0) return {};
+  Strings numbers;
+  for (const auto* each = found; each != nullptr; each = each->ai_next) {
+    std::array<char, NI_MAXHOST> text{};
+    ::getnameinfo(each->ai_addr, each->ai_addrlen, text.data(), text.size(), nullptr, 0,
+                  NI_NUMERICHOST);
+    numbers.emplace_back(text.data());
+  }
+  ::freeaddrinfo(found);
+  return numbers;
+}
+
 bool has_address(const LiveNode& node, const std::string& address) {
   if (address.empty() || address == "auto" || address == node.gcs_address) return true;
-  // Ray itself reads these names as this machine's address.
   const auto colon = address.rfind(':');
-  return colon != std::string::npos && node.gcs_address.ends_with(address.substr(colon)) &&
-         contains({"localhost", "127.0.0.1", "[::1]"}, address.substr(0, colon));
+  if (colon == std::string::npos || !node.gcs_address.ends_with(address.substr(colon)))
+    return false;
+  // Ray reads loopback as this machine's address.
+  const auto places = [&](const std::string& text) {
+    auto numbers = resolve(text);
+    for (auto& number : numbers) {
+      if (number.starts_with("127.") || number == "::1") number = node.ip_address;
+    }
+    return numbers;
+  };
+  const auto own = places(node.gcs_address);
+  return std::ranges::any_of(places(address), [&](const auto& one) { return contains(own, one); });
+}
+
+bool has_part(const LiveNode& node, Having part) {
+  if (part == Having::kAgent) return !node.grpc_socket.empty();
+  return node.raylet || (part == Having::kRayletOrGcs && node.gcs);
 }
 
 std::string choices(const std::vector<LiveNode>& nodes) {
@@ -51,18 +102,21 @@ std::string choices(const std::vector<LiveNode>& nodes) {
 
 }  // namespace
 
-Result<LiveNode> find_node(const NodeSelector& selector) {
+Result<LiveNode> find_node(const NodeSelector& selector, Having part) {
   std::vector<LiveNode> all;
   std::vector<LiveNode> matches;
   for (const auto& [id, node] : live_nodes()) {
+    if (id.empty() || !has_part(node, part)) continue;
     all.push_back(node);
-    if (id.starts_with(selector.node_id) && has_address(node, selector.address))
+    if (id.starts_with(to_lower(selector.node_id)) && has_address(node, selector.address))
       matches.push_back(node);
   }
   if (matches.size() == 1) return matches.front();
   if (!matches.empty()) return error("several nodes run here; choose one:" + choices(matches));
   if (!all.empty())
     return Status(RAYENV_NOT_FOUND, "no node matches; these run here:" + choices(all));
+  if (part != Having::kAgent)
+    return Status(RAYENV_NOT_FOUND, "you have no Ray node on this machine");
   return Status(RAYENV_NOT_FOUND, "you have no Ray node with rayenv on this machine")
       .hint("start one with `rayenv start --head`");
 }

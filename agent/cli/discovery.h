@@ -1,15 +1,19 @@
-// Finds this user's live rayenv nodes in the process table, so under any temp dir.
+// Finds this user's live nodes in the process table, so under any temp dir. Ray's files outlive
+// their nodes, and none is read.
 #pragma once
 
-#include <rayenv/files.hpp>
-#include <rayenv/text.hpp>
+#include "agent/base/process_table.h"
 
 namespace rayenv::agent {
 
 struct LiveNode {
   std::string node_id;
   std::string gcs_address;
-  fs::path grpc_socket;
+  std::string ip_address;
+  std::string session_dir;
+  std::optional<Process> raylet;
+  std::optional<Process> gcs;  // On a head.
+  fs::path grpc_socket;        // Of rayenv's agent, if one serves.
 };
 
 // An empty member matches every node. A node id may be cut short.
@@ -18,7 +22,9 @@ struct NodeSelector {
   std::string node_id;
 };
 
+enum class Having { kAgent, kRaylet, kRayletOrGcs };
+
 // The one node that matches. RAYENV_NOT_FOUND if none does; an error that lists them if several do.
-Result<LiveNode> find_node(const NodeSelector& selector);
+Result<LiveNode> find_node(const NodeSelector& selector, Having part = Having::kAgent);
 
 }  // namespace rayenv::agent

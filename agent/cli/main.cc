@@ -8,8 +8,10 @@
 #include "agent/base/installation.h"
 #include "agent/check/checks.h"
 #include "agent/cli/cache.h"
+#include "agent/cli/info.h"
 #include "agent/cli/prepare.h"
 #include "agent/cli/reports.h"
+#include "agent/cli/stop.h"
 
 namespace rayenv::agent {
 namespace {
@@ -50,16 +52,32 @@ int run(int argc, char** argv) {
   app.add_subcommand("start", "Start a Ray node with rayenv. Takes the flags of `ray start`.");
   NodeSelector selector;
   bool json = false;
-  const auto add_report = [&](const std::string& name, const std::string& purpose) {
+  const auto add_for_node = [&](const std::string& name, const std::string& purpose) {
     auto* command = app.add_subcommand(name, purpose);
     command->add_option("--address", selector.address,
                         "The cluster's HOST:PORT, if several run here");
     command->add_option("--node-id", selector.node_id, "The node's id, or its start");
+    return command;
+  };
+  bool dry_run = false;
+  auto* stop = add_for_node("stop", "Stop one node, and leave this machine's others running.");
+  for (const char* option :
+       {"--address", "--node-id"}) {  // A script's unset variable is no choice.
+    stop->get_option(option)->check([](const std::string& text) {
+      return text.empty() || text.starts_with("--") ? "it has no value" : "";
+    });
+  }
+  stop->add_flag("--dry-run", dry_run, "Only list its processes");
+  stop->footer("Example: rayenv stop --address 127.0.0.1:6379");
+  const auto add_report = [&](const std::string& name, const std::string& purpose) {
+    auto* command = add_for_node(name, purpose);
     command->add_flag("--json", json, "Print JSON");
     command->footer("Example: rayenv " + name + " --address 127.0.0.1:6379 --json");
     return command;
   };
   const auto* status = add_report("status", "Show a node's plugins, environments and workers.");
+  const auto* info =
+      add_report("info", "Print what a driver needs to join a node, for a shell's eval.");
   add_report("plugins", "List the plugins in the order in which they run.");
   PrepareRequest preparation;
   auto* prepare = app.add_subcommand("prepare", "Build an env into the store, with no cluster.");
@@ -106,6 +124,8 @@ int run(int argc, char** argv) {
   const auto report = prepare->parsed()  ? prepare_env(preparation)
                       : prune->parsed()  ? prune_cache(keep, json)
                       : cache->parsed()  ? list_cache(json)
+                      : stop->parsed()   ? stop_node(selector, dry_run)
+                      : info->parsed()   ? info_report(selector, json)
                       : status->parsed() ? status_report(selector, json)
                                          : plugins_report(selector, json);
   return report.ok() ? print(*report) : fail(report.status());

@@ -92,12 +92,11 @@ std::map<std::string, EnvRef> EnvManager::resume(Bequest& bequest, Store& store)
   return ready;
 }
 
-Result<EnvRef> EnvManager::acquire(const EnvRequest& request) {
+Result<EnvRef> EnvManager::acquire(const EnvSpec& spec, const EnvRequest& request) {
   RAYENV_TRY(check_id("job_id", request.job_id));
   if (request.timeout_seconds < -1) {
     return error("setup_timeout_seconds must be positive, or -1 for no limit");
   }
-  RAYENV_ASSIGN(spec, EnvSpec::parse(request.serialized));
   JobLog job_log;
   RAYENV_TRY(job_log.add_job(request.job_id, request.log_files));
   Tenant tenant{request.tenant.empty() ? request.job_id : request.tenant};
@@ -124,9 +123,10 @@ EnvManager::Attempt EnvManager::attempt(const EnvSpec& spec, const EnvRequest& r
   std::unique_lock lock(mutex_);
   const auto entry = join(spec, request.job_id, tenant, job_log);
   const auto env = entry.ok() ? pin(*entry) : nullptr;
-  const auto status = entry.ok() ? await(lock, **entry, request.timeout_seconds) : entry.status();
+  const auto status = entry.ok() ? await(lock, **entry, request) : entry.status();
   const bool logged_by_build = entry.ok() && (*entry)->outcome;
-  const bool worth_retrying = entry.ok() && (!(*entry)->outcome || (*entry)->env.create_failed);
+  const bool worth_retrying = entry.ok() && !request.stop.stop_requested() &&
+                              (!(*entry)->outcome || (*entry)->env.create_failed);
   lock.unlock();
   if (status.ok()) return {env};
   if (!logged_by_build)
@@ -194,16 +194,21 @@ Result<EnvManager::EntryPtr> EnvManager::join(const EnvSpec& spec, const std::st
 }
 
 Status EnvManager::await(std::unique_lock<std::mutex>& lock, Entry& entry,
-                         int32_t timeout_seconds) {
-  const auto seconds = timeout_seconds == 0 ? kDefaultTimeoutSeconds : timeout_seconds;
+                         const EnvRequest& request) {
+  const auto seconds =
+      request.timeout_seconds == 0 ? kDefaultTimeoutSeconds : request.timeout_seconds;
   const auto over = [&] { return entry.outcome.has_value() || stopping_; };
   if (seconds < 0) {
-    changed_.wait(lock, over);
+    changed_.wait(lock, request.stop, over);
   } else {
-    changed_.wait_for(lock, std::chrono::seconds(seconds), over);
+    changed_.wait_for(lock, request.stop, std::chrono::seconds(seconds), over);
   }
   if (entry.outcome) return *entry.outcome;
   if (stopping_) return error("the node is stopping");
+  if (request.stop.stop_requested()) {
+    return Status(RAYENV_CANCELLED, "the setup was stopped, as nothing seemed to wait for it")
+        .hint("submit the task again");
+  }
   const auto place = entry.step.empty() ? "while an earlier setup of the same env was being undone"
                                         : "in the plugin " + entry.step;
   auto status =
@@ -306,9 +311,10 @@ Result<EnvRef> EnvManager::find(const std::string& id, const std::string& job_id
   if (listed != entries_.end() && listed->second->outcome) return pin(listed->second);
   const auto others = setups_of(id);
   if (others.empty()) return error("env " + id + " was released before its worker started");
-  const auto text = others.front()->env.spec.text;
+  auto spec = others.front()->env.spec;
+  spec.id = spec_id(id);
   lock.unlock();
-  return acquire({text, job_id});
+  return acquire(spec, {job_id});
 }
 
 void EnvManager::add_reference(const EnvRef& env) {

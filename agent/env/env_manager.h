@@ -11,12 +11,12 @@ namespace rayenv::agent {
 using Notifier = std::function<void(const std::string& job_id, const std::string& message)>;
 
 struct EnvRequest {
-  std::string serialized;
-  std::string job_id = {};
+  std::string job_id;
   int32_t timeout_seconds = 0;  // As in Ray: 0 is 600, and -1 is no limit.
   Strings log_files = {};
-  bool starts_job = false;  // The process that gets the env will be, or start, a job's driver.
-  std::string tenant = {};  // Empty: the job's id.
+  bool starts_job = false;    // The process that gets the env will be, or start, a job's driver.
+  std::string tenant = {};    // Empty: the job's id.
+  std::stop_token stop = {};  // Ends the wait, with RAYENV_CANCELLED.
 };
 
 struct EnvInfo {
@@ -41,7 +41,7 @@ class EnvManager {
 
   // Blocks until the env is ready, or its last attempt has failed or timed out. A build is
   // cancelled when its last waiter has gone.
-  Result<EnvRef> acquire(const EnvRequest& request);
+  Result<EnvRef> acquire(const EnvSpec& spec, const EnvRequest& request);
   // The env that a reference was added for. If that setup has ended and the job's env is still
   // referred to, it gets a new one.
   Result<EnvRef> find(const std::string& id, const std::string& job_id);
@@ -83,11 +83,11 @@ class EnvManager {
                         const JobLog& job_log);                              // *
   std::vector<EntryPtr> setups_of(const std::string& id) const;              // *, the oldest first.
   EntryPtr usable_setup(const std::string& id, const Tenant& tenant) const;  // *
-  Status await(std::unique_lock<std::mutex>& lock, Entry& entry, int32_t timeout_seconds);  // *
-  void record_failure(const Entry& entry, const Status& status);                            // *
-  int64_t references_to(const std::string& id) const;                                       // *
-  void forget(const Entry& entry);                                                          // *
-  void keep_entry(const Entry& entry);                                                      // *
+  Status await(std::unique_lock<std::mutex>& lock, Entry& entry, const EnvRequest& request);  // *
+  void record_failure(const Entry& entry, const Status& status);                              // *
+  int64_t references_to(const std::string& id) const;                                         // *
+  void forget(const Entry& entry);                                                            // *
+  void keep_entry(const Entry& entry);                                                        // *
   EnvRef pin(const EntryPtr& entry);  // *, but the result must be dropped without it.
   void unpin(const EntryPtr& entry);
   void build(const EntryPtr& entry, const std::string& job_id, const Tenant& tenant);

@@ -90,8 +90,8 @@ class Host {
                    {fs::path(flags.socket_dir) / kLaunchSocket, entry_folder(flags) / kEntryScript,
                     setup.worker_streams},
                    tasks_, watcher_, notifier()),
-        routes_(envs_, start_failures_, supervisors_, setup.credentials, flags.node_address,
-                flags.python),
+        routes_(envs_, open_setups_, start_failures_, supervisors_, setup.credentials,
+                flags.node_address, flags.python),
         launch_({fs::path(flags.socket_dir) / kLaunchSocket, entry_folder(flags) / kEntryScript,
                  flags.ray_jars_dir},
                 envs_, workers_, templates_, start_failures_, tasks_, notifier()),
@@ -102,6 +102,7 @@ class Host {
     if (is_serving_) keeper_.send({"stopping"});
     stop_.request_stop();
     relay_.stop();
+    open_setups_.stop();
     launch_.stop();
     templates_.stop();
     envs_.stop();
@@ -184,6 +185,7 @@ class Host {
   Templates templates_;
   StartFailures start_failures_;
   Supervisors supervisors_{node_.gcs(), flags_.node_id};
+  OpenSetups open_setups_{{node_.gcs(), flags_.node_id}, tasks_};
   RayletRoutes routes_;
   RayletRelay relay_{keeper_, routes_, tasks_};
   LaunchServer launch_;

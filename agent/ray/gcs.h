@@ -1,11 +1,7 @@
 // What the agent asks of Ray's GCS.
 #pragma once
 
-#include <memory>
-#include <rayenv/result.hpp>
-#include <stop_token>
-
-#include "agent/ray/credentials.h"
+#include "agent/ray/rpc.h"
 
 namespace rayenv::agent {
 
@@ -13,13 +9,24 @@ struct Job {
   std::string ray_namespace;
   std::string driver_node;
   int64_t driver_pid = 0;
+  bool is_dead = false;
+  std::string eager_env;  // What every raylet sets up when the job begins, or "".
 };
 
-// Connects at the first call, so an idle agent pays nothing for it.
+struct NodeAddresses {
+  std::string ip_address;
+  int32_t port = 0;  // The raylet's.
+  std::string raylet_socket;
+  std::string object_store_socket;
+};
+
+inline constexpr size_t kJobDigits = 8;
+// An id's bytes. GCS aborts on an id of the wrong size.
+Result<std::string> raw_id(const std::string& hex, size_t digits);
+
 class Gcs {
  public:
   Gcs(std::string address, std::string cluster_id, Credentials credentials);
-  ~Gcs();
 
   // The bytes of an uploaded gcs:// package. Like Ray's clients, it waits for a GCS that restarts.
   Result<std::string> get_package(const std::string& uri, const std::stop_token& stop);
@@ -27,12 +34,16 @@ class Gcs {
   // RAYENV_NOT_FOUND if GCS has not heard of it. Blocks for a few seconds at most.
   Result<Job> find_job(const std::string& job_id);
 
+  // The same for a live node.
+  Result<NodeAddresses> find_node(const std::string& node_id);
+
   // Has the job's driver print a message. Blocks for a few seconds at most.
   Status tell_driver(const std::string& job_id, const std::string& message);
 
+  Rpc& rpc() { return rpc_; }
+
  private:
-  class Client;
-  std::unique_ptr<Client> client_;
+  Rpc rpc_;
 };
 
 }  // namespace rayenv::agent

@@ -1,6 +1,7 @@
 #include "agent/ray/supervisors.h"
 
 #include "agent/base/log.h"
+#include "agent/base/process_table.h"
 #include "agent/base/tasks.h"
 
 namespace rayenv::agent {
@@ -41,8 +42,8 @@ Result<Supervisors::Known> Supervisors::look_up(const std::string& job_id) {
   }
   Known known{job->ray_namespace == "_ray_internal_dashboard", ""};
   if (job->driver_node == node_id_) {
-    const auto entries = read_file("/proc/" + std::to_string(job->driver_pid) + "/environ");
-    known.tenant = lookup(parse_environ(split(entries.value_or(""), '\0')), kTenantVariable);
+    const auto driver = Process::read(static_cast<pid_t>(job->driver_pid));
+    if (driver) known.tenant = lookup(driver->variables(), kTenantVariable);
   }
   const std::lock_guard lock(mutex_);
   if (jobs_.size() >= kMostRemembered) jobs_.clear();

@@ -175,8 +175,8 @@ class GrpcServer::Service final : public v1::Agent::Service {
                               : Environ(request.env().begin(), request.env().end()));
     WorkerRequest worker{.id = request.worker_id(), .job_id = request.job_id(), .base_env = base};
     if (!request.serialized_runtime_env().empty()) {
-      RAYENV_ASSIGN(env, envs_.acquire({request.serialized_runtime_env(), request.job_id(),
-                                        request.setup_timeout_seconds()}));
+      RAYENV_ASSIGN(spec, EnvSpec::parse(request.serialized_runtime_env()));
+      RAYENV_ASSIGN(env, envs_.acquire(spec, {request.job_id(), request.setup_timeout_seconds()}));
       worker.env = std::move(env);
     }
     // A caller that gave up during the setup may already have sent its delete.

@@ -26,9 +26,11 @@ Status malformed(const google::protobuf::Message& message) {
 
 }  // namespace
 
-RayletRoutes::RayletRoutes(EnvManager& envs, StartFailures& failures, Supervisors& supervisors,
-                           Credentials credentials, std::string node_address, std::string python)
+RayletRoutes::RayletRoutes(EnvManager& envs, OpenSetups& open, StartFailures& failures,
+                           Supervisors& supervisors, Credentials credentials,
+                           std::string node_address, std::string python)
     : envs_(envs),
+      open_(open),
       failures_(failures),
       supervisors_(supervisors),
       credentials_(std::move(credentials)),
@@ -64,23 +66,30 @@ RayletAnswer RayletRoutes::create(const std::string& body) const {
   using Reply = ray::rpc::GetOrCreateRuntimeEnvReply;
   ray::rpc::GetOrCreateRuntimeEnvRequest request;
   if (!request.ParseFromString(body)) return failure<Reply>(malformed(request));
+  const auto refuse = [&](const Status& status) {
+    return failure<Reply>(error("[Node " + node_address_ + "] " + status.message()));
+  };
+  const auto parsed = EnvSpec::parse(request.serialized_runtime_env());
+  if (!parsed.ok()) return refuse(parsed.status());
   const auto& config = request.runtime_env_config();
-  const bool starts_job = request.source_process() == kClientServer ||
-                          supervisors_.is_one(request.job_id(), request.serialized_runtime_env());
+  const bool is_client_server = request.source_process() == kClientServer;
+  std::optional<OpenSetups::Ticket> ticket;
+  if (!is_client_server) ticket.emplace(open_, request.job_id(), parsed->id);
+  const bool starts_job =
+      is_client_server || supervisors_.is_one(request.job_id(), request.serialized_runtime_env());
   const auto env = envs_.acquire(
-      {request.serialized_runtime_env(),
-       request.job_id(),
+      *parsed,
+      {request.job_id(),
        config.setup_timeout_seconds(),
        {config.log_files().begin(), config.log_files().end()},
        starts_job,
-       starts_job ? "" : supervisors_.tenant_of(request.job_id(), envs_.has_job_starters())});
+       starts_job ? "" : supervisors_.tenant_of(request.job_id(), envs_.has_job_starters()),
+       ticket ? ticket->stop() : std::stop_token()});
   const auto status = env.ok() ? failures_.check((*env)->spec.id) : env.status();
-  if (!status.ok()) {
-    return failure<Reply>(error("[Node " + node_address_ + "] " + status.message()));
-  }
+  if (!status.ok()) return refuse(status);
 
   Reply reply;
-  if (request.source_process() == kClientServer) {
+  if (!ticket) {
     const auto& spec = (*env)->spec;
     const auto edits = enclose_command(
         (*env)->scope, {.runtime_env = spec.text, .env_id = spec.id, .language = "python"});
@@ -89,9 +98,9 @@ RayletAnswer RayletRoutes::create(const std::string& body) const {
     reply.set_serialized_runtime_env_context(stock_context(*edits, python_));
     return {200, reply.SerializeAsString()};
   }
-  envs_.add_reference(*env);
+  const bool is_counted = ticket->settle([&] { envs_.add_reference(*env); });
   reply.set_serialized_runtime_env_context(make_handle((*env)->spec.id));
-  return {200, reply.SerializeAsString(), *env};
+  return {200, reply.SerializeAsString(), is_counted ? *env : nullptr};
 }
 
 RayletAnswer RayletRoutes::release(const std::string& body) const {
@@ -100,6 +109,7 @@ RayletAnswer RayletRoutes::release(const std::string& body) const {
   if (!request.ParseFromString(body)) return failure<Reply>(malformed(request));
   if (request.source_process() == kClientServer) return {};
   const auto spec = EnvSpec::parse(request.serialized_runtime_env());
+  if (spec.ok() && open_.take_early_delete(spec->id)) return {};
   const auto lost = spec.ok() ? envs_.drop_reference(spec->id) : spec.status();
   return lost.ok() ? RayletAnswer{.lost = *lost} : failure<Reply>(lost.status());
 }

@@ -4,6 +4,7 @@
 #include "agent/env/env_manager.h"
 #include "agent/ray/supervisors.h"
 #include "agent/server/http_server.h"
+#include "agent/server/open_setups.h"
 #include "agent/workers/start_failures.h"
 
 namespace rayenv::agent {
@@ -18,8 +19,9 @@ struct RayletAnswer {
 
 class RayletRoutes {
  public:
-  RayletRoutes(EnvManager& envs, StartFailures& failures, Supervisors& supervisors,
-               Credentials credentials, std::string node_address, std::string python);
+  RayletRoutes(EnvManager& envs, OpenSetups& open, StartFailures& failures,
+               Supervisors& supervisors, Credentials credentials, std::string node_address,
+               std::string python);
 
   // Blocks for as long as a setup takes. `deaths`: how many hosts ended while the request was open.
   RayletAnswer handle(const HttpRequest& request, int64_t deaths) const;
@@ -30,6 +32,7 @@ class RayletRoutes {
   RayletAnswer list(const std::string& body) const;
 
   EnvManager& envs_;
+  OpenSetups& open_;
   StartFailures& failures_;
   Supervisors& supervisors_;
   const Credentials credentials_;

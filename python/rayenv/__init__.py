@@ -1,6 +1,18 @@
 """A C++ runtime-env agent for Ray, with plugins and per-worker limits."""
 
-__all__ = ["StartError", "enable"]
+__all__ = ["DaemonSet", "StartError", "enable"]
+
+TYPE_CHECKING = False  # Importing typing would slow every start of Python.
+if TYPE_CHECKING:
+    from rayenv._daemonset.handle import DaemonSet
+
+
+def __getattr__(name: str) -> object:
+    if name != "DaemonSet":
+        raise AttributeError(f"module 'rayenv' has no attribute {name!r}")
+    from rayenv._daemonset import handle
+
+    return handle.DaemonSet
 
 
 class StartError(RuntimeError):

@@ -90,6 +90,27 @@ def head(folder, *flags, command="rayenv", env=None, port=6379, cwd=None):
         until(lambda: not processes_under(folder))
 
 
+def join(address, folder, env=None, **settings):
+    """Adds a node, and returns its id. `ray start --address` wants more than loopback."""
+    script = f"""
+import json, sys
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+settings = RayParams(
+    gcs_address={address!r}, node_ip_address="127.0.0.1", temp_dir={str(folder)!r}, num_cpus=1,
+    object_store_memory=100 * 2**20, min_worker_port=0, max_worker_port=0,
+    dashboard_agent_listen_port=0, **{settings!r},
+)
+node = Node(settings, head=False, shutdown_at_exit=False, spawn_reaper=False)
+open(sys.argv[1], "w").write(node.node_id)"""
+    with tempfile.NamedTemporaryFile("r") as answer:
+        command = [sys.executable, "-c", script, answer.name]
+        subprocess.run(command, env={**os.environ, **(env or {})}, check=True)
+        node_id = answer.read()
+    until(lambda: run("rayenv", "info", "--node-id", node_id).returncode == 0)
+    return node_id
+
+
 def logs_of(context):
     return Path(context.address_info["session_dir"]) / "logs"
 

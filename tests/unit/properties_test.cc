@@ -98,7 +98,8 @@ TEST(ReferenceProperties, ThreadsThatComeAndGoLeaveExactlyWhatTheyHold) {
     Strings held;
     for (int step = 0; step < 500; ++step) {
       if (held.empty() || dice.below(2) == 0) {
-        const auto env = envs.acquire({R"({"config": )" + std::to_string(dice.below(5)) + "}"});
+        const auto spec = EnvSpec::parse(R"({"config": )" + std::to_string(dice.below(5)) + "}");
+        const auto env = envs.acquire(*spec, {});
         envs.add_reference(*env);
         held.push_back((*env)->spec.id);
         continue;

@@ -1,0 +1,34 @@
+// Whether anything still waits for an env that the raylet has asked for. The raylet never says.
+#pragma once
+
+#include "agent/ray/gcs.h"
+
+namespace rayenv::agent {
+
+// The open requests of one job for one env.
+struct Asked {
+  std::string job_id;
+  std::string env_id;
+  size_t count = 0;
+  std::chrono::system_clock::time_point since = {};  // When the first of them came.
+};
+
+class Demand {
+ public:
+  Demand(Gcs& gcs, std::string node_id) : gcs_(gcs), node_id_(std::move(node_id)) {}
+
+  // False in any doubt. For one thread at a time.
+  bool is_withdrawn(const Asked& asked);
+  // Whether the job has ended, and this is the env that the raylet set up for it eagerly.
+  bool is_of_ended_job(const Asked& asked);
+
+ private:
+  Result<bool> look(const Asked& asked);
+  Result<bool> raylet_has_leases_waiting();
+
+  Gcs& gcs_;
+  const std::string node_id_;
+  std::unique_ptr<Rpc> raylet_;
+};
+
+}  // namespace rayenv::agent

@@ -1,0 +1,58 @@
+// Calls to one of Ray's gRPC servers.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <stop_token>
+
+#include "agent/ray/credentials.h"
+
+namespace grpc {
+class Channel;
+}
+namespace google::protobuf {
+class MessageLite;
+}
+
+namespace rayenv::agent {
+
+inline std::string with_port(const std::string& host, const std::string& port) {
+  return (host.find(':') == std::string::npos ? host : "[" + host + "]") + ":" + port;
+}
+
+// Connects at the first call, so an idle agent pays nothing for it.
+class Rpc {
+ public:
+  using Message = google::protobuf::MessageLite;
+  static constexpr std::chrono::seconds kPatience{5};
+  static constexpr std::chrono::seconds kNoLimit{0};
+
+  struct Outcome {
+    Status status;
+    bool is_unreachable = false;
+    bool is_unknown_method = false;
+  };
+
+  // `server` is its name in messages.
+  Rpc(std::string server, std::string address, std::string cluster_id, Credentials credentials);
+  // For another server of the same cluster.
+  std::unique_ptr<Rpc> to(std::string server, std::string address) const;
+
+  bool has_address() const { return !address_.empty(); }
+  // `method` is SERVICE/METHOD in the package ray.rpc.
+  Outcome call(const std::string& method, const Message& request, Message& reply,
+               std::chrono::seconds patience = kPatience, const std::stop_token& stop = {});
+
+ private:
+  void connect();
+
+  const std::string server_;
+  const std::string address_;
+  const std::string cluster_id_;
+  const Credentials credentials_;
+  std::once_flag connected_;
+  std::shared_ptr<grpc::Channel> channel_;
+};
+
+}  // namespace rayenv::agent

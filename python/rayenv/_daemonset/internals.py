@@ -1,0 +1,95 @@
+"""All that daemonsets need of Ray's private API."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import ray
+from ray._private.internal_api import node_stats
+from ray.core.generated import autoscaler_pb2, common_pb2
+
+HEAD_RESOURCE = "node:__internal_head__"
+KV_NAMESPACE = b"rayenv"
+PATIENCE_S = 10
+
+
+def gcs() -> Any:
+    return ray._private.worker.global_worker.gcs_client
+
+
+def load(key: str) -> bytes | None:
+    value: bytes | None = gcs().internal_kv_get(key.encode(), KV_NAMESPACE)
+    return value
+
+
+def save(key: str, value: bytes) -> None:
+    gcs().internal_kv_put(key.encode(), value, True, KV_NAMESPACE)
+
+
+def erase(key: str) -> None:
+    gcs().internal_kv_del(key.encode(), False, KV_NAMESPACE)
+
+
+def has_ended(job_id: str) -> bool:
+    jobs = gcs().get_all_job_info(
+        job_or_submission_id=job_id,
+        skip_submission_job_info_field=True,
+        skip_is_running_tasks_field=True,
+        timeout=PATIENCE_S,
+    )
+    return any(job.is_dead for job in jobs.values())
+
+
+def actor_entry(actor_id: bytes) -> Any:
+    found = gcs().get_all_actor_info(actor_id=ray.ActorID(actor_id), timeout=PATIENCE_S)
+    return next(iter(found.values()), None)
+
+
+def cause_of_death(actor: Any) -> str:
+    """Empty for an actor that had started, and was then ended."""
+    entry = actor_entry(actor._actor_id.binary())
+    kind = entry and entry.death_cause.WhichOneof("context")
+    if not kind or kind == "actor_died_error_context":
+        return ""
+    context = getattr(entry.death_cause, kind)
+    text = getattr(context, "formatted_exception_string", None)
+    return str(text or getattr(context, "error_message", kind))
+
+
+def draining_nodes() -> set[str]:
+    return set(ray._private.state.state.get_draining_nodes())
+
+
+def workers_on(node: Mapping[str, Any]) -> list[Any]:
+    reply = node_stats(node["NodeManagerAddress"], node["NodeManagerPort"], False)
+    return list(reply.core_workers_stats)
+
+
+def is_driver(worker: Any) -> bool:
+    return bool(worker.worker_type == common_pb2.DRIVER)
+
+
+def actor_id_of(worker: Any) -> bytes | None:
+    return None if not worker.actor_id or ray.ActorID(worker.actor_id).is_nil() else worker.actor_id
+
+
+def autoscaler_pulse() -> object:
+    """It changes with each round of either version of the autoscaler."""
+    first = gcs().internal_kv_get(b"__autoscaling_status", None)
+    reply = autoscaler_pb2.GetClusterStatusReply.FromString(gcs().get_cluster_status(PATIENCE_S))
+    second = reply.autoscaling_state.last_seen_cluster_resource_state_version
+    return first and json.loads(first).get("time"), second
+
+
+def has_watching_monitor() -> bool:
+    """A head that has no autoscaler runs the same program, only to report. Call it on the head."""
+    import psutil  # Ray brings its own, once it has been imported.
+
+    logs = "--logs-dir=" + ray._private.worker._global_node.get_logs_dir_path()
+    for process in psutil.process_iter(["cmdline"]):
+        args = process.info["cmdline"] or []
+        if logs in args and any("/autoscaler/" in arg for arg in args[:3]):
+            return not any(arg.startswith("--autoscaling-config") for arg in args)
+    return False

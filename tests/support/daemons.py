@@ -1,0 +1,34 @@
+import time
+from pathlib import Path
+
+import ray
+
+
+def daemon_class():
+    """It is local, so that it is pickled whole."""
+
+    class Daemon:
+        def __init__(self, value=None, gate=None, needs=None):
+            self.given = value
+            if needs:
+                needs.read_text()
+            if gate:
+                Path(f"{gate}.waiting").touch()
+            while gate and not gate.exists():
+                time.sleep(0.02)
+
+        def value(self):
+            return self.given
+
+        def call(self, function):
+            return function()
+
+    return Daemon
+
+
+def live_parts():
+    """The names of all daemonsets' actors and reservations."""
+    groups = ray.util.placement_group_table().values()
+    names = [group["name"] for group in groups if group["state"] != "REMOVED"]
+    names += [actor["name"] for actor in ray.util.list_named_actors(all_namespaces=True)]
+    return [name for name in names if name.startswith("rayenv.DaemonSet/")]
