@@ -111,7 +111,8 @@ class Reads:
         """Yields what it reads by name. If it lists the variables, or runs a command, all count."""
         watched = self.watched
         earlier, before = watched.names, (watched.listings, children_so_far())
-        watched.names = own = set()
+        own: set[str] = set()
+        watched.names = own
         try:
             yield own
         finally:
