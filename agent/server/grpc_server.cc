@@ -1,5 +1,6 @@
 #include "agent/server/grpc_server.h"
 
+#include <grpc/grpc.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 #include <grpcpp/server_posix.h>
@@ -62,6 +63,7 @@ class GrpcServer::Service final : public v1::Agent::Service {
 
   Status start(NodeInfo node, UniqueFd listener) {
     node_ = std::move(node);
+    grpc_init();  // Never undone: after a large reply, gRPC's own shutdown takes 10 s.
     grpc::ServerBuilder builder;
     builder.SetMaxReceiveMessageSize(16 << 20);
     builder.RegisterService(this);

@@ -8,6 +8,7 @@ import ray
 from ray.cluster_utils import AutoscalingCluster
 
 from rayenv import DaemonSet
+from support.cluster import make_token
 from support.common import PATIENCE_S, until
 from support.daemons import daemon_class, live_parts
 
@@ -18,7 +19,7 @@ MEMORY = {"object_store_memory": 100 * 2**20}
 
 @pytest.fixture(params=["v2", "v1"])
 def cluster(request, monkeypatch):
-    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
+    make_token()
     monkeypatch.setenv("RAY_enable_autoscaler_v2", str(int(request.param == "v2")))
     cluster = AutoscalingCluster(
         {"CPU": 0, **MEMORY},

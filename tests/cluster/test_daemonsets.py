@@ -26,7 +26,6 @@ def root():
         pytest.MonkeyPatch.context() as patch,
         tempfile.TemporaryDirectory(dir=os.environ["RAY_TMPDIR"]) as name,
     ):
-        patch.setenv("RAY_AUTH_MODE", "disabled")
         patch.setenv("RAYENV", "1")
         with head(name, "--num-cpus=0") as started, ray.init(ADDRESS, namespace="tests"):
             assert started.returncode == 0, started.stderr

@@ -12,7 +12,7 @@ import ray
 from ray.experimental.internal_kv import _internal_kv_put
 
 from support.agent import SetupFailed
-from support.cluster import SMALL
+from support.cluster import SMALL, make_token
 from support.common import make_zip, until
 from support.servers import free_port
 
@@ -40,8 +40,8 @@ def link(port, gcs_port):
 
 
 @pytest.fixture
-def cluster(monkeypatch):
-    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
+def cluster():
+    make_token()
     yield ray.init(address="local", **SMALL)
     ray.shutdown()
 
@@ -51,7 +51,7 @@ def test_a_short_outage_is_waited_out_and_a_long_one_is_an_error(cluster, start_
     _internal_kv_put(URI, (folder / "a.zip").read_bytes())
     port, env = free_port(), {"working_dir": URI}
     cluster_id = ray._private.worker.global_worker.gcs_client.cluster_id.hex()
-    flags = [f"--gcs-address=127.0.0.1:{port}", f"--cluster-id-hex={cluster_id}"]
+    flags = [f"--gcs-address=127.0.0.1:{port}", f"--cluster-id-hex={cluster_id}", "--token-auth"]
     hasty, patient = (start_agent({PATIENCE: time}, flags=flags) for time in ("3", "60"))
 
     with pytest.raises(SetupFailed, match=f"the call to GCS at 127.0.0.1:{port} failed"):

@@ -6,7 +6,6 @@ import subprocess
 import time
 
 import psutil
-import pytest
 import ray
 
 from support.cluster import SMALL_FLAGS, head, join, processes_under, run
@@ -25,11 +24,6 @@ for node in ray.nodes():
     options = {"lifetime": "detached", "label_selector": {"ray.io/node-id": node["NodeID"]}}
     ray.get(Parent.options(**options).remote().__ray_ready__.remote())
 """
-
-
-@pytest.fixture(autouse=True)
-def no_token(monkeypatch):
-    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
 
 
 def live():

@@ -61,14 +61,18 @@ def processes_under(folder):
     ]
 
 
-@contextlib.contextmanager
-def head(folder, *flags, command="rayenv", env=None, port=6379, cwd=None):
-    """Yields the result of `COMMAND start --head`, and then stops it and the nodes that joined."""
-    # Ray 2.61 wants a token by default, and `ray start` does not make one.
+def make_token():
+    """Ray 2.61 wants one by default, and `ray start` does not make it."""
     token = Path.home() / ".ray/auth_token"
     if not token.exists():
         token.parent.mkdir(exist_ok=True)
         token.write_text("a-token")
+
+
+@contextlib.contextmanager
+def head(folder, *flags, command="rayenv", env=None, port=6379, cwd=None):
+    """Yields the result of `COMMAND start --head`, and then stops it and the nodes that joined."""
+    make_token()
     try:
         yield run(
             command,
