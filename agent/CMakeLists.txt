@@ -2,6 +2,8 @@ find_package(Boost 1.74 REQUIRED)
 find_package(CLI11 2.1 REQUIRED)
 find_package(LibArchive REQUIRED)
 find_package(OpenSSL REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 find_package(spdlog REQUIRED)
 find_package(Threads REQUIRED)
 find_package(valijson REQUIRED)
@@ -27,9 +29,11 @@ target_link_libraries(agent_base
   PRIVATE Boost::headers OpenSSL::Crypto spdlog::spdlog)
 
 add_library(agent_core STATIC
+  check/findings.cc
   config/config.cc config/ray_variables.cc config/yaml_document.cc
   env/context.cc env/env.cc env/env_manager.cc env/spec.cc
   node/node.cc
+  observe/incidents.cc observe/metrics.cc observe/trace.cc observe/usage.cc
   plugins/call.cc plugins/declarations.cc plugins/edits.cc plugins/enclosure.cc
   plugins/idle_work.cc plugins/plugin.cc plugins/plugin_set.cc plugins/saved_scope.cc
   ray/credentials.cc ray/demand.cc ray/gcs.cc ray/rpc.cc ray/supervisors.cc
@@ -42,12 +46,14 @@ add_library(agent_core STATIC
   workers/records.cc workers/registry.cc workers/start_failures.cc workers/worker.cc)
 target_link_libraries(agent_core
   PUBLIC agent_base agent_loader
-  PRIVATE Boost::headers LibArchive::LibArchive OpenSSL::Crypto ray_proto yaml-cpp ZLIB::ZLIB)
+  PRIVATE Boost::headers LibArchive::LibArchive OpenSSL::Crypto PkgConfig::PROMETHEUS ray_proto
+    yaml-cpp ZLIB::ZLIB)
 
 add_executable(rayenv-agent
-  host/flags.cc host/host.cc host/main.cc
+  dashboard/dashboard.cc dashboard/views.cc host/flags.cc host/host.cc host/main.cc
   server/door.cc server/grpc_server.cc server/http_server.cc server/launch_server.cc
-  server/open_setups.cc server/raylet_relay.cc server/raylet_routes.cc supervisor/supervisor.cc)
+  server/open_setups.cc server/raylet_relay.cc server/raylet_routes.cc server/status.cc
+  supervisor/supervisor.cc)
 target_link_libraries(rayenv-agent PRIVATE agent_core Boost::headers CLI11::CLI11 ray_proto rayenv_proto)
 
 # It runs once for each worker, and loading libstdc++ would be most of its time.
@@ -63,13 +69,16 @@ add_executable(rayenv-runner runner/main.cc)
 target_link_libraries(rayenv-runner PRIVATE agent_loader Threads::Threads)
 
 add_executable(rayenv
-  check/harness.cc check/checks.cc cli/cache.cc cli/discovery.cc cli/info.cc cli/main.cc
-  cli/node_parts.cc cli/prepare.cc cli/progress.cc cli/reports.cc cli/stop.cc cli/table.cc)
-target_link_libraries(rayenv PRIVATE agent_core CLI11::CLI11 rayenv_proto)
+  check/harness.cc check/checks.cc cli/cache.cc cli/cluster.cc cli/discovery.cc cli/doctor.cc
+  cli/http_client.cc cli/info.cc cli/logs.cc cli/main.cc cli/node_parts.cc cli/prepare.cc
+  cli/progress.cc cli/reports.cc cli/setup_logs.cc cli/stop.cc cli/table.cc cli/trial.cc)
+target_link_libraries(rayenv PRIVATE agent_core Boost::headers CLI11::CLI11 rayenv_proto)
 
 # Start-up code that is mostly templates: optimizing it takes a long time and gains nothing.
-set_source_files_properties(check/harness.cc check/checks.cc cli/cache.cc cli/info.cc
-  cli/main.cc cli/prepare.cc cli/reports.cc host/flags.cc plugins/schema.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(check/harness.cc check/checks.cc check/findings.cc cli/cache.cc
+  cli/cluster.cc cli/doctor.cc cli/http_client.cc cli/info.cc cli/logs.cc cli/main.cc cli/prepare.cc
+  cli/reports.cc host/flags.cc plugins/schema.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 install(TARGETS rayenv rayenv-agent rayenv-launch rayenv-runner DESTINATION rayenv/bin)
+install(DIRECTORY dashboard/page/ DESTINATION rayenv/share/dashboard)
 install(TARGETS rayenv-getenv DESTINATION rayenv/lib)

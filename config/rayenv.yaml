@@ -17,6 +17,10 @@ store_size: 10Gi
 # Where rayenv keeps its store, and all else that outlasts a cluster. RAYENV_CACHE_DIR sets it too.
 # cache_dir: /var/cache/rayenv
 
+# The page and /metrics: `on` for a free port on loopback, `off`, a port, or HOST:PORT.
+# RAYENV_DASHBOARD sets it too.
+dashboard: on
+
 # Python workers are forked from templates, which have already imported Ray.
 warm_start:
   # RAYENV_WARM_START sets it too.

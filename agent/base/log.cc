@@ -12,7 +12,7 @@ namespace {
 using Sink = std::shared_ptr<spdlog::sinks::sink>;
 
 Sink with_ray_pattern(Sink sink) {
-  sink->set_pattern("%Y-%m-%d %H:%M:%S,%e\t%l rayenv -- %v");
+  sink->set_pattern("%Y-%m-%d %H:%M:%S,%e\t%l %n -- %v");
   return sink;
 }
 
@@ -52,14 +52,18 @@ Result<Sink> open_file(const std::string& name) {
   }
 }
 
-void emit(const Sink& sink, Level level, std::string_view message) {
+void emit(const std::vector<Sink>& sinks, const std::string& name, Level level,
+          std::string_view message) {
   constexpr std::array kLevels{spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
                                spdlog::level::err};
-  try {
-    sink->log({"", kLevels.at(static_cast<size_t>(level)), message});
-    sink->flush();
-  } catch (const spdlog::spdlog_ex&) {
-    // A full disk must not fail the work that is being logged, and there is nowhere to say so.
+  const spdlog::details::log_msg record(name, kLevels.at(static_cast<size_t>(level)), message);
+  for (const auto& sink : sinks) {
+    try {
+      sink->log(record);
+      sink->flush();
+    } catch (const spdlog::spdlog_ex&) {
+      // A full disk must not fail the work that is being logged, and there is nowhere to say so.
+    }
   }
 }
 
@@ -74,15 +78,18 @@ Status start_logging(LogSettings settings) {
 }
 
 void log(Level level, std::string_view message) {
-  if (level >= logs().settings.level) emit(logs().agent, level, message);
+  if (level >= logs().settings.level) emit({logs().agent}, "rayenv", level, message);
 }
+
+JobLog::JobLog(const std::string& env_id)
+    : name_(env_id.empty() ? "rayenv" : "[" + short_id(env_id) + "] rayenv") {}
 
 Status JobLog::add_job(const std::string& job_id, const Strings& extra_files) {
   if (logs().settings.filename.empty()) return {};
   if (extra_files.size() > 64) return error("config.log_files has more than the limit of 64 files");
   Strings names = extra_files;
   std::erase(names, "");
-  if (!job_id.empty()) names.push_back("runtime_env_setup-" + job_id + ".log");
+  if (!job_id.empty()) names.push_back(std::string(kSetupLogPrefix) + job_id + ".log");
   for (const auto& name : names) {
     const auto sink = open_file(name);
     if (!sink.ok()) {
@@ -97,16 +104,20 @@ Status JobLog::add_job(const std::string& job_id, const Strings& extra_files) {
 
 void JobLog::include(const JobLog& other) { add(other.sinks()); }
 
-void JobLog::listen(std::function<void(Level, std::string_view)> listener) {
+void JobLog::divert(Listener listener) {
   listener_ = std::move(listener);
+  is_diverted_ = true;
 }
 
+void JobLog::copy_to(Listener listener) { listener_ = std::move(listener); }
+
 void JobLog::write(Level level, std::string_view message) const {
-  if (listener_) return listener_(level, message);
+  if (listener_) listener_(level, message);
+  if (is_diverted_) return;
   const auto targets = sinks();
-  if (targets.empty()) log(level, message);
-  if (level < std::min(logs().settings.level, Level::kInfo)) return;
-  for (const auto& sink : targets) emit(sink, level, message);
+  const auto least = logs().settings.level;
+  if (level < (targets.empty() ? least : std::min(least, Level::kInfo))) return;
+  emit(targets.empty() ? Sinks{logs().agent} : targets, name_, level, message);
 }
 
 void JobLog::add(const Sinks& sinks) {

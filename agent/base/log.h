@@ -29,16 +29,29 @@ Status start_logging(LogSettings settings);
 // Writes to the agent's log.
 void log(Level level, std::string_view message);
 
+// How logs, tables and notices give the id of a node, an env or a worker.
+inline std::string short_id(const std::string& id) { return id.substr(0, 12); }
+
+// Followed by the job's id and ".log". A message there starts with TIME\tLEVEL [ENV] rayenv --.
+inline constexpr std::string_view kSetupLogPrefix = "runtime_env_setup-";
+
 // Writes to the setup logs of the jobs that were added, or to the agent's log if there are none.
 // A file is open only while some JobLog uses it.
 class JobLog {
  public:
+  using Listener = std::function<void(Level, std::string_view)>;
+
+  // The env's id marks each message, for `rayenv logs`.
+  explicit JobLog(const std::string& env_id = "");
+
   // `extra_files` are relative to the log folder, as in Ray's config.log_files.
   Status add_job(const std::string& job_id, const Strings& extra_files = {});
   // Also writes where `other` does. Unlike the other methods, it touches no file.
   void include(const JobLog& other);
   // Gives each message to a function instead, which any thread may call.
-  void listen(std::function<void(Level, std::string_view)> listener);
+  void divert(Listener listener);
+  // The same, as well.
+  void copy_to(Listener listener);
   void write(Level level, std::string_view message) const;
 
  private:
@@ -49,7 +62,9 @@ class JobLog {
 
   mutable std::mutex mutex_;  // Guards sinks_.
   Sinks sinks_;
-  std::function<void(Level, std::string_view)> listener_;  // Set before any write.
+  const std::string name_;
+  Listener listener_;  // These two are set before any write.
+  bool is_diverted_ = false;
 };
 
 }  // namespace rayenv::agent

@@ -12,14 +12,17 @@ std::optional<Process> Process::read(pid_t pid) {
   const auto close = line.rfind(')');
   const auto fields = split(line.substr(close + 1), ' ');
   // The first thread reads as a zombie while the others are still ending.
-  if (fields.size() < 20 || (contains({"Z", "X"}, fields[0]) && std::stoi(fields[17]) <= 1))
+  if (fields.size() < 22 || (contains({"Z", "X"}, fields[0]) && std::stoi(fields[17]) <= 1))
     return {};
-  return Process{pid,
-                 std::stoi(fields[1]),
-                 std::stoi(fields[2]),
-                 std::stoi(fields[3]),
-                 std::stoll(fields[19]),
-                 line.substr(open + 1, close - open - 1)};
+  return Process{
+      pid,
+      std::stoi(fields[1]),
+      std::stoi(fields[2]),
+      std::stoi(fields[3]),
+      std::stoll(fields[19]),
+      line.substr(open + 1, close - open - 1),
+      (std::stod(fields[11]) + std::stod(fields[12])) / static_cast<double>(::sysconf(_SC_CLK_TCK)),
+      std::stoll(fields[21]) * ::sysconf(_SC_PAGESIZE)};
 }
 
 Strings Process::args() const { return split(read_file(folder() / "cmdline").value_or(""), '\0'); }

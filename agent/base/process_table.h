@@ -28,6 +28,8 @@ struct Process {
   pid_t session = 0;
   int64_t start_ticks = 0;
   std::string name;
+  double cpu_seconds = 0;
+  int64_t resident_bytes = 0;
 };
 
 std::vector<Process> own_processes();

@@ -14,6 +14,11 @@ namespace rayenv::agent {
 
 using Clock = std::chrono::steady_clock;
 
+inline double in_seconds(std::chrono::duration<double> time) { return time.count(); }
+inline double unix_time() {
+  return in_seconds(std::chrono::system_clock::now().time_since_epoch());
+}
+
 // Starts every task at once, on an idle thread or a new one, so that no task waits for another.
 // Threads that stay idle end.
 class Tasks {

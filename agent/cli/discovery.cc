@@ -5,6 +5,7 @@
 #include <map>
 
 #include "agent/base/installation.h"
+#include "agent/base/log.h"
 #include "agent/launch/wire.h"
 #include "agent/ray/rpc.h"
 
@@ -95,12 +96,50 @@ bool has_part(const LiveNode& node, Having part) {
 std::string choices(const std::vector<LiveNode>& nodes) {
   std::string text;
   for (const auto& node : nodes) {
-    text += "\n  --address " + node.gcs_address + " --node-id " + node.node_id.substr(0, 12);
+    text += "\n  --address " + node.gcs_address + " --node-id " + short_id(node.node_id);
   }
   return text;
 }
 
+bool is_selected(const LiveNode& node, const NodeSelector& selector) {
+  return node.node_id.starts_with(to_lower(selector.node_id)) &&
+         has_address(node, selector.address);
+}
+
+// A token that is not wanted does no harm.
+Result<Credentials> credentials_in(const Environ& variables) {
+  auto with_token = Credentials::load(variables, true);
+  return with_token.ok() ? with_token : Credentials::load(variables, false);
+}
+
 }  // namespace
+
+Result<Cluster> cluster_of(const LiveNode& node) {
+  const auto raylet = node.raylet.value_or(Process());
+  auto variables = raylet.variables();
+  for (const char* name :
+       {"RAY_AUTH_TOKEN_PATH", "RAY_TLS_CA_CERT", "RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY"}) {
+    if (auto& path = variables[name]; !path.empty()) path = raylet.folder() / "cwd" / path;
+  }
+  RAYENV_ASSIGN(credentials, credentials_in(variables));
+  return Cluster{node.gcs_address, flag_value(raylet.args(), "--cluster-id="), credentials};
+}
+
+Result<Cluster> find_cluster(const NodeSelector& selector) {
+  std::map<std::string, LiveNode> by_session;
+  for (const auto& [id, node] : live_nodes()) {
+    if (node.raylet && is_selected(node, selector))
+      by_session[fs::path(node.session_dir).filename()] = node;
+  }
+  if (by_session.size() == 1) return cluster_of(by_session.begin()->second);
+  if (by_session.empty() && selector.node_id.empty() &&
+      selector.address.find(':') != std::string::npos) {
+    RAYENV_ASSIGN(credentials, credentials_in(node_environ()));
+    return Cluster{selector.address, "", credentials};
+  }
+  RAYENV_ASSIGN(node, find_node(selector, Having::kRaylet));
+  return cluster_of(node);
+}
 
 Result<LiveNode> find_node(const NodeSelector& selector, Having part) {
   std::vector<LiveNode> all;
@@ -108,8 +147,7 @@ Result<LiveNode> find_node(const NodeSelector& selector, Having part) {
   for (const auto& [id, node] : live_nodes()) {
     if (id.empty() || !has_part(node, part)) continue;
     all.push_back(node);
-    if (id.starts_with(to_lower(selector.node_id)) && has_address(node, selector.address))
-      matches.push_back(node);
+    if (is_selected(node, selector)) matches.push_back(node);
   }
   if (matches.size() == 1) return matches.front();
   if (!matches.empty()) return error("several nodes run here; choose one:" + choices(matches));

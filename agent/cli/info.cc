@@ -7,18 +7,6 @@
 namespace rayenv::agent {
 namespace {
 
-// The node's own, so that the caller needs none of its variables. A token that is not wanted does
-// no harm.
-Result<Credentials> credentials_of(const Process& raylet) {
-  auto variables = raylet.variables();
-  for (const char* name :
-       {"RAY_AUTH_TOKEN_PATH", "RAY_TLS_CA_CERT", "RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY"}) {
-    if (auto& path = variables[name]; !path.empty()) path = raylet.folder() / "cwd" / path;
-  }
-  auto with_token = Credentials::load(variables, true);
-  return with_token.ok() ? with_token : Credentials::load(variables, false);
-}
-
 std::string for_shell(const std::string& text) {
   const auto is_plain = [](unsigned char c) {
     return std::isalnum(c) != 0 ||
@@ -34,9 +22,8 @@ std::string for_shell(const std::string& text) {
 
 Result<std::string> info_report(const NodeSelector& selector, bool json) {
   RAYENV_ASSIGN(live, find_node(selector, Having::kRaylet));
-  const auto raylet = live.raylet.value_or(Process());
-  RAYENV_ASSIGN(credentials, credentials_of(raylet));
-  Gcs gcs(live.gcs_address, flag_value(raylet.args(), "--cluster-id="), credentials);
+  RAYENV_ASSIGN(cluster, cluster_of(live));
+  Gcs gcs(cluster.gcs_address, cluster.id, cluster.credentials);
   RAYENV_ASSIGN(node, gcs.find_node(live.node_id));
   const nlohmann::ordered_json values{{"gcs_address", live.gcs_address},
                                       {"node_ip_address", node.ip_address},

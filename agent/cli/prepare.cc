@@ -103,7 +103,7 @@ class Preparation {
 
   Status build(Env& env, Node& node, const FieldRules& rules) {
     const auto output = std::make_shared<JobLog>();
-    output->listen([&](Level level, std::string_view line) {
+    output->divert([&](Level level, std::string_view line) {
       if (level == Level::kInfo) progress_.output(line);
       if (level > Level::kInfo) progress_.notice(line);
     });

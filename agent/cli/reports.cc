@@ -1,63 +1,20 @@
 #include "agent/cli/reports.h"
 
-#include <google/protobuf/util/json_util.h>
-#include <grpcpp/create_channel.h>
-#include <grpcpp/security/credentials.h>
-#include <sys/mman.h>
+#include <rayenv/quantity.hpp>
 
-#include <rayenv/value.hpp>
-
-#include "agent/base/installation.h"
-#include "agent/base/process.h"
-#include "agent/cli/python.h"
+#include "agent/base/log.h"
+#include "agent/cli/client.h"
 #include "agent/cli/table.h"
-#include "proto/rayenv.grpc.pb.h"
+#include "agent/cli/trial.h"
+#include "agent/server/status_json.h"
 
 namespace rayenv::agent {
 namespace {
-
-using Stub = v1::Agent::Stub;
-
-class Client {
- public:
-  explicit Client(const LiveNode& node)
-      : stub_(grpc::CreateChannel("unix:" + node.grpc_socket.string(),
-                                  grpc::InsecureChannelCredentials())) {}
-
-  template <class Request, class Reply>
-  Result<Reply> call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Reply*)) {
-    grpc::ClientContext context;
-    context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(10));
-    Reply reply;
-    const auto status = (stub_.*method)(&context, Request(), &reply);
-    if (!status.ok()) return error("the agent did not answer: " + status.error_message());
-    return reply;
-  }
-
- private:
-  Stub stub_;
-};
-
-// One JSON object with the fields of all the messages.
-std::string to_json(std::initializer_list<const google::protobuf::Message*> messages) {
-  google::protobuf::util::JsonPrintOptions options;
-  options.always_print_primitive_fields = true;
-  options.preserve_proto_field_names = true;
-  auto merged = nlohmann::ordered_json::object();
-  for (const auto* message : messages) {
-    std::string text;
-    (void)google::protobuf::util::MessageToJsonString(*message, &text, options);
-    merged.update(nlohmann::ordered_json::parse(text));
-  }
-  return merged.dump(2) + "\n";
-}
 
 template <class List>
 std::string commas(const List& list) {
   return join({list.begin(), list.end()}, ",");
 }
-
-std::string short_id(const std::string& id) { return id.substr(0, 12); }
 
 std::string plugins_table(const v1::ListPluginsReply& reply) {
   Table table({"PRIORITY", "PLUGIN", "VERSION", "ABI", "FIELDS", "RUNS IN", "ORIGIN", "FILE"});
@@ -79,11 +36,12 @@ std::string plugins_table(const v1::ListPluginsReply& reply) {
 }
 
 std::string environments_table(const v1::ListEnvironmentsReply& reply) {
-  Table table({"ENV", "STATE", "REFS", "SETUP", "FIELDS"});
+  Table table({"ENV", "STATE", "REFS", "SETUP", "JOBS", "FIELDS"});
   for (const auto& env : reply.environments()) {
-    table.add({short_id(env.id()), env.state(), std::to_string(env.references()),
-               format_number(env.setup_seconds(), 2) + "s", commas(env.fields())},
-              split(env.error(), '\n'));
+    table.add(
+        {short_id(env.id()), env.state(), std::to_string(env.references()),
+         format_number(env.setup_seconds(), 2) + "s", commas(env.job_ids()), commas(env.fields())},
+        split(env.error(), '\n'));
   }
   return table.text();
 }
@@ -103,16 +61,7 @@ std::string workers_table(const v1::ListWorkersReply& reply) {
 }
 
 Result<v1::ListPluginsReply> plugins_of_a_new_node() {
-  // Not stdout, where a plugin may print.
-  const UniqueFd file(::memfd_create("plugins", MFD_CLOEXEC));
-  const auto path = "/proc/" + std::to_string(::getpid()) + "/fd/" + std::to_string(file.get());
-  RAYENV_TRY(run_process(
-      {{installation_root() / "bin" / kAgentProgram, "--check", "--check-output=" + path,
-        "--python=" + own_python(), "--installed-plugins=" + installed_plugins()},
-       node_environ(),
-       {}},
-      {}, [](std::string_view) {}));
-  RAYENV_ASSIGN(bytes, read_file(path));
+  RAYENV_ASSIGN(bytes, run_trial());
   v1::ListPluginsReply reply;
   if (!reply.ParseFromString(bytes)) return error("cannot read the agent's list of plugins");
   return reply;
@@ -127,13 +76,14 @@ Result<std::string> status_report(const NodeSelector& selector, bool json) {
   RAYENV_ASSIGN(plugins, client.call(&Stub::ListPlugins));
   RAYENV_ASSIGN(envs, client.call(&Stub::ListEnvironments));
   RAYENV_ASSIGN(workers, client.call(&Stub::ListWorkers));
-  if (json) return to_json({&node, &plugins, &envs, &workers});
+  if (json) return merged_json({&node, &plugins, &envs, &workers});
   Strings order;
   for (const auto& plugin : plugins.plugins()) order.push_back(plugin.name());
   return "Node     " + short_id(node.node_id()) + " of " + node.gcs_address() + ", Ray " +
-         node.ray_version() + ", rayenv " + node.rayenv_version() + "\nLogs     " + node.log_dir() +
-         "\nPlugins  " + join(order, ", ") + "\n\n" + environments_table(envs) + "\n" +
-         workers_table(workers);
+         node.ray_version() + ", rayenv " + node.rayenv_version() + "\nPage     " +
+         (node.dashboard_url().empty() ? "off" : node.dashboard_url()) + "\nLogs     " +
+         node.log_dir() + "\nPlugins  " + join(order, ", ") + "\n\n" + environments_table(envs) +
+         "\n" + workers_table(workers);
 }
 
 Result<std::string> plugins_report(const NodeSelector& selector, bool json) {
@@ -143,7 +93,7 @@ Result<std::string> plugins_report(const NodeSelector& selector, bool json) {
   if (!no_node) RAYENV_TRY(live.status());
   RAYENV_ASSIGN(plugins,
                 no_node ? plugins_of_a_new_node() : Client(*live).call(&Stub::ListPlugins));
-  if (json) return to_json({&plugins});
+  if (json) return merged_json({&plugins});
   return (no_node ? "No node is running. One started now would load:\n" : "") +
          plugins_table(plugins);
 }

@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "agent/base/installation.h"
+#include "agent/base/log.h"
 #include "agent/cli/node_parts.h"
 #include "agent/cli/table.h"
 
@@ -49,7 +50,7 @@ Result<std::string> stop_node(const NodeSelector& selector, bool dry_run) {
   RAYENV_ASSIGN(node, find_node(selector, Having::kRayletOrGcs));
   NodeParts parts(node);
   const auto listed = parts.refresh();
-  const auto what = std::string(node.gcs ? "the head " : "the node ") + node.node_id.substr(0, 12) +
+  const auto what = std::string(node.gcs ? "the head " : "the node ") + short_id(node.node_id) +
                     " of " + node.gcs_address + ", with " + std::to_string(listed.size()) +
                     " processes";
   if (dry_run) return "Would stop " + what + ":\n" + table_of(listed);

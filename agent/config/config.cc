@@ -1,5 +1,7 @@
 #include "agent/config/config.h"
 
+#include <charconv>
+
 #include "agent/config/ray_variables.h"
 #include "agent/config/yaml_document.h"
 
@@ -34,6 +36,23 @@ Status choose_plugin(PluginConfig& plugin, const std::string& load, const fs::pa
   return {};
 }
 
+// On, off, PORT or HOST:PORT.
+Result<DashboardSettings> read_dashboard(const std::string& name, const std::string& given) {
+  if (const auto enabled = read_switch(given)) return DashboardSettings{*enabled};
+  DashboardSettings settings;
+  auto port = trim(given);
+  if (const auto colon = port.rfind(':'); colon != std::string_view::npos) {
+    settings.host = port.substr(0, colon);
+    std::erase_if(settings.host, [](char c) { return c == '[' || c == ']'; });
+    port.remove_prefix(colon + 1);
+  }
+  const auto parsed = std::from_chars(port.begin(), port.end(), settings.port);
+  const bool is_host = !settings.host.empty() && settings.host.find('/') == std::string::npos;
+  if (parsed.ec == std::errc() && parsed.ptr == port.end() && is_host) return settings;
+  return error(name + " cannot be '" + given + "'")
+      .hint("write on, off, a port up to 65535, or HOST:PORT such as 0.0.0.0:9477");
+}
+
 class FileReader {
  public:
   FileReader(const YamlDocument& file, Config& config) : file_(file), config_(config) {}
@@ -41,7 +60,7 @@ class FileReader {
   Status read() {
     const Value root(file_.json(), "");
     if (!root.present()) return {};
-    RAYENV_TRY(check_keys(root, {"cache_dir", "log_level", "plugins", "store_size",
+    RAYENV_TRY(check_keys(root, {"cache_dir", "dashboard", "log_level", "plugins", "store_size",
                                  "unknown_fields", "warm_start", "worker_hook_timeout_seconds"}));
     RAYENV_ASSIGN(keys, root.keys());
     for (const auto& key : keys) {
@@ -87,6 +106,10 @@ class FileReader {
     } else if (value.path() == "worker_hook_timeout_seconds") {
       RAYENV_ASSIGN(seconds, value.integer(1, 3600));
       config_.worker_hook_timeout = std::chrono::seconds(seconds);
+    } else if (value.path() == "dashboard") {
+      RAYENV_ASSIGN(dashboard, read_dashboard(value.path(),
+                                              value.string().value_or(to_json_text(value.json()))));
+      config_.dashboard = dashboard;
     } else if (value.path() == "store_size") {
       RAYENV_ASSIGN(size_bytes, value.size_bytes());
       config_.store_size_bytes = size_bytes;
@@ -172,6 +195,10 @@ Status read_variables(const Environ& variables, Config& config) {
     if (!enabled)
       return error("RAYENV_WARM_START cannot be '" + word + "'").hint("set it to 1 or 0");
     config.warm_start.enabled = *enabled;
+  }
+  if (const auto text = lookup(variables, "RAYENV_DASHBOARD"); !trim(text).empty()) {
+    RAYENV_ASSIGN(dashboard, read_dashboard("RAYENV_DASHBOARD", text));
+    config.dashboard = dashboard;
   }
   RAYENV_TRY(read_ray_variables(variables, config));
   for (const auto& [variable, value] : variables) {

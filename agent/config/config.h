@@ -40,6 +40,12 @@ struct WarmSettings {
   std::chrono::milliseconds patience{20'000};
 };
 
+struct DashboardSettings {
+  bool enabled = true;
+  std::string host = "127.0.0.1";
+  uint16_t port = 0;  // 0: a free one.
+};
+
 struct Config {
   // Reads the file that RAYENV_CONFIG names, then the variables, then `only_plugins`, which is
   // the value of --runtime-env-plugins. Each wins over the one before.
@@ -52,6 +58,7 @@ struct Config {
   std::map<std::string, uint64_t> own_store_sizes;  // In bytes, by lower-case plugin name.
   RetryRules retries;
   WarmSettings warm_start;
+  DashboardSettings dashboard;
   std::vector<PluginConfig> listed_plugins;     // Ray's list. Only the classes know their names.
   fs::path cache_dir;                           // Empty: the default.
   std::map<std::string, PluginConfig> plugins;  // By lower-case name.

@@ -1,5 +1,9 @@
 #include "agent/env/env_manager.h"
 
+#include <rayenv/quantity.hpp>
+
+#include "agent/observe/incidents.h"
+#include "agent/observe/metrics.h"
 #include "agent/plugins/saved_scope.h"
 #include "agent/ray/supervisors.h"
 
@@ -8,6 +12,9 @@ namespace {
 
 constexpr int32_t kDefaultTimeoutSeconds = 600;
 constexpr size_t kFailuresKept = 32;
+// Drivers hear of a setup after the first, and then ever less often, down to the second.
+constexpr auto kFirstProgress = std::chrono::seconds(5);
+constexpr auto kRarestProgress = std::chrono::seconds(60);
 constexpr const char* kKeptEnvs = "env/";
 constexpr const char* kKeptNames = "named env/";
 
@@ -18,6 +25,12 @@ std::chrono::milliseconds since(Clock::time_point start) {
 // The id of the env, whichever of its setups this is.
 std::string spec_id(const std::string& id) { return id.substr(0, id.find('-')); }
 
+std::string place_of(const SetupTrace& trace) {
+  const auto plugin = trace.current();
+  return plugin.empty() ? "waiting for an earlier setup of the same env to be undone"
+                        : "in the plugin " + plugin;
+}
+
 }  // namespace
 
 struct EnvManager::Entry {
@@ -25,26 +38,31 @@ struct EnvManager::Entry {
   std::optional<Status> outcome;
   size_t pins = 0;
   std::stop_source stop;
-  std::shared_ptr<JobLog> log = std::make_shared<JobLog>();  // Null once built.
-  std::string step;                                          // The plugin that is running.
-  std::set<std::string> jobs;                                // Those that have had the notices.
+  std::shared_ptr<JobLog> log;  // Null once built.
+  const std::shared_ptr<SetupTrace> trace = std::make_shared<SetupTrace>();
+  std::set<std::string> jobs;  // Those that have asked for it, and so have had the notices.
   std::set<std::string> tenants;
   bool starts_job = false;  // It is for one process alone, whose drivers inherit its tenant.
+  bool has_timed_out = false;
   Strings notices;
   Clock::time_point start = Clock::now();
+  Clock::time_point next_progress = start + kFirstProgress;
   std::chrono::milliseconds setup_time = {};
 };
 
 EnvManager::EnvManager(const PluginSet& plugins, FieldRules rules, RetryRules retries, Tasks& tasks,
-                       Notifier notifier, Keeper& keeper)
+                       Notifier notifier, Keeper& keeper, std::string node_address)
     : plugins_(plugins),
       rules_(std::move(rules)),
       retries_(retries),
       tasks_(tasks),
       notifier_(std::move(notifier)),
-      keeper_(keeper) {}
+      keeper_(keeper),
+      node_address_(std::move(node_address)) {}
 
 void EnvManager::keep_entry(const Entry& entry) {
+  auto steps = Json::array();
+  for (const auto& step : entry.trace->steps()) steps.push_back({step.plugin, step.time.count()});
   keeper_.keep(kKeptEnvs + entry.env.spec.id,
                pack({{"env", entry.env.save()},
                      {"ready", entry.outcome.has_value()},
@@ -52,6 +70,7 @@ void EnvManager::keep_entry(const Entry& entry) {
                      {"starts_job", entry.starts_job},
                      {"jobs", entry.jobs},
                      {"notices", entry.notices},
+                     {"steps", steps},
                      {"start", entry.start.time_since_epoch().count()},
                      {"setup_time", entry.setup_time.count()}}));
 }
@@ -75,7 +94,9 @@ std::map<std::string, EnvRef> EnvManager::resume(Bequest& bequest, Store& store)
       continue;
     }
     entry->outcome = Status();
-    entry->log = nullptr;
+    for (const auto& step : saved.at("steps")) {
+      entry->trace->add_step({step.at(0), Clock::duration(step.at(1).get<int64_t>())});
+    }
     saved.at("tenants").get_to(entry->tenants);
     saved.at("starts_job").get_to(entry->starts_job);
     saved.at("jobs").get_to(entry->jobs);
@@ -97,7 +118,7 @@ Result<EnvRef> EnvManager::acquire(const EnvSpec& spec, const EnvRequest& reques
   if (request.timeout_seconds < -1) {
     return error("setup_timeout_seconds must be positive, or -1 for no limit");
   }
-  JobLog job_log;
+  JobLog job_log(spec.id);
   RAYENV_TRY(job_log.add_job(request.job_id, request.log_files));
   Tenant tenant{request.tenant.empty() ? request.job_id : request.tenant};
   if (request.starts_job) tenant = {"new-" + new_copy_name(), true};
@@ -162,13 +183,21 @@ Result<EnvManager::EntryPtr> EnvManager::join(const EnvSpec& spec, const std::st
   const bool is_new = !entry;
   std::erase_if(remembered_, [](const auto& item) { return item.second.until <= Clock::now(); });
   if (is_new && remembered_.contains(spec.id)) return remembered_[spec.id].failure;
-  if (is_new) entry = std::make_shared<Entry>();
+  if (is_new) {
+    entry = std::make_shared<Entry>();
+    entry->log = std::make_shared<JobLog>(spec.id);
+    entry->log->copy_to([trace = entry->trace](Level level, std::string_view message) {
+      if (level >= Level::kInfo) trace->add_output(message);
+    });
+  }
   if (!entry->outcome) entry->tenants.insert(tenant.name);
   if (entry->log) entry->log->include(job_log);
   if (is_new) {
     entry->env.spec = spec;
     auto plan = plan_env(spec, plugins_, rules_);
     if (!plan.ok()) {
+      entry->jobs.insert(job_id);
+      metrics::time_setup(metrics::Setup::kFailed, since(entry->start));
       record_failure(*entry, plan.status());
       return plan.status();
     }
@@ -187,7 +216,7 @@ Result<EnvManager::EntryPtr> EnvManager::join(const EnvSpec& spec, const std::st
     entries_[id] = entry;
     tasks_.post([this, entry, job_id, tenant] { build(entry, job_id, tenant); });
   }
-  if ((!entry->outcome || !entry->notices.empty()) && entry->jobs.insert(job_id).second) {
+  if (entry->jobs.insert(job_id).second) {
     for (const auto& notice : entry->notices) notifier_(job_id, notice);
   }
   return entry;
@@ -198,10 +227,12 @@ Status EnvManager::await(std::unique_lock<std::mutex>& lock, Entry& entry,
   const auto seconds =
       request.timeout_seconds == 0 ? kDefaultTimeoutSeconds : request.timeout_seconds;
   const auto over = [&] { return entry.outcome.has_value() || stopping_; };
-  if (seconds < 0) {
-    changed_.wait(lock, request.stop, over);
-  } else {
-    changed_.wait_for(lock, request.stop, std::chrono::seconds(seconds), over);
+  const auto deadline =
+      seconds < 0 ? Clock::time_point::max() : Clock::now() + std::chrono::seconds(seconds);
+  while (!changed_.wait_until(lock, request.stop,
+                              Clock::time_point(std::min(deadline, entry.next_progress)), over) &&
+         !request.stop.stop_requested() && Clock::now() < deadline) {
+    tell_progress(entry);
   }
   if (entry.outcome) return *entry.outcome;
   if (stopping_) return error("the node is stopping");
@@ -209,15 +240,31 @@ Status EnvManager::await(std::unique_lock<std::mutex>& lock, Entry& entry,
     return Status(RAYENV_CANCELLED, "the setup was stopped, as nothing seemed to wait for it")
         .hint("submit the task again");
   }
-  const auto place = entry.step.empty() ? "while an earlier setup of the same env was being undone"
-                                        : "in the plugin " + entry.step;
   auto status =
-      error("the setup timed out after " + std::to_string(seconds) + " s, " + place)
+      error("the setup timed out after " + std::to_string(seconds) + " s, " +
+            place_of(*entry.trace))
           .hint(
               R"(raise setup_timeout_seconds: runtime_env={"config": {"setup_timeout_seconds": )" +
               std::to_string(int64_t{seconds} * 2) + "}}");
+  entry.has_timed_out = true;
   record_failure(entry, status);
   return status;
+}
+
+void EnvManager::tell_progress(Entry& entry) {
+  const auto now = Clock::now();
+  if (now < entry.next_progress) return;  // Another waiter has told.
+  entry.next_progress = now + std::min<Clock::duration>(2 * (now - entry.start), kRarestProgress);
+  const auto id = short_id(entry.env.spec.id);
+  const auto output = entry.trace->output();
+  const auto own = entry.trace->current() + ": ";
+  const auto latest = !output.empty() && output.back().starts_with(own)
+                          ? ": " + output.back().substr(own.size())
+                          : "";
+  const auto text = "after " + format_number(in_seconds(now - entry.start), 0) + " s, env " + id +
+                    " on " + node_address_ + " is " + place_of(*entry.trace) + latest +
+                    " (`rayenv logs " + id + "` there follows it)";
+  for (const auto& job : entry.jobs) notifier_(job, text);
 }
 
 void EnvManager::build(const EntryPtr& entry, const std::string& job_id, const Tenant& tenant) {
@@ -242,8 +289,8 @@ void EnvManager::build(const EntryPtr& entry, const std::string& job_id, const T
   const bool has_deletes = std::ranges::any_of(
       entry->env.steps, [](const auto& step) { return step.plugin->has(Hook::kDeleteEnv); });
   auto status = entry->env.build(inputs, plugins_, rules_, [&](const std::string& plugin) {
+    entry->trace->enter(plugin);
     const std::lock_guard step_lock(mutex_);
-    entry->step = plugin;
     if (has_deletes && entry->env.created > 0) keep_entry(*entry);
   });
   if (status.ok()) status = entry->env.check();
@@ -256,9 +303,19 @@ void EnvManager::build(const EntryPtr& entry, const std::string& job_id, const T
   }
 
   lock.lock();
+  entry->trace->enter("");
   entry->outcome = status;
   entry->setup_time = since(entry->start);
+  const auto unless_ready = entry->pins == 0 && !entry->has_timed_out ? metrics::Setup::kCancelled
+                                                                      : metrics::Setup::kFailed;
+  metrics::time_setup(status.ok() ? metrics::Setup::kReady : unless_ready,
+                      Clock::now() - entry->start);
   if (status.ok()) {
+    if (entry->next_progress > entry->start + kFirstProgress) {
+      const auto text = "env " + short_id(spec.id) + " on " + node_address_ + " is ready after " +
+                        format_number(in_seconds(entry->setup_time), 0) + " s";
+      for (const auto& job : entry->jobs) notifier_(job, text);
+    }
     keep_entry(*entry);
     if (entry->pins == 0) tasks_.post([this, entry] { destroy(*entry); });
   } else {
@@ -278,10 +335,12 @@ void EnvManager::destroy(Entry& entry) {
 }
 
 void EnvManager::record_failure(const Entry& entry, const Status& status) {
-  const auto& spec = entry.env.spec;
-
-  std::erase_if(failures_, [&](const EnvInfo& info) { return info.spec.id == spec.id; });
-  failures_.push_front({spec, "failed", 0, since(entry.start), status.message()});
+  auto info = describe(entry, "failed");
+  info.error = status.message();
+  note_incident(
+      {"setup", info.error, info.spec.id, "", info.job_ids.empty() ? "" : *info.job_ids.rbegin()});
+  std::erase_if(failures_, [&](const EnvInfo& other) { return other.spec.id == info.spec.id; });
+  failures_.push_front(std::move(info));
   if (failures_.size() > kFailuresKept) failures_.pop_back();
 }
 
@@ -359,17 +418,26 @@ bool EnvManager::has_job_starters() const {
   return std::ranges::any_of(entries_, [](const auto& item) { return item.second->starts_job; });
 }
 
+EnvInfo EnvManager::describe(const Entry& entry, std::string state) const {
+  EnvInfo info{.spec = entry.env.spec,
+               .state = std::move(state),
+               .setup_time = entry.outcome ? entry.setup_time : since(entry.start),
+               .job_ids = entry.jobs,
+               .trace = entry.trace};
+  info.job_ids.erase("");
+  if (info.state == "building") info.references = static_cast<int>(entry.pins);
+  if (info.state != "ready") return info;
+  info.references = static_cast<int>(references_to(info.spec.id));
+  info.facts = entry.env.scope.facts;
+  for (const auto& lease : entry.env.scope.leases) info.stored.push_back(lease->path());
+  return info;
+}
+
 std::vector<EnvInfo> EnvManager::list() const {
   const std::lock_guard lock(mutex_);
   std::vector<EnvInfo> infos;
   for (const auto& [id, entry] : entries_) {
-    if (entry->outcome) {
-      infos.push_back({entry->env.spec, "ready", static_cast<int>(references_to(id)),
-                       entry->setup_time, "", entry->env.scope.facts});
-    } else {
-      infos.push_back(
-          {entry->env.spec, "building", static_cast<int>(entry->pins), since(entry->start)});
-    }
+    infos.push_back(describe(*entry, entry->outcome ? "ready" : "building"));
   }
   for (const auto& failure : failures_) {
     if (!entries_.contains(failure.spec.id)) infos.push_back(failure);

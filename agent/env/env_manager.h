@@ -4,6 +4,7 @@
 #include <set>
 
 #include "agent/env/env.h"
+#include "agent/observe/trace.h"
 
 namespace rayenv::agent {
 
@@ -26,6 +27,9 @@ struct EnvInfo {
   std::chrono::milliseconds setup_time = {};
   std::string error = {};
   Facts facts = {};
+  std::set<std::string> job_ids = {};
+  std::vector<fs::path> stored = {};  // The store entries that it holds.
+  std::shared_ptr<const SetupTrace> trace = {};
 };
 
 // Jobs share a setup that took nothing from the store. What did may have been written to since, or
@@ -33,7 +37,7 @@ struct EnvInfo {
 class EnvManager {
  public:
   EnvManager(const PluginSet& plugins, FieldRules rules, RetryRules retries, Tasks& tasks,
-             Notifier notifier, Keeper& keeper);
+             Notifier notifier, Keeper& keeper, std::string node_address);
 
   // Takes over the last host's envs and references, and undoes its unfinished setups. An env that
   // nothing else holds ends with the result.
@@ -84,6 +88,8 @@ class EnvManager {
   std::vector<EntryPtr> setups_of(const std::string& id) const;              // *, the oldest first.
   EntryPtr usable_setup(const std::string& id, const Tenant& tenant) const;  // *
   Status await(std::unique_lock<std::mutex>& lock, Entry& entry, const EnvRequest& request);  // *
+  void tell_progress(Entry& entry);                                                           // *
+  EnvInfo describe(const Entry& entry, std::string state) const;                              // *
   void record_failure(const Entry& entry, const Status& status);                              // *
   int64_t references_to(const std::string& id) const;                                         // *
   void forget(const Entry& entry);                                                            // *
@@ -99,6 +105,7 @@ class EnvManager {
   Tasks& tasks_;
   const Notifier notifier_;
   Keeper& keeper_;
+  const std::string node_address_;
 
   mutable std::mutex mutex_;  // Guards all below, and the entries apart from their env.
   std::condition_variable_any changed_;

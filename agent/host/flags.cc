@@ -26,6 +26,7 @@ Result<Flags> Flags::parse(int argc, char** argv) {
   app.add_option("--stdout-filepath", flags.stdout_file);
   app.add_option("--stderr-filepath", flags.stderr_file);
   app.add_flag("--check", flags.check);
+  app.add_flag("--diagnose", flags.diagnose);
   app.add_option("--check-output", flags.check_output);
   app.add_option("--python", flags.python);
   app.add_option("--python-version", flags.python_version);

@@ -29,6 +29,7 @@ struct Flags {
   // rayenv's.
   bool check = false;  // Load everything, write a ListPluginsReply to check_output, and exit.
   std::string check_output;
+  bool diagnose = false;  // With check: write the plugins' findings there instead.
   std::string socket_dir;
   std::string python = "python3";
   std::string python_version;

@@ -6,7 +6,10 @@
 #include "agent/base/installation.h"
 #include "agent/base/orphans.h"
 #include "agent/base/process.h"
+#include "agent/check/findings.h"
+#include "agent/dashboard/dashboard.h"
 #include "agent/node/node.h"
+#include "agent/observe/incidents.h"
 #include "agent/server/grpc_server.h"
 #include "agent/server/launch_server.h"
 #include "agent/server/raylet_relay.h"
@@ -73,6 +76,16 @@ NodeSettings node_settings(const Flags& flags, const HostSetup& setup, Keeper& k
           .suspects = suspects};
 }
 
+NodeInfo node_info(const Flags& flags, const HostSetup& setup, uint16_t port) {
+  return {flags.node_id,
+          flags.gcs_address,
+          flags.ray_version,
+          fs::path(flags.socket_dir) / kGrpcSocket,
+          flags.log_dir,
+          port,
+          Dashboard::url_of(setup.dashboard_port, flags.node_address)};
+}
+
 class Host {
  public:
   Host(const Flags& flags, const HostSetup& setup, Succession succession)
@@ -82,7 +95,7 @@ class Host {
         keeper_(std::move(succession.socket)),
         node_(setup.config, node_settings(flags, setup, keeper_, succession.suspects)),
         envs_(plugins_, {flags.ray_fields, setup.config.unknown_fields_fail}, setup.config.retries,
-              tasks_, notifier(), keeper_),
+              tasks_, notifier(), keeper_, flags.node_address),
         workers_(
             {plugins_, records_, tasks_, notifier(), setup.config.worker_hook_timeout, keeper_},
             watcher_),
@@ -90,17 +103,20 @@ class Host {
                    {fs::path(flags.socket_dir) / kLaunchSocket, entry_folder(flags) / kEntryScript,
                     setup.worker_streams},
                    tasks_, watcher_, notifier()),
-        routes_(envs_, open_setups_, start_failures_, supervisors_, setup.credentials,
+        status_{node_info(flags, setup, succession.port), plugins_, envs_, workers_},
+        routes_(status_, open_setups_, start_failures_, supervisors_, setup.credentials,
                 flags.node_address, flags.python),
         launch_({fs::path(flags.socket_dir) / kLaunchSocket, entry_folder(flags) / kEntryScript,
                  flags.ray_jars_dir},
                 envs_, workers_, templates_, start_failures_, tasks_, notifier()),
-        grpc_(plugins_, envs_, workers_) {}
+        grpc_(status_, flags.python),
+        dashboard_(status_, node_.store(), setup.credentials) {}
 
   ~Host() {
     ::alarm(kStopLimitSeconds);
     if (is_serving_) keeper_.send({"stopping"});
     stop_.request_stop();
+    dashboard_.stop();
     relay_.stop();
     open_setups_.stop();
     launch_.stop();
@@ -134,9 +150,8 @@ class Host {
                             std::to_string(plugin->priority()) + ", from " + plugin->file());
     }
     resume();
-    RAYENV_TRY(grpc_.start({flags_.node_id, flags_.gcs_address, flags_.ray_version, flags_.python,
-                            fs::path(flags_.socket_dir) / kGrpcSocket, flags_.log_dir, port},
-                           std::move(setup.grpc_listener)));
+    RAYENV_TRY(grpc_.start(std::move(setup.grpc_listener)));
+    RAYENV_TRY(dashboard_.start(setup.dashboard_port));
     is_serving_ = true;
     tasks_.post([this] { records_.replay_orphans(plugins_, stop_.get_token()); });
     node_.store().sweep();
@@ -144,6 +159,8 @@ class Host {
     relay_.start();
     log(Level::kInfo, "rayenv " RAYENV_VERSION " serves Ray " + flags_.ray_version + " on port " +
                           std::to_string(port));
+    if (const auto& url = status_.node.dashboard_url; !url.empty())
+      log(Level::kInfo, "the dashboard is at " + url);
     // The raylet starts workers once this file appears, so it comes last.
     const auto port_file =
         fs::path(flags_.session_dir) / ("runtime_env_agent_port_" + flags_.node_id);
@@ -186,13 +203,21 @@ class Host {
   StartFailures start_failures_;
   Supervisors supervisors_{node_.gcs(), flags_.node_id};
   OpenSetups open_setups_{{node_.gcs(), flags_.node_id}, tasks_};
+  const NodeStatus status_;
   RayletRoutes routes_;
   RayletRelay relay_{keeper_, routes_, tasks_};
   LaunchServer launch_;
   GrpcServer grpc_;
+  Dashboard dashboard_;
 };
 
 }  // namespace
+
+Result<HttpPort> open_raylet_port(const Flags& flags) {
+  auto port = HttpPort::open(flags.node_address, flags.port);
+  if (port.ok() || flags.port == 0) return port;
+  return port.status().hint("choose another --runtime-env-agent-port, or leave it out");
+}
 
 Result<HostSetup> HostSetup::make(const Flags& flags) {
   RAYENV_TRY(open_pidfd(::getpid()).status().hint("rayenv needs Linux 5.3 or later, for pidfds"));
@@ -200,6 +225,11 @@ Result<HostSetup> HostSetup::make(const Flags& flags) {
   RAYENV_ASSIGN(cache_dir, find_cache_dir(config, flags.temp_dir));
   RAYENV_TRY(make_private_folder(records_root(cache_dir)));
   HostSetup setup{config, {}, cache_dir};
+  // Only a node's own check knows its address. A command may run beside a node that has the port.
+  if (!flags.check || !flags.node_address.empty()) {
+    RAYENV_ASSIGN(port, Dashboard::open_port(config.dashboard));
+    setup.dashboard_port = std::move(port);
+  }
   // Ray may make the token only after the check, and checks its own credentials.
   if (flags.check) return setup;
   RAYENV_ASSIGN(credentials, Credentials::load(node_environ(), flags.token_auth));
@@ -217,9 +247,10 @@ Status check_host(const Flags& flags) {
   RAYENV_ASSIGN(setup, HostSetup::make(flags));
   Host host(flags, setup, {UniqueFd(), {}});
   RAYENV_TRY(host.load());
-  if (flags.port != 0) RAYENV_TRY(HttpServer({}).listen(flags.node_address, flags.port).status());
+  if (flags.port != 0) RAYENV_TRY(open_raylet_port(flags).status());
   if (flags.check_output.empty()) return {};
-  return write_file(flags.check_output, serialize_plugins(host.plugins()));
+  return write_file(flags.check_output, flags.diagnose ? to_json_text(diagnose(host.plugins()))
+                                                       : serialize_plugins(host.plugins()));
 }
 
 Status run_host(const Flags& flags, HostSetup& setup, Succession succession,
@@ -229,7 +260,10 @@ Status run_host(const Flags& flags, HostSetup& setup, Succession succession,
   const auto logging = start_logging({flags.log_dir, flags.log_filename, flags.rotate_bytes,
                                       flags.backup_count, setup.config.log_level});
   if (death.empty()) RAYENV_TRY(logging);
-  if (!death.empty()) log(Level::kError, "the last host " + death + "; this one takes over");
+  if (!death.empty()) {
+    log(Level::kError, "the last host " + death + "; this one takes over");
+    note_incident({"agent", "the process that hosts the plugins " + death + ", and was replaced"});
+  }
   if (const auto count = kill_orphans()) {
     log(Level::kInfo, "killed " + std::to_string(count) + " processes that a dead agent had left");
   }

@@ -14,6 +14,8 @@ namespace rayenv::agent {
 // Loads the configuration and the plugins as a start would, and serves nothing.
 Status check_host(const Flags& flags);
 
+Result<HttpPort> open_raylet_port(const Flags& flags);
+
 // What is read and made once, so that every host of a node has the same.
 struct HostSetup {
   static Result<HostSetup> make(const Flags& flags);
@@ -24,6 +26,7 @@ struct HostSetup {
   Streams worker_streams = {};
   UniqueFd launch_listener = UniqueFd();
   UniqueFd grpc_listener = UniqueFd();
+  HttpPort dashboard_port = {};  // Not open if the dashboard is off.
 };
 
 // Serves until `wait_for_stop` returns, and then runs the deletes.

@@ -61,6 +61,8 @@ Status supervise(const Flags& flags) {
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) return system_error("cannot make a pipe");
   const UniqueFd supervisor(ends[0]);
   const UniqueFd alive(ends[1]);
+  // First, so that no free port that is picked can be this one.
+  RAYENV_ASSIGN(port, open_raylet_port(flags));
   RAYENV_ASSIGN(setup, HostSetup::make(flags));
   setup.worker_streams = {-1, out.get(), err.get()};
   const auto host = [&, &made = setup](Succession succession) {
@@ -69,8 +71,8 @@ Status supervise(const Flags& flags) {
                     [&] { wait_for_stop(supervisor, signals); });
   };
   return Supervisor(host, {supervisor.get(), out.get(), err.get(), setup.launch_listener.get(),
-                           setup.grpc_listener.get()})
-      .run(flags.node_address, flags.port);
+                           setup.grpc_listener.get(), setup.dashboard_port.listener.get()})
+      .run(port);
 }
 
 Status run(int argc, char** argv) {

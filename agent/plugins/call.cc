@@ -281,8 +281,9 @@ Status HostCall::run(const rayenv_command& command, std::string* captured) const
     services_.idle_work.add(std::move(job));
     return {};
   }
+  const auto level = hook_ == Hook::kDiagnose ? Level::kDebug : Level::kInfo;  // Not a finding.
   return run_process(
-      spec, inputs_.stop, [this](std::string_view line) { log(Level::kInfo, line); }, captured);
+      spec, inputs_.stop, [&](std::string_view line) { log(level, line); }, captured);
 }
 
 Result<ProcessSpec> HostCall::enclosed(const ProcessSpec& command,

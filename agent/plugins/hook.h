@@ -14,6 +14,7 @@ enum class Hook {
   kCreate,
   kDeleteEnv,
   kEvict,
+  kDiagnose,
   kCreateForWorker,  // From here on, they run for workers.
   kWrapWorker,
   kAttachWorker,
@@ -29,12 +30,13 @@ struct HookInfo {
 };
 
 // In the order of Hook.
-inline constexpr std::array<HookInfo, 12> kHooks{{
+inline constexpr std::array<HookInfo, 13> kHooks{{
     {"init", nullptr},
     {"validate", &rayenv_plugin::validate},
     {"create", &rayenv_plugin::create},
     {"delete_env", &rayenv_plugin::delete_env},
     {"evict", &rayenv_plugin::evict},
+    {"diagnose", &rayenv_plugin::diagnose},
     {"create_for_worker", &rayenv_plugin::create_for_worker},
     {"wrap_worker", &rayenv_plugin::wrap_worker},
     {"attach_worker", &rayenv_plugin::attach_worker},

@@ -1,6 +1,7 @@
 #include "agent/plugins/plugin.h"
 
 #include "agent/base/installation.h"
+#include "agent/observe/metrics.h"
 
 namespace rayenv::agent {
 
@@ -63,6 +64,7 @@ Status Plugin::start() {
         .hint("remove plugins." + name() + ".in_process");
   }
   RAYENV_TRY(declarations_.check_options(name(), config_));
+  metrics::count_plugin_failures(name(), 0);
   Scope scope;
   const auto status = invoke(runner_.get(), Hook::kInit, {}, scope);
   every_worker_ = scope.every_worker;
@@ -70,6 +72,12 @@ Status Plugin::start() {
 }
 
 Status Plugin::call(Hook hook, const CallInputs& inputs, Scope& scope) const {
+  auto status = check_and_invoke(hook, inputs, scope);
+  if (!status.ok() && status.code() != RAYENV_CANCELLED) metrics::count_plugin_failures(name());
+  return status;
+}
+
+Status Plugin::check_and_invoke(Hook hook, const CallInputs& inputs, Scope& scope) const {
   const bool checks_spec = hook == Hook::kValidate && !declarations_.field_schemas.empty();
   // A runner does this itself.
   if (checks_spec && library_) RAYENV_TRY(check_spec(declarations_.field_schemas, inputs.spec));

@@ -46,6 +46,7 @@ class Plugin {
   Status open();
   Result<std::shared_ptr<Runner>> start_runner() const;
   Status restart() const;  // Needs mutex_.
+  Status check_and_invoke(Hook hook, const CallInputs& inputs, Scope& scope) const;
   // `runner` is null for a plugin in this process.
   Status invoke(Runner* runner, Hook hook, CallInputs inputs, Scope& scope) const;
   Clock::time_point deadline_of(Hook hook) const;

@@ -43,10 +43,15 @@ Result<Credentials> Credentials::load(const Environ& variables, bool token_auth)
   return credentials;
 }
 
-bool Credentials::accepts(std::string_view authorization) const {
+std::optional<Credentials::Refusal> Credentials::check(std::string_view authorization) const {
+  if (token.empty()) return {};
+  if (authorization.empty()) return Refusal{401, "this cluster needs its token\n"};
   const auto expected = "Bearer " + token;
-  return authorization.size() == expected.size() &&
-         CRYPTO_memcmp(authorization.data(), expected.data(), expected.size()) == 0;
+  if (authorization.size() == expected.size() &&
+      CRYPTO_memcmp(authorization.data(), expected.data(), expected.size()) == 0) {
+    return {};
+  }
+  return Refusal{403, "the token is wrong\n"};
 }
 
 }  // namespace rayenv::agent

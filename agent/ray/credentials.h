@@ -14,11 +14,16 @@ struct Credentials {
     std::string key;
   };
 
+  struct Refusal {
+    unsigned status;  // HTTP's.
+    const char* text;
+  };
+
   // Only Ray can say whether `token_auth` is on: its default differs between versions.
   static Result<Credentials> load(const Environ& variables, bool token_auth);
 
-  // Whether an Authorization header's value carries the token. Takes constant time.
-  bool accepts(std::string_view authorization) const;
+  // Nothing if a request with this Authorization header may pass. Takes constant time.
+  std::optional<Refusal> check(std::string_view authorization) const;
 
   std::string token;  // Empty: token auth is off.
   std::optional<Tls> tls;

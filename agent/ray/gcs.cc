@@ -10,8 +10,6 @@
 namespace rayenv::agent {
 namespace {
 
-using std::chrono::system_clock;
-
 constexpr int kKeyNotFound = 17;  // Ray's StatusCode::NotFound.
 
 std::chrono::seconds outage_patience() {
@@ -76,19 +74,31 @@ Result<Job> Gcs::find_job(const std::string& job_id) {
              env.runtime_env_config().eager_install() ? env.serialized_runtime_env() : ""};
 }
 
-Result<NodeAddresses> Gcs::find_node(const std::string& node_id) {
+Result<std::vector<NodeAddresses>> Gcs::live_nodes(const std::string& node_id) {
   constexpr size_t kDigits = 56;
-  RAYENV_ASSIGN(id, raw_id(node_id, kDigits));
   ray::rpc::GetAllNodeInfoRequest request;
-  request.add_node_selectors()->set_node_id(id);
+  if (!node_id.empty()) {
+    RAYENV_ASSIGN(id, raw_id(node_id, kDigits));
+    request.add_node_selectors()->set_node_id(id);
+  }
   ray::rpc::GetAllNodeInfoReply reply;
   RAYENV_TRY(rpc_.call("NodeInfoGcsService/GetAllNodeInfo", request, reply).status);
   if (reply.status().code() != 0) return error("GCS refused: " + reply.status().message());
+  std::vector<NodeAddresses> nodes;
   for (const auto& node : reply.node_info_list()) {
-    if (node.node_id() != id || node.is_dead()) continue;
-    return NodeAddresses{node.node_manager_address(), node.node_manager_port(),
-                         node.raylet_socket_name(), node.object_store_socket_name()};
+    if (node.is_dead()) continue;
+    nodes.push_back({node.node_manager_address(), node.node_manager_port(),
+                     node.raylet_socket_name(), node.object_store_socket_name(),
+                     boost::algorithm::hex_lower(node.node_id()), node.node_manager_hostname(),
+                     node.runtime_env_agent_port()});
   }
+  return nodes;
+}
+
+Result<NodeAddresses> Gcs::find_node(const std::string& node_id) {
+  RAYENV_ASSIGN(nodes, live_nodes(node_id));
+  const auto node = std::ranges::find(nodes, node_id, &NodeAddresses::node_id);
+  if (node != nodes.end()) return *node;
   return Status(RAYENV_NOT_FOUND, "GCS does not list the node as alive")
       .hint("it may be starting or stopping");
 }
@@ -100,8 +110,7 @@ Status Gcs::tell_driver(const std::string& job_id, const std::string& message) {
   notice.set_job_id(id);
   notice.set_type("rayenv");
   notice.set_error_message(message);
-  const auto now = system_clock::now();
-  notice.set_timestamp(std::chrono::duration<double>(now.time_since_epoch()).count());
+  notice.set_timestamp(unix_time());
 
   ray::rpc::ReportJobErrorReply reply;
   auto outcome = rpc_.call("ObservabilityPubSubService/ReportJobError", request, reply);

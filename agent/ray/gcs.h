@@ -18,6 +18,9 @@ struct NodeAddresses {
   int32_t port = 0;  // The raylet's.
   std::string raylet_socket;
   std::string object_store_socket;
+  std::string node_id;
+  std::string hostname;
+  int32_t agent_port = 0;
 };
 
 inline constexpr size_t kJobDigits = 8;
@@ -36,6 +39,8 @@ class Gcs {
 
   // The same for a live node.
   Result<NodeAddresses> find_node(const std::string& node_id);
+  // All of them, or the one with this id.
+  Result<std::vector<NodeAddresses>> live_nodes(const std::string& node_id = "");
 
   // Has the job's driver print a message. Blocks for a few seconds at most.
   Status tell_driver(const std::string& job_id, const std::string& message);

@@ -24,45 +24,14 @@ grpc::Status to_grpc(const Status& status) {
           to_utf8(status.message().substr(0, 2500))};
 }
 
-void show_facts(const Facts& facts, google::protobuf::Map<std::string, std::string>& shown) {
-  for (const auto& [name, value] : facts) {
-    if (!name.starts_with('.')) shown[name] = value;
-  }
-}
-
-void fill(const PluginSet& plugins, v1::ListPluginsReply& reply) {
-  for (const auto& plugin : plugins.in_order()) {
-    auto& out = *reply.add_plugins();
-    out.set_name(plugin->name());
-    out.set_version(plugin->version());
-    out.set_abi(plugin->abi());
-    out.set_priority(static_cast<int32_t>(plugin->priority()));
-    out.mutable_fields()->Add(plugin->fields().begin(), plugin->fields().end());
-    out.set_path(to_utf8(plugin->file()));
-    out.set_origin(to_utf8(plugin->config().source));
-    out.set_in_process(plugin->in_process());
-    for (const auto& option : plugin->declarations().list_options(plugin->config().options)) {
-      auto& shown = *out.add_options();
-      shown.set_name(option.name);
-      shown.set_description(option.description);
-      shown.set_value(option.value);
-      shown.set_is_set(option.is_set);
-    }
-    for (const auto& [field, schema] : plugin->declarations().field_schemas) {
-      (*out.mutable_field_schemas())[field] = to_json_text(schema.json());
-    }
-  }
-}
-
 }  // namespace
 
 class GrpcServer::Service final : public v1::Agent::Service {
  public:
-  Service(const PluginSet& plugins, EnvManager& envs, WorkerRegistry& workers)
-      : plugins_(plugins), envs_(envs), workers_(workers) {}
+  Service(const NodeStatus& status, std::string python)
+      : status_(status), python_(std::move(python)) {}
 
-  Status start(NodeInfo node, UniqueFd listener) {
-    node_ = std::move(node);
+  Status start(UniqueFd listener) {
     grpc_init();  // Never undone: after a large reply, gRPC's own shutdown takes 10 s.
     grpc::ServerBuilder builder;
     builder.SetMaxReceiveMessageSize(16 << 20);
@@ -119,52 +88,26 @@ class GrpcServer::Service final : public v1::Agent::Service {
 
   grpc::Status GetNode(Context* /*context*/, const v1::GetNodeRequest* /*request*/,
                        v1::Node* reply) override {
-    reply->set_node_id(node_.node_id);
-    reply->set_gcs_address(node_.gcs_address);
-    reply->set_ray_version(node_.ray_version);
-    reply->set_rayenv_version(RAYENV_VERSION);
-    reply->set_grpc_socket(to_utf8(node_.grpc_socket));
-    reply->set_log_dir(to_utf8(node_.log_dir));
-    reply->set_http_port(node_.http_port);
-    reply->set_pid(::getpid());
+    status_.fill(*reply);
     return grpc::Status::OK;
   }
 
   grpc::Status ListPlugins(Context* /*context*/, const v1::ListPluginsRequest* /*request*/,
                            v1::ListPluginsReply* reply) override {
-    fill(plugins_, *reply);
+    status_.fill(*reply);
     return grpc::Status::OK;
   }
 
   grpc::Status ListEnvironments(Context* /*context*/,
                                 const v1::ListEnvironmentsRequest* /*request*/,
                                 v1::ListEnvironmentsReply* reply) override {
-    for (const auto& env : envs_.list()) {
-      auto& out = *reply->add_environments();
-      out.set_id(env.spec.id);
-      out.set_state(env.state);
-      out.mutable_fields()->Add(env.spec.fields.begin(), env.spec.fields.end());
-      out.set_references(env.references);
-      out.set_setup_seconds(std::chrono::duration<double>(env.setup_time).count());
-      out.set_error(env.error);
-      show_facts(env.facts, *out.mutable_facts());
-    }
+    status_.fill(*reply);
     return grpc::Status::OK;
   }
 
   grpc::Status ListWorkers(Context* /*context*/, const v1::ListWorkersRequest* /*request*/,
                            v1::ListWorkersReply* reply) override {
-    for (const auto& worker : workers_.list()) {
-      auto& out = *reply->add_workers();
-      out.set_id(worker.id);
-      out.set_pid(worker.pid);
-      out.set_job_id(worker.job_id);
-      out.set_env_id(worker.env_id);
-      out.set_type(worker.type);
-      out.set_warm(worker.warm);
-      out.mutable_plugins()->Add(worker.plugins.begin(), worker.plugins.end());
-      show_facts(worker.facts, *out.mutable_facts());
-    }
+    status_.fill(*reply);
     return grpc::Status::OK;
   }
 
@@ -184,7 +127,7 @@ class GrpcServer::Service final : public v1::Agent::Service {
     // A caller that gave up during the setup may already have sent its delete.
     if (context.IsCancelled()) return error("the caller has gone");
     RAYENV_ASSIGN(launch, workers_.create(std::move(worker)));
-    for (const auto& word : launch.edits.python_command(node_.python)) reply.add_argv(word);
+    for (const auto& word : launch.edits.python_command(python_)) reply.add_argv(word);
     reply.mutable_argv()->Add(request.args().begin(), request.args().end());
     const auto variables = launch.edits.worker_env(*base);
     reply.mutable_env()->insert(variables.begin(), variables.end());
@@ -194,29 +137,21 @@ class GrpcServer::Service final : public v1::Agent::Service {
     return {};
   }
 
-  const PluginSet& plugins_;
-  EnvManager& envs_;
-  WorkerRegistry& workers_;
-  NodeInfo node_;
+  const NodeStatus& status_;
+  EnvManager& envs_ = status_.envs;
+  WorkerRegistry& workers_ = status_.workers;
+  const std::string python_;
   std::unique_ptr<grpc::Server> server_;
   Door door_;
 };
 
-GrpcServer::GrpcServer(const PluginSet& plugins, EnvManager& envs, WorkerRegistry& workers)
-    : service_(std::make_unique<Service>(plugins, envs, workers)) {}
+GrpcServer::GrpcServer(const NodeStatus& status, std::string python)
+    : service_(std::make_unique<Service>(status, std::move(python))) {}
 
 GrpcServer::~GrpcServer() = default;
 
-Status GrpcServer::start(NodeInfo node, UniqueFd listener) {
-  return service_->start(std::move(node), std::move(listener));
-}
+Status GrpcServer::start(UniqueFd listener) { return service_->start(std::move(listener)); }
 
 void GrpcServer::stop() { service_->stop(); }
-
-std::string serialize_plugins(const PluginSet& plugins) {
-  v1::ListPluginsReply reply;
-  fill(plugins, reply);
-  return reply.SerializeAsString();
-}
 
 }  // namespace rayenv::agent

@@ -1,27 +1,17 @@
 // The service of proto/rayenv.proto.
 #pragma once
 
-#include "agent/workers/registry.h"
+#include "agent/server/status.h"
 
 namespace rayenv::agent {
 
-// What GetNode reports, and what the service needs to know of the node.
-struct NodeInfo {
-  std::string node_id;
-  std::string gcs_address;
-  std::string ray_version;
-  std::string python;
-  fs::path grpc_socket;
-  fs::path log_dir;
-  uint16_t http_port = 0;
-};
-
 class GrpcServer {
  public:
-  GrpcServer(const PluginSet& plugins, EnvManager& envs, WorkerRegistry& workers);
+  // `python` is the node's.
+  GrpcServer(const NodeStatus& status, std::string python);
   ~GrpcServer();
 
-  Status start(NodeInfo node, UniqueFd listener);
+  Status start(UniqueFd listener);
   // Waits for the calls in progress.
   void stop();
 
@@ -29,8 +19,5 @@ class GrpcServer {
   class Service;
   std::unique_ptr<Service> service_;
 };
-
-// A serialized ListPluginsReply.
-std::string serialize_plugins(const PluginSet& plugins);
 
 }  // namespace rayenv::agent

@@ -105,7 +105,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     timer_.cancel();
     const std::string target(message.target());
     HttpRequest request{std::string(message.method_string()), target.substr(0, target.find('?')),
-                        authorization_of(message), std::move(message.body())};
+                        authorization_of(message), std::move(message.body()),
+                        std::string(message[http::field::host])};
     handler_(std::move(request),
              [self = shared_from_this(), keep_alive = message.keep_alive()](HttpResponse response) {
                self->write(std::move(response), keep_alive);
@@ -121,6 +122,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     reply_.result(response.status);
     reply_.set(http::field::content_type,
                response.status == 200 ? "application/octet-stream" : "text/plain; charset=utf-8");
+    for (const auto& [name, value] : response.headers) reply_.set(name, value);
     reply_.keep_alive(keep_alive);
     reply_.body() = std::move(response.body);
     reply_.prepare_payload();
@@ -145,18 +147,31 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
 }  // namespace
 
+Result<HttpPort> HttpPort::open(const std::string& host, uint16_t port) {
+  try {
+    asio::io_context io;
+    const auto found =
+        tcp::resolver(io).resolve(host, std::to_string(port), tcp::resolver::numeric_service);
+    tcp::acceptor acceptor(io, found.begin()->endpoint(), /*reuse_addr=*/true);
+    const auto bound = acceptor.local_endpoint();
+    return HttpPort{UniqueFd(::fcntl(acceptor.native_handle(), F_DUPFD_CLOEXEC, 3)),
+                    bound.address().to_string(), bound.port()};
+  } catch (const boost::system::system_error& problem) {
+    return error("cannot listen on " + host + " port " + std::to_string(port) + ": " +
+                 problem.code().message());
+  }
+}
+
 class HttpServer::Impl {
  public:
   explicit Impl(Handler handler) : handler_(std::move(handler)) {}
 
-  uint16_t listen(const std::string& host, uint16_t port) {
-    const tcp::endpoint endpoint =
-        *tcp::resolver(io_)
-             .resolve(host, std::to_string(port), tcp::resolver::numeric_service)
-             .begin();
-    acceptor_ = tcp::acceptor(io_, endpoint, /*reuse_addr=*/true);
+  Status accept_from(const HttpPort& port) {
+    const int copy = ::fcntl(port.listener.get(), F_DUPFD_CLOEXEC, 0);
+    if (copy < 0) return system_error("cannot copy a descriptor");
+    acceptor_.assign(port.address.find(':') == std::string::npos ? tcp::v4() : tcp::v6(), copy);
     accept();
-    return acceptor_.local_endpoint().port();
+    return {};
   }
 
   void when_readable(const UniqueFd& fd, std::function<void()> task) {
@@ -192,16 +207,7 @@ HttpServer::HttpServer(Handler handler) : impl_(std::make_unique<Impl>(std::move
 
 HttpServer::~HttpServer() = default;
 
-Result<uint16_t> HttpServer::listen(const std::string& host, uint16_t port) {
-  try {
-    return impl_->listen(host, port);
-  } catch (const boost::system::system_error& problem) {
-    auto status = error("cannot listen on " + host + " port " + std::to_string(port) + ": " +
-                        problem.code().message());
-    return port == 0 ? status
-                     : status.hint("choose another --runtime-env-agent-port, or leave it out");
-  }
-}
+Status HttpServer::accept_from(const HttpPort& port) { return impl_->accept_from(port); }
 
 void HttpServer::when_readable(const UniqueFd& fd, std::function<void()> task) {
   impl_->when_readable(fd, std::move(task));

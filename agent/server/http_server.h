@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <rayenv/files.hpp>
 
@@ -12,12 +13,23 @@ struct HttpRequest {
   std::string path;
   std::string authorization;
   std::string body;
+  std::string host = {};
 };
 
 struct HttpResponse {
-  unsigned status = 200;  // With 200 the body is binary, otherwise text.
+  unsigned status = 200;  // With 200 the body is binary, otherwise text, unless a header says.
   std::string body;
   std::function<void()> if_undelivered = {};  // Runs if the client had gone.
+  std::map<std::string, std::string> headers = {};
+};
+
+struct HttpPort {
+  // On the host's first address. Port 0 picks a free one.
+  static Result<HttpPort> open(const std::string& host, uint16_t port);
+
+  UniqueFd listener = UniqueFd();
+  std::string address = {};  // Numeric.
+  uint16_t number = 0;
 };
 
 class HttpServer {
@@ -29,8 +41,7 @@ class HttpServer {
   explicit HttpServer(Handler handler);
   ~HttpServer();
 
-  // Listens on the host's first address, and returns the port. Port 0 picks a free one.
-  Result<uint16_t> listen(const std::string& host, uint16_t port);
+  Status accept_from(const HttpPort& port);
   // Has run() call `task` once, when `fd` is readable.
   void when_readable(const UniqueFd& fd, std::function<void()> task);
   // Serves on this thread until stop() is called.

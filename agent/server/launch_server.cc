@@ -4,6 +4,8 @@
 
 #include "agent/base/process.h"
 #include "agent/env/context.h"
+#include "agent/observe/incidents.h"
+#include "agent/observe/metrics.h"
 
 namespace rayenv::agent {
 namespace {
@@ -69,7 +71,8 @@ Result<Strings> LaunchServer::answer(const Strings& request, pid_t peer) {
   if (request[0] == "start" || request[0] == "restart") return start_worker(request, peer);
   if (is("grant", 7)) return take_report(request);
   if (is("ready", 2)) {
-    take_start(request[1]);
+    if (const auto start = take_start(request[1]); start && start->reports)
+      note_registered(*start, false);
   } else if (is("failed", 3)) {
     const std::lock_guard lock(mutex_);
     if (starts_.contains(request[1])) starts_.at(request[1]).cause = request[2];
@@ -138,7 +141,10 @@ Result<Strings> LaunchServer::prepare(Start& start, pid_t pid) {
   // Under the last host, the launcher itself may have been attached.
   if (templates_.enabled() && workers_.info(id).value_or({}).pid == 0) {
     RAYENV_ASSIGN(forked, try_fork(start, request, launch, launcher));
-    if (forked) return Strings{"forked"};
+    if (forked) {
+      note_registered(start, true);
+      return Strings{"forked"};
+    }
   }
   // A worker that no plugin touches starts exactly as under stock Ray.
   const bool reports = command.language == "python" && (start.runtime_env || launch.has_plugins);
@@ -149,20 +155,24 @@ Result<Strings> LaunchServer::prepare(Start& start, pid_t pid) {
   }
   RAYENV_TRY(workers_.attach(id, std::move(launcher),
                              [this, id](const Strings& notices) { on_exit(id, notices); }));
+  workers_.note_start(id, {{}, start.why_plain});
+  if (!reports) metrics::count_start(metrics::Start::kPlain);
   log(Level::kDebug, "starting worker " + id + " as process " + std::to_string(pid));
   return pack_command(
       {"ok", launch.edits.cwd()},
       {worker_argv(command, launch, reports), to_entries(launch.edits.worker_env(*start.env))});
 }
 
-Result<bool> LaunchServer::try_fork(const Start& start, const WorkerRequest& request,
+Result<bool> LaunchServer::try_fork(Start& start, const WorkerRequest& request,
                                     WorkerLaunch& launch, const WorkerProcess& launcher) {
   const auto& id = request.id;
   const auto recipe = Recipe::of(start.command, launch, request, launcher.pid);
   const auto fork = recipe.ok() ? templates_.take(*recipe, launcher.pidfd) : recipe.status();
   auto pidfd = fork.ok() ? duplicate(fork->pidfd) : fork.status();
   if (!pidfd.ok()) {
-    log(Level::kDebug, "worker " + id + " starts plainly: " + pidfd.status().message());
+    start.why_plain =
+        (request.env ? request.env->scope.redact : Redactor())(pidfd.status().message());
+    log(Level::kDebug, "worker " + id + " starts plainly: " + start.why_plain);
     return false;
   }
   auto status = workers_.attach(id, {fork->pid, std::move(*pidfd), true});
@@ -174,7 +184,8 @@ Result<bool> LaunchServer::try_fork(const Start& start, const WorkerRequest& req
   templates_.settle(*fork, status);
   if (status.ok() && request.env && !launch.wants_grants) failures_.clear(request.env->spec.id);
   if (status.ok()) return true;
-  log(Level::kWarning, "worker " + id + " starts plainly, as its fork failed: " + status.message());
+  start.why_plain = "its fork failed: " + status.message();
+  log(Level::kWarning, "worker " + id + " starts plainly, as " + start.why_plain);
   (void)workers_.remove(id);
   RAYENV_ASSIGN(again, workers_.create(request));
   launch = std::move(again);
@@ -209,6 +220,14 @@ std::optional<LaunchServer::Start> LaunchServer::take_start(const std::string& w
   return node ? std::optional(std::move(node.mapped())) : std::nullopt;
 }
 
+void LaunchServer::note_registered(const Start& start, bool warm) {
+  const auto kind = warm ? metrics::Start::kWarm : metrics::Start::kPlain;
+  const auto time = Clock::now() - start.began;
+  metrics::count_start(kind);
+  metrics::time_start(kind, time);
+  workers_.note_start(start.command.worker_id, {time, warm ? "" : start.why_plain});
+}
+
 void LaunchServer::on_exit(const std::string& worker_id, const Strings& notices) {
   const auto start = take_start(worker_id);
   if (!start || (!start->reports && start->cause.empty())) return;
@@ -230,10 +249,13 @@ void LaunchServer::on_exit(const std::string& worker_id, const Strings& notices)
 
 void LaunchServer::start_stand_in(const Start& start, const std::string& cause) {
   const auto& command = start.command;
-  const auto message = to_utf8("worker " + command.worker_id.substr(0, 12) +
+  const auto message = to_utf8("worker " + short_id(command.worker_id) +
                                " could not start: " + cause.substr(0, kLongestCause));
   log(Level::kError, message);
   if (stop_.stop_requested()) return;
+  metrics::count_start(metrics::Start::kFailed);
+  note_incident({"worker", message, start.runtime_env ? start.runtime_env->spec.id : "",
+                 command.worker_id, start.job_id});
   if (command.language != "python") {
     if (start.runtime_env) failures_.add_last(start.runtime_env->spec.id, message);
     return notifier_(start.job_id, message);

@@ -38,6 +38,7 @@ class LaunchServer {
     EnvRef runtime_env = {};
     bool reports = false;    // If not, it is known to have failed only if it says so.
     std::string cause = {};  // What it said before it exited.
+    std::string why_plain = "warm start is off on this node";
   };
 
   void serve(UniqueFd connection, pid_t peer);
@@ -47,10 +48,11 @@ class LaunchServer {
   Result<Strings> take_report(const Strings& request);
   Result<Strings> prepare(Start& start, pid_t pid);
   // False: the worker is to start plainly, and `launch` is for that.
-  Result<bool> try_fork(const Start& start, const WorkerRequest& request, WorkerLaunch& launch,
+  Result<bool> try_fork(Start& start, const WorkerRequest& request, WorkerLaunch& launch,
                         const WorkerProcess& launcher);
   Strings worker_argv(const WorkerCommand& command, const WorkerLaunch& launch, bool reports) const;
   std::optional<Start> take_start(const std::string& worker_id);
+  void note_registered(const Start& start, bool warm);
   void on_exit(const std::string& worker_id, const Strings& notices);
   void start_stand_in(const Start& start, const std::string& cause);
 

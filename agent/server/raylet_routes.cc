@@ -2,6 +2,7 @@
 
 #include "agent/env/context.h"
 #include "agent/plugins/enclosure.h"
+#include "agent/server/status_json.h"
 #include "proto/raylet.pb.h"
 
 namespace rayenv::agent {
@@ -26,10 +27,10 @@ Status malformed(const google::protobuf::Message& message) {
 
 }  // namespace
 
-RayletRoutes::RayletRoutes(EnvManager& envs, OpenSetups& open, StartFailures& failures,
+RayletRoutes::RayletRoutes(const NodeStatus& status, OpenSetups& open, StartFailures& failures,
                            Supervisors& supervisors, Credentials credentials,
                            std::string node_address, std::string python)
-    : envs_(envs),
+    : status_(status),
       open_(open),
       failures_(failures),
       supervisors_(supervisors),
@@ -41,13 +42,12 @@ RayletAnswer RayletRoutes::handle(const HttpRequest& request, int64_t deaths) co
   if (request.method == kTakeBack) {
     return {.lost = envs_.drop_reference(request.body).value_or(nullptr)};
   }
-  if (!credentials_.token.empty()) {
-    if (request.authorization.empty()) return {401, "this cluster needs its token\n"};
-    if (!credentials_.accepts(request.authorization)) return {403, "the token is wrong\n"};
-  }
+  if (const auto refusal = credentials_.check(request.authorization))
+    return {refusal->status, refusal->text};
   const auto route = request.path == "/get_or_create_runtime_env"        ? &RayletRoutes::create
                      : request.path == "/delete_runtime_env_if_possible" ? &RayletRoutes::release
                      : request.path == "/get_runtime_envs_info"          ? &RayletRoutes::list
+                     : request.path == kStatusRoute                      ? &RayletRoutes::report
                                                                          : nullptr;
   if (route == nullptr) return {404, "no such route\n"};
   if (request.method != "POST") return {405, "this route takes POST\n"};

@@ -1,10 +1,11 @@
-// The three HTTP routes of Ray's runtime-env agent.
+// The three HTTP routes of Ray's runtime-env agent, and one for `rayenv status --cluster`.
 #pragma once
 
 #include "agent/env/env_manager.h"
 #include "agent/ray/supervisors.h"
 #include "agent/server/http_server.h"
 #include "agent/server/open_setups.h"
+#include "agent/server/status.h"
 #include "agent/workers/start_failures.h"
 
 namespace rayenv::agent {
@@ -19,7 +20,7 @@ struct RayletAnswer {
 
 class RayletRoutes {
  public:
-  RayletRoutes(EnvManager& envs, OpenSetups& open, StartFailures& failures,
+  RayletRoutes(const NodeStatus& status, OpenSetups& open, StartFailures& failures,
                Supervisors& supervisors, Credentials credentials, std::string node_address,
                std::string python);
 
@@ -30,8 +31,10 @@ class RayletRoutes {
   RayletAnswer create(const std::string& body) const;
   RayletAnswer release(const std::string& body) const;
   RayletAnswer list(const std::string& body) const;
+  RayletAnswer report(const std::string& /*body*/) const { return {200, status_.json()}; }
 
-  EnvManager& envs_;
+  const NodeStatus& status_;
+  EnvManager& envs_ = status_.envs;
   OpenSetups& open_;
   StartFailures& failures_;
   Supervisors& supervisors_;

@@ -2,12 +2,14 @@
 
 #include "agent/base/digest.h"
 #include "agent/base/folders.h"
+#include "agent/observe/metrics.h"
 #include "agent/store/manifest.h"
 
 namespace rayenv::agent {
 
 // A sweep reads the whole store. Its pauses keep that to a tenth of one core.
 constexpr int kPauseFactor = 9;
+constexpr auto kOldestMeasure = std::chrono::minutes(5);
 constexpr auto kLastSweepPatience = std::chrono::seconds(2);
 
 struct Store::Hold {
@@ -128,9 +130,11 @@ Result<std::unique_ptr<Store::Lease>> Store::open(const Request& request,
   }
   if (record && record->version == version) {
     RAYENV_TRY(lease->take(*record));
+    metrics::count_store_request(true);
     lease->end_turn();
     return lease;
   }
+  metrics::count_store_request(false);
   lease->previous_ = record;
   lease->record_ = {new_copy_name(), version, request.label, {}};
   if (request.has_evict_hook) lease->record_.key = request.key;
@@ -156,6 +160,7 @@ bool Store::join_tenant(Lease& lease) {
   lease.record_ = own->second->record_;
   lease.hold_ = own->second->hold_;
   leases_.emplace(lease.key_.path(), &lease);
+  metrics::count_store_request(true);
   return true;
 }
 
@@ -185,7 +190,11 @@ void Store::keep_sweeping() {
   while (std::exchange(sweep_due_, false) && !stop_.stop_requested()) {
     lock.unlock();
     const auto start = Clock::now();
-    const auto swept = sweep_store(root_, sizes_, before_eviction_, stop_.get_token());
+    auto swept = sweep_store(root_, sizes_, before_eviction_, stop_.get_token());
+    lock.lock();
+    measured_ = std::move(swept.sizes);
+    measured_at_ = Clock::now();
+    lock.unlock();
     sleep_for(std::chrono::ceil<std::chrono::milliseconds>((Clock::now() - start) * kPauseFactor),
               hurry_.get_token());
     lock.lock();
@@ -193,6 +202,21 @@ void Store::keep_sweeping() {
   }
   sweeping_ = false;
   swept_.notify_all();
+}
+
+std::map<fs::path, uint64_t> Store::measured_sizes() {
+  std::unique_lock lock(mutex_);
+  auto sizes = measured_;
+  const bool is_old = !sweeping_ && Clock::now() - measured_at_ > kOldestMeasure;
+  lock.unlock();
+  if (is_old) sweep();
+  return sizes;
+}
+
+uint64_t Store::limit_bytes() const {
+  auto total = sizes_.shared_bytes;
+  for (const auto& [owner, bytes] : sizes_.own_bytes) total += bytes;
+  return total;
 }
 
 void Store::stop() {

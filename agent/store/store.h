@@ -94,6 +94,10 @@ class Store {
 
   // Has the store brought within its size, soon.
   void sweep();
+  // The size in bytes of each entry and shelved item at the last sweep. Others may use the store
+  // too, so this asks for another once that is old.
+  std::map<fs::path, uint64_t> measured_sizes();
+  uint64_t limit_bytes() const;
   // Lets the sweep that is due go on for a moment, without its pause, and then ends sweeping.
   void stop();
 
@@ -116,6 +120,8 @@ class Store {
   bool sweeping_ = false;
   bool sweep_due_ = false;
   bool over_size_ = false;
+  std::map<fs::path, uint64_t> measured_;
+  Clock::time_point measured_at_ = Clock::now();
 };
 
 }  // namespace rayenv::agent

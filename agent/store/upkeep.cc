@@ -97,6 +97,7 @@ void shrink(std::vector<Stored> pool, uint64_t limit_bytes, const EvictHook& bef
         continue;
       }
       if (!(stored.record ? evict_entry(stored, before_eviction) : evict_item(stored))) continue;
+      swept.sizes.erase(stored.path);
       log(Level::kInfo, "evicted " + std::exchange(stored.path, {}).string());
       ++swept.removed;
       swept.freed_bytes += stored.unshared_bytes;
@@ -142,6 +143,7 @@ Swept sweep_store(const fs::path& root, const StoreSizes& sizes, const EvictHook
   std::map<std::string, std::vector<Stored>> pools;  // The shared one has no name.
   for (auto& stored : survey_store(root, stop)) {
     const auto owner = to_lower(stored.owner);
+    swept.sizes[stored.path] = stored.size_bytes;
     pools[sizes.own_bytes.contains(owner) ? owner : ""].push_back(std::move(stored));
   }
   for (auto& [name, pool] : pools) {

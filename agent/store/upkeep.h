@@ -34,7 +34,8 @@ std::vector<Stored> survey_store(const fs::path& root, const std::stop_token& st
 struct Swept {
   size_t removed = 0;
   uint64_t freed_bytes = 0;
-  bool still_over = false;  // What is in use does not fit.
+  bool still_over = false;                  // What is in use does not fit.
+  std::map<fs::path, uint64_t> sizes = {};  // In bytes, of what is left.
 };
 
 // Removes what crashes left, and then the least recently used that nobody uses, until each pool

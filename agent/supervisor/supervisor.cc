@@ -35,9 +35,9 @@ Supervisor::Supervisor(Host host, std::set<int> passed_on)
         submit(std::move(request), std::move(respond));
       }) {}
 
-Status Supervisor::run(const std::string& address, uint16_t port) {
-  RAYENV_ASSIGN(bound, http_.listen(address, port));
-  port_ = bound;
+Status Supervisor::run(const HttpPort& port) {
+  RAYENV_TRY(http_.accept_from(port));
+  port_ = port.number;
   RAYENV_TRY(start_host());
   http_.run();
   return outcome_;

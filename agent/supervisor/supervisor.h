@@ -27,7 +27,7 @@ class Supervisor {
   Supervisor(Host host, std::set<int> passed_on);
 
   // Returns when a host has stopped in good order, or none can start.
-  Status run(const std::string& address, uint16_t port);
+  Status run(const HttpPort& port);
 
  private:
   struct Open {

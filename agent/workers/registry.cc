@@ -91,7 +91,7 @@ Status WorkerRegistry::watch(const SlotPtr& slot) {
     if (on_exit) on_exit(notices);
   }));
   slot->watch = number;
-  if (slot->worker.has_hook(Hook::kInspectWorker) && !std::exchange(inspecting_, true)) {
+  if (!std::exchange(inspecting_, true)) {
     context_.tasks.post([this] { keep_inspecting(); });
   }
   return {};
@@ -114,11 +114,14 @@ std::vector<WorkerRegistry::SlotPtr> WorkerRegistry::inspectable() const {
 void WorkerRegistry::keep_inspecting() {
   while (sleep_for(kInspectEvery, stop_.get_token())) {
     std::unique_lock lock(mutex_);
-    const auto slots = inspectable();
+    const auto slots = slots_;
     inspecting_ = !slots.empty();
     lock.unlock();
     if (slots.empty()) return;
-    for (const auto& slot : slots) slot->worker.inspect();
+    for (const auto& [id, slot] : slots) {
+      if (slot->worker.has_hook(Hook::kInspectWorker)) slot->worker.inspect();
+      slot->worker.sample();
+    }
   }
 }
 
@@ -165,7 +168,15 @@ std::vector<WorkerInfo> WorkerRegistry::list() {
   });
   lock.unlock();
   inspected.wait_for(kListPatience);
-  lock.lock();
+  return last_seen();
+}
+
+void WorkerRegistry::note_start(const std::string& id, StartNote note) {
+  if (const auto slot = find(id); slot.ok()) (*slot)->worker.note_start(std::move(note));
+}
+
+std::vector<WorkerInfo> WorkerRegistry::last_seen() const {
+  const std::lock_guard lock(mutex_);
   std::vector<WorkerInfo> infos;
   infos.reserve(slots_.size());
   for (const auto& [id, slot] : slots_) infos.push_back(slot->worker.info());

@@ -36,6 +36,9 @@ class WorkerRegistry {
   Result<WorkerInfo> info(const std::string& id) const;
   // Inspects the workers first, for as long as that does not hold up a status report.
   std::vector<WorkerInfo> list();
+  // The same as of the last inspection, and at once.
+  std::vector<WorkerInfo> last_seen() const;
+  void note_start(const std::string& id, StartNote note);
 
   // Refuses new workers and deletes the rest. One that has per-worker plugins gets `grace` to
   // follow its raylet, and is then killed: it must not live on without what they hold for it.

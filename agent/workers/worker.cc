@@ -1,5 +1,7 @@
 #include "agent/workers/worker.h"
 
+#include "agent/observe/incidents.h"
+#include "agent/observe/metrics.h"
 #include "agent/plugins/saved_scope.h"
 
 namespace rayenv::agent {
@@ -171,6 +173,7 @@ Result<bool> Worker::update(const WorkerReport& report) {
   }
   inputs_.grant.clear();
   inputs_.activity = {};
+  if (!status.ok() && !removed_) note("worker", status.message());
   RAYENV_TRY(status);
   reported_ = report;
   return scope_.retire;
@@ -189,6 +192,30 @@ void Worker::inspect() {
     log(Level::kWarning, "inspecting worker " + inputs_.worker_id + ": " + problem);
   }
   inspect_error_ = problem;
+}
+
+void Worker::sample() {
+  const std::lock_guard lock(info_mutex_);
+  if (info_.pid == 0) return;
+  const auto fact = info_.facts.find(RAYENV_FACT_USAGE);
+  info_.usage.sample(info_.pid, fact == info_.facts.end() ? "" : fact->second);
+}
+
+void Worker::note_start(StartNote note) {
+  const std::lock_guard lock(info_mutex_);
+  info_.start = std::move(note);
+}
+
+void Worker::note(const std::string& kind, const std::string& text) const {
+  note_incident({kind, text, inputs_.env_id, inputs_.worker_id, inputs_.job_id, info().usage});
+}
+
+void Worker::take_oom_kill(Scope& scope) const {
+  const auto fact = scope.facts.extract(RAYENV_FACT_OOM_KILL);
+  if (!fact) return;
+  scope.fact_owners.erase(RAYENV_FACT_OOM_KILL);
+  metrics::count_oom_kill();
+  note("oom", scope.redact(fact.mapped()));
 }
 
 Status Worker::check_ready() const {
@@ -214,6 +241,7 @@ Status Worker::remove(Strings* notices) {
     if (overdue || !status.ok()) left.insert(left.begin(), steps_[i]);
     if (status.ok()) continue;
     log(Level::kError, "deleting worker " + inputs_.worker_id + ": " + status.message());
+    note("worker", "cannot clean up after it: " + status.message());
     outcome = status;
   }
   if (!left.empty()) {
@@ -230,7 +258,7 @@ Status Worker::remove(Strings* notices) {
 
 Status Worker::call(const PluginSpec& step, Hook hook) {
   if (!step.plugin->has(hook)) return {};
-  const auto job_log = std::make_shared<JobLog>();
+  const auto job_log = std::make_shared<JobLog>(inputs_.env_id);
   if (hook != Hook::kInspectWorker) RAYENV_TRY(job_log->add_job(inputs_.job_id));
   const std::stop_source stop;
   const auto pending = std::make_shared<Pending>();
@@ -269,6 +297,7 @@ Status Worker::call(const PluginSpec& step, Hook hook) {
   if (pending->abandoned) {
     overdue_.insert(step.plugin);
   } else {
+    take_oom_kill(pending->scope);
     const bool new_facts = pending->scope.facts != scope_.facts;
     scope_ = std::move(pending->scope);
     if (hook == Hook::kDeleteForWorker) append(notices_, pending->notices);

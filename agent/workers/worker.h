@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/env/env_manager.h"
+#include "agent/observe/usage.h"
 #include "agent/workers/records.h"
 
 namespace rayenv::agent {
@@ -30,6 +31,11 @@ struct WorkerLaunch {
   uint32_t follows = 0;  // RAYENV_FOLLOW_* flags.
 };
 
+struct StartNote {
+  std::optional<Clock::duration> time;  // Until it registered, if that is known.
+  std::string why_plain;
+};
+
 struct WorkerInfo {
   std::string id;
   pid_t pid = 0;
@@ -39,6 +45,8 @@ struct WorkerInfo {
   Strings plugins;
   Facts facts;
   bool warm = false;
+  StartNote start = {};
+  Usage usage = {};
 };
 
 // What every worker of a node shares.
@@ -72,6 +80,9 @@ class Worker {
   Result<bool> update(const WorkerReport& report);
   // Runs inspect_worker, unless the worker is not attached or stays busy with other hooks.
   void inspect();
+  // Adds to its usage.
+  void sample();
+  void note_start(StartNote note);
   // Runs delete_for_worker in reverse for each plugin that began, the first time. A failure does
   // not stop the others. `notices` gets what the plugins told the driver meanwhile.
   Status remove(Strings* notices = nullptr);
@@ -86,6 +97,8 @@ class Worker {
   Status check_ready() const;
   Status run_stage(Hook hook);
   Status call(const PluginSpec& step, Hook hook);
+  void note(const std::string& kind, const std::string& text) const;
+  void take_oom_kill(Scope& scope) const;
   void keep() const;
   void save_record(const std::vector<PluginSpec>& steps) const;
 

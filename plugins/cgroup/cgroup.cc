@@ -26,7 +26,8 @@ Pause pause_of(const Call& call) {
 }
 
 HookServices services_of(const Call& call) {
-  return {pause_of(call), [&call](const std::string& text) { call.notify(text); }};
+  return {pause_of(call), [&call](const std::string& text) { call.notify(text); },
+          [&call](const std::string& text) { (void)call.set_fact(RAYENV_FACT_OOM_KILL, text); }};
 }
 
 NodeProcesses node_of(const Call& call) {
@@ -135,6 +136,12 @@ class Cgroup {
     forget(call);
     RAYENV_ASSIGN(manager, call.fact(kManagerFact));
     return managers_->remove(manager, *place, pause_of(call));
+  }
+
+  Status diagnose(Call& call) const {
+    call.report(managers_->examine_bus(pause_of(call)));
+    call.report(managers_->examine_delegation(pause_of(call)));
+    return {};
   }
 
  private:

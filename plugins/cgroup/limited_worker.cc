@@ -193,7 +193,7 @@ std::map<std::string, std::string> LimitedWorker::inspect(const HookServices& ho
     tell_of_kill("a process of " + title(), hook);
   }
   tell_of_refused_forks(hook);
-  auto facts = meter_.read(group_);
+  auto facts = meter_.read(group_, applied_);
   facts["cgroup.limits"] = describe_limits();
   return facts;
 }
@@ -228,7 +228,9 @@ void LimitedWorker::tell_of_kill(const std::string& victim, const HookServices& 
     cause = cap ? "It was within its own limit of " + limit : "It had no memory limit of its own";
     cause += ", so it was the node's memory, or a limit on the node, that ran out";
   }
-  hook.notify(victim + " was killed for lack of memory (OOM). " + cause);
+  const auto text = victim + " was killed for lack of memory (OOM). " + cause;
+  hook.notify(text);
+  hook.note_oom_kill(text);
 }
 
 void LimitedWorker::tell_of_refused_forks(const HookServices& hook) {

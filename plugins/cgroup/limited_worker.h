@@ -13,6 +13,7 @@ namespace rayenv::cgroup {
 struct HookServices {
   Pause pause;
   std::function<void(const std::string&)> notify;
+  std::function<void(const std::string&)> note_oom_kill;
 };
 
 // What a node's workers share.

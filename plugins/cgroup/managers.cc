@@ -1,5 +1,6 @@
 #include "managers.h"
 
+#include "bus.h"
 #include "preferences.h"
 
 namespace rayenv::cgroup {
@@ -100,6 +101,23 @@ Result<Managers::Planned> Managers::plan(const std::string& manager, const std::
 
 Status Managers::remove(const std::string& manager, const std::string& place, const Pause& pause) {
   return managers_.at(manager)->remove(place, pause);
+}
+
+Result<std::string> Managers::examine_bus(const Pause& pause) const {
+  if (wanted_ == "cgroupfs") return std::string("D-Bus is not needed, as the manager is cgroupfs");
+  if (!systemd_runs()) return std::string("D-Bus is not needed, as systemd does not run here");
+  const auto answer = Bus(pause).manager_number("DefaultTasksMax").status().context("D-Bus");
+  RAYENV_TRY(::geteuid() == 0 ? answer.hint("install dbus, and run `systemctl start dbus`")
+                              : answer);
+  return std::string("systemd answers on D-Bus");
+}
+
+Result<std::string> Managers::examine_delegation(const Pause& pause) {
+  const std::string what = "limits on CPU, memory and processes";
+  const auto choice = choose({.cpu = 100, .memory = 512 * kMebibyte, .pids = 1000}, what, pause);
+  RAYENV_TRY(choice.status().hint(kAccessHint));
+  return what + " are enforced through " + choice->manager + ", on cgroup " +
+         (hierarchy_->unified() ? "v2" : "v1");
 }
 
 }  // namespace rayenv::cgroup

@@ -32,6 +32,10 @@ class Managers {
                        const Limits& reach, const Pause& pause);
   Status remove(const std::string& manager, const std::string& place, const Pause& pause);
 
+  // For `rayenv doctor`: what works, or what does not and its fix.
+  Result<std::string> examine_bus(const Pause& pause) const;
+  Result<std::string> examine_delegation(const Pause& pause);
+
  private:
   Result<Strings> trial(const std::string& manager, const Limits& reach, const Pause& pause);
   // Removes those beside this plan whose agent died during its trial.

@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 
 #include <rayenv/quantity.hpp>
+#include <rayenv/value.hpp>
 
 namespace rayenv::cgroup {
 namespace {
@@ -59,11 +60,7 @@ bool may_have_met_cap(const Group& group) {
          to_number(group.read("memory", "memory.memsw.failcnt")).value_or(0) != 0;
 }
 
-std::string Meter::cpu_use(const Group& group) {
-  const auto ticks = group.unified ? number_after(group.read("cpu", "cpu.stat"), "usage_usec")
-                                   : to_number(group.read("cpuacct", "cpuacct.usage"));
-  if (!ticks) return "";
-  const double seconds = scaled(ticks, group.unified ? 1e-6 : 1e-9);
+std::string Meter::cpu_use(double seconds) {
   const auto now = Clock::now();
   const double elapsed = std::chrono::duration<double>(now - sampled_).count();
   const double cpus = (seconds - cpu_seconds_) / elapsed;
@@ -76,13 +73,21 @@ std::string Meter::cpu_use(const Group& group) {
          " s in all)";
 }
 
-std::map<std::string, std::string> Meter::read(const Group& group) {
+std::map<std::string, std::string> Meter::read(const Group& group, const Limits& limits) {
+  Json numbers{{"cpu_limit", scaled(limits.cpu, 0.01)},
+               {"memory_limit_bytes", limits.memory.value_or(limits.memory_high.value_or(0))}};
   Strings use;
   Strings peak;
-  if (auto cpu = cpu_use(group); !cpu.empty()) use.push_back(std::move(cpu));
+  if (const auto ticks = group.unified ? number_after(group.read("cpu", "cpu.stat"), "usage_usec")
+                                       : to_number(group.read("cpuacct", "cpuacct.usage"))) {
+    const double seconds = scaled(ticks, group.unified ? 1e-6 : 1e-9);
+    numbers["cpu_seconds"] = seconds;
+    use.push_back(cpu_use(seconds));
+  }
   if (const auto bytes = memory_number(group, "memory.current", "memory.usage_in_bytes")) {
     const auto kept = memory_number(group, "memory.peak", "memory.max_usage_in_bytes");
     most_memory_ = std::max({most_memory_, *bytes, kept.value_or(0)});
+    numbers["memory_bytes"] = *bytes;
     use.push_back("memory " + format_size(*bytes));
     peak.push_back("memory " + format_size(most_memory_));
   }
@@ -94,7 +99,8 @@ std::map<std::string, std::string> Meter::read(const Group& group) {
   }
   return {{"cgroup.use", use.empty() ? "unknown" : join(use, ", ")},
           {"cgroup.peak", peak.empty() ? "unknown" : join(peak, ", ")},
-          {"cgroup.throttled", throttling(group)}};
+          {"cgroup.throttled", throttling(group)},
+          {RAYENV_FACT_USAGE, to_json_text(numbers)}};
 }
 
 void OomWatch::start(const Group& group) {

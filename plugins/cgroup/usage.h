@@ -21,16 +21,16 @@ uint64_t refused_forks(const Group& group);
 // False only if the counters show that the cgroup never ran into its own memory cap.
 bool may_have_met_cap(const Group& group);
 
-// Turns the counters into the lines of `rayenv status`.
+// Turns the counters into the lines of `rayenv status`, and the dashboard's numbers.
 class Meter {
  public:
   // By fact name.
-  std::map<std::string, std::string> read(const Group& group);
+  std::map<std::string, std::string> read(const Group& group, const Limits& limits);
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  std::string cpu_use(const Group& group);
+  std::string cpu_use(double seconds);
 
   Clock::time_point sampled_ = Clock::now();
   double cpu_seconds_ = 0;

@@ -222,6 +222,11 @@ class Container {
     return call.fact(kImageFact).ok() ? podman_.remove_unnamed(call) : Status();
   }
 
+  Status diagnose(Call& call) const {
+    call.report(podman_.examine(call));
+    return {};
+  }
+
  private:
   Podman podman_;
   Images images_;

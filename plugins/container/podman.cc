@@ -119,4 +119,23 @@ Status Podman::remove_unnamed(const Call& call) const {
   return trim(names).empty() ? Status() : remove(call, split(names, '\n'));
 }
 
+Result<std::string> Podman::examine(const Call& call) const {
+  constexpr int kOldest = 4;
+  const auto fails = [](const Status& cause) {
+    return cause.context("envs with an image will fail");
+  };
+  const auto banner = call.output({with({"--version"})});
+  if (!banner.ok()) return fails(banner.status()).hint("install podman 4 or later");
+  const std::string version(trim(banner->substr(banner->rfind(' ') + 1)));
+  if (std::strtol(version.c_str(), nullptr, 10) < kOldest) {
+    return fails(error("podman " + version + " is too old")).hint("install podman 4 or later");
+  }
+  const auto info = call.output({with({"info", "--format={{.Host.OCIRuntime.Name}}"})});
+  if (!info.ok()) {
+    return fails(info.status())
+        .hint("make `podman info` work as this user, who unless root needs uidmap and /etc/subuid");
+  }
+  return "podman " + version + " answers, with the runtime " + std::string(trim(*info));
+}
+
 }  // namespace rayenv::container

@@ -36,6 +36,8 @@ class Podman {
   Status remove(const Call& call, const Strings& containers) const;
   // The unnamed ones that were started for the call's env, and outlived their `podman run`.
   Status remove_unnamed(const Call& call) const;
+  // For `rayenv doctor`: what works, or what does not and its fix.
+  Result<std::string> examine(const Call& call) const;
 
  private:
   Strings with(const Strings& args) const;

@@ -28,6 +28,7 @@ def start(args: list[str]) -> None:
             callback=remember,
         )
     )
+    scripts.start.epilog = "Example: rayenv start --head --runtime-env-plugins env_vars,pip"
     _switch.switch_on()
     scripts.cli(["start", *args], prog_name="rayenv")
 
@@ -39,7 +40,7 @@ def main() -> None:
         from rayenv import _new_plugin
 
         return _new_plugin.main(sys.argv[3:])
-    if sys.argv[1:2] in (["plugins"], ["prepare"], ["cache"]):
+    if sys.argv[1:2] in (["plugins"], ["prepare"], ["cache"], ["doctor"]):
         from rayenv import _installed
 
         os.environ["_RAYENV_INSTALLED_PLUGINS"] = _installed.describe()

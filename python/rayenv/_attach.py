@@ -33,8 +33,12 @@ def unsupported(cause: str) -> StartError:
     )
 
 
+def ray_release() -> tuple[int, ...]:
+    return tuple(int(part) for part in ray.__version__.split(".")[:2])
+
+
 def check_ray() -> None:
-    if tuple(int(part) for part in ray.__version__.split(".")[:2]) < OLDEST_RAY:
+    if ray_release() < OLDEST_RAY:
         raise unsupported("it needs {}.{} or later".format(*OLDEST_RAY))
     if not any(hasattr(ray._private.utils, name) for name in GRANT_HOOKS):
         raise unsupported("its workers have no known hook that runs before user code")

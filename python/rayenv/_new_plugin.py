@@ -54,7 +54,9 @@ def write_plugin(folder: Path) -> None:
 
 def main(args: list[str]) -> None:
     parser = argparse.ArgumentParser(
-        prog="rayenv plugin new", description="Write a small working plugin, with a test."
+        prog="rayenv plugin new",
+        description="Write a small working plugin, with a test.",
+        epilog="Example: rayenv plugin new my_plugin",
     )
     parser.add_argument("name", type=Path, help="the plugin, its field and its new folder")
     folder = parser.parse_args(args).name

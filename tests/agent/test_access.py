@@ -3,6 +3,7 @@
 import stat
 import subprocess
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
@@ -41,11 +42,13 @@ def test_another_user_is_refused_even_if_the_modes_let_them_in(agent, name):
     until(lambda: f"refused user 65534 on the {name} socket" in agent.all_logs())
 
 
-def test_the_only_port_is_on_the_nodes_address(agent):
+def test_one_port_is_on_the_nodes_address_and_the_other_on_loopback(start_agent):
+    agent = start_agent(flags=["--node-ip-address=127.0.0.2"])
+    page = urlsplit(agent.call("GetNode").dashboard_url)
     sockets = [
         each
         for pid in (agent.process.pid, agent.host_pid)
         for each in psutil.Process(pid).net_connections()
     ]
-    listening = [each.laddr for each in sockets if each.status == psutil.CONN_LISTEN]
-    assert listening == [("127.0.0.1", agent.port)]
+    listening = {each.laddr for each in sockets if each.status == psutil.CONN_LISTEN}
+    assert listening == {("127.0.0.2", agent.port), ("127.0.0.1", page.port)}

@@ -20,7 +20,7 @@ import ray
 
 from support.agent import Agent
 from support.cluster import SMALL
-from support.common import CHECKOUT
+from support.common import CHECKOUT, INSTALLED
 
 ROWS = {
     "warm": "One actor with an env, to its first result (ms)",
@@ -195,17 +195,29 @@ def launcher_milliseconds(runs=300):
     return added
 
 
+def pth_milliseconds(runs=100):
+    """How long a new Python takes to run rayenv.pth, by the value of RAYENV."""
+    line = (INSTALLED.parent / "rayenv.pth").read_text()
+    script = f"import os, sys, time; sys.path.append({str(INSTALLED.parent)!r});\n"
+    script += f"a = time.perf_counter(); exec({line!r}); print((time.perf_counter() - a) * 1000)"
+    command = [sys.executable, "-S", "-c", script]
+    return {
+        name: [float(subprocess.check_output(command, env=env)) for _ in range(runs)]
+        for name, env in (("no `RAYENV`", {}), ("`RAYENV=0`", {"RAYENV": "0"}))
+    }
+
+
 def run_milliseconds(command):
     started = time.perf_counter()
     subprocess.run(command, check=True)
     return (time.perf_counter() - started) * 1000
 
 
-def spread(samples):
+def spread(samples, digits=1):
     if len(samples) == 1:
         return f"{samples[0]:.1f}"
     p95 = statistics.quantiles(samples, n=20, method="inclusive")[-1]
-    return f"{statistics.median(samples):.1f} / {p95:.1f}"
+    return f"{statistics.median(samples):.{digits}f} / {p95:.{digits}f}"
 
 
 def run_side(part, switch, samples, **variables):
@@ -253,6 +265,8 @@ def compare(parts, rounds, samples):
         print(f"| {ROWS[name]} | {spread(stock[name])} | {spread(ours[name])} | {ratio:.2f} |")
     for case, measured in launcher_milliseconds().items() if "starts" in parts else ():
         print(f"| Added by `rayenv-launch`, {case} (ms) | | {spread(measured)} | |")
+    for case, measured in pth_milliseconds().items() if "starts" in parts else ():
+        print(f"| Added to Python's start, with {case} (ms) | | {spread(measured, 2)} | |")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """An install that nobody wants stops, and one that somebody wants goes on."""
 
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -12,8 +13,9 @@ import ray
 from ray.autoscaler.v2.sdk import get_cluster_status
 
 import rayenv
-from support.cluster import SMALL, report
+from support.cluster import SMALL, make_token, report
 from support.common import PATIENCE_S, is_alive, make_wheel, until
+from support.dashboard import metrics
 from support.warm import Actor
 
 # Longer than the 5 s within which an unwanted install stops.
@@ -122,13 +124,22 @@ def test_on_a_busy_node_only_what_is_unwanted_stops(installs):
     assert get([twins[1].call.remote(shared.look), second]) == ["1.0", "1.0"]
 
 
-def test_a_task_that_gcs_does_not_hear_of_keeps_its_install(installs):
+def test_a_task_that_gcs_does_not_hear_of_keeps_its_install_and_its_driver_is_told(
+    installs, driver_output
+):
     install = installs[0]
     silent = install.task.options(enable_task_events=False).remote()
     install.await_start()
     ray.kill(install.actor())
     install.check_goes_on()
     assert get(silent) == "1.0"
+    told = driver_output("is ready after")
+    assert re.search(
+        r"after \d+ s, env (\w{12}) on \S+ is in the plugin pip: .*rayenv logs \1", told
+    )
+    counts = metrics(report("status")["dashboard_url"], Authorization=f"Bearer {make_token()}")
+    assert counts["rayenv_worker_starts_total warm"] > 0
+    assert counts["rayenv_worker_start_seconds_sum warm"] > 0
 
 
 def start_job(address, env, code=""):

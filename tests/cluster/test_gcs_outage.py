@@ -53,6 +53,7 @@ def test_a_short_outage_is_waited_out_and_a_long_one_is_an_error(cluster, start_
     cluster_id = ray._private.worker.global_worker.gcs_client.cluster_id.hex()
     flags = [f"--gcs-address=127.0.0.1:{port}", f"--cluster-id-hex={cluster_id}", "--token-auth"]
     hasty, patient = (start_agent({PATIENCE: time}, flags=flags) for time in ("3", "60"))
+    hasty.headers = patient.headers = {"Authorization": f"Bearer {make_token()}"}
 
     with pytest.raises(SetupFailed, match=f"the call to GCS at 127.0.0.1:{port} failed"):
         hasty.create(env)

@@ -1,4 +1,4 @@
-"""`rayenv stop` and `rayenv info`, with two clusters and three nodes on one machine."""
+"""`rayenv stop`, `info` and `status --cluster`, with two clusters and three nodes on one machine."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import time
 import psutil
 import ray
 
-from support.cluster import SMALL_FLAGS, head, join, processes_under, run
+from support.cluster import SMALL_FLAGS, head, join, processes_under, report, run
 from support.common import COMMANDS, INSTALLED, is_alive, until
 from support.servers import make_certificate
 
@@ -84,6 +84,7 @@ def check_two_nodes(folder, others):
         assert run("rayenv", "stop", "--address=").returncode == 2
         assert run("rayenv", "stop", "--address=127.0.0.1:1").returncode == 1
         assert info("--node-id", node[:12])["raylet_socket"].endswith("raylet.1")
+        check_status_of_all(address, head_id, node)
 
         def listed(node_id):
             rows = stop("--node-id", node_id, "--dry-run").splitlines()[2:]
@@ -112,6 +113,14 @@ def check_two_nodes(folder, others):
             finally:
                 reader.kill()
         assert not (folder / "ray_current_cluster").exists()
+
+
+def check_status_of_all(address, stock, ours):
+    command = ["status", "--cluster", "--address", address]
+    nodes = {node["node_id"]: node for node in report(*command)["nodes"]}
+    assert {name: node["agent"] for name, node in nodes.items()} == {stock: "ray", ours: "rayenv"}
+    assert "env_vars" in [env["fields"][0] for env in nodes[ours]["environments"]]
+    assert f"run without rayenv: {stock[:12]} (127.0.0.1)\n" in run("rayenv", *command).stdout
 
 
 def test_a_blocking_start_with_token_and_tls_and_then_no_raylet(folder):

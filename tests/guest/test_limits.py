@@ -1,5 +1,6 @@
 """What the kernel does with each key of the `cgroup` field, under both managers."""
 
+import json
 import os
 import re
 import signal
@@ -11,6 +12,7 @@ import pytest
 from support.agent import SetupFailed
 from support.cluster import run
 from support.common import is_alive, until
+from support.dashboard import fetch, metrics
 from support.guest import MIB, V2, Shell, cgroups_of_node, in_guest, only_v1, only_v2, sh, units
 
 pytestmark = in_guest
@@ -37,6 +39,13 @@ def test_a_quota_throttles_and_status_shows_it(managed_agent):
     assert re.search(r"cgroup.throttled: cpu [\d.]+ s \([1-9]\d* of \d+ periods\)", status)
     assert re.search(r"cgroup.peak: memory 2\d(\.\d)?MiB, pids \d", status)
     assert "place" not in status
+
+    def usage():
+        page = json.loads(fetch(managed_agent.call("GetNode").dashboard_url, "/page.json")[1])
+        return page["workers"][0]["usage"]
+
+    until(lambda: any(cpus and 0.15 < cpus < 0.3 for _, cpus, _ in usage()["samples"]))
+    assert (usage()["cpu_limit"], usage()["memory_limit"]) == (0.25, 64 * MIB)
 
 
 def test_weights_split_the_one_core_of_a_cpuset(managed_agent):
@@ -69,6 +78,10 @@ def test_a_worker_past_its_cap_dies_alone_and_is_named(managed_agent):
     os.kill(holder, signal.SIGKILL)
     neighbour.kill()
     assert managed_agent.all_logs().count("OOM") == 3
+    url = managed_agent.call("GetNode").dashboard_url
+    assert metrics(url)["rayenv_oom_kills_total"] == 3
+    latest = json.loads(fetch(url, "/page.json")[1])["incidents"][0]
+    assert (latest["kind"], latest["worker"]) == ("oom", greedy.id)
     until(lambda: units() == [])
 
 

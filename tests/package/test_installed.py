@@ -1,4 +1,4 @@
-"""What a user gets from pip, and from the demo. scripts/test makes the virtualenvs."""
+"""What a user gets from pip, from CMake, and from the demo. scripts/test makes the virtualenvs."""
 
 import json
 import subprocess
@@ -27,6 +27,12 @@ def test_pip_install_works_with_its_source_gone(source, folder):
     # The second is built with RAYENV_SKIP_PLUGINS.
     assert (len(listed) == 1) == (source == "git")
     assert run_driver(JOB, {"RAYENV": "1"}, **options).startswith(f"works True {venv}/lib")
+
+
+def test_cmake_install_works(folder):
+    venv = Path(sys.prefix).parent / "package/cmake"
+    answer = run_driver(JOB, {"RAYENV": "1"}, commands=venv / "bin", cwd=folder)
+    assert answer.startswith(f"works True {venv}/lib")
 
 
 def test_where_no_cgroup_may_be_made_the_demo_says_why_and_runs_the_rest():

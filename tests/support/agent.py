@@ -42,11 +42,12 @@ class Client:
 
     def __init__(self, port):
         self.port = port
+        self.headers = {}
 
     def http(self, path, body=b"", method="POST", headers=None):
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_S * 3)
         try:
-            connection.request(method, path, body, headers or {})
+            connection.request(method, path, body, headers or self.headers)
             response = connection.getresponse()
             return response.status, response.read()
         finally:

@@ -67,6 +67,7 @@ def make_token():
     if not token.exists():
         token.parent.mkdir(exist_ok=True)
         token.write_text("a-token")
+    return token.read_text().strip()
 
 
 @contextlib.contextmanager

@@ -63,6 +63,21 @@ TEST_F(ConfigTest, WarmStartIsSwitchedByTheFileOrByItsVariable) {
   EXPECT_THAT(load("", {{"RAYENV_WARM_START", "cold"}}).status(), FailsWith("set it to 1 or 0"));
 }
 
+TEST_F(ConfigTest, TheDashboardTakesASwitchOrAPortOrAnAddress) {
+  const auto address = [this](const std::string& text, const Environ& variables = {}) {
+    const auto settings = load(text, variables).value_or({}).dashboard;
+    return settings.enabled ? settings.host + " " + std::to_string(settings.port) : "off";
+  };
+  EXPECT_EQ(address("dashboard: off"), "off");
+  EXPECT_EQ(address("dashboard: 9477"), "127.0.0.1 9477");
+  EXPECT_EQ(address("dashboard: 0.0.0.0:9477"), "0.0.0.0 9477");
+  EXPECT_EQ(address("dashboard: off", {{"RAYENV_DASHBOARD", "[::1]:80"}}), "::1 80");
+  for (const std::string wrong : {"65536", "-1", "host", "http://host:1", "':80'", "[1]"}) {
+    EXPECT_THAT(load("dashboard: " + wrong).status(),
+                FailsWith("node.yaml:1: dashboard cannot be"));
+  }
+}
+
 TEST_F(ConfigTest, FlagWinsOverVariableOverFile) {
   const std::string text = "cache_dir: c\nplugins: {pip: {load: off}, mine: {load: mine.so}}";
   const auto file = load(text);

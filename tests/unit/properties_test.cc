@@ -92,7 +92,7 @@ TEST(ReferenceProperties, ThreadsThatComeAndGoLeaveExactlyWhatTheyHold) {
   Keeper keeper;
   Tasks tasks;
   EnvManager envs(
-      plugins, {}, {}, tasks, [](const std::string&, const std::string&) {}, keeper);
+      plugins, {}, {}, tasks, [](const std::string&, const std::string&) {}, keeper, "127.0.0.1");
   const auto work = [&](int number) {
     Dice dice(number);
     Strings held;

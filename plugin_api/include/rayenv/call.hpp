@@ -56,6 +56,10 @@ class Call {
   void log(std::string_view message, uint32_t level = RAYENV_LOG_INFO) const {
     host_.log(&call_, level, view(message));
   }
+  // In diagnose: logs what works, or an error as a warning.
+  void report(const Result<std::string>& finding) const {
+    finding.ok() ? log(*finding) : log(finding.status().message(), RAYENV_LOG_WARNING);
+  }
   void notify(std::string_view message) const { host_.notify(&call_, view(message)); }
   // Sleeps, and fails as soon as the call is cancelled.
   Status wait(std::chrono::milliseconds time = {}) const {
@@ -140,8 +144,8 @@ class Call {
     uint32_t ready = 0;
     const rayenv_entry raw{sizeof(rayenv_entry), view(entry.key), view(entry.label), entry.flags};
     // The store of an earlier host ends with its node.
-    RAYENV_TRY(check(is_since_1_1() ? table->open_entry(&call_, &raw, &out.sink, &ready)
-                                    : table->open(&call_, raw.key, &out.sink, &ready)));
+    RAYENV_TRY(check(is_since_1_2(*table) ? table->open_entry(&call_, &raw, &out.sink, &ready)
+                                          : table->open(&call_, raw.key, &out.sink, &ready)));
     fs::path folder = out.text;
     if (ready == 0) {
       RAYENV_TRY(build(folder));
@@ -153,7 +157,7 @@ class Call {
   Result<fs::path> shelf() const {
     RAYENV_ASSIGN(table, extension<rayenv_ext_store>(RAYENV_EXT_STORE));
     Text out;
-    RAYENV_TRY(is_since_1_1() ? check(table->shelf(&call_, &out.sink)) : lacks("shelf"));
+    RAYENV_TRY(is_since_1_2(*table) ? check(table->shelf(&call_, &out.sink)) : lacks("shelf"));
     return fs::path(out.text);
   }
   // The folder into which the archive at `uri` is unpacked. `flags` are RAYENV_FETCH_* flags.
@@ -189,6 +193,9 @@ class Call {
   }
 
   bool is_since_1_1() const { return call_.struct_size > offsetof(rayenv_call, put_total_bytes); }
+  static bool is_since_1_2(const rayenv_ext_store& table) {
+    return table.struct_size > offsetof(rayenv_ext_store, shelf);
+  }
   Status check(rayenv_code code) const {
     if (code == RAYENV_OK) return {};
     Text out;

@@ -26,7 +26,7 @@ extern "C" {
 
 /* A host loads any plugin of its own major version, whatever the minor. */
 #define RAYENV_ABI_MAJOR 1
-#define RAYENV_ABI_MINOR 1
+#define RAYENV_ABI_MINOR 2
 
 /* What hooks and host functions return. The host reads an unknown code as RAYENV_FAILED. */
 typedef int32_t rayenv_code;
@@ -96,7 +96,7 @@ typedef struct rayenv_call {
 #define RAYENV_EDIT_FALLBACK 32u  /* Since 1.1. Gives way to another plugin's value. */
 #define RAYENV_EDIT_REPLACE 64u   /* Since 1.1. Takes the place of any value so far. */
 #define RAYENV_EDIT_INNER 128u    /* Since 1.1. WRAP: goes inside the wrappers so far. */
-#define RAYENV_EDIT_FORKABLE 256u /* Since 1.1. WRAP: it may run once, for many workers. */
+#define RAYENV_EDIT_FORKABLE 256u /* Since 1.2. WRAP: it may run once, for many workers. */
 
 /* One change to the way a worker is launched. */
 typedef struct rayenv_edit {
@@ -160,7 +160,7 @@ struct rayenv_host {
 #define RAYENV_FACT_NODE_RAY_VERSION "node.ray_version"
 #define RAYENV_FACT_NODE_SESSION_DIR "node.session_dir"
 #define RAYENV_FACT_NODE_RAYLET_PID "node.raylet_pid"
-/* Since 1.1. Exists only under `rayenv prepare`, which fills the store and starts no worker. */
+/* Since 1.2. Exists only under `rayenv prepare`, which fills the store and starts no worker. */
 #define RAYENV_FACT_NODE_PREPARING "node.preparing"
 /* Facts that any plugin may publish under an agreed name. */
 #define RAYENV_FACT_WORKING_DIR "working_dir" /* The job's unpacked folder. */
@@ -169,6 +169,12 @@ struct rayenv_host {
 /* What stands in for the node's files, such as an image's digest. It belongs in the store key of
  * whatever a command with RAYENV_RUN_IN_ENV builds. */
 #define RAYENV_FACT_PLATFORM "platform"
+/* Since 1.2. For the dashboard, from inspect_worker: a JSON object with any of "cpu_seconds" and
+ * "memory_bytes", for all of the worker's processes, and "cpu_limit" and "memory_limit_bytes". */
+#define RAYENV_FACT_USAGE ".usage"
+/* Since 1.2. Says why one of the worker's processes was killed for lack of memory. The host counts
+ * the kill, shows the text and removes the fact. */
+#define RAYENV_FACT_OOM_KILL ".oom_kill"
 
 /* ---- Commands ---- */
 #define RAYENV_EXT_RUN "rayenv.run/1"
@@ -177,7 +183,7 @@ struct rayenv_host {
  * the mounts so far and the store entries that this call is building, and not the node's variables.
  */
 #define RAYENV_RUN_IN_ENV 2u
-/* Since 1.1. Return at once, and run it later at idle priority, keeping the store entries opened so
+/* Since 1.2. Return at once, and run it later at idle priority, keeping the store entries opened so
  * far. It may be cut short or never run, and may write only to __pycache__ folders and the shelf.
  */
 #define RAYENV_RUN_LATER 4u
@@ -210,7 +216,7 @@ typedef struct rayenv_ext_run {
 #define RAYENV_ENTRY_THIS_CLUSTER 1u /* Another cluster builds its own. */
 #define RAYENV_ENTRY_THIS_USE 2u     /* It is built again unless the job is using it. */
 
-/* Since 1.1. */
+/* Since 1.2. */
 typedef struct rayenv_entry {
   uint64_t struct_size;
   rayenv_str key;
@@ -228,10 +234,10 @@ typedef struct rayenv_ext_store {
   rayenv_code (*open)(const rayenv_call* call, rayenv_str key, const rayenv_sink* path,
                       uint32_t* ready);
   rayenv_code (*publish)(const rayenv_call* call, rayenv_str key);
-  /* Since 1.1. open, with more to say. */
+  /* Since 1.2. open, with more to say. */
   rayenv_code (*open_entry)(const rayenv_call* call, const rayenv_entry* entry,
                             const rayenv_sink* path, uint32_t* ready);
-  /* Since 1.1. Gives the plugin's folder for what its builds share, such as downloads. Other calls
+  /* Since 1.2. Gives the plugin's folder for what its builds share, such as downloads. Other calls
    * and agents use it at once, and the host checks nothing in it. While no hook has it, the host
    * removes names that start with '.', and other items, oldest mtime first, to make room. */
   rayenv_code (*shelf)(const rayenv_call* call, const rayenv_sink* path);
@@ -309,6 +315,12 @@ typedef struct rayenv_plugin {
   const char* field_schemas;
   /* The same for the options, as one schema whose "properties" name them. Checked before init. */
   const char* options_schema;
+
+  /* ---- Since 1.2 ---- */
+  /* [once] Under `rayenv doctor`, after init and with no node: checks what the plugin needs of the
+   * machine. Each message that it logs is one finding, with RAYENV_LOG_INFO for what works. A
+   * warning or an error ends in a line "hint: THE FIX". */
+  rayenv_hook diagnose;
 } rayenv_plugin;
 
 /* The one exported symbol. It returns a static table and does nothing else. */

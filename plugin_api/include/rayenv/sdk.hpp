@@ -86,6 +86,7 @@ rayenv_plugin make_table() {
   RAYENV_BIND_HOOK(delete_for_worker)
   RAYENV_BIND_HOOK(inspect_worker)
   RAYENV_BIND_HOOK(enclose)
+  RAYENV_BIND_HOOK(diagnose)
 #undef RAYENV_BIND_HOOK
   return table;
 }

@@ -8,7 +8,7 @@ from typing import Any
 
 import ray
 from ray._private.internal_api import node_stats
-from ray.core.generated import autoscaler_pb2, common_pb2
+from ray.core.generated import autoscaler_pb2, common_pb2, gcs_pb2
 
 HEAD_RESOURCE = "node:__internal_head__"
 KV_NAMESPACE = b"rayenv"
@@ -43,8 +43,9 @@ def has_ended(job_id: str) -> bool:
 
 
 def actor_entry(actor_id: bytes) -> Any:
-    found = gcs().get_all_actor_info(actor_id=ray.ActorID(actor_id), timeout=PATIENCE_S)
-    return next(iter(found.values()), None)
+    accessor = ray._private.state.state._connect_and_get_accessor()
+    found = accessor.get_actor_info(ray.ActorID(actor_id))
+    return gcs_pb2.ActorTableData.FromString(found) if found else None
 
 
 def cause_of_death(actor: Any) -> str:

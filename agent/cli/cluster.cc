@@ -1,0 +1,96 @@
+#include "agent/cli/cluster.h"
+
+#include <atomic>
+
+#include "agent/base/log.h"
+#include "agent/base/tasks.h"
+#include "agent/cli/http_client.h"
+#include "agent/cli/table.h"
+#include "agent/ray/gcs.h"
+#include "agent/server/status_json.h"
+
+namespace rayenv::agent {
+namespace {
+
+using OrderedJson = nlohmann::ordered_json;
+
+constexpr size_t kMostAtOnce = 64;
+
+OrderedJson ask(const NodeAddresses& node, const Credentials& credentials) {
+  OrderedJson answer{{"node_id", node.node_id},
+                     {"node_ip_address", node.ip_address},
+                     {"hostname", node.hostname},
+                     {"agent", "unknown"},
+                     {"error", ""}};
+  const auto token = credentials.token.empty() ? "" : "Bearer " + credentials.token;
+  const auto reply = send_request({"POST", kStatusRoute, token, "", node.ip_address},
+                                  static_cast<uint16_t>(node.agent_port));
+  const auto status = OrderedJson::parse(reply.ok() ? reply->body : "", nullptr, false);
+  if (!reply.ok()) {
+    answer["error"] = reply.status().message();
+  } else if (reply->status == 404) {
+    answer["agent"] = "ray";
+  } else if (reply->status == 200 && status.contains("rayenv_version")) {
+    answer["agent"] = "rayenv";
+    answer.update(status);
+  } else {
+    answer["error"] = "its agent answered with the status " + std::to_string(reply->status);
+  }
+  return answer;
+}
+
+std::string count_of(const OrderedJson& envs, const char* state) {
+  return std::to_string(std::count_if(envs.begin(), envs.end(),
+                                      [&](const auto& env) { return env["state"] == state; }));
+}
+
+std::string table_of(const std::vector<OrderedJson>& nodes) {
+  const Strings header{"NODE",     "ADDRESS", "HOST",    "AGENT", "READY",
+                       "BUILDING", "FAILED",  "WORKERS", "PAGE"};
+  Table table(header);
+  Strings without;
+  for (const auto& node : nodes) {
+    Strings cells{short_id(node["node_id"]), node["node_ip_address"], node["hostname"]};
+    if (node["agent"] == "rayenv") {
+      const auto& envs = node["environments"];
+      append(cells, {"rayenv " + node["rayenv_version"].get<std::string>(), count_of(envs, "ready"),
+                     count_of(envs, "building"), count_of(envs, "failed"),
+                     std::to_string(node["workers"].size()), node["dashboard_url"]});
+    } else {
+      cells.emplace_back(node["agent"] == "ray" ? "Ray's" : "unknown");
+    }
+    cells.resize(header.size());
+    if (node["agent"] == "ray") without.push_back(printable(cells[0] + " (" + cells[1] + ")"));
+    table.add(cells, split(node["error"].get<std::string>(), '\n'));
+  }
+  if (without.empty()) return table.text();
+  return table.text() +
+         "\nLimits are not enforced on the nodes that run without rayenv: " + join(without, ", ") +
+         "\nhint: start them with `rayenv start`, or with RAYENV=1\n";
+}
+
+}  // namespace
+
+Result<CheckReport> cluster_report(const NodeSelector& selector, bool json) {
+  RAYENV_ASSIGN(cluster, find_cluster(selector));
+  RAYENV_ASSIGN(nodes, Gcs(cluster.gcs_address, cluster.id, cluster.credentials).live_nodes());
+  std::ranges::sort(nodes, {},
+                    [](const auto& node) { return std::tie(node.ip_address, node.node_id); });
+  std::vector<OrderedJson> answers(nodes.size());
+  std::atomic<size_t> next = 0;
+  std::vector<std::jthread> threads;
+  while (threads.size() < std::min(nodes.size(), kMostAtOnce)) {
+    threads.emplace_back([&] {
+      for (size_t i = next++; i < nodes.size(); i = next++)
+        answers[i] = ask(nodes[i], cluster.credentials);
+    });
+  }
+  threads.clear();
+  const OrderedJson all{{"gcs_address", cluster.gcs_address}, {"nodes", answers}};
+  return CheckReport{
+      json ? all.dump(2, ' ', false, OrderedJson::error_handler_t::replace) + "\n"
+           : table_of(answers),
+      std::ranges::none_of(answers, [](const auto& node) { return node["agent"] == "unknown"; })};
+}
+
+}  // namespace rayenv::agent

@@ -1,0 +1,108 @@
+#include "agent/cli/doctor.h"
+
+#include <sys/statvfs.h>
+
+#include "agent/base/folders.h"
+#include "agent/check/findings.h"
+#include "agent/cli/python.h"
+#include "agent/cli/table.h"
+#include "agent/cli/trial.h"
+#include "agent/node/node.h"
+
+namespace rayenv::agent {
+namespace {
+
+using Findings = std::vector<Finding>;
+
+constexpr uint64_t kLeastFreeBytes = uint64_t{1} << 30;
+
+Finding problem(const std::string& check, const Status& status, const std::string& usual_fix) {
+  return Finding::of(check, Level::kError, Redactor()(status.message()), usual_fix);
+}
+
+Findings from_json(const Result<std::string>& text, const std::string& check,
+                   const std::string& usual_fix) {
+  if (!text.ok()) return {problem(check, text.status(), usual_fix)};
+  const auto json = Json::parse(*text, nullptr, false);
+  if (json.is_array()) return json.get<Findings>();
+  return {problem(check, error("its check gave no answer"), usual_fix)};
+}
+
+Findings examine_ray() {
+  std::string output;
+  const auto status = run_process(
+      {{own_python(), "-m", "rayenv._doctor"}, node_environ(), "/"}, {}, [](std::string_view) {},
+      &output);
+  const auto lines = split(output, '\n');  // An import may print.
+  return from_json(status.ok() ? Result<std::string>(lines.empty() ? "" : lines.back()) : status,
+                   "ray", "install rayenv in the Python that runs Ray, and run its `rayenv`");
+}
+
+Finding examine_store(const Config& config) {
+  const std::string elsewhere =
+      "set RAYENV_CACHE_DIR to a folder on a local disk that you may write";
+  const auto folder = find_cache_dir(config, {});
+  if (!folder.ok()) return problem("store", folder.status(), elsewhere);
+  const auto sample = *folder / (".doctor-" + new_copy_name());
+  const auto written = write_file(sample, "sample");
+  ::unlink(sample.c_str());
+  if (!written.ok())
+    return problem("store", written, "make room with `rayenv cache prune`, or " + elsewhere);
+  struct statvfs disk {};
+  ::statvfs(folder->c_str(), &disk);
+  const uint64_t free_bytes = disk.f_bavail * disk.f_frsize;
+  const auto warn = [&](const std::string& text, const std::string& fix) {
+    return Finding::of("store", Level::kWarning, folder->string() + " " + text, fix);
+  };
+  if ((disk.f_flag & ST_NOEXEC) != 0) {
+    return warn("is mounted noexec, so installed programs and libraries cannot run", elsewhere);
+  }
+  if (free_bytes < kLeastFreeBytes) {
+    return warn("has only " + format_size(free_bytes) + " free",
+                "make room with `rayenv cache prune`, or " + elsewhere);
+  }
+  return Finding::of("store", Level::kInfo,
+                     folder->string() + ", up to " + format_size(config.store_size_bytes) +
+                         ", on a disk with " + format_size(free_bytes) + " free");
+}
+
+Findings examine_node() {
+  const auto config = Config::load(node_environ(), std::nullopt);
+  if (!config.ok()) return {problem("config", config.status(), "correct it, and run this again")};
+  const auto file = lookup(node_environ(), "RAYENV_CONFIG");
+  Findings findings{
+      Finding::of("config", Level::kInfo, file.empty() ? "RAYENV_CONFIG names no file" : file),
+      examine_store(*config)};
+  if (findings.back().result == "error") return findings;
+  for (auto& finding :
+       from_json(run_trial({"--diagnose"}), "plugins", "correct that plugin, or switch it off")) {
+    findings.push_back(std::move(finding));
+  }
+  return findings;
+}
+
+}  // namespace
+
+CheckReport examine(bool json) {
+  auto findings = examine_ray();
+  for (auto& finding : examine_node()) findings.push_back(std::move(finding));
+  const auto errors = std::ranges::count(findings, "error", &Finding::result);
+  const auto warnings = std::ranges::count(findings, "warning", &Finding::result);
+  if (json) {
+    return {Json{{"findings", findings}}.dump(2, ' ', false, Json::error_handler_t::replace) + "\n",
+            errors == 0};
+  }
+  Table table({"RESULT", "CHECK", "FINDING"});
+  for (const auto& finding : findings) {
+    const auto end = std::min(finding.text.find('\n'), finding.text.size());
+    auto notes = split(finding.text.substr(end), '\n');
+    if (!finding.fix.empty()) notes.push_back("fix: " + finding.fix);
+    table.add({finding.result, finding.check, finding.text.substr(0, end)}, notes);
+  }
+  const char* verdict = errors > 0     ? "A node would not work here until the errors are fixed."
+                        : warnings > 0 ? "A node would work here, but for what the warnings name."
+                                       : "A node would work here.";
+  return {table.text() + "\n" + verdict + "\n", errors == 0};
+}
+
+}  // namespace rayenv::agent

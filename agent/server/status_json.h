@@ -1,0 +1,27 @@
+// A node's status as JSON, for the agent and the command alike.
+#pragma once
+
+#include <google/protobuf/util/json_util.h>
+
+#include <nlohmann/json.hpp>
+
+namespace rayenv::agent {
+
+// Beside Ray's routes, on the port that every node of the cluster can reach. It takes POST.
+inline constexpr const char* kStatusRoute = "/rayenv_status";
+
+// One object with the fields of all the messages.
+inline std::string merged_json(std::initializer_list<const google::protobuf::Message*> messages) {
+  google::protobuf::util::JsonPrintOptions options;
+  options.always_print_primitive_fields = true;
+  options.preserve_proto_field_names = true;
+  auto merged = nlohmann::ordered_json::object();
+  for (const auto* message : messages) {
+    std::string text;
+    (void)google::protobuf::util::MessageToJsonString(*message, &text, options);
+    merged.update(nlohmann::ordered_json::parse(text));
+  }
+  return merged.dump(2) + "\n";
+}
+
+}  // namespace rayenv::agent

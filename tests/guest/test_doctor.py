@@ -1,0 +1,31 @@
+"""`rayenv doctor` with real systemd, D-Bus and podman."""
+
+import json
+
+from support.cluster import run
+from support.common import INSTALLED
+from support.guest import in_guest, sh, units
+
+pytestmark = in_guest
+
+
+def findings():
+    # Importing Ray takes long here, and tests/agent/test_commands.py has that check.
+    env = {"_RAYENV_PYTHON": "/bin/false"}
+    output = run("rayenv", "doctor", "--json", env=env, commands=INSTALLED / "bin").stdout
+    return [each for each in json.loads(output)["findings"] if each["check"] != "ray"]
+
+
+def test_doctor_passes_the_guest_and_then_misses_the_bus():
+    sound = findings()
+    assert {each["result"] for each in sound} == {"ok"}, sound
+    for text in ("systemd answers on D-Bus", "enforced through systemd", "podman 4"):
+        assert any(text in each["text"] for each in sound)
+    assert units() == []
+
+    sh("mv /run/dbus /run/dbus.away")
+    try:
+        (bus,) = [each for each in findings() if each["text"].startswith("D-Bus")]
+    finally:
+        sh("mv /run/dbus.away /run/dbus")
+    assert bus["result"] == "warning" and "systemctl start dbus" in bus["fix"]
