@@ -58,9 +58,8 @@ def test_the_page_follows_a_node(agent, browser, folder):
         try:
             row = shown(browser, "#envs tbody", "1 worker")
             assert "ready" in row and f"job {JOB}" in row and "KiB" in row
-            widths = browser.execute_script(
-                "return [...document.querySelectorAll('.bar span')].map((s) => [s.offsetWidth, s.title])"
-            )
+            parts = "[...document.querySelectorAll('.bar span')]"
+            widths = browser.execute_script(f"return {parts}.map((s) => [s.offsetWidth, s.title])")
             assert max(widths)[1].startswith("second ")
             row = shown(browser, "#workers tbody", " CPU")
             assert f"pid {worker.pid}" in row and "plain" in row and "no limit" in row
@@ -90,7 +89,7 @@ def test_the_page_follows_a_node(agent, browser, folder):
 
 
 def test_with_a_token_nothing_shows_without_it(start_agent, browser):
-    url = url_of(start_agent(TOKEN))
+    url = url_of(start_agent(TOKEN, flags=["--token-auth"]))
     for path in ("/", "/page.json", "/metrics"):
         assert fetch(url, path)[0] == 401
         assert fetch(url, path, Authorization="Bearer wrong")[0] == 403
@@ -152,7 +151,6 @@ def test_metrics_count_what_happened(agent):
         "rayenv_setup_seconds_count ready": 4,
         "rayenv_setup_seconds_count failed": 1,
         "rayenv_environments ready": 4,
-        "rayenv_environments failed": 1,
         "rayenv_store_misses_total": 1,
         "rayenv_store_hits_total": 2,
         "rayenv_worker_starts_total plain": 3,

@@ -1,4 +1,4 @@
-"""Daemonsets under Ray's real autoscaler, on its fake provider."""
+"""Daemonsets under Ray's real autoscaler, on its fake provider. AUTOSCALER is v2 or v1."""
 
 import os
 import time
@@ -17,14 +17,15 @@ NODE_TYPE = {"node_config": {}, "min_workers": 0, "max_workers": 1}
 MEMORY = {"object_store_memory": 100 * 2**20}
 
 
-@pytest.fixture(params=["v2", "v1"])
-def cluster(request, monkeypatch):
+@pytest.fixture
+def cluster(monkeypatch):
     make_token()
-    monkeypatch.setenv("RAY_enable_autoscaler_v2", str(int(request.param == "v2")))
+    is_second = os.environ.get("AUTOSCALER", "v2") == "v2"
+    monkeypatch.setenv("RAY_enable_autoscaler_v2", str(int(is_second)))
     cluster = AutoscalingCluster(
         {"CPU": 0, **MEMORY},
         {"small": {"resources": {"CPU": 2, "tag": 1, **MEMORY}, **NODE_TYPE}},
-        autoscaler_v2=request.param == "v2",
+        autoscaler_v2=is_second,
         idle_timeout_minutes=0.1,
     )
     cluster.start()

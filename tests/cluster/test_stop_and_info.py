@@ -1,4 +1,4 @@
-"""`rayenv stop`, `info` and `status --cluster`, with two clusters and three nodes on one machine."""
+"""`rayenv stop`, `info` and `status --cluster`, with two clusters and three nodes on a machine."""
 
 import json
 import os

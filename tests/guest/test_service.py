@@ -40,10 +40,9 @@ def token():
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
     Path("/etc/default/rayenv").write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
-    sh(
-        f"useradd --create-home ray; cp ~/ray_bootstrap_config.yaml ~ray; ln -s {sys.prefix} /opt/ray;"
-        f"cp {CHECKOUT}/deploy/rayenv.service /etc/systemd/system; systemctl start rayenv"
-    )
+    sh("useradd --create-home ray; cp ~/ray_bootstrap_config.yaml ~ray")
+    Path("/opt/ray").symlink_to(sys.prefix)
+    sh(f"cp '{CHECKOUT}/deploy/rayenv.service' /etc/systemd/system; systemctl start rayenv")
     yield variables
     print(sh("systemctl stop rayenv; journalctl --unit rayenv --lines 30"))
 
