@@ -11,7 +11,7 @@
           env:
             - {name: RAYENV, value: "1"}
             - {name: RAYENV_CACHE_DIR, value: /var/cache/rayenv}
-            # For Prometheus, which needs Ray's token if the cluster has one.
+            # For Prometheus. Unless the cluster has a token, this opens the page to every pod.
             - {name: RAYENV_DASHBOARD, value: "0.0.0.0:9477"}
           ports:
             - {name: rayenv, containerPort: 9477}

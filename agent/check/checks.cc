@@ -73,6 +73,9 @@ class Suite {
     auto& plugin = harness_.plugin();
     RAYENV_TRY(plugin.start().hint("if it needs options, give them with --options"));
     RAYENV_ASSIGN(runner, plugin.runner());
+    auto life = harness_.new_life();
+    const auto diagnosis = harness_.call(Hook::kDiagnose, life);
+    if (!runner->alive()) return diagnosis.hint("diagnose must return what it finds");
     RAYENV_TRY(runner->shut_down()
                    .context("in shutdown")
                    .hint("stop the plugin's threads, and free nothing twice"));

@@ -99,7 +99,7 @@ CheckReport examine(bool json) {
     if (!finding.fix.empty()) notes.push_back("fix: " + finding.fix);
     table.add({finding.result, finding.check, finding.text.substr(0, end)}, notes);
   }
-  const char* verdict = errors > 0     ? "A node would not work here until the errors are fixed."
+  const char* verdict = errors > 0     ? "Fix the errors before you start a node."
                         : warnings > 0 ? "A node would work here, but for what the warnings name."
                                        : "A node would work here.";
   return {table.text() + "\n" + verdict + "\n", errors == 0};

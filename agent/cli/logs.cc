@@ -1,5 +1,7 @@
 #include "agent/cli/logs.h"
 
+#include <csignal>
+
 #include "agent/base/tasks.h"
 #include "agent/cli/client.h"
 #include "agent/cli/setup_logs.h"
@@ -33,6 +35,7 @@ Status print(const Strings& messages) {
 }  // namespace
 
 Status print_logs(const NodeSelector& selector, const std::string& id, bool follow) {
+  std::signal(SIGPIPE, SIG_DFL);
   RAYENV_ASSIGN(live, find_node(selector));
   Client client(live);
   RAYENV_ASSIGN(node, client.call(&Stub::GetNode));

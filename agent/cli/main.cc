@@ -2,9 +2,11 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <csignal>
 #include <cstdio>
 
 #include "agent/base/c_strings.h"
+#include "agent/base/environ.h"
 #include "agent/base/installation.h"
 #include "agent/check/checks.h"
 #include "agent/cli/cache.h"
@@ -30,6 +32,7 @@ int conclude(const Status& status) {
 
 int conclude(const Result<std::string>& text) {
   if (!text.ok()) return conclude(text.status());
+  std::signal(SIGPIPE, SIG_DFL);  // Python ignores it, and `| head` is no failure to report.
   return write_all(STDOUT_FILENO, *text) ? 0 : conclude(system_error("cannot write the report"));
 }
 
@@ -63,6 +66,12 @@ class Commands {
     } catch (const CLI::ParseError& problem) {
       return app_.exit(problem) == 0 ? 0 : kExitUsage;
     }
+    // Ray's variable may also hold "auto", or the URL of Ray Client or of Ray's dashboard.
+    const auto usual = lookup(node_environ(), "RAY_ADDRESS");
+    if (selector_.address.empty() && selector_.node_id.empty() &&
+        usual.find(':') != std::string::npos && usual.find("://") == std::string::npos) {
+      selector_.address = usual;
+    }
     const CLI::App* chosen = &app_;
     while (!chosen->get_subcommands().empty()) chosen = chosen->get_subcommands().front();
     if (actions_[chosen]) return actions_[chosen]();
@@ -88,7 +97,7 @@ class Commands {
 
   CLI::App& for_node(CLI::App& command) {
     command.add_option("--address", selector_.address,
-                       "The cluster's HOST:PORT, if several run here");
+                       "The cluster's HOST:PORT. By default RAY_ADDRESS, or the only one here");
     command.add_option("--node-id", selector_.node_id, "The node's id, or its start");
     return command;
   }

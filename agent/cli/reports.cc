@@ -38,10 +38,13 @@ std::string plugins_table(const v1::ListPluginsReply& reply) {
 std::string environments_table(const v1::ListEnvironmentsReply& reply) {
   Table table({"ENV", "STATE", "REFS", "SETUP", "JOBS", "FIELDS"});
   for (const auto& env : reply.environments()) {
-    table.add(
-        {short_id(env.id()), env.state(), std::to_string(env.references()),
-         format_number(env.setup_seconds(), 2) + "s", commas(env.job_ids()), commas(env.fields())},
-        split(env.error(), '\n'));
+    constexpr int kMostJobs = 3;
+    const int earlier = std::max(env.job_ids_size() - kMostJobs, 0);
+    Strings jobs(env.job_ids().begin() + earlier, env.job_ids().end());
+    if (earlier > 0) jobs.push_back("+" + std::to_string(earlier));
+    table.add({short_id(env.id()), env.state(), std::to_string(env.references()),
+               format_number(env.setup_seconds(), 2) + "s", commas(jobs), commas(env.fields())},
+              split(env.error(), '\n'));
   }
   return table.text();
 }

@@ -47,7 +47,7 @@ Json view(const EnvInfo& env, const Sizes& sizes) {
   }
   return {{"id", env.spec.id},
           {"state", env.state},
-          {"fields", env.spec.fields},
+          {"fields", env.spec.own_fields()},
           {"jobs", env.job_ids},
           {"size", total_of(own)},
           {"seconds", in_seconds(env.setup_time)},
@@ -64,6 +64,8 @@ Json view(const WorkerInfo& worker) {
           {"type", worker.type},
           {"warm", worker.warm},
           {"start_seconds", start.time ? Json(in_seconds(*start.time)) : Json()},
+          {"hooks_seconds", in_seconds(start.in_hooks)},
+          {"template_seconds", in_seconds(start.for_template)},
           {"why_plain", start.why_plain},
           {"usage", view(worker.usage)}};
 }

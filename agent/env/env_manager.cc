@@ -218,6 +218,13 @@ Result<EnvManager::EntryPtr> EnvManager::join(const EnvSpec& spec, const std::st
   }
   if (entry->jobs.insert(job_id).second) {
     for (const auto& notice : entry->notices) notifier_(job_id, notice);
+    if (entry->outcome && !job_id.empty()) {
+      const auto log = std::make_shared<JobLog>(spec.id);
+      log->include(job_log);
+      tasks_.post([log, id = entry->env.spec.id] {
+        log->write(Level::kInfo, "env " + id + " is already set up");
+      });
+    }
   }
   return entry;
 }
@@ -283,7 +290,7 @@ void EnvManager::build(const EntryPtr& entry, const std::string& job_id, const T
   lock.unlock();
 
   inputs.log->write(Level::kInfo,
-                    "setting up env " + spec.id + " with " + rayenv::join(spec.fields, ", "));
+                    "setting up env " + spec.id + " with " + rayenv::join(spec.own_fields(), ", "));
   // Only this thread changes the notices.
   for (const auto& notice : entry->notices) inputs.log->write(Level::kWarning, notice);
   const bool has_deletes = std::ranges::any_of(

@@ -113,6 +113,14 @@ Result<EnvSpec> EnvSpec::parse(std::string_view serialized) {
   return spec;
 }
 
+Strings EnvSpec::own_fields() const {
+  auto own = fields;
+  std::erase_if(own, [](const auto& name) {
+    return name.starts_with('_') && contains(passive_fields(), name);
+  });
+  return own;
+}
+
 Result<EnvPlan> plan_env(const EnvSpec& env, const PluginSet& plugins, const FieldRules& rules) {
   auto fields = Json::parse(env.text);
   RAYENV_TRY(lift_plugins(fields, rules.ray_fields));

@@ -9,6 +9,8 @@ namespace rayenv::agent {
 struct EnvSpec {
   // Equal envs get equal text and ids, however they were spelled.
   static Result<EnvSpec> parse(std::string_view serialized);
+  // Without those that Ray adds for itself.
+  Strings own_fields() const;
 
   std::string id;
   std::string text;  // JSON.

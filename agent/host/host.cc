@@ -2,6 +2,8 @@
 
 #include <sys/utsname.h>
 
+#include <cstring>
+
 #include "agent/base/folders.h"
 #include "agent/base/installation.h"
 #include "agent/base/orphans.h"
@@ -249,8 +251,15 @@ Status check_host(const Flags& flags) {
   RAYENV_TRY(host.load());
   if (flags.port != 0) RAYENV_TRY(open_raylet_port(flags).status());
   if (flags.check_output.empty()) return {};
-  return write_file(flags.check_output, flags.diagnose ? to_json_text(diagnose(host.plugins()))
-                                                       : serialize_plugins(host.plugins()));
+  if (!flags.diagnose) return write_file(flags.check_output, serialize_plugins(host.plugins()));
+  auto findings = diagnose(host.plugins());
+  if (const auto port = Dashboard::open_port(setup.config.dashboard).status(); !port.ok()) {
+    // A node that is running may have it.
+    const bool is_taken = port.message().find(std::strerror(EADDRINUSE)) != std::string::npos;
+    findings.push_back(
+        Finding::of("dashboard", is_taken ? Level::kWarning : Level::kError, port.message(), ""));
+  }
+  return write_file(flags.check_output, to_json_text(findings));
 }
 
 Status run_host(const Flags& flags, HostSetup& setup, Succession succession,

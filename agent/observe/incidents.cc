@@ -20,8 +20,10 @@ void note_incident(Incident incident) {
   incident.text = to_utf8(incident.text.substr(0, kLongestText));
   const std::lock_guard lock(mutex);
   const auto same = std::ranges::find_if(incidents, [&](const Incident& other) {
-    return other.text == incident.text && other.env_id == incident.env_id &&
-           other.worker_id == incident.worker_id;
+    // The attempts at one setup may differ in a name or a number.
+    return other.kind == incident.kind && other.env_id == incident.env_id &&
+           other.worker_id == incident.worker_id &&
+           (other.kind == "setup" || other.text == incident.text);
   });
   if (same != incidents.end()) {
     incident.count += same->count;

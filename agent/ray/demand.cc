@@ -9,7 +9,7 @@ namespace {
 namespace rpc = ray::rpc;
 
 constexpr int kMostListed = 1000;
-constexpr int kMostShapes = 100;  // The raylet lists no more.
+constexpr size_t kNodeDigits = 56;
 // Of Ray's TaskStatus.
 constexpr int kSubmittedToWorker = 5;
 constexpr int kFailed = 12;
@@ -104,36 +104,19 @@ Result<bool> Demand::look(const Asked& asked) {
   }
   const auto tasks = look_at_tasks(gcs_, job_id, asked);
   if (tasks.one_waits) return false;
-  RAYENV_ASSIGN(is_busy, raylet_has_leases_waiting());
-  if (!is_busy) return true;
 
-  // The raylet does not say which env a lease is for, and a task may have its events switched off.
-  // So each request must be accounted for by something that has ended since.
-  if (!tasks.is_whole) return false;
+  // GCS does not hear of a task that has its events off, and the raylet's load leaves out leases
+  // that are pinned to a node. So each request must be accounted for by something that has ended.
+  RAYENV_ASSIGN(node_id, raw_id(node_id_, kNodeDigits));
   RAYENV_ASSIGN(dead, actors_of(gcs_, job_id, rpc::DEAD, kMostListed));
-  const auto killed = std::count_if(dead.begin(), dead.end(), [&](const auto& actor) {
-    return actor.start_time() == 0 &&
+  auto ended = static_cast<size_t>(std::count_if(dead.begin(), dead.end(), [&](const auto& actor) {
+    return actor.start_time() == 0 && actor.address().node_id() == node_id &&
            std::chrono::milliseconds(actor.end_time()) >= asked.since.time_since_epoch() &&
            is_env(actor.serialized_runtime_env(), asked);
-  });
-  return tasks.cancelled + static_cast<size_t>(killed) >= asked.count;
-}
-
-Result<bool> Demand::raylet_has_leases_waiting() {
-  if (!raylet_) {
-    RAYENV_ASSIGN(node, gcs_.find_node(node_id_));
-    raylet_ = gcs_.rpc().to("the raylet", with_port(node.ip_address, std::to_string(node.port)));
-  }
-  rpc::GetResourceLoadReply reply;
-  RAYENV_TRY(
-      raylet_->call("NodeManagerService/GetResourceLoad", rpc::GetResourceLoadRequest(), reply)
-          .status);
-  const auto& demands = reply.resources().resource_load_by_shape().resource_demands();
-  return demands.size() >= kMostShapes ||
-         std::any_of(demands.begin(), demands.end(), [](const auto& demand) {
-           return demand.num_infeasible_requests_queued() == 0 ||
-                  demand.num_ready_requests_queued() > 0;
-         });
+  }));
+  if (tasks.is_whole) ended += tasks.cancelled;
+  if (is_env(job.eager_env, asked)) ++ended;
+  return ended >= asked.count;
 }
 
 }  // namespace rayenv::agent

@@ -17,18 +17,16 @@ class Demand {
  public:
   Demand(Gcs& gcs, std::string node_id) : gcs_(gcs), node_id_(std::move(node_id)) {}
 
-  // False in any doubt. For one thread at a time.
+  // False in any doubt.
   bool is_withdrawn(const Asked& asked);
   // Whether the job has ended, and this is the env that the raylet set up for it eagerly.
   bool is_of_ended_job(const Asked& asked);
 
  private:
   Result<bool> look(const Asked& asked);
-  Result<bool> raylet_has_leases_waiting();
 
   Gcs& gcs_;
   const std::string node_id_;
-  std::unique_ptr<Rpc> raylet_;
 };
 
 }  // namespace rayenv::agent

@@ -29,7 +29,7 @@ Result<std::string> raw_id(const std::string& hex, size_t digits) {
 }
 
 Gcs::Gcs(std::string address, std::string cluster_id, Credentials credentials)
-    : rpc_("GCS", std::move(address), std::move(cluster_id), std::move(credentials)) {}
+    : rpc_(std::move(address), std::move(cluster_id), std::move(credentials)) {}
 
 Result<std::string> Gcs::get_package(const std::string& uri, const std::stop_token& stop) {
   if (!rpc_.has_address()) {

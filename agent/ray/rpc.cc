@@ -9,15 +9,10 @@
 
 namespace rayenv::agent {
 
-Rpc::Rpc(std::string server, std::string address, std::string cluster_id, Credentials credentials)
-    : server_(std::move(server)),
-      address_(std::move(address)),
+Rpc::Rpc(std::string address, std::string cluster_id, Credentials credentials)
+    : address_(std::move(address)),
       cluster_id_(std::move(cluster_id)),
       credentials_(std::move(credentials)) {}
-
-std::unique_ptr<Rpc> Rpc::to(std::string server, std::string address) const {
-  return std::make_unique<Rpc>(std::move(server), std::move(address), cluster_id_, credentials_);
-}
 
 void Rpc::connect() {
   grpc::ChannelArguments arguments;
@@ -49,7 +44,7 @@ Rpc::Outcome Rpc::call(const std::string& method, const Message& request, Messag
   const auto status = done->get_future().get();
   if (status.ok()) return {};
   return {{status.error_code() == grpc::CANCELLED ? RAYENV_CANCELLED : RAYENV_FAILED,
-           "the call to " + server_ + " at " + address_ + " failed: " + status.error_message()},
+           "the call to GCS at " + address_ + " failed: " + status.error_message()},
           status.error_code() == grpc::UNAVAILABLE,
           status.error_code() == grpc::UNIMPLEMENTED};
 }

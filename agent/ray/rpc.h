@@ -1,4 +1,4 @@
-// Calls to one of Ray's gRPC servers.
+// Calls to GCS, over gRPC.
 #pragma once
 
 #include <chrono>
@@ -34,10 +34,7 @@ class Rpc {
     bool is_unknown_method = false;
   };
 
-  // `server` is its name in messages.
-  Rpc(std::string server, std::string address, std::string cluster_id, Credentials credentials);
-  // For another server of the same cluster.
-  std::unique_ptr<Rpc> to(std::string server, std::string address) const;
+  Rpc(std::string address, std::string cluster_id, Credentials credentials);
 
   bool has_address() const { return !address_.empty(); }
   // `method` is SERVICE/METHOD in the package ray.rpc.
@@ -47,7 +44,6 @@ class Rpc {
  private:
   void connect();
 
-  const std::string server_;
   const std::string address_;
   const std::string cluster_id_;
   const Credentials credentials_;

@@ -28,6 +28,15 @@ std::string report_mode(const WorkerLaunch& launch) {
   return join(words, ",");
 }
 
+// Adds the time of the work to `total`.
+template <class Work>
+auto timed(Clock::duration& total, const Work& work) {
+  const auto began = Clock::now();
+  auto result = work();
+  total += Clock::now() - began;
+  return result;
+}
+
 }  // namespace
 
 LaunchServer::LaunchServer(LaunchSettings settings, EnvManager& envs, WorkerRegistry& workers,
@@ -137,7 +146,7 @@ Result<Strings> LaunchServer::prepare(Start& start, pid_t pid) {
   const WorkerRequest request{
       id, start.job_id, command.type, command.language, start.runtime_env, start.env, true};
   WorkerProcess launcher{pid, std::move(pidfd)};
-  RAYENV_ASSIGN(launch, workers_.create(request));
+  RAYENV_ASSIGN(launch, timed(start.note.in_hooks, [&] { return workers_.create(request); }));
   // Under the last host, the launcher itself may have been attached.
   if (templates_.enabled() && workers_.info(id).value_or({}).pid == 0) {
     RAYENV_ASSIGN(forked, try_fork(start, request, launch, launcher));
@@ -153,9 +162,14 @@ Result<Strings> LaunchServer::prepare(Start& start, pid_t pid) {
     const std::lock_guard lock(mutex_);
     starts_.insert_or_assign(id, start);
   }
-  RAYENV_TRY(workers_.attach(id, std::move(launcher),
-                             [this, id](const Strings& notices) { on_exit(id, notices); }));
-  workers_.note_start(id, {{}, start.why_plain});
+  const auto when_gone = [this, id](const Strings& notices) { on_exit(id, notices); };
+  RAYENV_TRY(timed(start.note.in_hooks,
+                   [&] { return workers_.attach(id, std::move(launcher), when_gone); }));
+  {
+    const std::lock_guard lock(mutex_);
+    if (starts_.contains(id)) starts_.at(id).note = start.note;
+  }
+  workers_.note_start(id, start.note);
   if (!reports) metrics::count_start(metrics::Start::kPlain);
   log(Level::kDebug, "starting worker " + id + " as process " + std::to_string(pid));
   return pack_command(
@@ -167,15 +181,19 @@ Result<bool> LaunchServer::try_fork(Start& start, const WorkerRequest& request,
                                     WorkerLaunch& launch, const WorkerProcess& launcher) {
   const auto& id = request.id;
   const auto recipe = Recipe::of(start.command, launch, request, launcher.pid);
-  const auto fork = recipe.ok() ? templates_.take(*recipe, launcher.pidfd) : recipe.status();
+  const auto fork = timed(start.note.for_template, [&] {
+    return recipe.ok() ? templates_.take(*recipe, launcher.pidfd) : recipe.status();
+  });
   auto pidfd = fork.ok() ? duplicate(fork->pidfd) : fork.status();
   if (!pidfd.ok()) {
-    start.why_plain =
+    start.note.why_plain =
         (request.env ? request.env->scope.redact : Redactor())(pidfd.status().message());
-    log(Level::kDebug, "worker " + id + " starts plainly: " + start.why_plain);
+    log(Level::kDebug, "worker " + id + " starts plainly: " + start.note.why_plain);
     return false;
   }
-  auto status = workers_.attach(id, {fork->pid, std::move(*pidfd), true});
+  auto status = timed(start.note.in_hooks, [&] {
+    return workers_.attach(id, {fork->pid, std::move(*pidfd), true});
+  });
   if (!status.ok() && !fork->has_ended()) return status;
   if (status.ok()) {
     status = fork->become(*recipe, report_mode(launch), launcher, templates_.patience());
@@ -184,8 +202,8 @@ Result<bool> LaunchServer::try_fork(Start& start, const WorkerRequest& request,
   templates_.settle(*fork, status);
   if (status.ok() && request.env && !launch.wants_grants) failures_.clear(request.env->spec.id);
   if (status.ok()) return true;
-  start.why_plain = "its fork failed: " + status.message();
-  log(Level::kWarning, "worker " + id + " starts plainly, as " + start.why_plain);
+  start.note.why_plain = "its fork failed: " + status.message();
+  log(Level::kWarning, "worker " + id + " starts plainly, as " + start.note.why_plain);
   (void)workers_.remove(id);
   RAYENV_ASSIGN(again, workers_.create(request));
   launch = std::move(again);
@@ -225,7 +243,10 @@ void LaunchServer::note_registered(const Start& start, bool warm) {
   const auto time = Clock::now() - start.began;
   metrics::count_start(kind);
   metrics::time_start(kind, time);
-  workers_.note_start(start.command.worker_id, {time, warm ? "" : start.why_plain});
+  auto note = start.note;
+  note.time = time;
+  if (warm) note.why_plain.clear();
+  workers_.note_start(start.command.worker_id, std::move(note));
 }
 
 void LaunchServer::on_exit(const std::string& worker_id, const Strings& notices) {

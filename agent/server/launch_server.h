@@ -38,7 +38,7 @@ class LaunchServer {
     EnvRef runtime_env = {};
     bool reports = false;    // If not, it is known to have failed only if it says so.
     std::string cause = {};  // What it said before it exited.
-    std::string why_plain = "warm start is off on this node";
+    StartNote note = {.why_plain = "warm start is off on this node"};
   };
 
   void serve(UniqueFd connection, pid_t peer);

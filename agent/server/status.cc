@@ -59,7 +59,7 @@ void NodeStatus::fill(v1::ListEnvironmentsReply& reply) const {
     auto& out = *reply.add_environments();
     out.set_id(env.spec.id);
     out.set_state(env.state);
-    out.mutable_fields()->Add(env.spec.fields.begin(), env.spec.fields.end());
+    for (const auto& field : env.spec.own_fields()) out.add_fields(field);
     out.set_references(env.references);
     out.set_setup_seconds(in_seconds(env.setup_time));
     out.set_error(env.error);

@@ -5,6 +5,7 @@
 
 #include <csignal>
 #include <cstdio>
+#include <thread>
 
 #include "agent/base/folders.h"
 #include "agent/base/process.h"
@@ -14,6 +15,7 @@ namespace rayenv::agent {
 namespace {
 
 constexpr int kMostFailedStarts = 5;
+constexpr std::chrono::milliseconds kPauseAfterFailedStart{100};
 // A host says with this status that it has stopped in good order. A plugin's exit(0) is a crash.
 constexpr int kStopped = 75;
 
@@ -93,7 +95,10 @@ bool Supervisor::receive() {
   const auto& words = *message;
   if (words[0] == "keep") {
     auto fd = words.at(3) == "1" ? receive_socket(socket_) : UniqueFd();
-    if (!fd) return false;
+    if (!fd) {  // Nothing that it says after this could be trusted.
+      ::kill(pid_, SIGKILL);
+      return false;
+    }
     bequest_.items[words[1]] = {words[2], std::move(*fd)};
   } else if (words[0] == "drop") {
     bequest_.items.erase(words.at(1));
@@ -146,6 +151,8 @@ void Supervisor::on_host_end() {
     for (auto& [id, open] : open_) ++open.deaths;
   } else if (is_failed_start && (bequest_.death.empty() || ++failed_starts_ >= kMostFailedStarts)) {
     return end(error("the process that hosts the plugins cannot start: it " + death));
+  } else {
+    std::this_thread::sleep_for(kPauseAfterFailedStart);
   }
   bequest_.death = death;
   if (auto started = start_host(); !started.ok()) end(std::move(started));

@@ -32,8 +32,10 @@ struct WorkerLaunch {
 };
 
 struct StartNote {
-  std::optional<Clock::duration> time;  // Until it registered, if that is known.
-  std::string why_plain;
+  std::optional<Clock::duration> time = {};  // Until it registered, if that is known.
+  Clock::duration in_hooks = {};             // These two are parts of that time.
+  Clock::duration for_template = {};
+  std::string why_plain = {};
 };
 
 struct WorkerInfo {

@@ -124,7 +124,8 @@ class Cgroup {
     RAYENV_ASSIGN(worker, find_or_resume(call));
     if (!worker) return {};
     for (const auto& [name, text] : worker->inspect(services_of(call))) {
-      RAYENV_TRY(call.set_fact(name, text));
+      const auto status = call.set_fact(name, text);
+      if (name != RAYENV_FACT_USAGE) RAYENV_TRY(status);  // An earlier plugin may measure instead.
     }
     return {};
   }
@@ -139,8 +140,8 @@ class Cgroup {
   }
 
   Status diagnose(Call& call) const {
-    call.report(managers_->examine_bus(pause_of(call)));
-    call.report(managers_->examine_delegation(pause_of(call)));
+    call.add_finding(managers_->examine_bus(pause_of(call)));
+    call.add_finding(managers_->examine_delegation(pause_of(call)));
     return {};
   }
 

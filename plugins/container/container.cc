@@ -223,7 +223,7 @@ class Container {
   }
 
   Status diagnose(Call& call) const {
-    call.report(podman_.examine(call));
+    call.add_finding(podman_.examine(call));
     return {};
   }
 

@@ -30,7 +30,8 @@ def start(args: list[str]) -> None:
     )
     scripts.start.epilog = "Example: rayenv start --head --runtime-env-plugins env_vars,pip"
     _switch.switch_on()
-    scripts.cli(["start", *args], prog_name="rayenv")
+    colour = [] if sys.stdout.isatty() else ["--log-color=false"]  # The user's own flag wins.
+    scripts.cli(["start", *colour, *args], prog_name="rayenv")
 
 
 def main() -> None:

@@ -46,6 +46,11 @@ def check_ray() -> None:
         raise unsupported("rayenv cannot check Kubernetes tokens (RAY_ENABLE_K8S_TOKEN_AUTH)")
 
 
+def has_token_auth() -> bool:
+    """It is off by default in 2.54, and on in 2.61."""
+    return bool(ray._raylet.get_authentication_mode() != ray._raylet.AuthenticationMode.DISABLED)
+
+
 def agent_flags() -> list[str]:
     flags = [
         f"--python={sys.executable}",
@@ -55,8 +60,7 @@ def agent_flags() -> list[str]:
         f"--ray-jars-dir={Path(ray.__file__).parent / 'jars'}",
         "--ray-fields=" + ",".join(sorted(ray.runtime_env.RuntimeEnv.known_fields)),
     ]
-    # Off by default in 2.54, and on in 2.61.
-    if ray._raylet.get_authentication_mode() != ray._raylet.AuthenticationMode.DISABLED:
+    if has_token_auth():
         flags.append("--token-auth")
     if _switch.only_plugins is not None:
         flags.append(f"--runtime-env-plugins={_switch.only_plugins}")

@@ -31,6 +31,21 @@ def examine_switch() -> Iterator[dict[str, str]]:
         yield finding("switch", "warning", f"{text}\nhint: {fix}")
 
 
+def examine_token() -> Iterator[dict[str, str]]:
+    from ray import _raylet
+
+    from rayenv import _attach
+
+    try:
+        if not _attach.has_token_auth() or _raylet.AuthenticationTokenLoader.instance().has_token():
+            return
+        text = "token auth is on and there is no token, so `rayenv start` would fail"
+    except Exception as error:  # Its type differs between Ray's versions.
+        text = f"cannot read Ray's token: {error}"
+    fix = "run `ray get-auth-token --generate` for a head, or set RAY_AUTH_TOKEN to the cluster's"
+    yield finding("token", "warning", f"{text}\nhint: {fix}")
+
+
 def examine_ray() -> dict[str, str]:
     try:
         import ray
@@ -52,4 +67,6 @@ def examine_ray() -> dict[str, str]:
 if __name__ == "__main__":
     switch = list(examine_switch())
     os.environ["RAYENV"] = "0"  # A wrong value has been reported, and must not fail Ray's import.
-    print("\n" + json.dumps([examine_ray(), *switch]))
+    version = examine_ray()
+    token = [] if version["result"] == "error" else list(examine_token())
+    print("\n" + json.dumps([version, *token, *switch]))

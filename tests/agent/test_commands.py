@@ -12,8 +12,8 @@ from support.cluster import run
 from support.common import COMMANDS, until
 
 # Real cgroups and podman are for tests/guest/test_doctor.py.
-NO_PODMAN = {"RAY_RUNTIME_ENV_PLUGIN_CONTAINER": "off"}
-NEITHER = NO_PODMAN | {"RAY_RUNTIME_ENV_PLUGIN_CGROUP": "off"}
+NEITHER = {f"RAY_RUNTIME_ENV_PLUGIN_{name}": "off" for name in ("CGROUP", "CONTAINER")}
+TOKEN = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "a-token"}
 
 
 def test_every_command_has_help_with_an_example_and_refuses_nonsense():
@@ -60,6 +60,9 @@ def test_logs_follows_a_setup_to_its_end(agent, folder):
     ):
         output = run(*command, *chosen).stdout
         assert [output.count(f"{text} ${{KEY}}") for text in ("mine", "another job")] == wanted
+    agent.create({"env_vars": {"A": "1"}})
+    agent.create({"env_vars": {"A": "1"}}, job="03000000")
+    until(lambda: "is already set up" in run(*command, "03000000").stdout)
     missing = run(*command, "ffffff")
     assert missing.returncode == 1 and "no setup for a job or an env 'ffffff'" in missing.stderr
 
@@ -77,7 +80,7 @@ def test_logs_with_follow_waits_for_setups_until_the_node_stops(agent):
 
 def doctor(env):
     """The exit code, and the findings that are not ok."""
-    result = run("rayenv", "doctor", "--json", env=env)
+    result = run("rayenv", "doctor", "--json", env=TOKEN | env)
     findings = json.loads(result.stdout)["findings"]
     assert all(bool(each["fix"]) == (each["result"] != "ok") for each in findings)
     return result.returncode, [each for each in findings if each["result"] != "ok"]
@@ -102,7 +105,13 @@ def test_doctor_passes_a_sound_node():
             "Not a directory",
             "RAYENV_CACHE_DIR",
         ),
-        ({"RAY_RUNTIME_ENV_PLUGIN_X": "FOLDER/x.so"}, "plugins", "x.so", ""),
+        (
+            {"RAY_RUNTIME_ENV_PLUGIN_X": "FOLDER/x.so"},
+            "plugins",
+            "x.so",
+            "RAY_RUNTIME_ENV_PLUGIN_X",
+        ),
+        ({"RAYENV_DASHBOARD": "192.0.2.1:80"}, "dashboard", "cannot listen", "RAYENV_DASHBOARD"),
     ],
 )
 def test_doctor_finds_what_would_stop_a_node(folder, env, check, text, fix):
@@ -124,8 +133,9 @@ def test_doctor_judges_rays_version(folder, version, result):
 def test_doctor_warns_of_what_only_some_jobs_need(folder):
     options = {"podman": [str(folder / "none")]}
     (folder / "node.yaml").write_text(json.dumps({"plugins": {"container": {"options": options}}}))
-    code, (container, cgroup) = doctor({"RAYENV_CONFIG": str(folder / "node.yaml")})
-    assert code == 0
+    env = {"RAYENV_CONFIG": str(folder / "node.yaml"), "RAY_AUTH_TOKEN": "", "HOME": str(folder)}
+    code, (token, container, cgroup) = doctor(env)
+    assert code == 0 and "ray get-auth-token --generate" in token["fix"]
     assert (container["check"], container["fix"]) == ("container", "install podman 4 or later")
     assert cgroup["check"] == "cgroup" and "Read-only file system" in cgroup["text"]
     assert "Delegate=yes" in cgroup["fix"]

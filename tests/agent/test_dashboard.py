@@ -2,6 +2,7 @@
 
 import json
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -30,7 +31,7 @@ def shown(browser, selector, text):
     return until(lambda: [each for each in texts(browser, selector) if text in each])[0]
 
 
-def test_the_page_follows_a_node(agent, browser, folder):
+def test_the_page_follows_a_node(agent, browser, folder, journal):
     status = report("status", "--node-id", agent.node_id)
     browser.get(status["dashboard_url"])
     browser.get_log("browser")
@@ -43,7 +44,7 @@ def test_the_page_follows_a_node(agent, browser, folder):
     )
     env = {
         "env_vars": {"KEY": SECRET},
-        "first": {"store": "a"},
+        "first": {"store": "a", "wait": ["create_for_worker", str(folder / "go")]},
         "second": {"run": ["sh", "-c", f"exec >&2; {script}", MARKUP]},
     }
     with ThreadPoolExecutor() as pool:
@@ -56,6 +57,9 @@ def test_the_page_follows_a_node(agent, browser, folder):
             (folder / "gate").touch()
     with agent.launch("w1", context.result(), "echo; while :; do :; done") as worker:
         try:
+            journal.wait_for(hook="create_for_worker")
+            time.sleep(0.1)
+            (folder / "go").touch()
             row = shown(browser, "#envs tbody", "1 worker")
             assert "ready" in row and f"job {JOB}" in row and "KiB" in row
             parts = "[...document.querySelectorAll('.bar span')]"
@@ -63,6 +67,7 @@ def test_the_page_follows_a_node(agent, browser, folder):
             assert max(widths)[1].startswith("second ")
             row = shown(browser, "#workers tbody", " CPU")
             assert f"pid {worker.pid}" in row and "plain" in row and "no limit" in row
+            assert "s in plugins" in row
             assert len(texts(browser, "#workers .plot .edge")) == 2
         finally:
             worker.kill()

@@ -32,6 +32,7 @@ def test_a_sound_plugin_passes_the_check(file):
     ("fault", "name", "problem"),
     [
         ("shutdown", "init and shutdown", "in shutdown: its process died of signal 6"),
+        ("diagnose", "init and shutdown", "in diagnose"),
         ("deaf", "cancellation", "hint: sleep with call.wait()"),
         ("crash", "one lifetime", "the plugin's process died of signal 6"),
         ("child", "leaks", "100 child processes"),

@@ -1,39 +1,61 @@
 """Daemonsets under Ray's real autoscaler, on its fake provider. AUTOSCALER is v2 or v1."""
 
+import json
 import os
 import time
 
 import pytest
 import ray
-from ray.cluster_utils import AutoscalingCluster
+from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
 
 from rayenv import DaemonSet
-from support.cluster import make_token
+from support.cluster import head as start_head
 from support.common import PATIENCE_S, until
 from support.daemons import daemon_class, live_parts
 
 IDLE_S = 2
-NODE_TYPE = {"node_config": {}, "min_workers": 0, "max_workers": 1}
-MEMORY = {"object_store_memory": 100 * 2**20}
+SMALL = {"CPU": 2, "tag": 1, "object_store_memory": 100 * 2**20}
+CONFIG = {
+    "cluster_name": "test",
+    "max_workers": 1,
+    "idle_timeout_minutes": 0.1,
+    "provider": {
+        "type": "fake_multinode",
+        "head_node_id": FAKE_HEAD_NODE_ID,
+        "use_node_id_as_ip": True,
+        "disable_node_updaters": True,
+        "disable_launch_config_check": True,
+    },
+    "head_node_type": "ray.head.default",
+    "available_node_types": {
+        "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+        "small": {"resources": SMALL, "node_config": {}, "min_workers": 0, "max_workers": 1},
+    },
+    "auth": {},
+    "file_mounts": {},
+    "cluster_synced_files": [],
+    **{f"{kind}setup_commands": [] for kind in ("", "head_", "worker_")},
+    **{f"{kind}_start_ray_commands": [] for kind in ("head", "worker")},
+    "initialization_commands": [],
+}
 
 
 @pytest.fixture
-def cluster(monkeypatch):
-    make_token()
-    is_second = os.environ.get("AUTOSCALER", "v2") == "v2"
-    monkeypatch.setenv("RAY_enable_autoscaler_v2", str(int(is_second)))
-    cluster = AutoscalingCluster(
-        {"CPU": 0, **MEMORY},
-        {"small": {"resources": {"CPU": 2, "tag": 1, **MEMORY}, **NODE_TYPE}},
-        autoscaler_v2=is_second,
-        idle_timeout_minutes=0.1,
-    )
-    cluster.start()
-    try:
-        with ray.init("auto"):
+def cluster(folder):
+    """As ray.cluster_utils.AutoscalingCluster, which needs a file that Ray's wheel lacks."""
+    (folder / "config.json").write_text(json.dumps(CONFIG))
+    env = {
+        "RAY_FAKE_CLUSTER": "1",
+        "AUTOSCALER_UPDATE_INTERVAL_S": "1",
+        "RAY_enable_autoscaler_v2": str(int(os.environ.get("AUTOSCALER", "v2") == "v2")),
+        "RAY_CLOUD_INSTANCE_ID": FAKE_HEAD_NODE_ID,
+        "RAY_OVERRIDE_NODE_ID_FOR_TESTING": FAKE_HEAD_NODE_ID,
+    }
+    flags = ["--num-cpus=0", f"--autoscaling-config={folder}/config.json"]
+    with start_head(folder, *flags, env=env) as started:
+        assert started.returncode == 0, started.stderr
+        with ray.init("127.0.0.1:6379"):
             yield
-    finally:
-        cluster.shutdown()
 
 
 @pytest.mark.usefixtures("cluster")

@@ -11,6 +11,7 @@ import psutil
 import pytest
 import ray
 from ray.autoscaler.v2.sdk import get_cluster_status
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import rayenv
 from support.cluster import SMALL, make_token, report
@@ -128,7 +129,9 @@ def test_a_task_that_gcs_does_not_hear_of_keeps_its_install_and_its_driver_is_to
     installs, driver_output
 ):
     install = installs[0]
-    silent = install.task.options(enable_task_events=False).remote()
+    # The raylet leaves such a lease out of its load, too.
+    pinned = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    silent = install.task.options(enable_task_events=False, scheduling_strategy=pinned).remote()
     install.await_start()
     ray.kill(install.actor())
     install.check_goes_on()

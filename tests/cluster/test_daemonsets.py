@@ -75,7 +75,7 @@ def test_members_are_on_every_node_under_stable_names(create, nodes):
             name = ask(actor, lambda: ray.get_runtime_context().get_actor_name())
             assert (found, name) == (node, f"rayenv.DaemonSet/a/b c/{node}/{index}")
     assert get(daemons.local().value.remote()) == "given"
-    on_last = ray.remote(label_selector={"zone": "b"})(lambda daemons: daemons.local(1))
+    on_last = ray.remote(num_cpus=0, label_selector={"zone": "b"})(lambda daemons: daemons.local(1))
     assert get(on_last.remote(daemons))._actor_id == actor._actor_id
     assert ray.available_resources()["CPU"] == 2
     with pytest.raises(IndexError, match="from 0 to 1"):
@@ -112,6 +112,7 @@ def test_a_filter(create, nodes, options, expected):
         ({"actor_class": print}, "actor_class must be a class"),
         ({"per_node": 0}, "per_node must be"),
         ({"node_labels": ["a"]}, "node_labels must be a dict"),
+        ({"node_labels": {"zone": "in(a"}}, "node_labels: Invalid label selector"),
         ({"node_resources": {"GPU": "1"}}, r"node_resources\['GPU'\] must be a number"),
         ({"options": {"lifetime": "detached"}}, "pass detached="),
         ({"options": {"num_cpu": 1}}, "num_cpu"),
@@ -256,6 +257,11 @@ for name in ("tied", "detached"):
         name, Big, args=[b"x" * 10**6], options={{"num_cpus": 0.1}}, reserve=True,
         detached=name == "detached", namespace="elsewhere",
     )
+class Maker:
+    def make(self, detached):
+        return rayenv.DaemonSet.create("late", Big, args=[b""], detached=detached)
+maker = ray.remote(Maker).options(name="maker", namespace="elsewhere", lifetime="detached").remote()
+ray.get(maker.__ray_ready__.remote())
 os._exit(0)"""
     result = run("python", "-c", script)
     assert result.returncode == 0, result.stderr
@@ -265,3 +271,11 @@ os._exit(0)"""
     until(lambda: daemons.actor(nodes[1])._actor_id != doomed._actor_id)
     assert get(daemons.actor(nodes[1]).look.remote()) == 10**6
     daemons.delete()
+
+    maker = ray.get_actor("maker", "elsewhere")
+    with pytest.raises(ValueError, match="has ended, so pass detached=True"):
+        get(maker.make.remote(False))
+    late = get(maker.make.remote(True))
+    assert get(late.local().look.remote()) == 0
+    late.delete()
+    ray.kill(maker)

@@ -46,6 +46,7 @@ def test_each_stop_ends_one_node_and_info_is_right_for_each(folder):
     # The one that stays is this process's cluster, since a driver cannot outlive its own.
     with head(folder / "a b's", port=6380) as started, ray.init("127.0.0.1:6380"):
         assert started.returncode == 0, started.stderr
+        assert "\x1b" not in started.stdout
         job = ray.remote(lambda: (folder / "gate").read_text())
         os.mkfifo(folder / "gate")
         running = job.options(max_retries=0).remote()
@@ -83,6 +84,7 @@ def check_two_nodes(folder, others):
             assert head_id[:12] in refused.stderr and node[:12] in refused.stderr
         assert run("rayenv", "stop", "--address=").returncode == 2
         assert run("rayenv", "stop", "--address=127.0.0.1:1").returncode == 1
+        assert info(env={"RAY_ADDRESS": "127.0.0.1:6380"})["gcs_address"] == "127.0.0.1:6380"
         assert info("--node-id", node[:12])["raylet_socket"].endswith("raylet.1")
         check_status_of_all(address, head_id, node)
 

@@ -12,10 +12,11 @@ from support.guest import ROOT, in_guest, sh
 pytestmark = in_guest
 
 JOB = """
-import ray
+import ray, shutil
 ray.init("127.0.0.1:6379")
 @ray.remote(runtime_env={"cgroup": {"memory": "300Mi"}}, max_retries=0)
 def work(mebibytes):
+    assert shutil.which("python") == "/opt/ray/bin/python"
     _ = b"x" * (mebibytes << 20)
     cgroup = open("/proc/self/cgroup").read().strip()[3:]
     return cgroup, open(f"/sys/fs/cgroup{cgroup}/memory.max").read().strip()

@@ -20,6 +20,11 @@ struct Faulty {
     if (fault == "shutdown") std::abort();
   }
 
+  Status diagnose(Call& /*call*/) const {
+    if (fault == "diagnose") std::abort();
+    return {};
+  }
+
   Status validate(Call& call) const {
     if (fault == "trusting" && !call.spec().json().is_object()) std::abort();
     return {};

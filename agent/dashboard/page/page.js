@@ -4,6 +4,7 @@
 const POLL_MS = 1000;
 const PLOT = { width: 180, height: 36, seconds: 180 };
 const MOST_WORKERS = 200;
+const NOTABLE_SECONDS = 0.02;
 const NEAR_LIMIT = 0.9;
 const KINDS = { setup: "Setup failed", worker: "Worker failed", oom: "OOM kill", agent: "Agent restarted" };
 
@@ -110,10 +111,12 @@ function envRow(env) {
 function workerRow(worker, now) {
   const time = worker.start_seconds === null ? "" : `, ${duration(worker.start_seconds)}`;
   const kind = worker.type === "worker" ? "" : `, ${worker.type}`;
+  const waits = [[worker.template_seconds, "for its template"], [worker.hooks_seconds, "in plugins"]]
+    .filter(([seconds]) => seconds >= NOTABLE_SECONDS).map(([seconds, what]) => `${duration(seconds)} ${what}`);
   return row(
     [ident(worker.id), make("small", (worker.pid ? `pid ${worker.pid}` : "starting") + kind)],
     [worker.job ? ident(worker.job) : "no job", make("small", worker.env ? ident(worker.env) : "no env")],
-    [(worker.warm ? "warm" : "plain") + time, make("small", worker.why_plain)],
+    [(worker.warm ? "warm" : "plain") + time, make("small", waits.join(", ")), make("small", worker.why_plain)],
     cpuPlot(worker.usage, now),
     memoryPlot(worker.usage, now),
   );
@@ -137,7 +140,8 @@ function fill(table, items, keyOf, draw, emptyText) {
     const isReading = output && output.scrollTop + output.clientHeight < output.scrollHeight - 4;
     const scrollTop = isReading ? output.scrollTop : 1e9;
     body.replaceChildren(item ? draw(item) : make("tr", Object.assign(make("td.none", emptyText), { colSpan: 6 })));
-    if (details && body.state === item.state) body.querySelector("details").open = details.open;
+    const redrawn = body.querySelector("details");
+    if (details && redrawn && body.state === item.state) redrawn.open = details.open;
     body.querySelector(".output")?.scrollTo(0, scrollTop);
     Object.assign(body, { drawn: data, state: item?.state });
   });
@@ -159,7 +163,7 @@ function draw(node) {
     total(size(node.store_size), `in the store, of ${size(node.store_limit)}`),
   );
 
-  const incidentKey = (incident) => [incident.env, incident.worker, incident.text].join();
+  const incidentKey = (incident) => [incident.kind, incident.env, incident.worker, incident.text].join();
   fill(byId("incidents"), node.incidents, incidentKey, incidentRow, "None.");
   for (const env of node.envs) env.workers = node.workers.filter((worker) => worker.env === env.id).length;
   const envs = ["building", "ready", "failed"].flatMap(inState);

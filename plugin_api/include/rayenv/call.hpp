@@ -57,7 +57,7 @@ class Call {
     host_.log(&call_, level, view(message));
   }
   // In diagnose: logs what works, or an error as a warning.
-  void report(const Result<std::string>& finding) const {
+  void add_finding(const Result<std::string>& finding) const {
     finding.ok() ? log(*finding) : log(finding.status().message(), RAYENV_LOG_WARNING);
   }
   void notify(std::string_view message) const { host_.notify(&call_, view(message)); }

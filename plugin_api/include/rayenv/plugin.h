@@ -170,7 +170,8 @@ struct rayenv_host {
  * whatever a command with RAYENV_RUN_IN_ENV builds. */
 #define RAYENV_FACT_PLATFORM "platform"
 /* Since 1.2. For the dashboard, from inspect_worker: a JSON object with any of "cpu_seconds" and
- * "memory_bytes", for all of the worker's processes, and "cpu_limit" and "memory_limit_bytes". */
+ * "memory_bytes", for all of the worker's processes, and "cpu_limit" and "memory_limit_bytes".
+ * As with any fact, only the first plugin that sets it can. */
 #define RAYENV_FACT_USAGE ".usage"
 /* Since 1.2. Says why one of the worker's processes was killed for lack of memory. The host counts
  * the kill, shows the text and removes the fact. */

@@ -21,6 +21,7 @@ ROUND_S = 0.5
 EVENTS_KEPT = 1000
 LONGEST_CAUSE = 2000
 LONGEST_BACKOFF_S = 30
+START_PATIENCE_S = 60
 logger = logging.getLogger("rayenv.DaemonSet")
 
 
@@ -29,6 +30,7 @@ class Controller:
 
     def __init__(self, name: str, namespace: str, job_id: str, detached: bool) -> None:
         self.name, self.job_id, self.detached = name, job_id, detached
+        self.born = time.monotonic()
         self.itself = ray.get_runtime_context().current_actor
         self.key = f"daemonset/{ray.get_runtime_context().get_actor_id()}"
         self.members = Members(name, namespace)
@@ -52,6 +54,8 @@ class Controller:
     def start(self, pickled: bytes) -> None:
         with self.lock:
             if not self.spec:
+                if not self.detached and internals.has_ended(self.job_id):
+                    raise ValueError(f"the job {self.job_id} has ended, so pass detached=True")
                 spec = ray.cloudpickle.loads(pickled)
                 self.members.remove_all()  # Those of a controller that was killed for good.
                 internals.save(f"{self.key}/spec", pickled)
@@ -102,7 +106,9 @@ class Controller:
 
     def keep(self) -> float:
         with self.lock:
-            is_tied = not self.detached or not self.spec
+            # A detached actor may create one in the name of a job that has long ended.
+            is_overdue = time.monotonic() - self.born > START_PATIENCE_S
+            is_tied = not self.detached if self.spec else is_overdue
             if self.state["ending"] or (is_tied and internals.has_ended(self.job_id)):
                 self.end()
                 for part in ("spec", "state"):

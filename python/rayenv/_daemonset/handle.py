@@ -29,9 +29,9 @@ class Event(NamedTuple):
 class DaemonSet:
     """An actor, or several, on every node that matches. It can be passed to tasks and actors."""
 
-    def __init__(self, name: str, controller: Any) -> None:
+    def __init__(self, name: str, namespace: str, controller: Any) -> None:
         """Use create() or get()."""
-        self._name, self._controller = name, controller
+        self._name, self._namespace, self._controller = name, namespace, controller
 
     def __repr__(self) -> str:
         return f"DaemonSet({self._name!r})"
@@ -100,19 +100,20 @@ class DaemonSet:
             raise ValueError(
                 f"a daemonset named {name!r} exists: use DaemonSet.get(), or delete it first"
             ) from None
+        made = cls(name, namespace, controller)
         try:
             ray.get(controller.start.remote(pickled))
         except BaseException:
-            controller.delete.remote()
+            made.delete()
             raise
-        return cls(name, controller)
+        return made
 
     @classmethod
     def get(cls, name: str, *, namespace: str | None = None) -> DaemonSet:
         """Raises ValueError if there is none, as ray.get_actor() does."""
         namespace = namespace or current_namespace()
         try:
-            return cls(name, ray.get_actor(controller_name(name), namespace))
+            return cls(name, namespace, ray.get_actor(controller_name(name), namespace))
         except ValueError:
             raise ValueError(
                 f"there is no daemonset named {name!r} in the namespace {namespace!r}"
@@ -147,8 +148,10 @@ class DaemonSet:
         """Removes every member and reservation, and frees the name. It is safe to repeat."""
         with contextlib.suppress(LookupError):
             self._ask("delete")
-            while True:  # The controller ends itself.
-                self._ask("events", 2**62)
+        # The controller ends itself. Ray would tell the driver of a call that met its end.
+        name, own_id = controller_name(self._name), self._controller._actor_id
+        with contextlib.suppress(ValueError):
+            while ray.get_actor(name, self._namespace)._actor_id == own_id:
                 time.sleep(0.05)
 
     def _ask(self, method: str, *args: Any) -> Any:

@@ -99,6 +99,10 @@ class Spec:
             if self.all_options()[option] is not None:
                 raise ValueError(f"a member cannot have the option {option}: {OWN_OPTIONS[option]}")
         self.actor_class.options(**self.options)  # Ray checks the rest.
+        try:
+            self.actor_class.options(label_selector=self.node_labels)
+        except ValueError as error:
+            raise ValueError(f"node_labels: {error}") from None
         if self.reserve and not self.resources():
             raise ValueError('reserve has nothing to reserve: add options={"num_cpus": 1}, say')
 
