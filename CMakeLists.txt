@@ -26,6 +26,22 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
 endif()
 
+# Compiles a target's sources as one unit for each folder, since most of a file's time goes to
+# headers and their templates. So the files of a folder must not give two things one name.
+function(rayenv_compile_by_folder)
+  foreach(target IN LISTS ARGN)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+    # g++ takes an included source for a header, where a class must not hold a file's own types.
+    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+    get_target_property(sources ${target} SOURCES)
+    foreach(source IN LISTS sources)
+      get_filename_component(folder ${source} DIRECTORY)
+      string(MAKE_C_IDENTIFIER "in_${folder}" group)
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+    endforeach()
+  endforeach()
+endfunction()
+
 # The prefix is a site-packages folder, and everything but the .pth goes inside the Python package,
 # where the programs find each other by relative path.
 install(DIRECTORY python/ DESTINATION . PATTERN __pycache__ EXCLUDE)

@@ -75,9 +75,10 @@ add_executable(rayenv
 target_link_libraries(rayenv PRIVATE agent_core Boost::headers CLI11::CLI11 rayenv_proto)
 
 # Start-up code that is mostly templates: optimizing it takes a long time and gains nothing.
-set_source_files_properties(check/harness.cc check/checks.cc check/findings.cc cli/cache.cc
-  cli/cluster.cc cli/doctor.cc cli/http_client.cc cli/info.cc cli/logs.cc cli/main.cc cli/prepare.cc
-  cli/reports.cc host/flags.cc plugins/schema.cc PROPERTIES COMPILE_OPTIONS -O0)
+target_compile_options(rayenv PRIVATE -O0)
+set_source_files_properties(host/flags.cc plugins/schema.cc PROPERTIES COMPILE_OPTIONS -O0)
+
+rayenv_compile_by_folder(agent_base agent_core rayenv-agent rayenv)
 
 install(TARGETS rayenv rayenv-agent rayenv-launch rayenv-runner DESTINATION rayenv/bin)
 install(DIRECTORY dashboard/page/ DESTINATION rayenv/share/dashboard)

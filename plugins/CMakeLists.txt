@@ -3,6 +3,7 @@ set(RAYENV_SKIP_PLUGINS "" CACHE STRING "Bundled plugins to leave out, with comm
 function(rayenv_add_bundled_plugin name)
   rayenv_add_plugin(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE plugins_shared)
+  rayenv_compile_by_folder(${name})
   install(TARGETS ${name} DESTINATION rayenv/plugins)
 endfunction()
 
@@ -25,6 +26,7 @@ add_library(plugins_shared STATIC
 target_link_libraries(plugins_shared PUBLIC rayenv::plugin_api)
 target_include_directories(plugins_shared PUBLIC shared)
 set_target_properties(plugins_shared PROPERTIES CXX_VISIBILITY_PRESET hidden)
+rayenv_compile_by_folder(plugins_shared)
 rayenv_embed_python(plugins_shared shared/bytecode.py shared/describe_python.py
   shared/layered_venv.py shared/pip_shelf.py shared/run_pip.py)
 

@@ -9,6 +9,7 @@ add_executable(unit_tests
 target_link_libraries(unit_tests PRIVATE agent_core cgroup_core plugins_shared GTest::gmock_main LibArchive::LibArchive)
 target_compile_definitions(unit_tests PRIVATE DEFAULT_CONFIG="../../config/rayenv.yaml")
 target_compile_options(unit_tests PRIVATE -O0)
+rayenv_compile_by_folder(unit_tests)
 
 # `scripts/test fuzz` links these, in a build by clang. Any build knows how to compile them.
 add_custom_target(fuzzers)

@@ -6,7 +6,6 @@
 namespace rayenv::agent {
 namespace {
 
-constexpr auto kNone = std::string::npos;
 constexpr std::string_view kUrlEnds = " \t\r\n\"<>";
 
 // As a client writes it into a URL.
@@ -14,7 +13,7 @@ std::string url_escaped(std::string_view text) {
   std::string out;
   for (const char c : text) {
     const auto byte = static_cast<unsigned char>(c);
-    if (std::isalnum(byte) != 0 || std::string_view("-._~/").find(c) != kNone) {
+    if (std::isalnum(byte) != 0 || std::string_view("-._~/").find(c) != std::string::npos) {
       out += c;
     } else {
       out += {'%', "0123456789ABCDEF"[byte >> 4], "0123456789ABCDEF"[byte & 15]};
@@ -29,14 +28,14 @@ size_t find_credentials_end(std::string_view url) {
   const auto authority = url.substr(0, url.find('/'));
   const auto host = authority.substr(authority.rfind('@') + 1);
   const auto colon = host.find(':');
-  const bool bad_port = colon != kNone && !host.starts_with('[') &&
-                        host.find_first_not_of("0123456789", colon + 1) != kNone;
+  const bool bad_port = colon != std::string::npos && !host.starts_with('[') &&
+                        host.find_first_not_of("0123456789", colon + 1) != std::string::npos;
   return (bad_port ? url : authority).rfind('@');
 }
 
 std::string replaced(std::string_view text, std::string_view old, std::string_view marker) {
   std::string out;
-  for (size_t at = text.find(old); at != kNone; at = text.find(old)) {
+  for (size_t at = text.find(old); at != std::string::npos; at = text.find(old)) {
     out.append(text.substr(0, at)).append(marker);
     text.remove_prefix(at + old.size());
   }
@@ -48,7 +47,7 @@ std::string redact_urls(std::string_view text) {
   std::string out;
   const char* word_end = nullptr;
   int in_word = 0;
-  for (size_t at = text.find("://"); at != kNone; at = text.find("://")) {
+  for (size_t at = text.find("://"); at != std::string::npos; at = text.find("://")) {
     out += text.substr(0, at + 3);
     text.remove_prefix(at + 3);
     auto url = text.substr(0, text.find_first_of(kUrlEnds));
@@ -60,14 +59,14 @@ std::string redact_urls(std::string_view text) {
       continue;
     }
     const auto user_end = find_credentials_end(url);
-    if (user_end != kNone) {
+    if (user_end != std::string::npos) {
       out += "***";
       url.remove_prefix(user_end);
       text.remove_prefix(user_end);
     }
     // Signed URLs carry their credentials in the query. A second URL may follow with no space.
     const auto query = url.find('?');
-    if (query != kNone && query < url.find("://")) {
+    if (query != std::string::npos && query < url.find("://")) {
       out.append(url.substr(0, query)).append("?***");
       text.remove_prefix(url.size());
     }
@@ -106,11 +105,11 @@ void Redactor::add(const std::string& name, std::string_view value) {
 
 void Redactor::add_urls(std::string_view text) {
   constexpr size_t kShortest = 6;
-  for (size_t at = text.find("://"); at != kNone; at = text.find("://")) {
+  for (size_t at = text.find("://"); at != std::string::npos; at = text.find("://")) {
     text.remove_prefix(at + 3);
     const auto url = text.substr(0, text.find_first_of(kUrlEnds));
     text.remove_prefix(url.size());
-    if (const auto end = find_credentials_end(url); end != kNone) {
+    if (const auto end = find_credentials_end(url); end != std::string::npos) {
       // With no password, the user's name is a token.
       const auto password = url.substr(0, end).substr(url.substr(0, end).find(':') + 1);
       if (password.size() >= kShortest) hide(std::string(password), "***");
@@ -127,7 +126,7 @@ void Redactor::hide(std::string text, const std::string& marker) {
 std::string Redactor::operator()(std::string_view text) const {
   std::string out(text);
   for (const auto& [value, marker] : secrets_) {
-    if (out.find(value) != kNone) out = replaced(out, value, marker);
+    if (out.find(value) != std::string::npos) out = replaced(out, value, marker);
   }
   return to_utf8(redact_urls(out));
 }

@@ -6,7 +6,6 @@
 #include <cstdio>
 
 #include "agent/base/c_strings.h"
-#include "agent/base/environ.h"
 #include "agent/base/installation.h"
 #include "agent/check/checks.h"
 #include "agent/cli/cache.h"
@@ -67,7 +66,9 @@ class Commands {
       return app_.exit(problem) == 0 ? 0 : kExitUsage;
     }
     // Ray's variable may also hold "auto", or the URL of Ray Client or of Ray's dashboard.
-    const auto usual = lookup(node_environ(), "RAY_ADDRESS");
+    // Not node_environ(), which would keep the variables from before a command sets its own.
+    const char* variable = std::getenv("RAY_ADDRESS");
+    const std::string usual = variable != nullptr ? variable : "";
     if (selector_.address.empty() && selector_.node_id.empty() &&
         usual.find(':') != std::string::npos && usual.find("://") == std::string::npos) {
       selector_.address = usual;

@@ -22,13 +22,19 @@ Result<std::string> run_trial(const Strings& flags) {
   const std::jthread timer([&](const std::stop_token& over) {
     if (sleep_for(kTrialPatience, over)) late.request_stop();
   });
-  const auto status =
-      run_process({command, node_environ(), {}}, late.get_token(), [](std::string_view) {});
+  std::optional<Strings> own_words;  // They come last, after whatever a plugin printed.
+  const auto take = [&](std::string_view line) {
+    constexpr std::string_view kMark = "rayenv: ";
+    if (line.starts_with(kMark)) {
+      own_words = Strings{std::string(line.substr(kMark.size()))};
+    } else if (own_words) {
+      own_words->emplace_back(line);
+    }
+  };
+  const auto status = run_process({command, node_environ(), {}}, late.get_token(), take);
   if (late.stop_requested()) return error("the plugins did not answer within 120 s");
   if (status.ok()) return read_file(path);
-  constexpr std::string_view kOwnWords = "\nrayenv: ";
-  const auto own = status.message().rfind(kOwnWords);
-  return own == std::string::npos ? status : error(status.message().substr(own + kOwnWords.size()));
+  return own_words ? error(join(*own_words, "\n")) : status;
 }
 
 }  // namespace rayenv::agent

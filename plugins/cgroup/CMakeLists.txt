@@ -8,6 +8,7 @@ add_library(cgroup_core STATIC
   policy.cc preferences.cc request.cc reuse.cc settings.cc systemd.cc unit_properties.cc usage.cc)
 target_link_libraries(cgroup_core PUBLIC rayenv::plugin_api PRIVATE PkgConfig::SYSTEMD)
 set_target_properties(cgroup_core PROPERTIES CXX_VISIBILITY_PRESET hidden)
+rayenv_compile_by_folder(cgroup_core)
 
 rayenv_add_bundled_plugin(cgroup cgroup.cc)
 target_link_libraries(cgroup PRIVATE cgroup_core)

@@ -5,8 +5,6 @@
 namespace rayenv::shared {
 namespace {
 
-constexpr auto kNone = std::string::npos;
-
 bool is_space(char c) { return c == ' ' || c == '\t'; }
 
 std::string without_byte_order_mark(std::string text) {
@@ -27,27 +25,30 @@ std::string without_byte_order_mark(std::string text) {
 
 // Where `what` first stands at the start or after a space.
 size_t find_word(std::string_view line, char what) {
-  for (size_t at = line.find(what); at != kNone; at = line.find(what, at + 1)) {
+  for (size_t at = line.find(what); at != std::string::npos; at = line.find(what, at + 1)) {
     if (at == 0 || is_space(line[at - 1])) return at;
   }
-  return kNone;
+  return std::string::npos;
 }
 
 // The NAME of the ${NAME} that starts there, or "".
 std::string name_at(std::string_view text, size_t at) {
   const auto end = text.find_first_of("$}\n", at + 2);
-  return end != kNone && text[end] == '}' ? std::string(text.substr(at + 2, end - at - 2)) : "";
+  return end != std::string::npos && text[end] == '}'
+             ? std::string(text.substr(at + 2, end - at - 2))
+             : "";
 }
 
 bool has_commit(std::string_view url) {
   url = url.substr(0, url.find('#'));
   const auto revision = url.substr(url.rfind('@') + 1);
-  return revision.size() >= 40 && revision.find_first_not_of("0123456789abcdef") == kNone;
+  return revision.size() >= 40 &&
+         revision.find_first_not_of("0123456789abcdef") == std::string::npos;
 }
 
 bool has_exact_version(std::string_view specifiers) {
   return std::ranges::any_of(split(specifiers, ','), [](const std::string& one) {
-    return one.find("==") != kNone && one.find('*') == kNone;
+    return one.find("==") != std::string::npos && one.find('*') == std::string::npos;
   });
 }
 
@@ -73,7 +74,7 @@ Strings logical_lines(std::string text) {
 
 Strings named_variables(std::string_view text) {
   Strings names;
-  for (size_t at = text.find("${"); at != kNone; at = text.find("${", at + 2)) {
+  for (size_t at = text.find("${"); at != std::string::npos; at = text.find("${", at + 2)) {
     if (const auto name = name_at(text, at); !name.empty()) names.push_back(name);
   }
   return names;
@@ -82,7 +83,8 @@ Strings named_variables(std::string_view text) {
 std::string expand_names(std::string_view line, const Variables& variables) {
   constexpr size_t kLongest = 1 << 20;  // No path or URL is longer.
   std::string out;
-  for (size_t at = line.find("${"); at != kNone && out.size() < kLongest; at = line.find("${")) {
+  for (size_t at = line.find("${"); at != std::string::npos && out.size() < kLongest;
+       at = line.find("${")) {
     const auto variable = variables.find(name_at(line, at));
     const bool is_set = variable != variables.end();
     out.append(line.substr(0, at)).append(is_set ? variable->second : "${");
@@ -116,20 +118,21 @@ Requirement Requirement::parse(std::string_view text) {
   parsed.options = words_of(text.substr(options));
   text = text.substr(0, options);
   // A URL may hold a ';', so a marker after one needs a space.
-  const bool has_url = text.find("://") != kNone;
+  const bool has_url = text.find("://") != std::string::npos;
   text =
       trim(text.substr(0, has_url ? std::min(text.find("; "), text.find(" ;")) : text.find(';')));
 
   size_t end = 0;
   while (end < text.size() && (std::isalnum(static_cast<unsigned char>(text[end])) != 0 ||
-                               std::string_view("-_.").find(text[end]) != kNone)) {
+                               std::string_view("-_.").find(text[end]) != std::string::npos)) {
     ++end;
   }
   auto rest = trim(text.substr(end));
   if (rest.starts_with('['))
     rest = trim(rest.substr(std::min(rest.find(']'), rest.size() - 1) + 1));
-  const bool is_named = end > 0 && !text.starts_with('.') &&
-                        (rest.empty() || std::string_view("@=<>!~(").find(rest[0]) != kNone);
+  const bool is_named =
+      end > 0 && !text.starts_with('.') &&
+      (rest.empty() || std::string_view("@=<>!~(").find(rest[0]) != std::string::npos);
   if (is_named) {
     parsed.name = to_lower(std::string(text.substr(0, end)));
     std::ranges::replace_if(
@@ -142,18 +145,19 @@ Requirement Requirement::parse(std::string_view text) {
   const auto is_hash = [](const std::string& word) { return word.starts_with("--hash"); };
   parsed.pinned = parsed.location.empty()
                       ? has_exact_version(rest)
-                      : has_commit(parsed.location) || parsed.location.find("sha256=") != kNone ||
+                      : has_commit(parsed.location) ||
+                            parsed.location.find("sha256=") != std::string::npos ||
                             std::ranges::any_of(parsed.options, is_hash);
   return parsed;
 }
 
 std::optional<fs::path> local_path(std::string location) {
   if (!to_lower(location).starts_with("file:")) {
-    return location.find("://") == kNone ? std::optional(location) : std::nullopt;
+    return location.find("://") == std::string::npos ? std::optional(location) : std::nullopt;
   }
   location = location.substr(5, std::min<size_t>(location.find('#') - 5, 65536));
   if (location.starts_with("//")) location.erase(0, location.find('/', 2));
-  for (size_t at = location.find('%'); at != kNone; at = location.find('%', at + 1)) {
+  for (size_t at = location.find('%'); at != std::string::npos; at = location.find('%', at + 1)) {
     unsigned byte = 0;
     const char* end = location.data() + std::min(at + 3, location.size());
     if (std::from_chars(location.data() + at + 1, end, byte, 16).ptr == end && byte != 0) {

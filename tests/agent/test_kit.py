@@ -83,7 +83,7 @@ def test_options_are_checked_and_listed_without_secrets(folder):
 
     listed = with_config(folder, section + "      api_key: hunter2\n      every_worker: yes").stdout
     row = next(line for line in listed.splitlines() if " first " in line).split()
-    assert row == ["10", "first", "2.5", "1.1", "first", "runner", f"{folder}/node.yaml:2", row[-1]]
+    assert row == ["10", "first", "2.5", "1.2", "first", "runner", f"{folder}/node.yaml:2", row[-1]]
     assert "option level (default 3): how loud\n" in listed
     assert 'option api_key = "***"' in listed and "option every_worker = true" in listed
     assert "hunter2" not in listed
