@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 import ray
-from ray.exceptions import ActorDiedError, ActorUnavailableError, ActorUnschedulableError
+from ray.exceptions import ActorDiedError, ActorUnavailableError, ActorUnschedulableError, RuntimeEnvSetupError
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from rayenv import DaemonSet
 from support.cluster import head, join, run
-from support.common import PATIENCE_S, until
+from support.common import PATIENCE_S, make_zip, until
 from support.daemons import daemon_class, live_parts
 
 ADDRESS = "127.0.0.1:6379"
@@ -199,14 +199,25 @@ def test_a_node_joins_and_leaves_and_calls_to_it_fail(create, nodes, root):
     assert not [part for part in live_parts() if node in part]
 
 
-def test_a_constructor_that_fails_is_reported_and_tried_again(create, nodes, folder):
-    daemons = create(kwargs={"needs": folder / "file"}, node_labels={"zone": "a"})
-    with pytest.raises(ActorDiedError, match="FileNotFoundError"):
-        ask(ray.get_actor(f"rayenv.DaemonSet/set/{nodes[1]}/0"))
+@pytest.mark.parametrize("part", ["constructor", "env"])
+def test_a_member_that_fails_is_reported_and_tried_again(create, nodes, folder, part):
+    missing = folder / "missing.zip"
+    options, error = {
+        "constructor": ({"kwargs": {"needs": missing}}, ActorDiedError),
+        "env": (
+            {"options": {"runtime_env": {"working_dir": f"file://{missing}"}}},
+            RuntimeEnvSetupError,
+        ),
+    }[part]
+    daemons = create(node_labels={"zone": "a"}, **options)
+    member = ray.get_actor(f"rayenv.DaemonSet/set/{nodes[1]}/0")
+    for retries in (0, -1):
+        with pytest.raises(error, match="missing.zip"):
+            ask(member, max_task_retries=retries)
     until(lambda: len(seen(daemons, "failed")) == 2)
-    with pytest.raises(RuntimeError, match="(?s)will be tried again.*FileNotFoundError"):
+    with pytest.raises(RuntimeError, match="(?s)will be tried again.*missing.zip"):
         daemons.actor(nodes[1])
-    (folder / "file").touch()
+    make_zip(missing, {"file": ""})
     until(lambda: len(live_parts()) == 2)
     assert ask(daemons.actor(nodes[1]))
 

@@ -11,7 +11,7 @@ def daemon_class():
         def __init__(self, value=None, gate=None, needs=None):
             self.given = value
             if needs:
-                needs.read_text()
+                needs.stat()
             if gate:
                 Path(f"{gate}.waiting").touch()
             while gate and not gate.exists():
