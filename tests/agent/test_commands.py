@@ -105,12 +105,7 @@ def test_doctor_passes_a_sound_node():
             "Not a directory",
             "RAYENV_CACHE_DIR",
         ),
-        (
-            {"RAY_RUNTIME_ENV_PLUGIN_X": "FOLDER/x.so"},
-            "plugins",
-            "x.so",
-            "RAY_RUNTIME_ENV_PLUGIN_X",
-        ),
+        ({"RAY_RUNTIME_ENV_PLUGIN_X": "FOLDER/x.so"}, "plugins", "x.so", "path of the built .so"),
         ({"RAYENV_DASHBOARD": "192.0.2.1:80"}, "dashboard", "cannot listen", "RAYENV_DASHBOARD"),
     ],
 )
