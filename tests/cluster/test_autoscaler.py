@@ -20,7 +20,10 @@ CONFIG = {
     "max_workers": 1,
     "idle_timeout_minutes": 0.1,
     "provider": {
-        "type": "fake_multinode",
+        # The type fake_multinode reads its defaults from a file that Ray's wheel lacks.
+        "type": "external",
+        "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
+        "gcs_address": "127.0.0.1:6379",
         "head_node_id": FAKE_HEAD_NODE_ID,
         "use_node_id_as_ip": True,
         "disable_node_updaters": True,
@@ -42,7 +45,6 @@ CONFIG = {
 
 @pytest.fixture
 def cluster(folder):
-    """As ray.cluster_utils.AutoscalingCluster, which needs a file that Ray's wheel lacks."""
     (folder / "config.json").write_text(json.dumps(CONFIG))
     env = {
         "RAY_FAKE_CLUSTER": "1",

@@ -8,7 +8,12 @@ from pathlib import Path
 
 import pytest
 import ray
-from ray.exceptions import ActorDiedError, ActorUnavailableError, ActorUnschedulableError, RuntimeEnvSetupError
+from ray.exceptions import (
+    ActorDiedError,
+    ActorUnavailableError,
+    ActorUnschedulableError,
+    RuntimeEnvSetupError,
+)
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from rayenv import DaemonSet
