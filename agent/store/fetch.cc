@@ -55,7 +55,8 @@ Result<Content> remote_content(const FetchContext& context, const std::string& u
     }
   }
   RAYENV_ASSIGN(hash, read_file(lease->path() / "hash"));
-  return Content{.hash = hash, .file = lease->path() / "file", .download = std::move(lease)};
+  const auto file = lease->path() / "file";
+  return Content{.hash = hash, .file = file, .download = std::move(lease)};
 }
 
 Result<Content> content_of(const FetchContext& context, const Source& source) {
@@ -63,7 +64,8 @@ Result<Content> content_of(const FetchContext& context, const Source& source) {
   if (source.scheme != "gcs") return remote_content(context, source.uri);
   // Its name is no proof: Ray names a wheel by its file, and hashes no folder's modes or own name.
   RAYENV_ASSIGN(bytes, context.gcs.get_package(source.uri, context.stop));
-  return Content{.hash = content_hash(bytes), .bytes = std::move(bytes)};
+  const auto hash = content_hash(bytes);
+  return Content{.hash = hash, .bytes = std::move(bytes)};
 }
 
 Status save(const Content& content, const fs::path& file) {

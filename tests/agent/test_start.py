@@ -15,7 +15,7 @@ OPTIONS = "plugins:\n  cgroup:\n    options:\n"
 @pytest.mark.parametrize(
     ("env", "message"),
     [
-        ({PLUGIN + "X": str(INSTALLED / "__init__.py")}, "invalid ELF header\n  hint: "),
+        ({PLUGIN + "X": str(INSTALLED / "__init__.py")}, "invalid ELF header\nhint: give a .so"),
         (
             {PLUGIN + "X": "/usr/lib/x86_64-linux-gnu/libm.so.6"},
             "does not export rayenv_plugin_entry",

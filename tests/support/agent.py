@@ -1,6 +1,7 @@
 """Drives the real agent as the raylet and a gRPC client would."""
 
 import contextlib
+import glob
 import http.client
 import json
 import os
@@ -219,7 +220,9 @@ class Agent(Client):
 
     def stored(self, owner="*"):
         """The store's copies, whole or not, apart from what it knows of interpreters."""
-        copies = self.cache.glob(f"store/v1/{owner}/*/{'[0-9a-f]' * 8}")
+        # Unlike Path.glob, this bears a folder that goes meanwhile.
+        names = glob.glob(f"store/v1/{owner}/*/{'[0-9a-f]' * 8}", root_dir=self.cache)
+        copies = [self.cache / name for name in names]
         return [copy for copy in copies if not (copy / "python.json").exists()]
 
     def all_logs(self):
