@@ -1,5 +1,8 @@
 #include "agent/plugins/schema.h"
 
+#include <pthread.h>
+
+#include <future>
 #include <valijson/adapters/nlohmann_json_adapter.hpp>
 #include <valijson/schema.hpp>
 #include <valijson/schema_parser.hpp>
@@ -11,6 +14,24 @@ namespace {
 constexpr int kDeepest = 50;
 // std::regex recurses for each character, so a long text would overflow the stack.
 constexpr size_t kLongestMatched = 4096;
+// Even below that, a pattern with several groups needs more stack than a thread has.
+constexpr size_t kMatchingStack = size_t{256} << 20;
+
+bool on_large_stack(std::packaged_task<bool()> task) {
+  const auto run = [](void* given) -> void* {
+    (*static_cast<decltype(task)*>(given))();
+    return nullptr;
+  };
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, kMatchingStack);
+  pthread_t thread{};
+  const int failure = pthread_create(&thread, &attributes, run, &task);
+  pthread_attr_destroy(&attributes);
+  if (failure != 0) throw std::system_error(failure, std::generic_category(), "pthread_create");
+  pthread_join(thread, nullptr);
+  return task.get_future().get();
+}
 
 template <class Test>
 bool any_within(const Json& json, const Test& test, const std::string& key = "") {
@@ -152,10 +173,11 @@ Status Schema::check(const Value& value) const {
   }
   try {
     valijson::ValidationResults results;
-    if (valijson::Validator().validate(*compiled_, valijson::adapters::NlohmannJsonAdapter(json),
-                                       &results)) {
-      return {};
-    }
+    const auto fits = [&] {
+      return valijson::Validator().validate(
+          *compiled_, valijson::adapters::NlohmannJsonAdapter(json), &results);
+    };
+    if (has_patterns_ ? on_large_stack(std::packaged_task<bool()>(fits)) : fits()) return {};
     valijson::ValidationResults::Error innermost{{}, "It does not fit its schema."};
     results.popError(innermost);
     // Why one alternative failed says nothing of the one that was meant.

@@ -37,6 +37,8 @@ TEST(Schema, AnErrorNamesThePlaceTheCauseAndTheFix) {
 TEST(Schema, WhatCouldOverflowTheStackOrDivideByZeroIsRefused) {
   EXPECT_THAT(check(R"({"name": ")" + std::string(4096, 'a') + "\"}"), IsOk());
   EXPECT_THAT(check(R"({"name": ")" + std::string(1000000, 'a') + "\"}"), FailsWith("too long"));
+  const auto nested = Schema::parse({{"pattern", "^((((((((((a|b))))))))))*$"}});
+  EXPECT_THAT(nested->check({std::string(4096, 'a'), "field"}), IsOk());
   const auto read = [](const std::string& schemas) {
     Description description;
     description.fields = "a";
