@@ -174,17 +174,28 @@ class HttpServer::Impl {
     return {};
   }
 
-  void when_readable(const UniqueFd& fd, std::function<void()> task) {
+  void while_readable(const UniqueFd& fd, std::function<bool()> task) {
     const int flags = ::fcntl(fd.get(), F_GETFL);
-    using Descriptor = asio::posix::stream_descriptor;
-    const auto copy = std::make_shared<Descriptor>(io_, ::fcntl(fd.get(), F_DUPFD_CLOEXEC, 0));
-    copy->async_wait(Descriptor::wait_read, [copy, task = std::move(task)](Problem) { task(); });
+    watch(std::make_shared<Descriptor>(io_, ::fcntl(fd.get(), F_DUPFD_CLOEXEC, 0)),
+          std::move(task));
     ::fcntl(fd.get(), F_SETFL, flags);  // Asio has made it non-blocking.
   }
 
   asio::io_context& io() { return io_; }
 
  private:
+  using Descriptor = asio::posix::stream_descriptor;
+
+  // Asio may end a wait though nothing can be read, and a task's read would then block for ever.
+  static void watch(const std::shared_ptr<Descriptor>& fd, std::function<bool()> task) {
+    fd->async_wait(Descriptor::wait_read, [fd, task = std::move(task)](Problem) mutable {
+      for (pollfd event{fd->native_handle(), POLLIN, 0}; ::poll(&event, 1, 0) > 0;) {
+        if (!task()) return;
+      }
+      watch(fd, std::move(task));
+    });
+  }
+
   void accept() {
     acceptor_.async_accept([this](Problem problem, tcp::socket socket) {
       if (!problem) {
@@ -209,8 +220,8 @@ HttpServer::~HttpServer() = default;
 
 Status HttpServer::accept_from(const HttpPort& port) { return impl_->accept_from(port); }
 
-void HttpServer::when_readable(const UniqueFd& fd, std::function<void()> task) {
-  impl_->when_readable(fd, std::move(task));
+void HttpServer::while_readable(const UniqueFd& fd, std::function<bool()> task) {
+  impl_->while_readable(fd, std::move(task));
 }
 
 void HttpServer::run() { impl_->io().run(); }

@@ -42,8 +42,8 @@ class HttpServer {
   ~HttpServer();
 
   Status accept_from(const HttpPort& port);
-  // Has run() call `task` once, when `fd` is readable.
-  void when_readable(const UniqueFd& fd, std::function<void()> task);
+  // Has run() call `task` whenever `fd` is readable, until it returns false.
+  void while_readable(const UniqueFd& fd, std::function<bool()> task);
   // Serves on this thread until stop() is called.
   void run();
   void stop();

@@ -65,8 +65,11 @@ Status Supervisor::start_host() {
   socket_ = std::move(pair.ours);
   RAYENV_ASSIGN(pidfd, open_pidfd(pid_));
   pidfd_ = std::move(pidfd);
-  http_.when_readable(pidfd_, [this] { on_host_end(); });
-  watch_socket();
+  http_.while_readable(pidfd_, [this] {
+    on_host_end();
+    return false;
+  });
+  http_.while_readable(socket_, [this, pid = pid_] { return pid == pid_ && receive(); });
   return {};
 }
 
@@ -81,12 +84,6 @@ void Supervisor::become_host(UniqueFd socket) {
   if (!status.ok()) std::fprintf(stderr, "rayenv: %s\n", status.message().c_str());
   std::fflush(nullptr);
   ::_exit(status.ok() ? kStopped : 1);
-}
-
-void Supervisor::watch_socket() {
-  http_.when_readable(socket_, [this, pid = pid_] {
-    if (pid == pid_ && receive()) watch_socket();
-  });
 }
 
 bool Supervisor::receive() {

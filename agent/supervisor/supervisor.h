@@ -40,7 +40,6 @@ class Supervisor {
   void send(uint64_t id, const Open& open) const;
   Status start_host();
   [[noreturn]] void become_host(UniqueFd socket);
-  void watch_socket();
   bool receive();
   void deliver(const Strings& reply);
   void on_host_end();

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 
 from support.agent import SetupFailed
 from support.cluster import run
-from support.common import is_alive, make_wheel, make_zip, until
+from support.common import PATIENCE_S, is_alive, make_wheel, make_zip, until
 
 TWO = {"first": {"worker_env": {"MINE": "1"}}, "last": {}}
 DELETE = "delete_for_worker"
@@ -207,3 +208,15 @@ def test_the_node_ends_if_no_host_can_start(start_agent, journal, folder):
     copy.unlink()
     os.kill(agent.host_pid, signal.SIGKILL)
     assert agent.process.wait(60) == 1
+
+
+def test_the_supervisor_is_not_left_waiting_for_a_reply_that_is_not_due(agent):
+    request = b"POST /get_runtime_envs_info HTTP/1.1\r\nConnection: close\r\n\r\n"
+    for _ in range(5000):
+        address = ("127.0.0.1", agent.port)
+        clients = [socket.create_connection(address, PATIENCE_S) for _ in range(3)]
+        for client in clients:
+            client.sendall(request)
+        for client in clients:
+            with client:
+                assert client.recv(1000).startswith(b"HTTP/1.1 200")
