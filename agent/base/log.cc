@@ -87,22 +87,26 @@ JobLog::JobLog(const std::string& env_id)
 Status JobLog::add_job(const std::string& job_id, const Strings& extra_files) {
   if (logs().settings.filename.empty()) return {};
   if (extra_files.size() > 64) return error("config.log_files has more than the limit of 64 files");
-  Strings names = extra_files;
-  std::erase(names, "");
-  if (!job_id.empty()) names.push_back(std::string(kSetupLogPrefix) + job_id + ".log");
-  for (const auto& name : names) {
+  for (const auto& name : extra_files) {
+    if (name.empty()) continue;
     const auto sink = open_file(name);
-    if (!sink.ok()) {
-      if (contains(extra_files, name)) return sink.status().context("config.log_files");
-      log(Level::kWarning, sink.status().message());
-      continue;
-    }
+    if (!sink.ok()) return sink.status().context("config.log_files");
     add({*sink});
   }
+  const std::lock_guard lock(mutex_);
+  if (!job_id.empty()) unopened_.insert(std::string(kSetupLogPrefix) + job_id + ".log");
   return {};
 }
 
-void JobLog::include(const JobLog& other) { add(other.sinks()); }
+void JobLog::include(const JobLog& other) {
+  std::unique_lock theirs(other.mutex_);
+  const auto sinks = other.sinks_;
+  auto names = other.unopened_;
+  theirs.unlock();
+  add(sinks);
+  const std::lock_guard lock(mutex_);
+  unopened_.merge(names);
+}
 
 void JobLog::divert(Listener listener) {
   listener_ = std::move(listener);
@@ -114,21 +118,29 @@ void JobLog::copy_to(Listener listener) { listener_ = std::move(listener); }
 void JobLog::write(Level level, std::string_view message) const {
   if (listener_) listener_(level, message);
   if (is_diverted_) return;
-  const auto targets = sinks();
+  const auto targets = open_all();
   const auto least = logs().settings.level;
   if (level < (targets.empty() ? least : std::min(least, Level::kInfo))) return;
   emit(targets.empty() ? Sinks{logs().agent} : targets, name_, level, message);
 }
 
-void JobLog::add(const Sinks& sinks) {
+void JobLog::add(const Sinks& sinks) const {
   const std::lock_guard lock(mutex_);
   for (const auto& sink : sinks) {
     if (std::find(sinks_.begin(), sinks_.end(), sink) == sinks_.end()) sinks_.push_back(sink);
   }
 }
 
-JobLog::Sinks JobLog::sinks() const {
-  const std::lock_guard lock(mutex_);
+JobLog::Sinks JobLog::open_all() const {
+  std::unique_lock lock(mutex_);
+  const auto names = unopened_;
+  lock.unlock();
+  for (const auto& name : names) {
+    const auto sink = open_file(name);
+    sink.ok() ? add({*sink}) : log(Level::kWarning, sink.status().message());
+  }
+  lock.lock();
+  for (const auto& name : names) unopened_.erase(name);
   return sinks_;
 }
 

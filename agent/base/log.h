@@ -6,6 +6,7 @@
 #include <mutex>
 #include <rayenv/files.hpp>
 #include <rayenv/text.hpp>
+#include <set>
 
 namespace spdlog::sinks {
 class sink;
@@ -44,7 +45,8 @@ class JobLog {
   // The env's id marks each message, for `rayenv logs`.
   explicit JobLog(const std::string& env_id = "");
 
-  // `extra_files` are relative to the log folder, as in Ray's config.log_files.
+  // `extra_files` are relative to the log folder, as in Ray's config.log_files. The job's own file
+  // is opened by the first write, since most requests write nothing.
   Status add_job(const std::string& job_id, const Strings& extra_files = {});
   // Also writes where `other` does. Unlike the other methods, it touches no file.
   void include(const JobLog& other);
@@ -57,11 +59,12 @@ class JobLog {
  private:
   using Sinks = std::vector<std::shared_ptr<spdlog::sinks::sink>>;
 
-  void add(const Sinks& sinks);
-  Sinks sinks() const;
+  void add(const Sinks& sinks) const;
+  Sinks open_all() const;
 
-  mutable std::mutex mutex_;  // Guards sinks_.
-  Sinks sinks_;
+  mutable std::mutex mutex_;  // Guards these two.
+  mutable Sinks sinks_;
+  mutable std::set<std::string> unopened_;
   const std::string name_;
   Listener listener_;  // These two are set before any write.
   bool is_diverted_ = false;
