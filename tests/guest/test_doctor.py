@@ -12,6 +12,7 @@ pytestmark = in_guest
 def findings():
     # Importing Ray takes long here, and tests/agent/test_commands.py has that check.
     env = {"_RAYENV_PYTHON": "/bin/false"}
+    env["RAYENV_CACHE_DIR"] = "/srv/cache"  # The guest's HOME is too small for a store.
     output = run("rayenv", "doctor", "--json", env=env, commands=INSTALLED / "bin").stdout
     return [each for each in json.loads(output)["findings"] if each["check"] != "ray"]
 

@@ -123,7 +123,12 @@ class Agent(Client):
         until(lambda: port_file.exists() or self.process.poll() is not None)
         super().__init__(int(port_file.read_text()))
         self.channel = grpc.insecure_channel(f"unix:{self.sockets}/grpc")
-        self.host_pid = self.call("GetNode").pid
+        own_user = os.geteuid()
+        os.seteuid(self.sockets.stat().st_uid)  # It lets no other user connect, not even root.
+        try:
+            self.host_pid = self.call("GetNode").pid
+        finally:
+            os.seteuid(own_user)
 
     def stop(self):
         """As the raylet does it."""
