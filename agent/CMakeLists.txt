@@ -51,9 +51,9 @@ target_link_libraries(agent_core
 
 add_executable(rayenv-agent
   dashboard/dashboard.cc dashboard/views.cc host/flags.cc host/host.cc host/main.cc
-  server/door.cc server/grpc_server.cc server/http_server.cc server/launch_server.cc
-  server/open_setups.cc server/raylet_relay.cc server/raylet_routes.cc server/status.cc
-  supervisor/supervisor.cc)
+  server/door.cc server/grpc_server.cc server/http_connection.cc server/http_server.cc
+  server/launch_server.cc server/open_setups.cc server/raylet_relay.cc server/raylet_routes.cc
+  server/status.cc supervisor/supervisor.cc)
 target_link_libraries(rayenv-agent PRIVATE agent_core Boost::headers CLI11::CLI11 ray_proto rayenv_proto)
 
 # It runs once for each worker, and loading libstdc++ would be most of its time.

@@ -139,6 +139,14 @@ Result<EnvRef> EnvManager::acquire(const EnvSpec& spec, const EnvRequest& reques
   }
 }
 
+EnvRef EnvManager::acquire_again(const std::string& id, const std::string& job_id,
+                                 const std::string& tenant) {
+  const std::lock_guard lock(mutex_);
+  const auto entry = usable_setup(id, {tenant});
+  if (stopping_ || !entry || !entry->jobs.contains(job_id)) return nullptr;
+  return entry->outcome && entry->outcome->ok() ? pin(entry) : nullptr;
+}
+
 EnvManager::Attempt EnvManager::attempt(const EnvSpec& spec, const EnvRequest& request,
                                         const Tenant& tenant, const JobLog& job_log) {
   std::unique_lock lock(mutex_);

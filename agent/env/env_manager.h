@@ -46,6 +46,8 @@ class EnvManager {
   // Blocks until the env is ready, or its last attempt has failed or timed out. A build is
   // cancelled when its last waiter has gone.
   Result<EnvRef> acquire(const EnvSpec& spec, const EnvRequest& request);
+  // What acquire() would give, if that is ready and the job has had it before. Otherwise null.
+  EnvRef acquire_again(const std::string& id, const std::string& job_id, const std::string& tenant);
   // The env that a reference was added for. If that setup has ended and the job's env is still
   // referred to, it gets a new one.
   Result<EnvRef> find(const std::string& id, const std::string& job_id);

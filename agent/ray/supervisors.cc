@@ -8,9 +8,10 @@ namespace rayenv::agent {
 
 constexpr size_t kMostRemembered = 4096;
 constexpr auto kRegistrationPatience = std::chrono::seconds(5);
+constexpr std::string_view kSupervisorMark = R"("RAY_worker_niceness")";
 
 bool Supervisors::is_one(const std::string& job_id, std::string_view serialized_env) {
-  if (serialized_env.find(R"("RAY_worker_niceness")") == std::string_view::npos) return false;
+  if (serialized_env.find(kSupervisorMark) == std::string_view::npos) return false;
   const auto job = look_up(job_id);
   return !job.ok() || job->is_dashboards;  // In doubt, nobody is given what another has written.
 }
@@ -22,6 +23,17 @@ std::string Supervisors::tenant_of(const std::string& job_id, bool may_have_one)
   }
   const auto job = look_up(job_id);
   return job.ok() && !job->tenant.empty() ? job->tenant : job_id;
+}
+
+std::optional<std::string> Supervisors::known_tenant(const std::string& job_id,
+                                                     std::string_view serialized_env,
+                                                     bool may_have_one) {
+  const bool is_marked = serialized_env.find(kSupervisorMark) != std::string_view::npos;
+  const std::lock_guard lock(mutex_);
+  const auto job = jobs_.find(job_id);
+  if (job == jobs_.end()) return is_marked || may_have_one ? std::nullopt : std::optional(job_id);
+  if (is_marked && job->second.is_dashboards) return {};
+  return job->second.tenant.empty() ? job_id : job->second.tenant;
 }
 
 Result<Supervisors::Known> Supervisors::look_up(const std::string& job_id) {

@@ -23,6 +23,9 @@ class Supervisors {
   // The tenant that the job's driver has inherited on this node, or else the job's id. GCS is
   // asked only if `may_have_one`.
   std::string tenant_of(const std::string& job_id, bool may_have_one);
+  // The same, if it is known without GCS, and that the env is no supervisor's.
+  std::optional<std::string> known_tenant(const std::string& job_id,
+                                          std::string_view serialized_env, bool may_have_one);
 
  private:
   struct Known {

@@ -44,6 +44,8 @@ class HttpServer {
   Status accept_from(const HttpPort& port);
   // Has run() call `task` whenever `fd` is readable, until it returns false.
   void while_readable(const UniqueFd& fd, std::function<bool()> task);
+  // Has run() call `task` once, after the work that is due already.
+  void post(std::function<void()> task);
   // Serves on this thread until stop() is called.
   void run();
   void stop();

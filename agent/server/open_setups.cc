@@ -57,6 +57,11 @@ bool OpenSetups::take_early_delete(const std::string& env_id) {
   return false;
 }
 
+bool OpenSetups::has(const std::string& env_id) {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::any_of(open_, [&](const Open& open) { return open.asked.env_id == env_id; });
+}
+
 void OpenSetups::watch() {
   for (auto pause = kPause; sleep_for(pause, stop_.get_token());) {
     const auto start = Clock::now();

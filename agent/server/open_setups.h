@@ -40,6 +40,7 @@ class OpenSetups {
   // When a job ends, the raylet deletes its eager env without waiting for the setup. True if this
   // delete is such a one, and so is for no reference.
   bool take_early_delete(const std::string& env_id);
+  bool has(const std::string& env_id);
   void stop() { stop_.request_stop(); }
 
  private:

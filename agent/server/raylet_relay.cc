@@ -5,12 +5,25 @@
 #include "agent/runner/protocol.h"
 
 namespace rayenv::agent {
+namespace {
+
+template <class Route>
+auto or_failure(const Route& route) -> decltype(route()) {
+  try {
+    return route();
+  } catch (const std::exception& problem) {
+    return RayletAnswer{500, problem.what()};
+  }
+}
+
+}  // namespace
 
 void RayletRelay::start() {
   thread_ = std::jthread([this] {
     for (auto words = receive_words(keeper_.socket()); words.ok();
          words = receive_words(keeper_.socket())) {
-      tasks_.post([this, request = std::move(*words)]() mutable { answer(std::move(request)); });
+      // This thread must never wait to send, since the supervisor may be waiting to send too.
+      tasks_.post([this, batch = std::move(*words)]() mutable { answer_batch(std::move(batch)); });
     }
   });
   keeper_.send({"serving"});
@@ -22,17 +35,36 @@ void RayletRelay::stop() {
   thread_.join();
 }
 
-void RayletRelay::answer(Strings words) {
-  RayletAnswer answer;
-  try {
-    answer = routes_.handle({words.at(2), words.at(3), words.at(4), std::move(words.at(5))},
-                            number_in(words[1]));
-  } catch (const std::exception& problem) {
-    answer = {500, problem.what()};
+void RayletRelay::answer_batch(Strings words) {
+  std::vector<Numbered> answers;
+  for (size_t at = 0; at + kRequestWords <= words.size(); at += kRequestWords) {
+    const auto& id = words[at];
+    const auto deaths = number_in(words[at + 1]);
+    HttpRequest request{words[at + 2], words[at + 3], words[at + 4], std::move(words[at + 5])};
+    if (auto answer = deaths == 0 ? or_failure([&] { return routes_.handle_at_once(request); })
+                                  : std::nullopt) {
+      answers.push_back({id, std::move(*answer)});
+      continue;
+    }
+    tasks_.post([this, id, deaths, request = std::move(request)] {
+      Numbered one{id, or_failure([&] { return routes_.handle(request, deaths); })};
+      send({&one, 1});
+    });
   }
-  keeper_.send({"reply", words[0], std::to_string(answer.status), std::move(answer.body),
-                answer.gained ? answer.gained->spec.id : "",
-                answer.lost ? answer.lost->spec.id : ""});
+  if (!answers.empty()) send(answers);
+}
+
+void RayletRelay::send(std::span<Numbered> answers) {
+  Strings words{"reply"};
+  words.reserve(1 + answers.size() * kReplyWords);
+  for (auto& [id, answer] : answers) {
+    words.push_back(id);
+    words.push_back(std::to_string(answer.status));
+    words.push_back(std::move(answer.body));
+    words.push_back(answer.gained ? answer.gained->spec.id : "");
+    words.push_back(answer.lost ? answer.lost->spec.id : "");
+  }
+  keeper_.send(std::move(words));
 }
 
 }  // namespace rayenv::agent

@@ -1,5 +1,8 @@
-// Takes the raylet's requests from the supervisor, and answers each on a task of its own.
+// Takes the raylet's requests from the supervisor, and answers them. Each that may take long gets a
+// task of its own.
 #pragma once
+
+#include <span>
 
 #include "agent/server/raylet_routes.h"
 #include "agent/supervisor/keeper.h"
@@ -16,7 +19,13 @@ class RayletRelay {
   void stop();
 
  private:
-  void answer(Strings words);
+  struct Numbered {
+    std::string id;
+    RayletAnswer answer;
+  };
+
+  void answer_batch(Strings words);
+  void send(std::span<Numbered> answers);
 
   Keeper& keeper_;
   const RayletRoutes& routes_;

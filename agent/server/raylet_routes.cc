@@ -12,6 +12,10 @@ namespace {
 constexpr std::string_view kClientServer = "client_server";
 // For deaths that no hook can be blamed for. Others' requests may have caused some.
 constexpr int64_t kMostDeaths = 10;
+constexpr std::string_view kCreateRoute = "/get_or_create_runtime_env";
+constexpr std::string_view kReleaseRoute = "/delete_runtime_env_if_possible";
+// Merely reading a larger request would hold up the others.
+constexpr size_t kLargestAtOnce = 65536;
 
 template <class Reply>
 RayletAnswer failure(const Status& status) {
@@ -44,11 +48,11 @@ RayletAnswer RayletRoutes::handle(const HttpRequest& request, int64_t deaths) co
   }
   if (const auto refusal = credentials_.check(request.authorization))
     return {refusal->status, refusal->text};
-  const auto route = request.path == "/get_or_create_runtime_env"        ? &RayletRoutes::create
-                     : request.path == "/delete_runtime_env_if_possible" ? &RayletRoutes::release
-                     : request.path == "/get_runtime_envs_info"          ? &RayletRoutes::list
-                     : request.path == kStatusRoute                      ? &RayletRoutes::report
-                                                                         : nullptr;
+  const auto route = request.path == kCreateRoute               ? &RayletRoutes::create
+                     : request.path == kReleaseRoute            ? &RayletRoutes::release
+                     : request.path == "/get_runtime_envs_info" ? &RayletRoutes::list
+                     : request.path == kStatusRoute             ? &RayletRoutes::report
+                                                                : nullptr;
   if (route == nullptr) return {404, "no such route\n"};
   if (request.method != "POST") return {405, "this route takes POST\n"};
   if (deaths >= kMostDeaths) {
@@ -60,6 +64,43 @@ RayletAnswer RayletRoutes::handle(const HttpRequest& request, int64_t deaths) co
     return failure<ray::rpc::GetOrCreateRuntimeEnvReply>(status);
   }
   return (this->*route)(request.body);
+}
+
+std::optional<RayletAnswer> RayletRoutes::handle_at_once(const HttpRequest& request) const {
+  if (request.method != "POST" || request.body.size() > kLargestAtOnce ||
+      credentials_.check(request.authorization)) {
+    return {};
+  }
+  if (request.path == kCreateRoute) return create_at_once(request.body);
+  if (request.path == kReleaseRoute) return release_at_once(request.body);
+  return {};
+}
+
+std::optional<RayletAnswer> RayletRoutes::create_at_once(const std::string& body) const {
+  ray::rpc::GetOrCreateRuntimeEnvRequest request;
+  if (!request.ParseFromString(body) || request.source_process() == kClientServer) return {};
+  const auto& config = request.runtime_env_config();
+  if (config.log_files_size() > 0 || config.setup_timeout_seconds() < -1) return {};
+  const auto tenant = supervisors_.known_tenant(request.job_id(), request.serialized_runtime_env(),
+                                                envs_.has_job_starters());
+  const auto spec = EnvSpec::parse(request.serialized_runtime_env());
+  if (!tenant || !spec.ok()) return {};
+  const auto env = envs_.acquire_again(spec->id, request.job_id(), *tenant);
+  if (!env || !failures_.check(env->spec.id).ok()) return {};
+  envs_.add_reference(env);
+  ray::rpc::GetOrCreateRuntimeEnvReply reply;
+  reply.set_serialized_runtime_env_context(make_handle(env->spec.id));
+  return RayletAnswer{200, reply.SerializeAsString(), env};
+}
+
+std::optional<RayletAnswer> RayletRoutes::release_at_once(const std::string& body) const {
+  ray::rpc::DeleteRuntimeEnvIfPossibleRequest request;
+  if (!request.ParseFromString(body) || request.source_process() == kClientServer) return {};
+  const auto spec = EnvSpec::parse(request.serialized_runtime_env());
+  if (!spec.ok() || open_.has(spec->id)) return {};
+  const auto lost = envs_.drop_reference(spec->id);
+  if (!lost.ok()) return {};
+  return RayletAnswer{.lost = *lost};
 }
 
 RayletAnswer RayletRoutes::create(const std::string& body) const {

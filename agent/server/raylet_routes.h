@@ -26,10 +26,14 @@ class RayletRoutes {
 
   // Blocks for as long as a setup takes. `deaths`: how many hosts ended while the request was open.
   RayletAnswer handle(const HttpRequest& request, int64_t deaths) const;
+  // The same answer, if it needs no setup, file or call to GCS. Otherwise nothing has changed.
+  std::optional<RayletAnswer> handle_at_once(const HttpRequest& request) const;
 
  private:
   RayletAnswer create(const std::string& body) const;
+  std::optional<RayletAnswer> create_at_once(const std::string& body) const;
   RayletAnswer release(const std::string& body) const;
+  std::optional<RayletAnswer> release_at_once(const std::string& body) const;
   RayletAnswer list(const std::string& body) const;
   RayletAnswer report(const std::string& /*body*/) const { return {200, status_.json()}; }
 

@@ -6,8 +6,8 @@
 //                drop KEY
 //                serving
 //                stopping                  no host is to follow, however this one ends
-//                reply ID STATUS BODY GAINED LOST     the ids of envs whose references changed
-//   supervisor:  ID DEATHS METHOD PATH AUTHORIZATION BODY
+//                reply (ID STATUS BODY GAINED LOST)...    the ids of envs whose references changed
+//   supervisor:  (ID DEATHS METHOD PATH AUTHORIZATION BODY)...
 #pragma once
 
 #include <chrono>
@@ -21,6 +21,9 @@ namespace rayenv::agent {
 // The method of a request that gives back the reference of a reply that was never delivered. No
 // HTTP method has a space.
 inline constexpr const char* kTakeBack = "take back";
+
+inline constexpr size_t kRequestWords = 6;
+inline constexpr size_t kReplyWords = 5;
 
 struct Kept {
   std::string value;

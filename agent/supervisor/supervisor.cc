@@ -18,6 +18,7 @@ constexpr int kMostFailedStarts = 5;
 constexpr std::chrono::milliseconds kPauseAfterFailedStart{100};
 // A host says with this status that it has stopped in good order. A plugin's exit(0) is a crash.
 constexpr int kStopped = 75;
+constexpr size_t kBatchBytes = 65536;
 
 // The raylet leaks descriptors, sockets among them, that must not outlive it. Only a host may
 // close them: the raylet takes the closing of one, a pipe, for its agent's death.
@@ -46,15 +47,26 @@ Status Supervisor::run(const HttpPort& port) {
 }
 
 void Supervisor::submit(HttpRequest request, HttpServer::Respond respond) {
-  const auto& open = open_[++last_id_] = {std::move(request), std::move(respond)};
-  if (serving_) send(last_id_, open);
+  // Requests that arrive together go to the host together.
+  if (last_sent_ == last_id_) http_.post([this] { send_unsent(); });
+  open_[++last_id_] = {std::move(request), std::move(respond)};
 }
 
-// If this fails the host has died, and the next one gets the request.
-void Supervisor::send(uint64_t id, const Open& open) const {
-  const auto& request = open.request;
-  (void)send_words(socket_, {std::to_string(id), std::to_string(open.deaths), request.method,
-                             request.path, request.authorization, request.body});
+// If this fails the host has died, and the next one gets the requests.
+void Supervisor::send_unsent() {
+  if (!serving_) return;
+  for (auto next = open_.upper_bound(last_sent_); next != open_.end();) {
+    Strings words;
+    for (size_t bytes = 0; next != open_.end() && bytes < kBatchBytes; ++next) {
+      const auto& [id, open] = *next;
+      const auto& request = open.request;
+      words.insert(words.end(), {std::to_string(id), std::to_string(open.deaths), request.method,
+                                 request.path, request.authorization});
+      bytes += words.emplace_back(request.body).size();
+    }
+    (void)send_words(socket_, std::move(words));
+  }
+  last_sent_ = last_id_;
 }
 
 Status Supervisor::start_host() {
@@ -100,24 +112,27 @@ bool Supervisor::receive() {
   } else if (words[0] == "drop") {
     bequest_.items.erase(words.at(1));
   } else if (words[0] == "reply") {
-    deliver(words);
+    for (size_t at = 1; at + kReplyWords <= words.size(); at += kReplyWords) {
+      deliver(std::span(words).subspan(at, kReplyWords));
+    }
   } else if (words[0] == "stopping") {
     stopping_ = true;
   } else if (words[0] == "serving") {
     serving_ = true;
     failed_starts_ = 0;
-    for (const auto& [id, open] : open_) send(id, open);
+    last_sent_ = 0;
+    send_unsent();
   }
   return true;
 }
 
 // A request is closed and its reference counted in one step, so none is counted twice.
-void Supervisor::deliver(const Strings& reply) {
-  auto closed = open_.extract(static_cast<uint64_t>(number_in(reply.at(1))));
+void Supervisor::deliver(std::span<const std::string> reply) {
+  auto closed = open_.extract(static_cast<uint64_t>(number_in(reply[0])));
   if (!closed) return;
-  const auto& gained = reply.at(4);
-  const auto& lost = reply.at(5);
-  HttpResponse response{static_cast<unsigned>(number_in(reply[2])), reply[3]};
+  const auto& gained = reply[3];
+  const auto& lost = reply[4];
+  HttpResponse response{static_cast<unsigned>(number_in(reply[1])), reply[2]};
   if (!lost.empty() && --bequest_.references[lost] <= 0) bequest_.references.erase(lost);
   if (!gained.empty()) {
     ++bequest_.references[gained];

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <set>
+#include <span>
 
 #include "agent/server/http_server.h"
 #include "agent/supervisor/keeper.h"
@@ -37,11 +38,11 @@ class Supervisor {
   };
 
   void submit(HttpRequest request, HttpServer::Respond respond);
-  void send(uint64_t id, const Open& open) const;
+  void send_unsent();
   Status start_host();
   [[noreturn]] void become_host(UniqueFd socket);
   bool receive();
-  void deliver(const Strings& reply);
+  void deliver(std::span<const std::string> reply);
   void on_host_end();
   void end(Status outcome);
 
@@ -53,6 +54,7 @@ class Supervisor {
   Bequest bequest_;
   std::map<uint64_t, Open> open_;
   uint64_t last_id_ = 0;
+  uint64_t last_sent_ = 0;  // To the current host.
   bool stopping_ = false;
   Status outcome_;
 
