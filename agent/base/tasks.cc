@@ -14,9 +14,12 @@ Tasks::~Tasks() {
 }
 
 void Tasks::post(std::function<void()> task) {
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   queue_.push_back(std::move(task));
-  if (++unfinished_ <= threads_.size()) return posted_.notify_one();
+  if (++unfinished_ <= threads_.size()) {
+    lock.unlock();
+    return posted_.notify_one();
+  }
   const auto slot = threads_.emplace(threads_.end());
   try {
     *slot = std::jthread([this, slot] { work(slot); });

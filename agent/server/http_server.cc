@@ -1,5 +1,6 @@
 #include "agent/server/http_server.h"
 
+#include <netinet/tcp.h>
 #include <poll.h>
 
 #include <boost/asio/ip/tcp.hpp>
@@ -38,6 +39,9 @@ class HttpServer::Impl {
     if (copy < 0) return system_error("cannot copy a descriptor");
     acceptor_.assign(port.address.find(':') == std::string::npos ? tcp::v4() : tcp::v6(), copy);
     acceptor_.non_blocking(true);
+    // A connection is announced with its first bytes, or else after this time.
+    const int seconds = 1;
+    ::setsockopt(copy, IPPROTO_TCP, TCP_DEFER_ACCEPT, &seconds, sizeof(seconds));
     accept();
     return {};
   }
@@ -57,10 +61,15 @@ class HttpServer::Impl {
 
   static constexpr int kMostInOneTurn = 64;
 
+  static bool is_readable(int fd) {
+    pollfd event{fd, POLLIN, 0};
+    return ::poll(&event, 1, 0) > 0;
+  }
+
   // Asio may end a wait though nothing can be read, and a task's read would then block for ever.
   static void watch(const std::shared_ptr<Descriptor>& fd, std::function<bool()> task) {
     fd->async_wait(Descriptor::wait_read, [fd, task = std::move(task)](Problem) mutable {
-      for (pollfd event{fd->native_handle(), POLLIN, 0}; ::poll(&event, 1, 0) > 0;) {
+      while (is_readable(fd->native_handle())) {
         if (!task()) return;
       }
       watch(fd, std::move(task));
@@ -78,6 +87,7 @@ class HttpServer::Impl {
           return pause_.async_wait([this](Problem) { accept(); });
         }
         serve_connection(io_, std::move(socket), load_, handler_);
+        if (!is_readable(acceptor_.native_handle())) break;  // Cheaper than an accept that fails.
       }
       accept();
     });

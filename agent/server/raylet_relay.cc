@@ -1,5 +1,6 @@
 #include "agent/server/raylet_relay.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 
 #include "agent/runner/protocol.h"
@@ -20,8 +21,12 @@ auto or_failure(const Route& route) -> decltype(route()) {
 
 void RayletRelay::start() {
   thread_ = std::jthread([this] {
-    for (auto words = receive_words(keeper_.socket()); words.ok();
-         words = receive_words(keeper_.socket())) {
+    while (true) {
+      // A blocked recv() would also be woken whenever the supervisor has read something.
+      pollfd event{keeper_.socket().get(), POLLIN, 0};
+      ::poll(&event, 1, -1);
+      auto words = receive_words(keeper_.socket());
+      if (!words.ok()) return;
       // This thread must never wait to send, since the supervisor may be waiting to send too.
       tasks_.post([this, batch = std::move(*words)]() mutable { answer_batch(std::move(batch)); });
     }

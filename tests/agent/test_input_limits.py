@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import selectors
 import socket
 import tarfile
 
@@ -113,6 +114,9 @@ def test_open_requests(agent, count, header, message):
         return connection
 
     with contextlib.ExitStack() as stack:
-        last = [stack.enter_context(connect()) for _ in range(count + 1)][-1]
-        assert message in last.makefile("rb").read()
+        answered = stack.enter_context(selectors.DefaultSelector())
+        for _ in range(count + 1):  # The kernel hands over silent ones in any order.
+            answered.register(stack.enter_context(connect()), selectors.EVENT_READ)
+        ((refused, _),) = answered.select(60)
+        assert message in refused.fileobj.makefile("rb").read()
     until(lambda: agent.http("/")[0] == 404)
