@@ -1,6 +1,9 @@
 #include "agent/config/yaml_document.h"
 
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
+
+#include <sstream>
 
 namespace rayenv::agent {
 
@@ -9,6 +12,35 @@ constexpr int kMostValues = 100000;
 constexpr int kDeepest = 32;
 constexpr uintmax_t kLargestFile = 1 << 20;
 constexpr const char* kTooDeep = "values are nested more than 32 deep";
+
+namespace {
+
+// At a stray ',' yaml-cpp finds one empty document after another, until memory runs out.
+void expect_progress(const std::string& text) {
+  struct Documents : YAML::EventHandler {
+    using Mark = const YAML::Mark&;
+    using Text = const std::string&;
+    void OnDocumentStart(Mark mark) override {
+      if (std::exchange(last_start, mark.pos) != mark.pos) return;
+      throw YAML::ParserException(
+          mark, "unexpected character in column " + std::to_string(mark.column + 1));
+    }
+    void OnDocumentEnd() override {}
+    void OnNull(Mark, YAML::anchor_t) override {}
+    void OnAlias(Mark, YAML::anchor_t) override {}
+    void OnScalar(Mark, Text, YAML::anchor_t, Text) override {}
+    void OnSequenceStart(Mark, Text, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+    void OnSequenceEnd() override {}
+    void OnMapStart(Mark, Text, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+    void OnMapEnd() override {}
+    int last_start = -1;
+  } documents;
+  std::istringstream stream(text);
+  for (YAML::Parser parser(stream); parser.HandleNextDocument(documents);) {
+  }
+}
+
+}  // namespace
 
 class YamlDocument::Converter {
  public:
@@ -71,6 +103,7 @@ Result<YamlDocument> YamlDocument::read(const fs::path& path) {
   document.folder_ = fs::absolute(path, ignored).parent_path();
   Converter converter(document);
   try {
+    expect_progress(text);
     auto nodes = YAML::LoadAll(text);
     while (!nodes.empty() && nodes.back().IsNull()) nodes.pop_back();
     if (nodes.size() > 1) {

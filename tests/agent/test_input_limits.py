@@ -84,6 +84,8 @@ def test_a_download(agent, web):
 
 
 YAMLS = {
+    "not valid YAML: unexpected character in column 1": ",",
+    "not valid YAML: unexpected character in column 12": '{"pip": []},\n',
     "limit of 1MiB": "# a comment\n" * MIB,
     "nested more than 32 deep": "a: " + "[" * 100_000,
     "more than 100000 values": "a0: &a0 [x]\n"

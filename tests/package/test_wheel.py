@@ -1,4 +1,4 @@
-"""The portable wheel, in a Debian root that has only Python. scripts/test makes the root."""
+"""The portable wheel, in a Debian root with only what Ray needs. scripts/test makes the root."""
 
 import os
 import shutil

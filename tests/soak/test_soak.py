@@ -9,7 +9,7 @@ import pytest
 import ray
 
 from support.agent import Client
-from support.cluster import head, report
+from support.cluster import head, make_token, report
 from support.common import from_folder, make_wheel, make_zip, until
 from support.warm import name_of
 
@@ -28,6 +28,7 @@ def run_job(number, folder):
         answers = {ray.get(task.remote()) for _ in range(WORKERS)}
         assert [job for job, _ in answers] == [str(number)] * WORKERS
         client, job = Client(report("status")["http_port"]), ray.get_runtime_context().get_job_id()
+        client.headers = {"Authorization": f"Bearer {make_token()}"}
         # A new env for each 25 references, so that setups and deletes are soaked too.
         for batch in range(REQUESTS // 50):
             env = {"env_vars": {"BATCH": f"{number}-{batch}"}, "last": {}}
@@ -47,8 +48,7 @@ def use_of_agent(host):
 
 
 @pytest.mark.timeout(3600)
-def test_memory_and_descriptors_stay_flat(folder, journal, monkeypatch):
-    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
+def test_memory_and_descriptors_stay_flat(folder, journal):
     make_wheel(folder, "tool")
     with head(folder, env=journal.variables()) as started:
         assert started.returncode == 0, started.stderr
