@@ -54,6 +54,7 @@ struct Config {
   Level log_level = Level::kInfo;
   bool unknown_fields_fail = false;
   std::chrono::seconds worker_hook_timeout{30};
+  std::chrono::seconds register_timeout{60};  // How long the raylet waits for a worker's start.
   uint64_t store_size_bytes = uint64_t{10} << 30;
   std::map<std::string, uint64_t> own_store_sizes;  // In bytes, by lower-case plugin name.
   RetryRules retries;

@@ -74,8 +74,8 @@ Status read_ray_variables(const Environ& variables, Config& config) {
   RAYENV_TRY(read_cache_sizes(variables, config));
   if (const auto seconds = whole_number(variables, "RAY_worker_register_timeout_seconds", 1, 60);
       seconds.ok()) {
-    config.warm_start.patience =
-        std::chrono::milliseconds(std::min<int64_t>(*seconds, 86400) * 1000 / 3);
+    config.register_timeout = std::chrono::seconds(std::min<int64_t>(*seconds, 86400));
+    config.warm_start.patience = std::chrono::milliseconds(config.register_timeout) / 3;
   }
   return read_list(lookup(variables, kRaysList), config)
       .hint(R"(write it as [{"class": "package.module.Class", "priority": 10}])");

@@ -46,6 +46,7 @@ struct EnvManager::Entry {
   bool has_timed_out = false;
   Strings notices;
   Clock::time_point start = Clock::now();
+  Clock::time_point touched = Clock::now();  // When it was last let go of, or found in use.
   Clock::time_point next_progress = start + kFirstProgress;
   std::chrono::milliseconds setup_time = {};
 };
@@ -372,6 +373,7 @@ EnvRef EnvManager::pin(const EntryPtr& entry) {
 void EnvManager::unpin(const EntryPtr& entry) {
   {
     const std::lock_guard lock(mutex_);
+    entry->touched = Clock::now();
     if (--entry->pins > 0) return;
     forget(*entry);
     if (entry->outcome && entry->outcome->ok()) tasks_.post([this, entry] { destroy(*entry); });
@@ -414,6 +416,27 @@ Result<EnvRef> EnvManager::drop_reference(const std::string& id) {
   held->second.pop_back();
   if (held->second.empty()) references_.erase(held);
   return reference;
+}
+
+void EnvManager::drop_abandoned(Clock::duration quiet,
+                                const std::function<bool(const std::string&)>& has_ended) {
+  std::vector<std::vector<EnvRef>> dropped;  // Outlives the lock.
+  std::unique_lock lock(mutex_);
+  const auto entries = entries_;
+  for (const auto& [id, entry] : entries) {
+    const auto pins = entry->pins;
+    const auto touched = entry->touched;
+    if (std::cmp_not_equal(pins, references_to(id)) || Clock::now() - touched < quiet) continue;
+    const auto jobs = entry->jobs;
+    lock.unlock();
+    const bool is_abandoned = std::ranges::all_of(jobs, has_ended);
+    lock.lock();
+    const bool is_untouched = entry->pins == pins && entry->touched == touched;
+    entry->touched = Clock::now();
+    if (!is_abandoned || !is_untouched || pins == 0 || stopping_) continue;
+    dropped.push_back(std::move(references_.extract(id).mapped()));
+    keeper_.send({"abandoned", id});
+  }
 }
 
 int64_t EnvManager::references_to(const std::string& id) const {

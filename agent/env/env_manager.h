@@ -56,6 +56,10 @@ class EnvManager {
   void add_reference(const EnvRef& env);
   // The raylet does not say whose it drops, so among an env's setups it is a guess.
   Result<EnvRef> drop_reference(const std::string& id);
+  // Drops the references to envs that nothing else has held for `quiet`, and whose jobs have all
+  // ended. `has_ended` may block.
+  void drop_abandoned(Clock::duration quiet,
+                      const std::function<bool(const std::string& job_id)>& has_ended);
   // For callers that never say when they are done: keeps the env until `name` is used again.
   void keep(const std::string& name, const EnvRef& env);
 

@@ -114,6 +114,7 @@ Result<Strings> LaunchServer::start_worker(const Strings& request, pid_t pid) {
   const auto env = std::make_shared<const Environ>(parse_environ(stock.env));
   const auto job_id = lookup(*env, "RAY_JOB_ID");
   Start start{command, env, job_id == kNoJob ? "" : job_id};
+  start.is_repeated = request[0] == "restart";
   auto reply = prepare(start, pid);
   if (!reply.ok()) {
     take_start(command.worker_id);
@@ -147,8 +148,10 @@ Result<Strings> LaunchServer::prepare(Start& start, pid_t pid) {
       id, start.job_id, command.type, command.language, start.runtime_env, start.env, true};
   WorkerProcess launcher{pid, std::move(pidfd)};
   RAYENV_ASSIGN(launch, timed(start.note.in_hooks, [&] { return workers_.create(request); }));
-  // Under the last host, the launcher itself may have been attached.
-  if (templates_.enabled() && workers_.info(id).value_or({}).pid == 0) {
+  // The last host may have attached the launcher itself, and its templates have gone with it.
+  if (start.is_repeated) {
+    start.note.why_plain = "the agent's host was replaced during its start";
+  } else if (templates_.enabled() && workers_.info(id).value_or({}).pid == 0) {
     RAYENV_ASSIGN(forked, try_fork(start, request, launch, launcher));
     if (forked) {
       note_registered(start, true);

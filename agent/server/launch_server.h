@@ -36,8 +36,9 @@ class LaunchServer {
     std::string job_id;
     Clock::time_point began = Clock::now();
     EnvRef runtime_env = {};
-    bool reports = false;    // If not, it is known to have failed only if it says so.
-    std::string cause = {};  // What it said before it exited.
+    bool is_repeated = false;  // An earlier host died during it.
+    bool reports = false;      // If not, it is known to have failed only if it says so.
+    std::string cause = {};    // What it said before it exited.
     StartNote note = {.why_plain = "warm start is off on this node"};
   };
 

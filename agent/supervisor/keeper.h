@@ -4,6 +4,7 @@
 //
 //   host:        keep KEY VALUE HAS_FD     and then the descriptor
 //                drop KEY
+//                abandoned ENV_ID          the raylet's references to it no longer count
 //                serving
 //                stopping                  no host is to follow, however this one ends
 //                reply (ID STATUS BODY GAINED LOST)...    the ids of envs whose references changed

@@ -111,6 +111,8 @@ bool Supervisor::receive() {
     bequest_.items[words[1]] = {words[2], std::move(*fd)};
   } else if (words[0] == "drop") {
     bequest_.items.erase(words.at(1));
+  } else if (words[0] == "abandoned") {
+    bequest_.references.erase(words.at(1));
   } else if (words[0] == "reply") {
     for (size_t at = 1; at + kReplyWords <= words.size(); at += kReplyWords) {
       deliver(std::span(words).subspan(at, kReplyWords));

@@ -4,13 +4,14 @@ import contextlib
 import json
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 import ray
 
 import rayenv
-from support.cluster import SMALL, logs_of
+from support.cluster import SMALL, logs_of, report
 from support.common import is_alive, until, write_files
 from support.warm import name_of, named, start
 
@@ -87,3 +88,14 @@ def test_a_slow_or_stopped_template_does_not_cost_a_worker_its_start(node, folde
             if process.pid != worker.pid:
                 process.send_signal(signal.SIGSTOP)
         assert [start(own(folder, "slow")).template for _ in range(2)] == [None, None]
+
+
+def test_a_worker_whose_host_dies_does_not_wait_for_another_template(node, folder):
+    text = f"import time\nopen('{folder}/loads', 'a').write('x')\ntime.sleep(600)"
+    write_files(folder, {"slow.py": text})
+    with node(), ThreadPoolExecutor() as pool:
+        worker = pool.submit(start, own(folder, "slow"))
+        until(lambda: (folder / "loads").exists() and (folder / "loads").read_text())
+        os.kill(report("status")["pid"], signal.SIGKILL)
+        assert worker.result().template is None
+        assert (folder / "loads").read_text() == "x"

@@ -1,5 +1,6 @@
 """One node under real Ray serves many jobs, and grows no larger for it. JOBS chooses how many."""
 
+import contextlib
 import os
 import statistics
 import time
@@ -57,7 +58,9 @@ def test_memory_and_descriptors_stay_flat(folder, journal):
             run_job(number, folder)
             time.sleep(0.1)
             samples.append(use_of_agent(host))
-        until(lambda: not report("status")["environments"])
+        with contextlib.suppress(AssertionError):  # The next line shows what is left.
+            until(lambda: not report("status")["environments"], 120)
+        assert report("status")["environments"] == []
         assert report("status")["pid"] == host.pid
 
     # The first fifth fills the pools of templates and threads.
