@@ -1,5 +1,6 @@
 #include "agent/host/host.h"
 
+#include <malloc.h>
 #include <sys/utsname.h>
 
 #include <cstring>
@@ -22,7 +23,7 @@ namespace {
 constexpr const char* kEntryScript = "_worker_entry.py";
 constexpr const char* kKeptRecords = "records";
 constexpr auto kWorkerGrace = std::chrono::seconds(3);
-constexpr auto kAbandonedEvery = std::chrono::seconds(5);
+constexpr auto kTidyEvery = std::chrono::seconds(5);
 // When this passes, SIGALRM ends the process and the next start replays what is left.
 constexpr unsigned kStopLimitSeconds = 30;
 
@@ -157,7 +158,7 @@ class Host {
     RAYENV_TRY(dashboard_.start(setup.dashboard_port));
     is_serving_ = true;
     tasks_.post([this] { records_.replay_orphans(plugins_, stop_.get_token()); });
-    tasks_.post([this, time = setup.config.register_timeout] { keep_dropping_abandoned(time); });
+    tasks_.post([this, time = setup.config.register_timeout] { keep_tidying(time); });
     node_.store().sweep();
     launch_.start(std::move(setup.launch_listener));
     relay_.start();
@@ -182,11 +183,12 @@ class Host {
 
   // The raylet leaks references. The last delete that it does send, for a worker that never
   // registered, comes after `register_timeout`.
-  void keep_dropping_abandoned(std::chrono::seconds register_timeout) {
-    while (sleep_for(kAbandonedEvery, stop_.get_token())) {
-      envs_.drop_abandoned(register_timeout + kAbandonedEvery, [this](const std::string& job_id) {
+  void keep_tidying(std::chrono::seconds register_timeout) {
+    while (sleep_for(kTidyEvery, stop_.get_token())) {
+      envs_.drop_abandoned(register_timeout + kTidyEvery, [this](const std::string& job_id) {
         return !stop_.stop_requested() && node_.gcs().find_job(job_id).value_or({}).is_dead;
       });
+      ::malloc_trim(0);  // Or each thread's heap would stay as large as it has ever been.
     }
   }
 

@@ -1,8 +1,6 @@
 """One node under real Ray serves many jobs, and grows no larger for it. JOBS chooses how many."""
 
-import contextlib
 import os
-import statistics
 import time
 
 import psutil
@@ -51,24 +49,22 @@ def use_of_agent(host):
 @pytest.mark.timeout(3600)
 def test_memory_and_descriptors_stay_flat(folder, journal):
     make_wheel(folder, "tool")
-    with head(folder, env=journal.variables()) as started:
+    # So that the references which the raylet leaks are dropped sooner.
+    variables = {**journal.variables(), "RAY_worker_register_timeout_seconds": "15"}
+    with head(folder, env=variables) as started:
         assert started.returncode == 0, started.stderr
         host, samples = psutil.Process(report("status")["pid"]), []
-        for number in range(JOBS):
-            run_job(number, folder)
-            time.sleep(0.1)
+        for fifth in range(5):
+            for number in range(JOBS * fifth // 5, JOBS * (fifth + 1) // 5):
+                run_job(number, folder)
+            until(lambda: not report("status")["environments"])
+            time.sleep(11)  # Until idle threads have ended, and their memory is given back.
             samples.append(use_of_agent(host))
-        with contextlib.suppress(AssertionError):  # The next line shows what is left.
-            until(lambda: not report("status")["environments"], 120)
-        assert report("status")["environments"] == []
         assert report("status")["pid"] == host.pid
 
-    # The first fifth fills the pools of templates and threads.
-    fifths = [samples[JOBS * n // 5 : JOBS * (n + 1) // 5] for n in range(5)]
-    memory, files = (
-        [statistics.median(each[n] for each in part) for part in fifths] for n in (0, 1)
-    )
-    print(f"In each fifth of {JOBS} jobs: {[round(each, 1) for each in memory]} MB, {files} files")
+    # The first fifth fills the pool of templates.
+    memory, files = zip(*samples, strict=True)
+    print(f"After each fifth: {[round(each, 1) for each in memory]} MB, {files} files")
     assert memory[-1] < memory[1] * 1.1
     assert files[-1] <= files[1] + 5
     for made, deleted in (("create", "delete_env"), ("create_for_worker", "delete_for_worker")):
