@@ -41,12 +41,14 @@ struct EnvManager::Entry {
   std::shared_ptr<JobLog> log;  // Null once built.
   const std::shared_ptr<SetupTrace> trace = std::make_shared<SetupTrace>();
   std::set<std::string> jobs;  // Those that have asked for it, and so have had the notices.
+  std::set<std::string>
+      referrers;  // The jobs, not known to have ended, whose references it may have.
   std::set<std::string> tenants;
   bool starts_job = false;  // It is for one process alone, whose drivers inherit its tenant.
   bool has_timed_out = false;
   Strings notices;
   Clock::time_point start = Clock::now();
-  Clock::time_point touched = Clock::now();  // When it was last let go of, or found in use.
+  Clock::time_point touched = Clock::now();  // When its holders last changed or were checked.
   Clock::time_point next_progress = start + kFirstProgress;
   std::chrono::milliseconds setup_time = {};
 };
@@ -70,6 +72,7 @@ void EnvManager::keep_entry(const Entry& entry) {
                      {"tenants", entry.tenants},
                      {"starts_job", entry.starts_job},
                      {"jobs", entry.jobs},
+                     {"referrers", entry.referrers},
                      {"notices", entry.notices},
                      {"steps", steps},
                      {"start", entry.start.time_since_epoch().count()},
@@ -101,6 +104,7 @@ std::map<std::string, EnvRef> EnvManager::resume(Bequest& bequest, Store& store)
     saved.at("tenants").get_to(entry->tenants);
     saved.at("starts_job").get_to(entry->starts_job);
     saved.at("jobs").get_to(entry->jobs);
+    saved.at("referrers").get_to(entry->referrers);
     saved.at("notices").get_to(entry->notices);
     entry->start = Clock::time_point(Clock::duration(saved.at("start").get<int64_t>()));
     entry->setup_time = std::chrono::milliseconds(saved.at("setup_time").get<int64_t>());
@@ -226,6 +230,8 @@ Result<EnvManager::EntryPtr> EnvManager::join(const EnvSpec& spec, const std::st
     tasks_.post([this, entry, job_id, tenant] { build(entry, job_id, tenant); });
   }
   if (entry->jobs.insert(job_id).second) {
+    entry->referrers.insert(job_id);
+    if (entry->outcome) keep_entry(*entry);
     for (const auto& notice : entry->notices) notifier_(job_id, notice);
     if (entry->outcome && !job_id.empty()) {
       const auto log = std::make_shared<JobLog>(spec.id);
@@ -395,7 +401,9 @@ Result<EnvRef> EnvManager::find(const std::string& id, const std::string& job_id
 
 void EnvManager::add_reference(const EnvRef& env) {
   const std::lock_guard lock(mutex_);
-  if (!stopping_) references_[env->spec.id].push_back(env);
+  if (stopping_) return;
+  references_[env->spec.id].push_back(env);
+  entries_.at(env->spec.id)->touched = Clock::now();
 }
 
 Result<EnvRef> EnvManager::drop_reference(const std::string& id) {
@@ -403,7 +411,8 @@ Result<EnvRef> EnvManager::drop_reference(const std::string& id) {
   // The likeliest is the one with the most references that no worker accounts for.
   auto chosen = id;
   auto most_spare = INT64_MIN;
-  for (const auto& entry : setups_of(id)) {
+  const auto setups = setups_of(id);
+  for (const auto& entry : setups) {
     const auto count = references_to(entry->env.spec.id);
     const auto spare = count - (static_cast<int64_t>(entry->pins) - count);
     if (count == 0 || spare <= most_spare) continue;
@@ -412,6 +421,15 @@ Result<EnvRef> EnvManager::drop_reference(const std::string& id) {
   }
   const auto held = references_.find(chosen);
   if (held == references_.end()) return error("env " + id + " has no reference to drop");
+  // If the guess is wrong, another setup is left with a reference of this one's jobs.
+  const auto& giver = entries_.at(chosen);
+  for (const auto& entry : setups) {
+    entry->touched = Clock::now();
+    if (entry == giver || references_to(entry->env.spec.id) == 0) continue;
+    const auto known = entry->referrers.size();
+    entry->referrers.insert(giver->referrers.begin(), giver->referrers.end());
+    if (entry->referrers.size() > known) keep_entry(*entry);
+  }
   auto reference = std::move(held->second.back());
   held->second.pop_back();
   if (held->second.empty()) references_.erase(held);
@@ -427,13 +445,15 @@ void EnvManager::drop_abandoned(Clock::duration quiet,
     const auto pins = entry->pins;
     const auto touched = entry->touched;
     if (std::cmp_not_equal(pins, references_to(id)) || Clock::now() - touched < quiet) continue;
-    const auto jobs = entry->jobs;
+    auto ended = entry->referrers;
     lock.unlock();
-    const bool is_abandoned = std::ranges::all_of(jobs, has_ended);
+    // One that lives is enough, so GCS is asked no further.
+    ended.erase(std::ranges::find_if_not(ended, has_ended), ended.end());
     lock.lock();
+    for (const auto& job : ended) entry->referrers.erase(job);
     const bool is_untouched = entry->pins == pins && entry->touched == touched;
     entry->touched = Clock::now();
-    if (!is_abandoned || !is_untouched || pins == 0 || stopping_) continue;
+    if (!entry->referrers.empty() || !is_untouched || !references_.contains(id)) continue;
     dropped.push_back(std::move(references_.extract(id).mapped()));
     keeper_.send({"abandoned", id});
   }

@@ -149,8 +149,9 @@ Result<Strings> LaunchServer::prepare(Start& start, pid_t pid) {
   WorkerProcess launcher{pid, std::move(pidfd)};
   RAYENV_ASSIGN(launch, timed(start.note.in_hooks, [&] { return workers_.create(request); }));
   // The last host may have attached the launcher itself, and its templates have gone with it.
-  if (start.is_repeated) {
+  if (templates_.enabled() && start.is_repeated) {
     start.note.why_plain = "the agent's host was replaced during its start";
+    log(Level::kInfo, "worker " + id + " starts plainly, as " + start.note.why_plain);
   } else if (templates_.enabled() && workers_.info(id).value_or({}).pid == 0) {
     RAYENV_ASSIGN(forked, try_fork(start, request, launch, launcher));
     if (forked) {

@@ -7,7 +7,9 @@ import signal
 import ray
 
 from support.cluster import head, make_token
-from support.common import until
+from support.common import make_zip, until
+
+FILES = {"file": "", "other": ""}
 
 
 def test_an_env_ends_once_no_job_or_worker_can_want_it(start_agent, folder):
@@ -34,10 +36,19 @@ def test_an_env_ends_once_no_job_or_worker_can_want_it(start_agent, folder):
             create("an unknown job", "63000000")
             create("nobody", ended, ended)
 
-            kept = {"a worker": 1, "both": 2, "an unknown job": 1}
+            # Each job has its own setup, and the later job's delete is taken for the earlier's.
+            stored = {
+                "env_vars": {"OF": "two setups"},
+                "working_dir": make_zip(folder / "a.zip", FILES),
+            }
+            assert agent.create(stored, job=live) != agent.create(stored, job=ended)
+            agent.delete(stored)
+
+            kept = {"a worker": 1, "both": 2, "an unknown job": 1, "two setups": 1}
             until(lambda: "nobody" not in references())
-            assert references() == kept
             create("nobody", live)
             os.kill(agent.host_pid, signal.SIGKILL)
+            create("the last", ended)
+            until(lambda: "the last" not in references())
             assert references() == {**kept, "nobody": 1}
             worker.communicate("")
