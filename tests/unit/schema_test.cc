@@ -34,11 +34,14 @@ TEST(Schema, AnErrorNamesThePlaceTheCauseAndTheFix) {
             "field.name is not valid: it must match \"^[a-z]+$\"\nhint: who it is for");
 }
 
+TEST(Schema, ManyGroupsFitOnTheStack) {
+  const auto nested = Schema::parse({{"pattern", "^((((((((((a|b))))))))))*$"}});
+  EXPECT_THAT(nested->check({std::string(4096, 'a'), "field"}), IsOk());
+}
+
 TEST(Schema, WhatCouldOverflowTheStackOrDivideByZeroIsRefused) {
   EXPECT_THAT(check(R"({"name": ")" + std::string(4096, 'a') + "\"}"), IsOk());
   EXPECT_THAT(check(R"({"name": ")" + std::string(1000000, 'a') + "\"}"), FailsWith("too long"));
-  const auto nested = Schema::parse({{"pattern", "^((((((((((a|b))))))))))*$"}});
-  EXPECT_THAT(nested->check({std::string(4096, 'a'), "field"}), IsOk());
   const auto read = [](const std::string& schemas) {
     Description description;
     description.fields = "a";
