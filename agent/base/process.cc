@@ -211,7 +211,11 @@ void send_signal(const UniqueFd& pidfd, int signal) {
 }
 
 bool ends_within(const UniqueFd& pidfd, std::chrono::milliseconds time) {
-  pollfd event{pidfd.get(), POLLIN, 0};
+  return readable_within(pidfd.get(), time);
+}
+
+bool readable_within(int fd, std::chrono::milliseconds time) {
+  pollfd event{fd, POLLIN, 0};
   return ::poll(&event, 1, static_cast<int>(time.count())) > 0;
 }
 

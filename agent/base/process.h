@@ -46,6 +46,8 @@ Status run_process(const ProcessSpec& spec, const std::stop_token& stop,
 Result<UniqueFd> open_pidfd(pid_t pid);
 void send_signal(const UniqueFd& pidfd, int signal);
 bool ends_within(const UniqueFd& pidfd, std::chrono::milliseconds time);
+// The same for any descriptor. A negative time is no limit.
+bool readable_within(int fd, std::chrono::milliseconds time);
 
 // Blocks the signals that ask for a stop, and returns a descriptor that reports them. Call it
 // before any thread starts.

@@ -1,13 +1,13 @@
 #include "agent/server/http_server.h"
 
 #include <netinet/tcp.h>
-#include <poll.h>
 
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 
+#include "agent/base/process.h"
 #include "agent/server/http_connection.h"
 
 namespace rayenv::agent {
@@ -61,15 +61,10 @@ class HttpServer::Impl {
 
   static constexpr int kMostInOneTurn = 64;
 
-  static bool is_readable(int fd) {
-    pollfd event{fd, POLLIN, 0};
-    return ::poll(&event, 1, 0) > 0;
-  }
-
   // Asio may end a wait though nothing can be read, and a task's read would then block for ever.
   static void watch(const std::shared_ptr<Descriptor>& fd, std::function<bool()> task) {
     fd->async_wait(Descriptor::wait_read, [fd, task = std::move(task)](Problem) mutable {
-      while (is_readable(fd->native_handle())) {
+      while (readable_within(fd->native_handle(), {})) {
         if (!task()) return;
       }
       watch(fd, std::move(task));
@@ -87,7 +82,8 @@ class HttpServer::Impl {
           return pause_.async_wait([this](Problem) { accept(); });
         }
         serve_connection(io_, std::move(socket), load_, handler_);
-        if (!is_readable(acceptor_.native_handle())) break;  // Cheaper than an accept that fails.
+        // Cheaper than an accept that fails.
+        if (!readable_within(acceptor_.native_handle(), {})) break;
       }
       accept();
     });

@@ -1,8 +1,8 @@
 #include "agent/server/raylet_relay.h"
 
-#include <poll.h>
 #include <sys/socket.h>
 
+#include "agent/base/process.h"
 #include "agent/runner/protocol.h"
 
 namespace rayenv::agent {
@@ -23,8 +23,7 @@ void RayletRelay::start() {
   thread_ = std::jthread([this] {
     while (true) {
       // A blocked recv() would also be woken whenever the supervisor has read something.
-      pollfd event{keeper_.socket().get(), POLLIN, 0};
-      ::poll(&event, 1, -1);
+      readable_within(keeper_.socket().get(), std::chrono::milliseconds(-1));
       auto words = receive_words(keeper_.socket());
       if (!words.ok()) return;
       // This thread must never wait to send, since the supervisor may be waiting to send too.

@@ -25,6 +25,12 @@ RayletAnswer failure(const Status& status) {
   return {200, reply.SerializeAsString()};
 }
 
+std::string reply_with(const std::string& context) {
+  ray::rpc::GetOrCreateRuntimeEnvReply reply;
+  reply.set_serialized_runtime_env_context(context);
+  return reply.SerializeAsString();
+}
+
 Status malformed(const google::protobuf::Message& message) {
   return error("malformed request: the body is not a " + message.GetTypeName());
 }
@@ -88,9 +94,7 @@ std::optional<RayletAnswer> RayletRoutes::create_at_once(const std::string& body
   const auto env = envs_.acquire_again(spec->id, request.job_id(), *tenant);
   if (!env || !failures_.check(env->spec.id).ok()) return {};
   envs_.add_reference(env);
-  ray::rpc::GetOrCreateRuntimeEnvReply reply;
-  reply.set_serialized_runtime_env_context(make_handle(env->spec.id));
-  return RayletAnswer{200, reply.SerializeAsString(), env};
+  return RayletAnswer{200, reply_with(make_handle(env->spec.id)), env};
 }
 
 std::optional<RayletAnswer> RayletRoutes::release_at_once(const std::string& body) const {
@@ -129,19 +133,16 @@ RayletAnswer RayletRoutes::create(const std::string& body) const {
   const auto status = env.ok() ? failures_.check((*env)->spec.id) : env.status();
   if (!status.ok()) return refuse(status);
 
-  Reply reply;
   if (!ticket) {
     const auto& spec = (*env)->spec;
     const auto edits = enclose_command(
         (*env)->scope, {.runtime_env = spec.text, .env_id = spec.id, .language = "python"});
     if (!edits.ok()) return failure<Reply>(edits.status());
     envs_.keep(request.job_id(), *env);  // That holds the server's port.
-    reply.set_serialized_runtime_env_context(stock_context(*edits, python_));
-    return {200, reply.SerializeAsString()};
+    return {200, reply_with(stock_context(*edits, python_))};
   }
   const bool is_counted = ticket->settle([&] { envs_.add_reference(*env); });
-  reply.set_serialized_runtime_env_context(make_handle((*env)->spec.id));
-  return {200, reply.SerializeAsString(), is_counted ? *env : nullptr};
+  return {200, reply_with(make_handle((*env)->spec.id)), is_counted ? *env : nullptr};
 }
 
 RayletAnswer RayletRoutes::release(const std::string& body) const {
