@@ -73,6 +73,12 @@ def make_token():
 @contextlib.contextmanager
 def head(folder, *flags, command="rayenv", env=None, port=6379, cwd=None):
     """Yields the result of `COMMAND start --head`, and then stops it and the nodes that joined."""
+
+    def parts():
+        # Ray Client's proxy names no folder. Left alive, it would share the next head's port.
+        proxy = f"ray.util.client.server --address=127.0.0.1:{port} "
+        return processes_under(folder) + processes_under(proxy)
+
     make_token()
     try:
         yield run(
@@ -87,12 +93,12 @@ def head(folder, *flags, command="rayenv", env=None, port=6379, cwd=None):
             cwd=cwd,
         )
     finally:
-        for process in processes_under(folder):
+        for process in parts():
             with contextlib.suppress(psutil.NoSuchProcess):
                 if process.name() != "rayenv-agent":  # Which must follow its raylet by itself.
                     for doomed in [process, *process.children()]:
                         doomed.kill()
-        until(lambda: not processes_under(folder))
+        until(lambda: not parts())
 
 
 def join(address, folder, env=None, **settings):
