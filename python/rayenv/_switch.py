@@ -65,7 +65,7 @@ def wrap_process_starter(services: "ModuleType") -> None:
     def start_ray_process(
         command: list[str], process_type: str, *args: object, **kwargs: object
     ) -> object:
-        # Checking before GCS starts, too, means that a refused head leaves no process behind.
+        # Before GCS too, so that most faults show at once.
         if process_type in ("gcs_server", "raylet"):
             command = prepare(command, process_type)
         return start(command, process_type, *args, **kwargs)
@@ -89,6 +89,9 @@ def prepare(command: list[str], process_type: str) -> list[str]:
     except StartError as error:
         import click
 
+        from rayenv import _refused_node
+
+        _refused_node.end_its_processes()
         context = click.get_current_context(silent=True)
         if context is not None and context.command.name == "start":
             raise click.ClickException(str(error)) from None  # `ray start` prints no traceback.

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.agent import JOB, SetupFailed
-from support.cluster import report, run
+from support.cluster import report
 from support.common import until
 from support.dashboard import chromium, fetch, metrics, texts
 
@@ -124,14 +124,6 @@ def test_the_port_can_be_chosen_or_left_shut(start_agent):
         port = taken.getsockname()[1]
     url = url_of(start_agent(config={"dashboard": port}))
     assert url == f"http://127.0.0.1:{port}" and fetch(url, "/")[0] == 200
-
-
-def test_a_port_that_is_taken_stops_the_start(folder):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        env = {"RAYENV_DASHBOARD": str(taken.getsockname()[1])}
-        result = run("rayenv", "start", "--head", f"--temp-dir={folder}", env=env | TOKEN)
-    assert result.returncode == 1
-    assert "already in use" in result.stderr and "RAYENV_DASHBOARD" in result.stderr
 
 
 def test_metrics_count_what_happened(agent):

@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 
+import psutil
 import pytest
 
 from support.cluster import SMALL, WHICH_AGENT, head, processes_under, report, run, run_driver
@@ -102,12 +103,38 @@ def test_a_fault_at_start_is_printed_and_nothing_starts(folder, variable, value,
         assert processes_under(folder) == []
 
 
-def test_a_port_that_is_taken_is_printed(folder):
+@pytest.mark.parametrize("setting", ["--runtime-env-agent-port", "RAYENV_DASHBOARD"])
+def test_a_port_that_is_taken_is_printed_and_nothing_is_left(folder, setting):
+    """GCS, Ray's dashboard and Ray Client's proxy have started by then."""
+    mark = {"STARTED_FOR": str(folder)}
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        with head(folder, f"--runtime-env-agent-port={port}") as start:
+        flags, env = ([f"{setting}={port}"], {}) if "--" in setting else ([], {setting: str(port)})
+        with head(folder, "--include-dashboard=true", *flags, env=env | mark) as start:
             assert start.returncode == 1
             assert f"port {port}: Address already in use" in start.stderr
+            assert setting in start.stderr
+            everyone = psutil.process_iter(["environ", "cmdline"])
+            left = [
+                each for each in everyone if mark.items() <= (each.info["environ"] or {}).items()
+            ]
+            assert left + processes_under(folder) == []
+
+
+def test_a_refused_node_spares_the_one_that_its_process_started_before(folder):
+    code = """if True:
+        import os, psutil, pytest, ray, rayenv
+        from ray.cluster_utils import Cluster
+        cluster = Cluster(initialize_head=True, head_node_args={"include_dashboard": False})
+        before = {child.pid for child in psutil.Process().children()}
+        os.environ["RAYENV"] = "maybe"
+        with pytest.raises(rayenv.StartError):
+            cluster.add_node()
+        assert {child.pid for child in psutil.Process().children()} == before
+        assert cluster.head_node.remaining_processes_alive()
+        cluster.shutdown()"""
+    result = run("python", "-c", code, env={"RAYENV": "1", "RAY_TMPDIR": str(folder)})
+    assert result.returncode == 0, result.stderr
 
 
 def test_ray_init_raises_a_fault_at_start():
