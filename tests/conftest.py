@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from support.agent import Agent
+from support.cluster import has_agent
+from support.common import until
 from support.probe import PROBES, Journal
 from support.servers import WebServer
 
@@ -21,6 +23,7 @@ def folder():
     """A folder whose path is short enough for sockets."""
     with tempfile.TemporaryDirectory(prefix="t", dir=os.environ["RAY_TMPDIR"]) as name:
         yield Path(name)
+        until(lambda: not has_agent(name))  # It outlives its node, to run the deletes.
 
 
 @pytest.fixture

@@ -61,6 +61,16 @@ def processes_under(folder):
     ]
 
 
+def has_agent(folder):
+    """Whether a live agent names the folder in its arguments or variables."""
+    for process in psutil.process_iter(["name"]):
+        if process.info["name"] == "rayenv-agent":
+            with contextlib.suppress(psutil.Error):
+                if str(folder) in " ".join([*process.cmdline(), *process.environ().values()]):
+                    return True
+    return False
+
+
 def make_token():
     """Ray 2.61 wants one by default, and `ray start` does not make it."""
     token = Path.home() / ".ray/auth_token"
@@ -93,12 +103,18 @@ def head(folder, *flags, command="rayenv", env=None, port=6379, cwd=None):
             cwd=cwd,
         )
     finally:
+        descendants = []
         for process in parts():
             with contextlib.suppress(psutil.NoSuchProcess):
+                descendants += process.children(recursive=True)
                 if process.name() != "rayenv-agent":  # Which must follow its raylet by itself.
                     for doomed in [process, *process.children()]:
                         doomed.kill()
         until(lambda: not parts())
+        for process in descendants:  # Such as the dashboard's modules, which write to the folder.
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        until(lambda: not any(is_alive(process.pid) for process in descendants))
 
 
 def join(address, folder, env=None, **settings):
