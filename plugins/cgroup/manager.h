@@ -59,6 +59,8 @@ class Manager {
 
 // Whether systemd manages this machine, and sees the same process ids as the agent.
 bool systemd_runs();
+// Fails if systemd would stop the node's unit when a worker below it passes its memory limit.
+Status check_oom_policy(const Hierarchy& hierarchy, const Pause& pause);
 // One transient scope for each worker: on the system bus for root, on the user bus for others.
 // systemd leaves v1's cpusets alone, so those come from `cgroupfs`.
 std::unique_ptr<Manager> make_systemd_manager(Manager& cgroupfs);

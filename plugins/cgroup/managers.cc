@@ -45,6 +45,8 @@ Result<Managers::Choice> Managers::choose(const Limits& reach, const std::string
     const auto tried = trial("cgroupfs", reach, pause);
     if (tried.ok()) {
       append(warnings, *tried);
+      const auto policy = reach.memory ? check_oom_policy(*hierarchy_, pause) : Status();
+      if (!policy.ok()) warnings.push_back(policy.message());
       return Choice{"cgroupfs", warnings};
     }
     causes.push_back("through cgroupfs: " + tried.status().message());
@@ -116,6 +118,7 @@ Result<std::string> Managers::examine_delegation(const Pause& pause) {
   const std::string what = "limits on CPU, memory and processes";
   const auto choice = choose({.cpu = 100, .memory = 512 * kMebibyte, .pids = 1000}, what, pause);
   RAYENV_TRY(choice.status().hint(kAccessHint));
+  if (choice->manager == "cgroupfs") RAYENV_TRY(check_oom_policy(*hierarchy_, pause));
   return what + " are enforced through " + choice->manager + ", on cgroup " +
          (hierarchy_->unified() ? "v2" : "v1");
 }

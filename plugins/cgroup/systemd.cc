@@ -191,6 +191,22 @@ bool systemd_runs() {
   return read_control("/proc/1/cgroup").find(":/..") == std::string::npos;
 }
 
+Status check_oom_policy(const Hierarchy& hierarchy, const Pause& pause) {
+  // systemd sees no kills on v1. Other users need Delegate=yes, which changes the default.
+  if (!hierarchy.unified() || ::geteuid() != 0 || !systemd_runs()) return {};
+  const auto cgroup = hierarchy.node_cgroup("memory").value_or("/");
+  for (const auto& unit : cgroup) {
+    if (unit.extension() != ".service" && unit.extension() != ".scope") continue;
+    const auto* type = unit.extension() == ".scope" ? "Scope" : "Service";
+    const auto policy = Bus(pause).unit_text(unit, type, "OOMPolicy").value_or("continue");
+    if (policy == "continue") return {};
+    return error("a worker that passes its memory limit ends the whole node, because " +
+                 unit.string() + " has OOMPolicy=" + policy)
+        .hint("start the node in a unit with OOMPolicy=continue");
+  }
+  return {};
+}
+
 std::unique_ptr<Manager> make_systemd_manager(Manager& cgroupfs) {
   return std::make_unique<Systemd>(cgroupfs);
 }

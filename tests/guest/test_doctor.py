@@ -4,16 +4,17 @@ import json
 
 from support.cluster import run
 from support.common import INSTALLED
-from support.guest import in_guest, sh, units
+from support.guest import in_guest, only_v2, scope, sh, units
 
 pytestmark = in_guest
 
 
-def findings():
+def findings(prefix=()):
     # Importing Ray takes long here, and tests/agent/test_commands.py has that check.
     env = {"_RAYENV_PYTHON": "/bin/false"}
     env["RAYENV_CACHE_DIR"] = "/srv/cache"  # The guest's HOME is too small for a store.
-    output = run("rayenv", "doctor", "--json", env=env, commands=INSTALLED / "bin").stdout
+    options = {"env": env, "commands": INSTALLED / "bin", "prefix": prefix}
+    output = run("rayenv", "doctor", "--json", **options).stdout
     return [each for each in json.loads(output)["findings"] if each["check"] != "ray"]
 
 
@@ -30,3 +31,11 @@ def test_doctor_passes_the_guest_and_then_misses_the_bus():
     finally:
         sh("mv /run/dbus.away /run/dbus")
     assert bus["result"] == "warning" and "systemctl start dbus" in bus["fix"]
+
+
+@only_v2
+def test_doctor_names_a_unit_that_would_stop_with_a_worker():
+    found = findings(scope("MemoryMax=1G", flags=["--unit=frail"]))
+    (warning,) = [each for each in found if each["result"] != "ok"]
+    assert "frail.scope has OOMPolicy=stop" in warning["text"]
+    assert warning["result"] == "warning" and "OOMPolicy=continue" in warning["fix"]

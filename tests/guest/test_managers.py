@@ -41,6 +41,7 @@ def check_enforcement(agent, prefix=()):
     worker = Shell(agent, LIMITS, prefix)
     found = worker.facts()["cgroup.manager"], cgroup_of(worker.pid)
     assert (worker.quota(), worker.cap()) == (0.25, 32)
+    assert "OOMPolicy" not in agent.all_logs()
     assert worker.outgrow(64) == -signal.SIGKILL
     worker.kill()
     assert f"(pid {worker.pid}) was killed for lack of memory" in agent.all_logs()
@@ -138,7 +139,7 @@ def test_a_limit_that_something_else_lifts_is_put_back(managed_agent):
 
 
 def test_workers_nest_in_a_limited_unit_and_stay_there_over_a_reload(start_agent):
-    prefix = scope("MemoryMax=96M", "CPUQuota=150%", flags=["--unit=limited"])
+    prefix = scope("MemoryMax=96M", "CPUQuota=150%", "OOMPolicy=continue", flags=["--unit=limited"])
     agent = start_agent({"RAY_CGROUP_MANAGER": "systemd"}, prefix=prefix)
     worker = Shell(agent, {"cgroup": {"cpu": 2, "memory": "1Gi"}})
     assert "using cgroupfs and not systemd: a unit would escape" in agent.all_logs()
@@ -149,6 +150,19 @@ def test_workers_nest_in_a_limited_unit_and_stay_there_over_a_reload(start_agent
     os.kill(agent.host_pid, signal.SIGCONT)
     assert worker.outgrow(128) == -signal.SIGKILL
     until(lambda: "It was within its own limit of 1GiB" in agent.all_logs())
+    assert Shell(agent, LIMITS).cap() == 32
+    assert "OOMPolicy" not in agent.all_logs()
+
+
+@only_v2
+def test_a_unit_that_would_stop_with_a_nested_worker_is_named(start_agent):
+    agent = start_agent(prefix=scope("MemoryMax=512M", flags=["--unit=brittle"]))
+    Shell(agent, {"cgroup": {"pids": 9}})
+    assert "OOMPolicy" not in agent.all_logs()
+    worker = Shell(agent, LIMITS)
+    assert "ends the whole node, because brittle.scope has OOMPolicy=stop" in agent.all_logs()
+    assert worker.outgrow(64) == -signal.SIGKILL
+    until(lambda: agent.process.poll() is not None)
 
 
 @only_v1
