@@ -10,6 +10,7 @@ import time
 import traceback
 
 from ray._private.node import Node
+from ray.experimental.internal_kv import _internal_kv_reset
 
 import psutil  # isort: skip  # Ray brings it.
 
@@ -36,6 +37,8 @@ def end_its_processes() -> None:
         with contextlib.suppress(psutil.NoSuchProcess):
             descendants += psutil.Process(process.pid).children(recursive=True)
     node.kill_all_processes(check_alive=False, wait=True)
+    if node.head:
+        _internal_kv_reset()  # Or Ray's libraries would go on calling its GCS.
     for descendant in descendants:
         with contextlib.suppress(psutil.NoSuchProcess):
             descendant.kill()

@@ -137,6 +137,20 @@ def test_a_refused_node_spares_the_one_that_its_process_started_before(folder):
     assert result.returncode == 0, result.stderr
 
 
+def test_a_script_that_goes_on_after_a_refusal_has_nothing_of_the_node(folder):
+    code = """if True:
+        import os, socket, psutil, pytest, ray, rayenv
+        from ray.experimental.internal_kv import _internal_kv_initialized
+        taken = socket.create_server(("127.0.0.1", 0))
+        os.environ["RAYENV_DASHBOARD"] = str(taken.getsockname()[1])
+        with pytest.raises(rayenv.StartError, match="Address already in use"):
+            ray.init(address="local", include_dashboard=False)
+        assert psutil.Process().children() == []
+        assert not _internal_kv_initialized()"""
+    result = run("python", "-c", code, env={"RAYENV": "1", "RAY_TMPDIR": str(folder)})
+    assert result.returncode == 0, result.stderr
+
+
 def test_ray_init_raises_a_fault_at_start():
     result = run("python", "-c", "import ray; ray.init()", env={PLUGIN + "PIPP": "on"})
     assert "rayenv.StartError" in result.stderr
