@@ -14,13 +14,17 @@ struct Slice {
   fs::path cgroup;
 };
 
+// The cgroup of the systemd that this user talks to.
+fs::path manager_cgroup() {
+  const auto user = std::to_string(::geteuid());
+  return user == "0" ? "/" : "/user.slice/user-" + user + ".slice/user@" + user + ".service";
+}
+
 // The deepest slice that limits the node. With none it is the top one, because memory_low has no
 // effect below a slice that has no protection of its own.
 Result<Slice> choose_slice(const NodeLimits& node) {
-  const auto user = std::to_string(::geteuid());
-  fs::path slice =
-      user == "0" ? "/" : "/user.slice/user-" + user + ".slice/user@" + user + ".service";
-  const auto top = slice;
+  const auto top = manager_cgroup();
+  auto slice = top;
   for (const auto& [cgroup, cause] : node.fences) {
     if (is_within(slice, cgroup)) continue;
     const auto is_slice = [](const fs::path& part) { return part.extension() == ".slice"; };
@@ -192,10 +196,11 @@ bool systemd_runs() {
 }
 
 Status check_oom_policy(const Hierarchy& hierarchy, const Pause& pause) {
-  // systemd sees no kills on v1. Other users need Delegate=yes, which changes the default.
-  if (!hierarchy.unified() || ::geteuid() != 0 || !systemd_runs()) return {};
-  const auto cgroup = hierarchy.node_cgroup("memory").value_or("/");
-  for (const auto& unit : cgroup) {
+  if (!hierarchy.unified() || !systemd_runs()) return {};  // systemd sees no kills on v1.
+  const fs::path cgroup = hierarchy.node_cgroup("memory").value_or("/");
+  // Outside its own manager a user needs Delegate=yes, which changes the default.
+  if (!is_within(cgroup, manager_cgroup())) return {};
+  for (const auto& unit : cgroup.lexically_relative(manager_cgroup())) {
     if (unit.extension() != ".service" && unit.extension() != ".scope") continue;
     const auto* type = unit.extension() == ".scope" ? "Scope" : "Service";
     const auto policy = Bus(pause).unit_text(unit, type, "OOMPolicy").value_or("continue");

@@ -305,6 +305,15 @@ def test_an_unprivileged_user_uses_the_user_bus():
         assert "io_weight has no effect" in agent.all_logs()
 
 
+@only_v2
+def test_a_users_own_unit_that_would_stop_with_a_nested_worker_is_named():
+    sh("systemctl start user@65534.service")
+    prefix = [*NOBODY, *scope("MemoryMax=512M", flags=["--user", "--unit=tender"])]
+    with unprivileged_agent({"XDG_RUNTIME_DIR": "/run/user/65534"}, prefix) as agent:
+        agent.create(LIMITS)
+        assert "because tender.scope has OOMPolicy=stop" in agent.all_logs()
+
+
 def test_an_unprivileged_user_uses_a_cgroup_that_was_handed_over():
     mine = [ROOT / "mine"] if V2 else [ROOT / name / "mine" for name in ("cpu", "memory")]
     if V2:
