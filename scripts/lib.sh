@@ -6,9 +6,9 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # One virtualenv has the newest Ray and the tools; the other has the oldest supported Ray.
 export VENV=$PWD/build/venv OLD_VENV=$PWD/build/venv-oldest
 
-# Serve in some older Rays needs these, and does not say so.
+# Serve and Data in some older Rays need these, and do not say so.
 # shellcheck disable=SC2034 # The scripts that source this use it.
-FOR_OLD_SERVE=('protobuf<7' jinja2)
+FOR_OLD_RAYS=('protobuf<7' jinja2 'pandas<3')
 
 say() { printf '\n== %s\n' "$*" >&2; }
 die() { echo "${0##*/}: $*" >&2; exit 1; }
