@@ -1,5 +1,6 @@
 #include "agent/base/redact.h"
 
+#include <algorithm>
 #include <boost/locale/utf.hpp>
 #include <utility>
 
@@ -33,45 +34,41 @@ size_t find_credentials_end(std::string_view url) {
   return (bad_port ? url : authority).rfind('@');
 }
 
-std::string replaced(std::string_view text, std::string_view old, std::string_view marker) {
-  std::string out;
-  for (size_t at = text.find(old); at != std::string::npos; at = text.find(old)) {
-    out.append(text.substr(0, at)).append(marker);
-    text.remove_prefix(at + old.size());
-  }
-  return out += text;
-}
+// A part of a text, and what is shown in its place.
+struct Hidden {
+  size_t start;
+  size_t size;
+  std::string_view marker;
+};
 
-std::string redact_urls(std::string_view text) {
+std::vector<Hidden> secrets_of_urls(std::string_view text) {
   constexpr int kMostInWord = 64;  // Each is read to the word's end.
-  std::string out;
-  const char* word_end = nullptr;
+  std::vector<Hidden> found;
+  size_t word_end = 0;
   int in_word = 0;
-  for (size_t at = text.find("://"); at != std::string::npos; at = text.find("://")) {
-    out += text.substr(0, at + 3);
-    text.remove_prefix(at + 3);
-    auto url = text.substr(0, text.find_first_of(kUrlEnds));
-    const char* end = url.data() + url.size();
+  for (size_t at = text.find("://"); at != std::string::npos; at = text.find("://", at)) {
+    at += 3;
+    const size_t end = std::min(text.find_first_of(kUrlEnds, at), text.size());
     in_word = std::exchange(word_end, end) == end ? in_word + 1 : 1;
     if (in_word > kMostInWord) {
-      out += "***";
-      text.remove_prefix(url.size());
+      found.push_back({at, end - at, "***"});
+      at = end;
       continue;
     }
-    const auto user_end = find_credentials_end(url);
-    if (user_end != std::string::npos) {
-      out += "***";
-      url.remove_prefix(user_end);
-      text.remove_prefix(user_end);
+    const auto user_size = find_credentials_end(text.substr(at, end - at));
+    if (user_size != std::string::npos) {
+      found.push_back({at, user_size, "***"});
+      at += user_size;
     }
     // Signed URLs carry their credentials in the query. A second URL may follow with no space.
-    const auto query = url.find('?');
-    if (query != std::string::npos && query < url.find("://")) {
-      out.append(url.substr(0, query)).append("?***");
-      text.remove_prefix(url.size());
+    const auto rest = text.substr(at, end - at);
+    const auto query = rest.find('?');
+    if (query != std::string::npos && query < rest.find("://")) {
+      found.push_back({at + query, rest.size() - query, "?***"});
+      at = end;
     }
   }
-  return out += text;
+  return found;
 }
 
 }  // namespace
@@ -124,11 +121,26 @@ void Redactor::hide(std::string text, const std::string& marker) {
 }
 
 std::string Redactor::operator()(std::string_view text) const {
-  std::string out(text);
+  // All are found before any is replaced, since a marker would break up one that overlaps it.
+  auto parts = secrets_of_urls(text);
   for (const auto& [value, marker] : secrets_) {
-    if (out.find(value) != std::string::npos) out = replaced(out, value, marker);
+    for (size_t at = text.find(value); at != std::string::npos;
+         at = text.find(value, at + value.size())) {
+      parts.push_back({at, value.size(), marker});
+    }
   }
-  return to_utf8(redact_urls(out));
+  std::stable_sort(parts.begin(), parts.end(), [](const Hidden& one, const Hidden& other) {
+    return one.start != other.start ? one.start < other.start : one.size > other.size;
+  });
+  std::string out;
+  size_t done = 0;
+  for (const auto& [start, size, marker] : parts) {
+    if (start + size <= done) continue;
+    if (start > done) out += text.substr(done, start - done);
+    out += marker;
+    done = start + size;
+  }
+  return to_utf8(out += text.substr(done));
 }
 
 std::string to_utf8(std::string text) {

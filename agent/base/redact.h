@@ -28,15 +28,9 @@ class Redactor {
   Secrets secrets() const { return {secrets_.begin(), secrets_.end()}; }
 
  private:
-  struct LongestFirst {
-    bool operator()(const std::string& one, const std::string& other) const {
-      return one.size() != other.size() ? one.size() > other.size() : one < other;
-    }
-  };
-
   void hide(std::string text, const std::string& marker);
 
-  std::map<std::string, std::string, LongestFirst> secrets_;
+  std::map<std::string, std::string> secrets_;
 };
 
 bool suggests_secret(const std::string& name);

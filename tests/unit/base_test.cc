@@ -43,6 +43,18 @@ TEST(Redactor, HidesValuesAndTheCredentialsOfUrls) {
   EXPECT_EQ(redact("caf\xc3\xa9 \xff\xc3"), "caf\xc3\xa9 ??");
 }
 
+TEST(Redactor, HidesSecretsThatOverlap) {
+  Redactor redact;
+  redact.add("BASE", "https://host");
+  redact.add("START", "https://me:");
+  redact.add("ONE", "first half, both");
+  redact.add("OTHER", "both, the rest");
+  redact.add("INNER", "first half");
+  EXPECT_EQ(redact("get https://host/a.zip?sig=1 now"), "get ${BASE}/a.zip?*** now");
+  EXPECT_EQ(redact("https://me:pass@host/"), "${START}***@host/");
+  EXPECT_EQ(redact("first half, both, the rest."), "${ONE}${OTHER}.");
+}
+
 TEST(Tasks, NoTaskWaitsForAnother) {
   std::latch all_running(50);
   Tasks tasks;
