@@ -46,7 +46,9 @@ def on_a_node(folder, switch):
     # With no prestarted workers, one with no env is forked for its job too.
     variables = {"RAYENV": switch, "RAY_enable_worker_prestart": "0"}
     variables["RAY_prestart_worker_first_driver"] = "0"
-    with head(folder / "ray", *NODE, command="ray", env=variables, cwd=folder / "empty") as start:
+    # No fork could join pytest's process group, whose leader is outside the pid namespace.
+    options = {"env": variables, "cwd": folder / "empty", "start_new_session": True}
+    with head(folder / "ray", *NODE, command="ray", **options) as start:
         assert start.returncode == 0, start.stderr
         seen = record("traits.py", folder, folder / "project.zip")
         seen["libraries"] = record("libraries.py", folder)

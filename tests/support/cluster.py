@@ -81,7 +81,7 @@ def make_token():
 
 
 @contextlib.contextmanager
-def head(folder, *flags, command="rayenv", env=None, port=6379, cwd=None):
+def head(folder, *flags, command="rayenv", env=None, port=6379, **options):
     """Yields the result of `COMMAND start --head`, and then stops it and the nodes that joined."""
 
     def parts():
@@ -100,7 +100,7 @@ def head(folder, *flags, command="rayenv", env=None, port=6379, cwd=None):
             *SMALL_FLAGS,
             *flags,
             env=env,
-            cwd=cwd,
+            **options,
         )
     finally:
         descendants = []
