@@ -1,6 +1,5 @@
 find_package(Boost 1.74 REQUIRED)
 find_package(CLI11 2.1 REQUIRED)
-find_package(LibArchive REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
@@ -8,7 +7,6 @@ find_package(spdlog REQUIRED)
 find_package(Threads REQUIRED)
 find_package(valijson REQUIRED)
 find_package(yaml-cpp REQUIRED)
-find_package(ZLIB REQUIRED)
 
 add_compile_definitions(RAYENV_VERSION="${PROJECT_VERSION}")
 
@@ -36,18 +34,18 @@ add_library(agent_core STATIC
   observe/incidents.cc observe/metrics.cc observe/trace.cc observe/usage.cc
   plugins/call.cc plugins/declarations.cc plugins/edits.cc plugins/enclosure.cc
   plugins/idle_work.cc plugins/plugin.cc plugins/plugin_set.cc plugins/saved_scope.cc
-  ray/credentials.cc ray/demand.cc ray/gcs.cc ray/rpc.cc ray/supervisors.cc
+  ray/credentials.cc ray/demand.cc ray/gcs.cc ray/rpc.cc ray/submitted_jobs.cc
   runner/runner.cc
-  store/archive.cc store/download.cc store/fetch.cc store/gzip.cc store/layout.cc store/lock.cc
-  store/manifest.cc store/source.cc store/store.cc store/upkeep.cc
+  store/archive.cc store/content.cc store/download.cc store/fetch.cc store/layout.cc store/lock.cc
+  store/manifest.cc store/projects.cc store/source.cc store/store.cc store/upkeep.cc
+  store/use_marks.cc
   supervisor/keeper.cc supervisor/suspects.cc
   warm/field.cc warm/fork.cc warm/inheritance.cc warm/reads.cc warm/recipe.cc
   warm/template_process.cc warm/templates.cc
   workers/records.cc workers/registry.cc workers/start_failures.cc workers/worker.cc)
 target_link_libraries(agent_core
   PUBLIC agent_base agent_loader
-  PRIVATE Boost::headers LibArchive::LibArchive OpenSSL::Crypto PkgConfig::PROMETHEUS ray_proto
-    yaml-cpp ZLIB::ZLIB)
+  PRIVATE Boost::headers OpenSSL::Crypto PkgConfig::PROMETHEUS ray_proto yaml-cpp)
 
 add_executable(rayenv-agent
   dashboard/dashboard.cc dashboard/views.cc host/flags.cc host/host.cc host/main.cc

@@ -1,12 +1,11 @@
 find_package(GTest REQUIRED)
-find_package(LibArchive REQUIRED)
 
 add_executable(unit_tests
-  unit/archive_test.cc unit/base_test.cc unit/cgroup_test.cc unit/config_test.cc unit/edits_test.cc
+  unit/base_test.cc unit/cgroup_test.cc unit/config_test.cc unit/edits_test.cc
   unit/install_key_test.cc unit/launch_test.cc unit/manifest_test.cc unit/run_options_test.cc
   unit/properties_test.cc unit/schema_test.cc unit/sdk_test.cc
   unit/shell_test.cc unit/store_test.cc unit/warm_test.cc ../plugins/container/run_options.cc)
-target_link_libraries(unit_tests PRIVATE agent_core cgroup_core plugins_shared GTest::gmock_main LibArchive::LibArchive)
+target_link_libraries(unit_tests PRIVATE agent_core cgroup_core plugins_shared GTest::gmock_main)
 target_compile_definitions(unit_tests PRIVATE DEFAULT_CONFIG="../../config/rayenv.yaml")
 target_compile_options(unit_tests PRIVATE -O0)
 rayenv_compile_by_folder(unit_tests)
@@ -14,8 +13,8 @@ rayenv_compile_by_folder(unit_tests)
 # `scripts/test fuzz` links these, in a build by clang. Any build knows how to compile them.
 add_custom_target(fuzzers)
 add_library(fuzz OBJECT fuzz/fuzz.cc ../plugins/container/run_options.cc)
-target_link_libraries(fuzz PUBLIC agent_core cgroup_core plugins_shared LibArchive::LibArchive)
-foreach(name archives files launch requirements runner sizes specs uris)
+target_link_libraries(fuzz PUBLIC agent_core cgroup_core plugins_shared)
+foreach(name files launch requirements runner sizes specs uris)
   add_executable(fuzz_${name} fuzz/${name}.cc)
   target_link_libraries(fuzz_${name} PRIVATE fuzz -fsanitize=fuzzer)
   add_dependencies(fuzzers fuzz_${name})

@@ -18,7 +18,8 @@ Harness::Harness(const fs::path& folder)
                  {RAYENV_FACT_NODE_RAYLET_PID, ""}},
                 {},
                 kHookTime,
-                "check"} {}
+                "check",
+                {folder / "runtime_resources"}} {}
 
 Harness::~Harness() {
   idle_work_.stop();

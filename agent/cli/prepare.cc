@@ -87,14 +87,7 @@ class Preparation {
     Env env{spec, plan->steps, {}, {}};
     const auto status = build(env, node, rules);
     Strings paths;
-    for (const auto& lease : env.scope.leases) {
-      // The copy of a local working_dir was only for the installers to read.
-      if (lease->label().starts_with("file://" + scratch_.string())) {
-        lease->withdraw();
-      } else {
-        paths.push_back(lease->path());
-      }
-    }
+    for (const auto& lease : env.scope.leases) paths.push_back(lease->path());
     env.destroy();
     RAYENV_TRY(status);
     RAYENV_TRY(check_kept(paths, node, config, cache_dir));

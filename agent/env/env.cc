@@ -119,6 +119,7 @@ void Env::destroy(const std::function<void()>& on_deleted) {
   }
   on_deleted();
   scope.leases.clear();
+  scope.projects.clear();
 }
 
 Status check_launchable(const Edits& edits, const Environ& base) {

@@ -5,7 +5,6 @@
 #include "agent/observe/incidents.h"
 #include "agent/observe/metrics.h"
 #include "agent/plugins/saved_scope.h"
-#include "agent/ray/supervisors.h"
 
 namespace rayenv::agent {
 namespace {
@@ -21,9 +20,6 @@ constexpr const char* kKeptNames = "named env/";
 std::chrono::milliseconds since(Clock::time_point start) {
   return std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - start);
 }
-
-// The id of the env, whichever of its setups this is.
-std::string spec_id(const std::string& id) { return id.substr(0, id.find('-')); }
 
 std::string place_of(const SetupTrace& trace) {
   const auto plugin = trace.current();
@@ -41,10 +37,7 @@ struct EnvManager::Entry {
   std::shared_ptr<JobLog> log;  // Null once built.
   const std::shared_ptr<SetupTrace> trace = std::make_shared<SetupTrace>();
   std::set<std::string> jobs;  // Those that have asked for it, and so have had the notices.
-  std::set<std::string>
-      referrers;  // The jobs, not known to have ended, whose references it may have.
-  std::set<std::string> tenants;
-  bool starts_job = false;  // It is for one process alone, whose drivers inherit its tenant.
+  bool starts_job = false;     // It is for one process alone, which starts a job's driver.
   bool has_timed_out = false;
   Strings notices;
   Clock::time_point start = Clock::now();
@@ -69,10 +62,8 @@ void EnvManager::keep_entry(const Entry& entry) {
   keeper_.keep(kKeptEnvs + entry.env.spec.id,
                pack({{"env", entry.env.save()},
                      {"ready", entry.outcome.has_value()},
-                     {"tenants", entry.tenants},
                      {"starts_job", entry.starts_job},
                      {"jobs", entry.jobs},
-                     {"referrers", entry.referrers},
                      {"notices", entry.notices},
                      {"steps", steps},
                      {"start", entry.start.time_since_epoch().count()},
@@ -81,6 +72,7 @@ void EnvManager::keep_entry(const Entry& entry) {
 
 std::map<std::string, EnvRef> EnvManager::resume(Bequest& bequest, Store& store) {
   std::map<std::string, EnvRef> ready;
+  std::vector<EntryPtr> unfinished;
   const std::lock_guard lock(mutex_);
   for (const auto& [id, kept] : bequest.take(kKeptEnvs)) {
     const auto saved = unpack(kept.value);
@@ -94,24 +86,28 @@ std::map<std::string, EnvRef> EnvManager::resume(Bequest& bequest, Store& store)
     entry->env = std::move(*env);
     occupied_.insert(id);
     if (saved.at("ready") == false) {
-      tasks_.post([this, entry] { destroy(*entry); });
+      unfinished.push_back(entry);
       continue;
     }
     entry->outcome = Status();
     for (const auto& step : saved.at("steps")) {
       entry->trace->add_step({step.at(0), Clock::duration(step.at(1).get<int64_t>())});
     }
-    saved.at("tenants").get_to(entry->tenants);
     saved.at("starts_job").get_to(entry->starts_job);
     saved.at("jobs").get_to(entry->jobs);
-    saved.at("referrers").get_to(entry->referrers);
     saved.at("notices").get_to(entry->notices);
     entry->start = Clock::time_point(Clock::duration(saved.at("start").get<int64_t>()));
     entry->setup_time = std::chrono::milliseconds(saved.at("setup_time").get<int64_t>());
     entries_[id] = entry;
     ready[id] = pin(entry);
-    for (int i = 0; i < bequest.references[id]; ++i) references_[id].push_back(pin(entry));
+    if (const int count = bequest.references[without_setup_number(id)]; count > 0) {
+      auto& references = references_[without_setup_number(id)];
+      references.count = count;
+      references.setups[id] = ready[id];
+    }
   }
+  // Undoing a setup may evict projects, so the ready setups must hold theirs first.
+  for (const auto& entry : unfinished) tasks_.post([this, entry] { destroy(*entry); });
   for (const auto& [name, kept] : bequest.take(kKeptNames)) {
     if (ready.contains(kept.value)) kept_[name] = ready[kept.value];
   }
@@ -125,10 +121,8 @@ Result<EnvRef> EnvManager::acquire(const EnvSpec& spec, const EnvRequest& reques
   }
   JobLog job_log(spec.id);
   RAYENV_TRY(job_log.add_job(request.job_id, request.log_files));
-  Tenant tenant{request.tenant.empty() ? request.job_id : request.tenant};
-  if (request.starts_job) tenant = {"new-" + new_copy_name(), true};
   for (int64_t number = 1;; ++number) {
-    auto [env, worth_retrying] = attempt(spec, request, tenant, job_log);
+    auto [env, worth_retrying] = attempt(spec, request, job_log);
     if (!worth_retrying) return env;
     if (number < retries_.attempts) {
       job_log.write(Level::kInfo, "attempt " + std::to_string(number + 1) + " of " +
@@ -144,18 +138,17 @@ Result<EnvRef> EnvManager::acquire(const EnvSpec& spec, const EnvRequest& reques
   }
 }
 
-EnvRef EnvManager::acquire_again(const std::string& id, const std::string& job_id,
-                                 const std::string& tenant) {
+EnvRef EnvManager::acquire_again(const std::string& id, const std::string& job_id) {
   const std::lock_guard lock(mutex_);
-  const auto entry = usable_setup(id, {tenant});
+  const auto entry = usable_setup(id, job_id);
   if (stopping_ || !entry || !entry->jobs.contains(job_id)) return nullptr;
   return entry->outcome && entry->outcome->ok() ? pin(entry) : nullptr;
 }
 
 EnvManager::Attempt EnvManager::attempt(const EnvSpec& spec, const EnvRequest& request,
-                                        const Tenant& tenant, const JobLog& job_log) {
+                                        const JobLog& job_log) {
   std::unique_lock lock(mutex_);
-  const auto entry = join(spec, request.job_id, tenant, job_log);
+  const auto entry = join(spec, request, job_log);
   const auto env = entry.ok() ? pin(*entry) : nullptr;
   const auto status = entry.ok() ? await(lock, **entry, request) : entry.status();
   const bool logged_by_build = entry.ok() && (*entry)->outcome;
@@ -169,30 +162,33 @@ EnvManager::Attempt EnvManager::attempt(const EnvSpec& spec, const EnvRequest& r
 }
 
 std::vector<EnvManager::EntryPtr> EnvManager::setups_of(const std::string& id) const {
-  const auto wanted = spec_id(id);
+  const auto wanted = without_setup_number(id);
   std::vector<EntryPtr> setups;
   for (auto listed = entries_.lower_bound(wanted);
-       listed != entries_.end() && spec_id(listed->first) == wanted; ++listed) {
+       listed != entries_.end() && without_setup_number(listed->first) == wanted; ++listed) {
     setups.push_back(listed->second);
   }
   std::ranges::sort(setups, {}, [](const EntryPtr& entry) { return entry->start; });
   return setups;
 }
 
-EnvManager::EntryPtr EnvManager::usable_setup(const std::string& id, const Tenant& tenant) const {
+EnvManager::EntryPtr EnvManager::usable_setup(const std::string& id,
+                                              const std::string& job_id) const {
   EntryPtr usable;
   for (const auto& entry : setups_of(id)) {
-    if (entry->starts_job || tenant.starts_job) continue;
-    if (entry->tenants.contains(tenant.name)) return entry;
-    if (!entry->outcome || entry->env.scope.leases.empty()) usable = entry;
+    if (entry->starts_job) continue;
+    if (entry->jobs.contains(job_id)) return entry;
+    const auto& scope = entry->env.scope;
+    if (!entry->outcome || (scope.leases.empty() && scope.projects.empty())) usable = entry;
   }
   return usable;
 }
 
-Result<EnvManager::EntryPtr> EnvManager::join(const EnvSpec& spec, const std::string& job_id,
-                                              const Tenant& tenant, const JobLog& job_log) {
+Result<EnvManager::EntryPtr> EnvManager::join(const EnvSpec& spec, const EnvRequest& request,
+                                              const JobLog& job_log) {
   if (stopping_) return error("the node is stopping");
-  auto entry = usable_setup(spec.id, tenant);
+  const auto& job_id = request.job_id;
+  auto entry = request.starts_job ? nullptr : usable_setup(spec.id, job_id);
   const bool is_new = !entry;
   std::erase_if(remembered_, [](const auto& item) { return item.second.until <= Clock::now(); });
   if (is_new && remembered_.contains(spec.id)) return remembered_[spec.id].failure;
@@ -203,7 +199,6 @@ Result<EnvManager::EntryPtr> EnvManager::join(const EnvSpec& spec, const std::st
       if (level >= Level::kInfo) trace->add_output(message);
     });
   }
-  if (!entry->outcome) entry->tenants.insert(tenant.name);
   if (entry->log) entry->log->include(job_log);
   if (is_new) {
     entry->env.spec = spec;
@@ -217,20 +212,15 @@ Result<EnvManager::EntryPtr> EnvManager::join(const EnvSpec& spec, const std::st
     entry->env.steps = std::move(plan->steps);
     entry->env.warm = std::move(plan->warm);
     entry->notices = std::move(plan->notices);
-    entry->starts_job = tenant.starts_job;
-    if (tenant.starts_job) {
-      entry->env.warm.enabled = false;  // A template would serve one worker.
-      RAYENV_TRY(entry->env.scope.edits.add(
-          {"", RAYENV_EDIT_SET_ENV, RAYENV_EDIT_OVERRIDE, kTenantVariable, tenant.name}));
-    }
+    entry->starts_job = request.starts_job;
+    if (request.starts_job) entry->env.warm.enabled = false;  // A template would serve one worker.
     auto& id = entry->env.spec.id;
     for (int number = 2; entries_.contains(id); ++number)
       id = spec.id + "-" + std::to_string(number);
     entries_[id] = entry;
-    tasks_.post([this, entry, job_id, tenant] { build(entry, job_id, tenant); });
+    tasks_.post([this, entry, job_id] { build(entry, job_id); });
   }
   if (entry->jobs.insert(job_id).second) {
-    entry->referrers.insert(job_id);
     if (entry->outcome) keep_entry(*entry);
     for (const auto& notice : entry->notices) notifier_(job_id, notice);
     if (entry->outcome && !job_id.empty()) {
@@ -289,10 +279,12 @@ void EnvManager::tell_progress(Entry& entry) {
   for (const auto& job : entry.jobs) notifier_(job, text);
 }
 
-void EnvManager::build(const EntryPtr& entry, const std::string& job_id, const Tenant& tenant) {
+void EnvManager::build(const EntryPtr& entry, const std::string& job_id) {
   const auto& spec = entry->env.spec;
-  CallInputs inputs{
-      .job_id = job_id, .tenant = tenant, .stop = entry->stop.get_token(), .log = entry->log};
+  CallInputs inputs{.job_id = job_id,
+                    .starts_job = entry->starts_job,
+                    .stop = entry->stop.get_token(),
+                    .log = entry->log};
   inputs.notify = [&](const std::string& notice) {
     const std::lock_guard lock(mutex_);
     entry->notices.push_back(notice);
@@ -308,14 +300,7 @@ void EnvManager::build(const EntryPtr& entry, const std::string& job_id, const T
                     "setting up env " + spec.id + " with " + rayenv::join(spec.own_fields(), ", "));
   // Only this thread changes the notices.
   for (const auto& notice : entry->notices) inputs.log->write(Level::kWarning, notice);
-  const bool has_deletes = std::ranges::any_of(
-      entry->env.steps, [](const auto& step) { return step.plugin->has(Hook::kDeleteEnv); });
-  auto status = entry->env.build(inputs, plugins_, rules_, [&](const std::string& plugin) {
-    entry->trace->enter(plugin);
-    const std::lock_guard step_lock(mutex_);
-    if (has_deletes && entry->env.created > 0) keep_entry(*entry);
-  });
-  if (status.ok()) status = entry->env.check();
+  const auto status = run_hooks(*entry, inputs);
   if (status.ok()) {
     inputs.log->write(Level::kInfo, "env " + spec.id + " is ready after " +
                                         std::to_string(since(entry->start).count()) + " ms");
@@ -346,6 +331,21 @@ void EnvManager::build(const EntryPtr& entry, const std::string& job_id, const T
   }
   entry->log = nullptr;
   changed_.notify_all();
+}
+
+Status EnvManager::run_hooks(Entry& entry, const CallInputs& inputs) {
+  const bool has_deletes = std::ranges::any_of(
+      entry.env.steps, [](const auto& step) { return step.plugin->has(Hook::kDeleteEnv); });
+  try {
+    RAYENV_TRY(entry.env.build(inputs, plugins_, rules_, [&](const std::string& plugin) {
+      entry.trace->enter(plugin);
+      const std::lock_guard lock(mutex_);
+      if (has_deletes && entry.env.created > 0) keep_entry(entry);
+    }));
+    return entry.env.check();
+  } catch (const std::exception& problem) {
+    return error("the agent failed during the setup: " + entry.env.scope.redact(problem.what()));
+  }
 }
 
 void EnvManager::destroy(Entry& entry) {
@@ -387,81 +387,58 @@ void EnvManager::unpin(const EntryPtr& entry) {
   entry->stop.request_stop();
 }
 
-Result<EnvRef> EnvManager::find(const std::string& id, const std::string& job_id) {
-  std::unique_lock lock(mutex_);
+Result<EnvRef> EnvManager::find(const std::string& id, const std::string& /*job_id*/) {
+  const std::lock_guard lock(mutex_);
   const auto listed = entries_.find(id);
   if (listed != entries_.end() && listed->second->outcome) return pin(listed->second);
-  const auto others = setups_of(id);
-  if (others.empty()) return error("env " + id + " was released before its worker started");
-  auto spec = others.front()->env.spec;
-  spec.id = spec_id(id);
-  lock.unlock();
-  return acquire(spec, {job_id});
+  return error("env " + id + " was released before its worker started");
 }
 
 void EnvManager::add_reference(const EnvRef& env) {
   const std::lock_guard lock(mutex_);
   if (stopping_) return;
-  references_[env->spec.id].push_back(env);
+  auto& references = references_[without_setup_number(env->spec.id)];
+  ++references.count;
+  references.setups.try_emplace(env->spec.id, env);
   entries_.at(env->spec.id)->touched = Clock::now();
 }
 
 Result<EnvRef> EnvManager::drop_reference(const std::string& id) {
   const std::lock_guard lock(mutex_);
-  // The likeliest is the one with the most references that no worker accounts for.
-  auto chosen = id;
-  auto most_spare = INT64_MIN;
-  const auto setups = setups_of(id);
-  for (const auto& entry : setups) {
-    const auto count = references_to(entry->env.spec.id);
-    const auto spare = count - (static_cast<int64_t>(entry->pins) - count);
-    if (count == 0 || spare <= most_spare) continue;
-    chosen = entry->env.spec.id;
-    most_spare = spare;
-  }
-  const auto held = references_.find(chosen);
+  const auto held = references_.find(without_setup_number(id));
   if (held == references_.end()) return error("env " + id + " has no reference to drop");
-  // If the guess is wrong, another setup is left with a reference of this one's jobs.
-  const auto& giver = entries_.at(chosen);
-  for (const auto& entry : setups) {
-    entry->touched = Clock::now();
-    if (entry == giver || references_to(entry->env.spec.id) == 0) continue;
-    const auto known = entry->referrers.size();
-    entry->referrers.insert(giver->referrers.begin(), giver->referrers.end());
-    if (entry->referrers.size() > known) keep_entry(*entry);
-  }
-  auto reference = std::move(held->second.back());
-  held->second.pop_back();
-  if (held->second.empty()) references_.erase(held);
-  return reference;
+  const auto any_setup = held->second.setups.begin()->second;
+  if (--held->second.count > 0) return any_setup;
+  const auto last = std::make_shared<References>(std::move(references_.extract(held).mapped()));
+  return EnvRef(last, any_setup.get());
 }
 
 void EnvManager::drop_abandoned(Clock::duration quiet,
                                 const std::function<bool(const std::string&)>& has_ended) {
-  std::vector<std::vector<EnvRef>> dropped;  // Outlives the lock.
+  std::vector<EnvRef> dropped;  // Outlives the lock.
   std::unique_lock lock(mutex_);
   const auto entries = entries_;
   for (const auto& [id, entry] : entries) {
-    const auto pins = entry->pins;
+    const auto env_id = without_setup_number(id);
     const auto touched = entry->touched;
-    if (std::cmp_not_equal(pins, references_to(id)) || Clock::now() - touched < quiet) continue;
-    auto ended = entry->referrers;
+    const auto only_references_hold = [&, &id = id, &entry = entry] {
+      return references_.contains(env_id) && references_[env_id].setups.contains(id) &&
+             entry->pins == 1 && references_[env_id].setups[id].use_count() == 1;
+    };
+    if (!only_references_hold() || Clock::now() - touched < quiet) continue;
+    // The one process that a supervisor's setup is for has ended, though its job never does.
+    const auto jobs = entry->starts_job ? std::set<std::string>() : entry->jobs;
     lock.unlock();
-    // One that lives is enough, so GCS is asked no further.
-    ended.erase(std::ranges::find_if_not(ended, has_ended), ended.end());
+    const bool all_ended = std::all_of(jobs.rbegin(), jobs.rend(), has_ended);
     lock.lock();
-    for (const auto& job : ended) entry->referrers.erase(job);
-    const bool is_untouched = entry->pins == pins && entry->touched == touched;
-    entry->touched = Clock::now();
-    if (!entry->referrers.empty() || !is_untouched || !references_.contains(id)) continue;
-    dropped.push_back(std::move(references_.extract(id).mapped()));
-    keeper_.send({"abandoned", id});
+    const bool is_untouched = std::exchange(entry->touched, Clock::now()) == touched;
+    if (!all_ended || !is_untouched || !only_references_hold()) continue;
+    auto& setups = references_[env_id].setups;
+    dropped.push_back(std::move(setups.extract(id).mapped()));
+    if (!setups.empty()) continue;
+    references_.erase(env_id);
+    keeper_.send({"abandoned", env_id});
   }
-}
-
-int64_t EnvManager::references_to(const std::string& id) const {
-  const auto held = references_.find(id);
-  return held == references_.end() ? 0 : std::ssize(held->second);
 }
 
 void EnvManager::keep(const std::string& name, const EnvRef& env) {
@@ -469,11 +446,6 @@ void EnvManager::keep(const std::string& name, const EnvRef& env) {
   const std::lock_guard lock(mutex_);
   keeper_.keep(kKeptNames + name, env->spec.id);
   if (!stopping_) earlier = std::exchange(kept_[name], env);
-}
-
-bool EnvManager::has_job_starters() const {
-  const std::lock_guard lock(mutex_);
-  return std::ranges::any_of(entries_, [](const auto& item) { return item.second->starts_job; });
 }
 
 EnvInfo EnvManager::describe(const Entry& entry, std::string state) const {
@@ -485,7 +457,8 @@ EnvInfo EnvManager::describe(const Entry& entry, std::string state) const {
   info.job_ids.erase("");
   if (info.state == "building") info.references = static_cast<int>(entry.pins);
   if (info.state != "ready") return info;
-  info.references = static_cast<int>(references_to(info.spec.id));
+  const auto references = references_.find(without_setup_number(info.spec.id));
+  info.references = references == references_.end() ? 0 : references->second.count;
   info.facts = entry.env.scope.facts;
   for (const auto& lease : entry.env.scope.leases) info.stored.push_back(lease->path());
   return info;

@@ -16,7 +16,6 @@ struct EnvRequest {
   int32_t timeout_seconds = 0;  // As in Ray: 0 is 600, and -1 is no limit.
   Strings log_files = {};
   bool starts_job = false;    // The process that gets the env will be, or start, a job's driver.
-  std::string tenant = {};    // Empty: the job's id.
   std::stop_token stop = {};  // Ends the wait, with RAYENV_CANCELLED.
 };
 
@@ -32,8 +31,10 @@ struct EnvInfo {
   std::shared_ptr<const SetupTrace> trace = {};
 };
 
-// Jobs share a setup that took nothing from the store. What did may have been written to since, or
-// its source may have changed, so a later job gets a setup of its own, whose id ends in "-N".
+// Jobs share one setup of an env, unless it has an install or a project. Then a file or an archive
+// behind the same text may have changed, so the plugins run again for each later job, and give it
+// the same folders if nothing has. The raylet's references are counted for the env, whatever the
+// setup.
 class EnvManager {
  public:
   EnvManager(const PluginSet& plugins, FieldRules rules, RetryRules retries, Tasks& tasks,
@@ -47,24 +48,20 @@ class EnvManager {
   // cancelled when its last waiter has gone.
   Result<EnvRef> acquire(const EnvSpec& spec, const EnvRequest& request);
   // What acquire() would give, if that is ready and the job has had it before. Otherwise null.
-  EnvRef acquire_again(const std::string& id, const std::string& job_id, const std::string& tenant);
-  // The env that a reference was added for. If that setup has ended and the job's env is still
-  // referred to, it gets a new one.
+  EnvRef acquire_again(const std::string& id, const std::string& job_id);
+  // The setup that a reference was added for.
   Result<EnvRef> find(const std::string& id, const std::string& job_id);
 
   // References that are held by count, for callers that cannot hold an EnvRef.
   void add_reference(const EnvRef& env);
-  // The raylet does not say whose it drops, so among an env's setups it is a guess.
+  // If that was the env's last reference, the result is all that still holds its setups.
   Result<EnvRef> drop_reference(const std::string& id);
-  // Drops the references to envs that nothing else has held for `quiet`, and whose jobs have all
+  // Lets go of the setups that only references have held for `quiet`, and whose jobs have all
   // ended. `has_ended` may block.
   void drop_abandoned(Clock::duration quiet,
                       const std::function<bool(const std::string& job_id)>& has_ended);
   // For callers that never say when they are done: keeps the env until `name` is used again.
   void keep(const std::string& name, const EnvRef& env);
-
-  // Whether some setup is for a process that starts a job.
-  bool has_job_starters() const;
 
   // Those in use, then the latest failures.
   std::vector<EnvInfo> list() const;
@@ -80,29 +77,32 @@ class EnvManager {
     Result<EnvRef> env;
     bool worth_retrying = false;
   };
+  struct References {
+    int count = 0;
+    std::map<std::string, EnvRef> setups;  // Those that a counted reference may be for, by id.
+  };
   struct Remembered {
     Status failure;
     Clock::time_point until;
   };
 
-  Attempt attempt(const EnvSpec& spec, const EnvRequest& request, const Tenant& tenant,
-                  const JobLog& job_log);
+  Attempt attempt(const EnvSpec& spec, const EnvRequest& request, const JobLog& job_log);
 
   // Those marked * need mutex_, and so write no log: a job chooses where its log goes.
-  Result<EntryPtr> join(const EnvSpec& spec, const std::string& job_id, const Tenant& tenant,
-                        const JobLog& job_log);                              // *
-  std::vector<EntryPtr> setups_of(const std::string& id) const;              // *, the oldest first.
-  EntryPtr usable_setup(const std::string& id, const Tenant& tenant) const;  // *
+  Result<EntryPtr> join(const EnvSpec& spec, const EnvRequest& request,
+                        const JobLog& job_log);                  // *
+  std::vector<EntryPtr> setups_of(const std::string& id) const;  // *, the oldest first.
+  EntryPtr usable_setup(const std::string& id, const std::string& job_id) const;              // *
   Status await(std::unique_lock<std::mutex>& lock, Entry& entry, const EnvRequest& request);  // *
   void tell_progress(Entry& entry);                                                           // *
   EnvInfo describe(const Entry& entry, std::string state) const;                              // *
   void record_failure(const Entry& entry, const Status& status);                              // *
-  int64_t references_to(const std::string& id) const;                                         // *
   void forget(const Entry& entry);                                                            // *
   void keep_entry(const Entry& entry);                                                        // *
   EnvRef pin(const EntryPtr& entry);  // *, but the result must be dropped without it.
   void unpin(const EntryPtr& entry);
-  void build(const EntryPtr& entry, const std::string& job_id, const Tenant& tenant);
+  void build(const EntryPtr& entry, const std::string& job_id);
+  Status run_hooks(Entry& entry, const CallInputs& inputs);
   void destroy(Entry& entry);
 
   const PluginSet& plugins_;
@@ -120,7 +120,7 @@ class EnvManager {
   std::deque<EnvInfo> failures_;
   std::map<std::string, Remembered> remembered_;  // Failures that answer for their env.
   bool stopping_ = false;
-  std::map<std::string, std::vector<EnvRef>> references_;  // None is empty.
+  std::map<std::string, References> references_;  // By the env's id, without a setup's number.
   std::map<std::string, EnvRef> kept_;
 };
 

@@ -23,6 +23,7 @@ Result<Flags> Flags::parse(int argc, char** argv) {
   app.add_option("--logging-filename", flags.log_filename);
   app.add_option("--logging-rotate-bytes", flags.rotate_bytes);
   app.add_option("--logging-rotate-backup-count", flags.backup_count);
+  app.add_option("--runtime-env-dir", flags.resources_dir);
   app.add_option("--stdout-filepath", flags.stdout_file);
   app.add_option("--stderr-filepath", flags.stderr_file);
   app.add_flag("--check", flags.check);

@@ -18,6 +18,7 @@ struct Flags {
   uint16_t port = 0;
   std::string gcs_address;
   std::string session_dir;
+  std::string resources_dir;
   std::string log_dir;
   std::string temp_dir;
   std::string log_filename = "runtime_env_agent.log";

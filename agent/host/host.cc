@@ -76,6 +76,7 @@ NodeSettings node_settings(const Flags& flags, const HostSetup& setup, Keeper& k
           .cluster_id = flags.cluster_id,
           .credentials = setup.credentials,
           .mounts = node_mounts(flags),
+          .resources_dir = flags.resources_dir,
           .keeper = &keeper,
           .suspects = suspects};
 }
@@ -108,7 +109,7 @@ class Host {
                     setup.worker_streams},
                    tasks_, watcher_, notifier()),
         status_{node_info(flags, setup, succession.port), plugins_, envs_, workers_},
-        routes_(status_, open_setups_, start_failures_, supervisors_, setup.credentials,
+        routes_(status_, open_setups_, start_failures_, submitted_jobs_, setup.credentials,
                 flags.node_address, flags.python),
         launch_({fs::path(flags.socket_dir) / kLaunchSocket, entry_folder(flags) / kEntryScript,
                  flags.ray_jars_dir},
@@ -217,7 +218,7 @@ class Host {
   WorkerRegistry workers_;
   Templates templates_;
   StartFailures start_failures_;
-  Supervisors supervisors_{node_.gcs(), flags_.node_id};
+  SubmittedJobs submitted_jobs_{node_.gcs()};
   OpenSetups open_setups_{{node_.gcs(), flags_.node_id}, tasks_};
   const NodeStatus status_;
   RayletRoutes routes_;

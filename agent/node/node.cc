@@ -18,6 +18,13 @@ Result<fs::path> usable(const fs::path& cache) {
   return real;
 }
 
+ProjectSettings project_settings(const Config& config, const NodeSettings& settings) {
+  const fs::path session_dir = settings.facts.at(RAYENV_FACT_NODE_SESSION_DIR);
+  return {
+      settings.resources_dir.empty() ? session_dir / "runtime_resources" : settings.resources_dir,
+      config.own_store_sizes};
+}
+
 }  // namespace
 
 Result<fs::path> find_cache_dir(const Config& config, const fs::path& temp_dir) {
@@ -61,9 +68,15 @@ Node::Node(const Config& config, const NodeSettings& settings)
       store_(
           store_root(settings.cache_dir), {config.store_size_bytes, config.own_store_sizes}, tasks_,
           [this](const Stored& entry) { run_evict_hook(entry); }, settings.keeper),
-      services_{store_,           idle_work_,       gcs_,
-                settings.facts,   settings.mounts,  config.worker_hook_timeout,
-                settings.cluster, settings.suspects} {}
+      services_{store_,
+                idle_work_,
+                gcs_,
+                settings.facts,
+                settings.mounts,
+                config.worker_hook_timeout,
+                settings.cluster,
+                project_settings(config, settings),
+                settings.suspects} {}
 
 Node::~Node() { stop(); }
 

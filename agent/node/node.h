@@ -18,7 +18,8 @@ struct NodeSettings {
   std::string cluster_id = {};
   Credentials credentials = {};
   std::vector<Edit> mounts = {};
-  Keeper* keeper = nullptr;  // These two are the agent's.
+  fs::path resources_dir = {};  // Empty: runtime_resources in the session folder.
+  Keeper* keeper = nullptr;     // These two are the agent's.
   Suspects* suspects = nullptr;
 };
 

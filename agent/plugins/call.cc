@@ -245,6 +245,11 @@ Status HostCall::set_fact(const std::string& name, const std::string& value) {
 }
 
 Result<std::string> HostCall::get_fact(const std::string& name) const {
+  if (name == RAYENV_FACT_NODE_JOB_RUNTIME_ENV) {
+    RAYENV_TRY(raw_id(inputs_.job_id, kJobDigits).status());
+    RAYENV_ASSIGN(job, services_.gcs.find_job(inputs_.job_id));
+    return job.runtime_env;
+  }
   const auto& facts = name.starts_with("node.") ? services_.node_facts : scope_.facts;
   if (const auto fact = facts.find(name); fact != facts.end()) return fact->second;
   return Status(RAYENV_NOT_FOUND, "nothing has published the fact '" + name + "'");
@@ -321,7 +326,6 @@ Store::Request HostCall::store_request(const std::string& key, const std::string
   return {.owner = plugin_,
           .key = key,
           .label = to_utf8(scope_.redact(label).substr(0, kLongestLabel)),
-          .tenant = inputs_.tenant,
           .on_damage = [this](const std::string& change) {
             log(Level::kWarning, "the stored copy is made again, as " + change);
           }};
@@ -336,10 +340,13 @@ Result<const Store::Lease*> HostCall::open_entry(const rayenv_entry& entry) {
   request.has_evict_hook = has_evict_hook_;
   if ((entry.flags & RAYENV_ENTRY_THIS_CLUSTER) != 0) request.realm = services_.cluster;
   if ((entry.flags & RAYENV_ENTRY_THIS_USE) != 0) {
-    request.version = []() -> Result<std::string> { return new_copy_name(); };
+    // All submitted jobs' supervisors belong to one job of the dashboard's.
+    request.version = "for " + (inputs_.starts_job ? inputs_.env_id : inputs_.job_id);
+    request.reuse_only_if_held = true;
   }
-  if (!request.realm.empty() || request.version) scope_.outlasts_cluster = false;
+  request.may_build = (entry.flags & RAYENV_ENTRY_EXISTING) == 0;
   RAYENV_ASSIGN(lease, services_.store.open(request, inputs_.stop));
+  if (!request.realm.empty() || request.reuse_only_if_held) scope_.outlasts_cluster = false;
   if (lease->ready()) return scope_.leases.emplace_back(std::move(lease)).get();
   return (unpublished_[key] = std::move(lease)).get();
 }
@@ -363,15 +370,33 @@ Result<fs::path> HostCall::open_shelf() {
 Result<fs::path> HostCall::unpack(const std::string& uri, uint32_t flags) {
   RAYENV_TRY(only_in({Hook::kCreate, Hook::kCreateForWorker}, "fetching"));
   scope_.redact.add_urls(uri);
+  auto path = fetch_to_scope(uri, flags);
+  if (!path.ok()) return path.status().context("cannot use \"" + uri + "\"");
+  return path;
+}
+
+Result<fs::path> HostCall::fetch_to_scope(const std::string& uri, uint32_t flags) {
+  RAYENV_ASSIGN(source, locate(uri));
+  const auto& facts = services_.node_facts;
   const FetchContext context{services_.store,
                              services_.gcs,
-                             services_.node_facts.at(RAYENV_FACT_NODE_PYTHON),
+                             facts.at(RAYENV_FACT_NODE_PYTHON),
+                             facts.contains(RAYENV_FACT_NODE_PREPARING),
                              store_request("", uri),
                              inputs_.stop,
                              [this](const std::string& message) { notify(message); }};
-  RAYENV_ASSIGN(fetched, fetch(context, uri, flags));
-  scope_.leases.push_back(std::move(fetched.lease));
-  return fetched.path;
+  if ((flags & RAYENV_FETCH_PROJECT) == 0) {
+    RAYENV_ASSIGN(fetched, fetch(context, source, flags));
+    scope_.leases.push_back(std::move(fetched.lease));
+    return fetched.path;
+  }
+  RAYENV_ASSIGN(opened,
+                open_project(services_.projects, context,
+                             {source, flags, inputs_.job_id, facts.at(RAYENV_FACT_NODE_ID)}));
+  // `rayenv prepare` reports the download, and checks that it fits in the store.
+  if (context.is_preparing && opened.download) scope_.leases.push_back(opened.download);
+  const auto& folder = scope_.projects.emplace_back(opened.project)->folder();
+  return (flags & RAYENV_FETCH_KEEP_FILE) != 0 ? folder / file_name(source) : folder;
 }
 
 }  // namespace rayenv::agent

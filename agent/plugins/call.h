@@ -8,7 +8,7 @@
 #include "agent/plugins/hook.h"
 #include "agent/plugins/idle_work.h"
 #include "agent/ray/gcs.h"
-#include "agent/store/store.h"
+#include "agent/store/projects.h"
 #include "agent/supervisor/suspects.h"
 
 namespace rayenv::agent {
@@ -30,6 +30,7 @@ struct Scope {
   std::map<std::string, std::string> fact_owners;
   std::vector<std::shared_ptr<Store::Lease>> leases;
   bool outlasts_cluster = true;  // All of those do.
+  std::vector<std::shared_ptr<Project>> projects;
   Redactor redact;
   std::map<std::string, uint32_t> follows;  // RAYENV_FOLLOW_* flags, by plugin.
   bool retire = false;
@@ -53,6 +54,7 @@ struct Services {
   std::vector<Edit> node_mounts;  // What any enclosed process must see.
   std::chrono::seconds hook_timeout;
   std::string cluster;
+  ProjectSettings projects;
   Suspects* suspects = nullptr;
 };
 
@@ -71,7 +73,7 @@ struct CallInputs {
   std::string entry_path = {};
   Activity activity = {};
 
-  Tenant tenant = {};
+  bool starts_job = false;  // The env is for one process, which will start a job's driver.
   std::stop_token stop = {};
   std::shared_ptr<const JobLog> log = std::make_shared<JobLog>();
   std::function<void(const std::string&)> notify = {};
@@ -105,6 +107,7 @@ class HostCall {
   Store::Request store_request(const std::string& key, const std::string& label) const;
   Status publish_entry(const std::string& key);
   Result<fs::path> unpack(const std::string& uri, uint32_t flags);
+  Result<fs::path> fetch_to_scope(const std::string& uri, uint32_t flags);
   Status only_in(std::initializer_list<Hook> hooks, const std::string& service) const;
 
   const Services& services_;

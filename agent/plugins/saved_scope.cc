@@ -44,13 +44,18 @@ Result<std::vector<PluginSpec>> load_steps(const Json& saved, const PluginSet& p
 Json save_scope(const Scope& scope, size_t shared_leases) {
   Json leases = Json::array();
   for (size_t i = shared_leases; i < scope.leases.size(); ++i) {
-    leases.push_back(Json::array({scope.leases[i]->path().native(), scope.leases[i]->tenant()}));
+    leases.push_back(Json::array({scope.leases[i]->path().native(), scope.leases[i]->version()}));
+  }
+  Json projects = Json::array();
+  for (const auto& project : scope.projects) {
+    projects.push_back(Json::array({project->folder().native(), project->limit_bytes()}));
   }
   return {{"edits", save_edits(scope.edits.list())},
           {"enclosure", save_edits(scope.edits.enclosure())},
           {"facts", scope.facts},
           {"fact_owners", scope.fact_owners},
           {"leases", leases},
+          {"projects", projects},
           {"secrets", scope.redact.secrets()},
           {"follows", scope.follows},
           {"retire", scope.retire},
@@ -68,6 +73,10 @@ Result<Scope> load_scope(const Json& saved, const PluginSet& plugins, Store& sto
   for (const auto& held : saved.at("leases")) {
     RAYENV_ASSIGN(lease, store.reopen(held.at(0).get<std::string>(), held.at(1)));
     scope.leases.push_back(std::move(lease));
+  }
+  for (const auto& held : saved.at("projects")) {
+    RAYENV_ASSIGN(project, Project::hold(held.at(0).get<std::string>(), held.at(1)));
+    scope.projects.push_back(std::move(project));
   }
   scope.redact = Redactor(saved.at("secrets").get<Redactor::Secrets>());
   saved.at("follows").get_to(scope.follows);

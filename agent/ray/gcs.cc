@@ -69,9 +69,11 @@ Result<Job> Gcs::find_job(const std::string& job_id) {
   const auto& job = reply.job_info_list(0);
   const auto& env = job.config().runtime_env_info();
   return Job{job.config().ray_namespace(),
-             boost::algorithm::hex_lower(job.driver_address().node_id()), job.driver_pid(),
+             boost::algorithm::hex_lower(job.driver_address().node_id()),
+             job.driver_pid(),
              job.is_dead(),
-             env.runtime_env_config().eager_install() ? env.serialized_runtime_env() : ""};
+             env.runtime_env_config().eager_install() ? env.serialized_runtime_env() : "",
+             env.serialized_runtime_env()};
 }
 
 Result<std::vector<NodeAddresses>> Gcs::live_nodes(const std::string& node_id) {

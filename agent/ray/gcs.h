@@ -10,7 +10,8 @@ struct Job {
   std::string driver_node;
   int64_t driver_pid = 0;
   bool is_dead = false;
-  std::string eager_env;  // What every raylet sets up when the job begins, or "".
+  std::string eager_env;    // What every raylet sets up when the job begins, or "".
+  std::string runtime_env;  // The job's own, as JSON, or "".
 };
 
 struct NodeAddresses {

@@ -65,8 +65,8 @@ void RayletRelay::send(std::span<Numbered> answers) {
     words.push_back(id);
     words.push_back(std::to_string(answer.status));
     words.push_back(std::move(answer.body));
-    words.push_back(answer.gained ? answer.gained->spec.id : "");
-    words.push_back(answer.lost ? answer.lost->spec.id : "");
+    words.push_back(answer.gained ? without_setup_number(answer.gained->spec.id) : "");
+    words.push_back(answer.lost ? without_setup_number(answer.lost->spec.id) : "");
   }
   keeper_.send(std::move(words));
 }

@@ -38,12 +38,12 @@ Status malformed(const google::protobuf::Message& message) {
 }  // namespace
 
 RayletRoutes::RayletRoutes(const NodeStatus& status, OpenSetups& open, StartFailures& failures,
-                           Supervisors& supervisors, Credentials credentials,
+                           SubmittedJobs& submitted_jobs, Credentials credentials,
                            std::string node_address, std::string python)
     : status_(status),
       open_(open),
       failures_(failures),
-      supervisors_(supervisors),
+      submitted_jobs_(submitted_jobs),
       credentials_(std::move(credentials)),
       node_address_(std::move(node_address)),
       python_(std::move(python)) {}
@@ -87,11 +87,10 @@ std::optional<RayletAnswer> RayletRoutes::create_at_once(const std::string& body
   if (!request.ParseFromString(body) || request.source_process() == kClientServer) return {};
   const auto& config = request.runtime_env_config();
   if (config.log_files_size() > 0 || config.setup_timeout_seconds() < -1) return {};
-  const auto tenant = supervisors_.known_tenant(request.job_id(), request.serialized_runtime_env(),
-                                                envs_.has_job_starters());
-  const auto spec = EnvSpec::parse(request.serialized_runtime_env());
-  if (!tenant || !spec.ok()) return {};
-  const auto env = envs_.acquire_again(spec->id, request.job_id(), *tenant);
+  const auto& text = request.serialized_runtime_env();
+  const auto spec = EnvSpec::parse(text);
+  if (!spec.ok() || submitted_jobs_.may_be_job_supervisor(request.job_id(), text)) return {};
+  const auto env = envs_.acquire_again(spec->id, request.job_id());
   if (!env || !failures_.check(env->spec.id).ok()) return {};
   envs_.add_reference(env);
   return RayletAnswer{200, reply_with(make_handle(env->spec.id)), env};
@@ -121,15 +120,13 @@ RayletAnswer RayletRoutes::create(const std::string& body) const {
   std::optional<OpenSetups::Ticket> ticket;
   if (!is_client_server) ticket.emplace(open_, request.job_id(), parsed->id);
   const bool starts_job =
-      is_client_server || supervisors_.is_one(request.job_id(), request.serialized_runtime_env());
-  const auto env = envs_.acquire(
-      *parsed,
-      {request.job_id(),
-       config.setup_timeout_seconds(),
-       {config.log_files().begin(), config.log_files().end()},
-       starts_job,
-       starts_job ? "" : supervisors_.tenant_of(request.job_id(), envs_.has_job_starters()),
-       ticket ? ticket->stop() : std::stop_token()});
+      is_client_server ||
+      submitted_jobs_.is_job_supervisor(request.job_id(), request.serialized_runtime_env());
+  const auto env = envs_.acquire(*parsed, {request.job_id(),
+                                           config.setup_timeout_seconds(),
+                                           {config.log_files().begin(), config.log_files().end()},
+                                           starts_job,
+                                           ticket ? ticket->stop() : std::stop_token()});
   const auto status = env.ok() ? failures_.check((*env)->spec.id) : env.status();
   if (!status.ok()) return refuse(status);
 
@@ -162,11 +159,7 @@ RayletAnswer RayletRoutes::list(const std::string& body) const {
   std::vector<EnvInfo> envs;
   for (auto& setup : envs_.list()) {
     // Ray knows of one setup for each env. Those of one env are listed together.
-    if (!envs.empty() && envs.back().spec.text == setup.spec.text) {
-      envs.back().references += setup.references;
-    } else {
-      envs.push_back(std::move(setup));
-    }
+    if (envs.empty() || envs.back().spec.text != setup.spec.text) envs.push_back(std::move(setup));
   }
   ray::rpc::GetRuntimeEnvsInfoReply reply;
   reply.set_total(static_cast<int64_t>(envs.size()));

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/env/env_manager.h"
-#include "agent/ray/supervisors.h"
+#include "agent/ray/submitted_jobs.h"
 #include "agent/server/http_server.h"
 #include "agent/server/open_setups.h"
 #include "agent/server/status.h"
@@ -21,7 +21,7 @@ struct RayletAnswer {
 class RayletRoutes {
  public:
   RayletRoutes(const NodeStatus& status, OpenSetups& open, StartFailures& failures,
-               Supervisors& supervisors, Credentials credentials, std::string node_address,
+               SubmittedJobs& submitted_jobs, Credentials credentials, std::string node_address,
                std::string python);
 
   // Blocks for as long as a setup takes. `deaths`: how many hosts ended while the request was open.
@@ -41,7 +41,7 @@ class RayletRoutes {
   EnvManager& envs_ = status_.envs;
   OpenSetups& open_;
   StartFailures& failures_;
-  Supervisors& supervisors_;
+  SubmittedJobs& submitted_jobs_;
   const Credentials credentials_;
   const std::string node_address_;
   const std::string python_;

@@ -1,27 +1,22 @@
-// Unpacks zip and tar archives.
+// Unpacks zip and tar archives with Python's zipfile and tarfile, as Ray's agent does.
 #pragma once
 
+#include <functional>
 #include <rayenv/files.hpp>
 #include <stop_token>
-#include <variant>
 
 namespace rayenv::agent {
 
-// A file, or the archive's bytes.
-using ArchiveSource = std::variant<fs::path, std::string_view>;
-
-struct ArchiveLimits {
-  uint64_t members = 2'000'000;
-  uint64_t unpacked_bytes = uint64_t{128} << 30;
-  // Above ratio_from_bytes, it may unpack to at most `ratio` times its own size.
-  uint64_t ratio = 200;
-  uint64_t ratio_from_bytes = uint64_t{1} << 30;
+struct UnpackRequest {
+  std::string python;
+  fs::path archive;
+  fs::path folder;         // Empty, or not there yet.
+  bool strip_top = false;  // A lone top-level folder becomes the root.
+  std::stop_token stop;
+  std::function<void(const std::string&)> notify;  // Told of members that are left out.
 };
 
-// Fills the empty `folder`, keeping file modes and links. A member or link that leads out of the
-// folder is an error. With `strip_top`, a lone top-level folder becomes the root, and the
-// __MACOSX folder that macOS adds beside it is dropped.
-Status unpack_archive(const ArchiveSource& source, const fs::path& folder, bool strip_top,
-                      const std::stop_token& stop, const ArchiveLimits& limits = {});
+// python/rayenv/_unpack.py has the rules.
+Status unpack_archive(const UnpackRequest& request);
 
 }  // namespace rayenv::agent

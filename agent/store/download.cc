@@ -10,20 +10,24 @@ const Strings& remote_schemes() {
   return kSchemes;
 }
 
-Result<Download> download(const std::string& python, const std::string& uri, const fs::path& file,
-                          const std::string& known_version, const std::stop_token& stop) {
-  ProcessSpec spec{
-      {python, installation_root() / "_download.py", file, known_version}, node_environ(), {}};
-  spec.env["_RAYENV_URI"] = uri;  // It may be signed, and other users can read a command line.
+Result<Download> download(const DownloadRequest& request) {
+  using Outcome = Download::Outcome;
+  static const std::map<std::string, Outcome> kOutcomes{{"saved", Outcome::kSaved},
+                                                        {"unchanged", Outcome::kUnchanged},
+                                                        {"outdated", Outcome::kOutdated},
+                                                        {"unavailable", Outcome::kUnavailable}};
+  ProcessSpec spec{{request.python, installation_root() / "_download.py", request.file,
+                    request.known_version, request.has_fallback ? "fallback" : "only"},
+                   node_environ(),
+                   {}};
+  // The URI may be signed, and other users can read a command line.
+  spec.env["_RAYENV_URI"] = request.uri;
   std::string answer;
   RAYENV_TRY(run_process(
-      spec, stop, [](std::string_view) {}, &answer));
+      spec, request.stop, [](std::string_view) {}, &answer));
   const auto word = answer.substr(0, answer.find('\n'));
-  const std::string detail(trim(answer.substr(word.size())));
-  if (word == "saved") return Download{Download::Outcome::kSaved, detail};
-  if (word == "unchanged") return Download{Download::Outcome::kUnchanged, detail};
-  if (word == "unreachable") return Download{Download::Outcome::kUnreachable, detail};
-  return error(detail);
+  return Download{kOutcomes.contains(word) ? kOutcomes.at(word) : Outcome::kFailed,
+                  std::string(trim(answer.substr(word.size())))};
 }
 
 }  // namespace rayenv::agent

@@ -10,15 +10,28 @@ namespace rayenv::agent {
 const Strings& remote_schemes();
 
 struct Download {
-  enum class Outcome { kSaved, kUnchanged, kUnreachable };
-  Outcome outcome = Outcome::kSaved;
-  // If saved: the server's name for this version, such as an ETag, or "". If unreachable: why.
+  enum class Outcome {
+    kSaved,
+    kUnchanged,    // The server still has the known version.
+    kOutdated,     // The server has another version, which could not be downloaded.
+    kUnavailable,  // The server gave no answer, or is out of service.
+    kFailed,       // The server refused, or the node lacks a client or its credentials.
+  };
+  Outcome outcome = Outcome::kFailed;
+  // If saved: the server's name for this version, such as an ETag, or "". After a failure: why.
   std::string detail;
 };
 
+struct DownloadRequest {
+  std::string python;
+  std::string uri;
+  fs::path file;
+  std::string known_version;
+  bool has_fallback = false;  // A copy on the node can serve, so a silent server gets less time.
+  std::stop_token stop;
+};
+
 // The node's Python does it, with the clients, and so the credentials, that Ray's agent would use.
-// It saves nothing if the server still has `known_version`.
-Result<Download> download(const std::string& python, const std::string& uri, const fs::path& file,
-                          const std::string& known_version, const std::stop_token& stop);
+Result<Download> download(const DownloadRequest& request);
 
 }  // namespace rayenv::agent

@@ -51,22 +51,23 @@ void KeyFolder::mark_used() const {
 void KeyFolder::retire() const { ::unlink(record_file().c_str()); }
 
 bool KeyFolder::is_held(const std::string& copy) const {
-  return ::access(hold_file(copy).c_str(), F_OK) == 0 && !FileLock::take_if_free(hold_file(copy));
+  return ::access(hold_file(copy).c_str(), F_OK) == 0 && !FileLock::take_if_unused(hold_file(copy));
 }
 
 void KeyFolder::tidy() const {
   const auto record = read_record();
   const auto files = list_folder(path_);
-  std::set<fs::path> kept;
-  if (record) kept.insert(record_file());
+  // The names of a copy's folder, manifest, hold file and use marks all start with the copy's name.
+  const auto copy_of = [](const fs::path& file) {
+    return file.filename().native().substr(0, kCopyNameSize);
+  };
+  std::set<std::string> kept;
+  if (record) kept = {copy_of(record_file()), record->copy};
   for (const auto& file : files) {
-    const std::string copy = file.stem();
-    if ((record && copy == record->copy) || is_held(copy)) {
-      kept.insert({content(copy), manifest(copy), hold_file(copy)});
-    }
+    if (file.extension() == ".hold" && is_held(copy_of(file))) kept.insert(copy_of(file));
   }
   for (const auto& file : files) {
-    if (kept.contains(file) || file == lock_file()) continue;
+    if (kept.contains(copy_of(file)) || file == lock_file()) continue;
     // What stays is tried again at the next sweep.
     if (const auto status = remove_tree(file); !status.ok()) log(Level::kWarning, status.message());
   }

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "agent/base/tasks.h"
+#include "agent/store/use_marks.h"
 
 namespace rayenv::agent {
 
@@ -46,6 +47,10 @@ Result<FileLock> FileLock::take(const fs::path& file, Kind kind, const std::stop
 std::optional<FileLock> FileLock::take_if_free(const fs::path& file) {
   auto lock = attempt(file, Kind::kExclusive);
   return lock.ok() ? std::optional(std::move(*lock)) : std::nullopt;
+}
+
+std::optional<FileLock> FileLock::take_if_unused(const fs::path& file) {
+  return has_use_mark(file) ? std::nullopt : take_if_free(file);
 }
 
 FileLock& FileLock::operator=(FileLock&& other) noexcept {

@@ -15,6 +15,8 @@ class FileLock {
   static Result<FileLock> take(const fs::path& file, Kind kind, const std::stop_token& stop);
   // An exclusive lock, unless somebody has any or the folder is gone.
   static std::optional<FileLock> take_if_free(const fs::path& file);
+  // The same, and also not while a process of another machine has a use mark on the file.
+  static std::optional<FileLock> take_if_unused(const fs::path& file);
 
   FileLock(FileLock&&) noexcept = default;
   FileLock& operator=(FileLock&& other) noexcept;

@@ -1,5 +1,8 @@
 #include "agent/store/source.h"
 
+#include <openssl/sha.h>
+
+#include <boost/algorithm/hex.hpp>
 #include <charconv>
 
 #include "agent/store/download.h"
@@ -56,6 +59,31 @@ fs::path file_name(const Source& source) {
   }
   if (name.size() > kLongest) name.erase(0, name.size() - kLongest);
   return name.empty() || name == "." || name == ".." ? "file" : fs::path(name);
+}
+
+bool names_fixed_content(const Source& source) {
+  if (source.scheme == "gcs") return source.uri.starts_with("gcs://_ray_pkg_");
+  if (source.scheme == "s3" && source.uri.find("?versionId=") != std::string::npos) return true;
+  // Only the file's own name counts: a folder or a query may have such digits as a token.
+  const std::string name = file_name(source);
+  size_t digits = 0;
+  for (const unsigned char c : name + ".") {
+    if (std::isxdigit(c) == 0 && (digits == 40 || digits == 64)) return true;
+    digits = std::isxdigit(c) != 0 ? digits + 1 : 0;
+  }
+  return false;
+}
+
+std::string ray_folder_name(const Source& source) {
+  constexpr size_t kLongest = 200;
+  const auto name = file_name(source);
+  if (source.scheme == "gcs" || name.extension() == ".whl") {
+    const auto stem = name.stem().extension() == ".tar" ? name.stem().stem() : name.stem();
+    return stem.native().substr(0, kLongest);
+  }
+  std::array<unsigned char, SHA_DIGEST_LENGTH> hash{};
+  SHA1(reinterpret_cast<const unsigned char*>(source.uri.data()), source.uri.size(), hash.data());
+  return source.scheme + "_" + boost::algorithm::hex_lower(std::string(hash.begin(), hash.end()));
 }
 
 }  // namespace rayenv::agent

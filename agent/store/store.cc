@@ -4,6 +4,7 @@
 #include "agent/base/folders.h"
 #include "agent/observe/metrics.h"
 #include "agent/store/manifest.h"
+#include "agent/store/use_marks.h"
 
 namespace rayenv::agent {
 
@@ -13,9 +14,15 @@ constexpr auto kOldestMeasure = std::chrono::minutes(5);
 constexpr auto kLastSweepPatience = std::chrono::seconds(2);
 
 struct Store::Hold {
-  Hold(Store& owner, FileLock held, std::optional<KeyFolder> folder, std::string name)
-      : store(owner), lock(std::move(held)), key(std::move(folder)), copy(std::move(name)) {
+  Hold(Store& owner, const fs::path& file, FileLock held, std::optional<KeyFolder> folder)
+      : store(owner),
+        lock(std::move(held)),
+        key(std::move(folder)),
+        copy(file.stem()),
+        mark(set_use_mark(file, number)) {
     if (store.keeper_ != nullptr) store.keeper_->keep(kept_as, "", lock->fd());
+    const std::lock_guard guard(store.mutex_);
+    store.held_files_[number] = file;
   }
   Hold(const Hold&) = delete;
   Hold& operator=(const Hold&) = delete;
@@ -27,6 +34,8 @@ struct Store::Hold {
     lock.reset();
     if (store.keeper_ != nullptr) store.keeper_->drop(kept_as);
     std::unique_lock guard(store.mutex_);
+    store.held_files_.erase(number);
+    ::unlink(mark.c_str());
     // A shelf may have grown, and a copy that is not current can now go.
     const bool needs_sweep = !is_current || store.over_size_ || store.sweeping_;
     guard.unlock();
@@ -37,15 +46,19 @@ struct Store::Hold {
   std::optional<FileLock> lock;
   const std::optional<KeyFolder> key;
   const std::string copy;
+  const uint64_t number = ++store.last_hold_;
+  const fs::path mark;
   const std::string kept_as =
-      kKeptHolds + std::to_string(::getpid()) + "-" + std::to_string(++store.last_hold_);
+      kKeptHolds + std::to_string(::getpid()) + "-" + std::to_string(number);
 };
 
-Store::Lease::Lease(Store& store, KeyFolder key, Tenant tenant)
-    : store_(store), key_(std::move(key)), tenant_(std::move(tenant)) {}
+Store::Lease::Lease(Store& store, KeyFolder key) : store_(store), key_(std::move(key)) {}
 
 Store::Lease::~Lease() {
-  if (turn_) key_.tidy();
+  if (turn_) {
+    hold_ = nullptr;
+    key_.tidy();
+  }
   const std::lock_guard lock(store_.mutex_);
   const auto [first, last] = store_.leases_.equal_range(key_.path());
   const auto own = std::find_if(first, last, [&](const auto& item) { return item.second == this; });
@@ -64,6 +77,7 @@ void Store::Lease::end_turn() {
   {
     const std::lock_guard lock(store_.mutex_);
     store_.leases_.emplace(key_.path(), this);
+    store_.handed_out_.insert(path());
   }
   turn_.reset();
 }
@@ -71,7 +85,6 @@ void Store::Lease::end_turn() {
 Status Store::Lease::publish() {
   if (ready()) return {};
   RAYENV_TRY(write_manifest(path(), key_.manifest(record_.copy)));
-  RAYENV_TRY(take(record_));
   RAYENV_TRY(key_.write_record(record_));
   end_turn();
   store_.sweep();
@@ -80,10 +93,18 @@ Status Store::Lease::publish() {
 
 Status Store::Lease::keep_previous() {
   if (!previous_) return error("there is no earlier copy");
+  const bool is_new_version = previous_->version != record_.version;
+  previous_->version = record_.version;
   RAYENV_TRY(take(*previous_));
+  if (is_new_version) RAYENV_TRY(key_.write_record(record_));
   key_.tidy();
   end_turn();
   return {};
+}
+
+void Store::Lease::retire_previous() {
+  key_.retire();
+  previous_.reset();
 }
 
 void Store::Lease::withdraw() {
@@ -103,58 +124,94 @@ Store::Store(fs::path root, StoreSizes sizes, Tasks& tasks, EvictHook before_evi
       sizes_(std::move(sizes)),
       tasks_(tasks),
       before_eviction_(std::move(before_eviction)),
-      keeper_(keeper) {}
+      keeper_(keeper),
+      mark_refresher_([this](const std::stop_token& stop) { keep_marks_fresh(stop); }) {}
+
+KeyFolder Store::folder_of(const Request& request) const {
+  // What is built may embed its path, so the store seen at another path has other keys.
+  return KeyFolder(root_ / request.owner /
+                   digest(root_.native() + '\0' + request.realm + '\0' + request.key));
+}
+
+std::unique_ptr<Store::Lease> Store::open_used(Request request) {
+  const auto key = folder_of(request);
+  const auto record = key.read_record();
+  std::unique_lock lock(mutex_);
+  if (!record || !handed_out_.contains(key.content(record->copy))) return nullptr;
+  lock.unlock();
+  request.version = record->version;
+  request.may_build = false;
+  auto lease = open(request, stop_.get_token());
+  return lease.ok() ? std::move(*lease) : nullptr;
+}
 
 Result<std::unique_ptr<Store::Lease>> Store::open(const Request& request,
                                                   const std::stop_token& stop) {
-  // What is built may embed its path, so the store seen at another path has other keys.
-  const KeyFolder key(root_ / request.owner /
-                      digest(root_.native() + '\0' + request.realm + '\0' + request.key));
-  auto lease = std::make_unique<Lease>(*this, key, request.tenant);
-  if (join_tenant(*lease)) return lease;
+  const auto key = folder_of(request);
+  const Status missing(RAYENV_NOT_FOUND, "the store has no such entry");
+  auto lease = std::make_unique<Lease>(*this, key);
+  if (share_held_copy(*lease, request.version)) return lease;
+  if (!request.may_build && ::access(key.path().c_str(), F_OK) != 0) return missing;
   RAYENV_TRY(make_private_folder(root_));
   RAYENV_ASSIGN(turn, FileLock::take(key.lock_file(), FileLock::Kind::kExclusive, stop));
-  if (join_tenant(*lease)) return lease;
+  if (share_held_copy(*lease, request.version)) return lease;
   lease->turn_ = std::move(turn);
 
-  RAYENV_ASSIGN(version, request.version ? request.version() : std::string());
   auto record = key.read_record();
   if (record) {
-    const auto intact =
-        check_manifest(key.content(record->copy), key.manifest(record->copy), Check::kQuick);
-    if (!intact.ok()) {
+    RAYENV_TRY(lease->take(*record));
+    if (const auto intact = check_copy(key, record->copy); !intact.ok()) {
       if (request.on_damage) request.on_damage(intact.message());
       key.retire();
       record.reset();
     }
   }
-  if (record && record->version == version) {
-    RAYENV_TRY(lease->take(*record));
+  if (record && record->version == request.version && !request.reuse_only_if_held) {
     metrics::count_store_request(true);
     lease->end_turn();
     return lease;
   }
+  if (!request.may_build) return missing;
   metrics::count_store_request(false);
   lease->previous_ = record;
-  lease->record_ = {new_copy_name(), version, request.label, {}};
+  // The hold comes before the folder, so that no other machine takes the build for a leftover.
+  RAYENV_TRY(lease->take({new_copy_name(), request.version, request.label, {}}));
   if (request.has_evict_hook) lease->record_.key = request.key;
   RAYENV_TRY(make_private_folder(lease->path()));
   return lease;
 }
 
+Status Store::check_copy(const KeyFolder& key, const std::string& copy) {
+  // An eviction removes the record before it looks for holders, and the caller already holds the
+  // copy. So if the record is still there, no machine will remove the copy.
+  if (key.read_record().value_or(Record()).copy != copy) return error("another machine evicted it");
+  std::unique_lock lock(mutex_);
+  const bool was_checked = handed_out_.contains(key.content(copy));
+  lock.unlock();
+  if (was_checked && ::access(key.content(copy).c_str(), F_OK) == 0) return {};
+  return check_manifest(key.content(copy), key.manifest(copy), Check::kQuick);
+}
+
 Result<std::unique_ptr<Store::Lease>> Store::reopen(const fs::path& copy,
-                                                    const std::string& tenant) {
-  auto lease = std::make_unique<Lease>(*this, KeyFolder(copy.parent_path()), Tenant{tenant});
-  RAYENV_TRY(lease->take({copy.filename(), "", "", {}}));
+                                                    const std::string& version) {
+  auto lease = std::make_unique<Lease>(*this, KeyFolder(copy.parent_path()));
+  RAYENV_TRY(lease->take({copy.filename(), version, "", {}}));
   lease->end_turn();
   return lease;
 }
 
-bool Store::join_tenant(Lease& lease) {
+void Store::keep_marks_fresh(const std::stop_token& stop) {
+  while (sleep_for(kRefreshMarksEvery, stop)) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [number, file] : held_files_) set_use_mark(file, number);
+  }
+}
+
+bool Store::share_held_copy(Lease& lease, const std::string& version) {
   const std::lock_guard lock(mutex_);
   const auto [first, last] = leases_.equal_range(lease.key_.path());
   const auto own = std::find_if(first, last, [&](const auto& item) {
-    return item.second->tenant_.name == lease.tenant_.name;
+    return item.second->hold_ && item.second->record_.version == version;
   });
   if (own == last) return false;
   lease.record_ = own->second->record_;
@@ -167,7 +224,7 @@ bool Store::join_tenant(Lease& lease) {
 Result<std::shared_ptr<Store::Hold>> Store::hold(const fs::path& file,
                                                  std::optional<KeyFolder> key) {
   RAYENV_ASSIGN(lock, FileLock::take(file, FileLock::Kind::kShared, stop_.get_token()));
-  return std::make_shared<Hold>(*this, std::move(lock), std::move(key), file.stem());
+  return std::make_shared<Hold>(*this, file, std::move(lock), std::move(key));
 }
 
 Result<Store::Shelf> Store::open_shelf(const std::string& owner) {
@@ -193,6 +250,9 @@ void Store::keep_sweeping() {
     auto swept = sweep_store(root_, sizes_, before_eviction_, stop_.get_token());
     lock.lock();
     measured_ = std::move(swept.sizes);
+    std::erase_if(handed_out_, [&](const auto& copy) {
+      return !measured_.contains(copy) && ::access(copy.c_str(), F_OK) != 0;
+    });
     measured_at_ = Clock::now();
     lock.unlock();
     sleep_for(std::chrono::ceil<std::chrono::milliseconds>((Clock::now() - start) * kPauseFactor),

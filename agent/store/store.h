@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 
 #include "agent/base/tasks.h"
 #include "agent/store/upkeep.h"
@@ -11,25 +12,21 @@ namespace rayenv::agent {
 
 inline constexpr const char* kKeptHolds = "hold/";
 
-// Those who may see each other's writes to a folder: as a rule, the workers of one job.
-struct Tenant {
-  std::string name = {};
-  bool starts_job = false;  // It will start drivers, whose jobs then take its name.
-};
-
 // A folder is built where it stays, since a virtualenv embeds its path, and nobody else is given it
-// until it is published. A tenant keeps the copy that it holds. Anyone else gets it only if it is
-// of the version wanted and has not been written to, and otherwise builds another.
+// until it is published. The first time that this Store hands out a copy, it checks that nothing
+// has written to the copy, and otherwise builds another. After that, a node's jobs share the copy
+// as it is, as they do under Ray's agent.
 class Store {
  public:
   struct Request {
     std::string owner;  // The name of a folder.
     std::string key;
-    std::string label = {};  // For lists, so with no secret.
-    Tenant tenant = {};
-    // Asked for unless the tenant holds a copy. Null: there is only one.
-    std::function<Result<std::string>()> version = {};
-    std::string realm = {};  // Equal keys of different realms are different entries.
+    std::string label = {};    // For lists, so with no secret.
+    std::string version = {};  // A copy of another version is replaced.
+    std::string realm = {};    // Equal keys of different realms are different entries.
+    // Replaces the stored copy too, unless this Store holds that copy now.
+    bool reuse_only_if_held = false;
+    bool may_build = true;  // If not, a missing entry gives RAYENV_NOT_FOUND.
     bool has_evict_hook = false;
     std::function<void(const std::string&)> on_damage = {};
   };
@@ -41,23 +38,28 @@ class Store {
   // builds.
   class Lease {
    public:
-    Lease(Store& store, KeyFolder key, Tenant tenant);
+    Lease(Store& store, KeyFolder key);
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
     ~Lease();
 
     fs::path path() const { return key_.content(record_.copy); }
     const std::string& label() const { return record_.label; }
-    const std::string& tenant() const { return tenant_.name; }
+    const std::string& version() const { return record_.version; }
     bool ready() const { return !turn_; }
     Status publish();
+    // For a builder: the version to record, in place of the request's.
+    void set_version(std::string version) { record_.version = std::move(version); }
     // For a builder: the intact copy of an earlier version, or "".
     fs::path previous() const { return previous_ ? key_.content(previous_->copy) : ""; }
-    // Takes that in place of building.
+    std::string previous_version() const { return previous_.value_or(Record()).version; }
+    // Takes the earlier copy in place of building, and records this lease's version for it.
     Status keep_previous();
+    // The earlier copy is never handed out again, even if this build fails.
+    void retire_previous();
     // Lets go of a published copy that has turned out to be of no use to anyone.
     void withdraw();
-    // For work that outlasts the tenant.
+    // For work that outlasts the lease.
     std::shared_ptr<Hold> hold() const { return hold_; }
 
    private:
@@ -68,7 +70,6 @@ class Store {
 
     Store& store_;
     const KeyFolder key_;
-    const Tenant tenant_;
     Record record_;
     std::optional<Record> previous_;
     std::optional<FileLock> turn_;  // The key's lock, while it is being built.
@@ -87,8 +88,10 @@ class Store {
 
   // Waits while another builds or evicts this key. If the lease is not ready, its holder builds.
   Result<std::unique_ptr<Lease>> open(const Request& request, const std::stop_token& stop);
-  // For a tenant that held this copy under the last host, whatever has been written to it.
-  Result<std::unique_ptr<Lease>> reopen(const fs::path& copy, const std::string& tenant);
+  // The key's copy, of whichever version, if this Store has handed it out before. Otherwise null.
+  std::unique_ptr<Lease> open_used(Request request);
+  // For a copy that the last host held, whatever has been written to it.
+  Result<std::unique_ptr<Lease>> reopen(const fs::path& copy, const std::string& version);
   // See rayenv_ext_store.
   Result<Shelf> open_shelf(const std::string& owner);
 
@@ -103,7 +106,10 @@ class Store {
 
  private:
   Result<std::shared_ptr<Hold>> hold(const fs::path& file, std::optional<KeyFolder> key);
-  bool join_tenant(Lease& lease);
+  KeyFolder folder_of(const Request& request) const;
+  bool share_held_copy(Lease& lease, const std::string& version);
+  Status check_copy(const KeyFolder& key, const std::string& copy);
+  void keep_marks_fresh(const std::stop_token& stop);
   void keep_sweeping();
 
   const fs::path root_;
@@ -116,12 +122,15 @@ class Store {
   std::stop_source stop_;
   std::mutex mutex_;  // Guards all below.
   std::condition_variable swept_;
-  std::multimap<fs::path, Lease*> leases_;  // The ready ones, by key folder.
+  std::multimap<fs::path, Lease*> leases_;   // The ready ones, by key folder.
+  std::set<fs::path> handed_out_;            // Copies.
+  std::map<uint64_t, fs::path> held_files_;  // The lock file of each Hold, by its number.
   bool sweeping_ = false;
   bool sweep_due_ = false;
   bool over_size_ = false;
   std::map<fs::path, uint64_t> measured_;
   Clock::time_point measured_at_ = Clock::now();
+  std::jthread mark_refresher_;
 };
 
 }  // namespace rayenv::agent

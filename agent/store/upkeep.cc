@@ -34,7 +34,7 @@ bool is_draft(const fs::path& item) { return item.filename().native().starts_wit
 std::vector<KeyFolder> keys_of(const fs::path& owner_folder) {
   std::vector<KeyFolder> keys;
   for (const auto& path : list_folder(owner_folder)) {
-    if (path.filename() != kShelf && path.filename() != kShelfLock) keys.emplace_back(path);
+    if (!path.filename().native().starts_with(kShelf)) keys.emplace_back(path);
   }
   return keys;
 }
@@ -48,7 +48,7 @@ bool remove_leftovers(const fs::path& root) {
     }
     const auto items = list_folder(owner_folder / kShelf);
     if (std::ranges::none_of(items, is_draft)) continue;
-    const auto lock = FileLock::take_if_free(owner_folder / kShelfLock);
+    const auto lock = FileLock::take_if_unused(owner_folder / kShelfLock);
     done = done && lock;
     for (const auto& item : items) {
       if (lock && is_draft(item)) (void)remove_tree(item);
@@ -75,7 +75,7 @@ bool evict_item(const Stored& item) {
   const auto shelf = item.path.parent_path();
   const auto aside = shelf / ("." + new_copy_name());
   {
-    const auto lock = FileLock::take_if_free(shelf.parent_path() / kShelfLock);
+    const auto lock = FileLock::take_if_unused(shelf.parent_path() / kShelfLock);
     if (!lock || ::rename(item.path.c_str(), aside.c_str()) != 0) return false;
   }
   (void)remove_tree(aside);  // What stays is a draft.

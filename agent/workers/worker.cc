@@ -252,6 +252,7 @@ Status Worker::remove(Strings* notices) {
   context_.keeper.drop(kKeptWorkers + inputs_.worker_id);
   if (notices != nullptr) *notices = notices_;
   scope_.leases.clear();
+  scope_.projects.clear();
   env_ = nullptr;
   return outcome;
 }
@@ -266,7 +267,6 @@ Status Worker::call(const PluginSpec& step, Hook hook) {
   pending->env = env_;
   pending->inputs = inputs_;
   pending->inputs.spec = step.spec;
-  pending->inputs.tenant = {inputs_.job_id};
   pending->inputs.stop = stop.get_token();
   pending->inputs.log = job_log;
   pending->inputs.notify = [&notifier = context_.notifier,

@@ -19,7 +19,8 @@ Result<fs::path> folder_of(const Call& call, const std::string& uri) {
   constexpr std::string_view kInPlace = "local://";
   if (!to_lower(uri).starts_with(kInPlace)) {
     // An upload holds the folder's contents, so a lone folder in it is part of the project.
-    return call.unpack(uri, uri.starts_with("gcs://") ? 0 : RAYENV_FETCH_STRIP_TOP);
+    return call.unpack(
+        uri, RAYENV_FETCH_PROJECT | (uri.starts_with("gcs://") ? 0 : RAYENV_FETCH_STRIP_TOP));
   }
   const fs::path folder = uri.substr(kInPlace.size());
   std::error_code ignored;

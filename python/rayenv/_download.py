@@ -1,13 +1,16 @@
-"""Downloads one URI for the agent: _RAYENV_URI=URI python _download.py FILE KNOWN_VERSION.
+"""Downloads one URI: _RAYENV_URI=URI python _download.py FILE KNOWN_VERSION {fallback|only}.
 
 It prints a word and then, on the next line, more: `saved` and the server's name for that version,
-`unchanged`, or `unreachable` or `failed` and the cause. Each vendor's own client signs in.
+`unchanged`, or the cause after `outdated`, `unavailable` or `failed`. agent/store/download.h says
+what each means. Each vendor's own client signs in.
 """
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import errno
+import hashlib
 import importlib
 import os
 import re
@@ -16,28 +19,46 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any, BinaryIO
 
-PATIENCE_S = 60
-CHECK_PATIENCE_S = 10
+RAYS_TIMEOUT_S = 60
+CHECK_TIMEOUT_S = 10
 LARGEST_BYTES = 128 * 2**30
 TOO_LARGE = "it is larger than the limit of 128GiB\nhint: have the job read large data from storage"
 # The clients' names for a server that gave no answer.
 NO_ANSWER = {"ConnectionError", "ConnectTimeout", "ConnectTimeoutError", "ServiceRequestError"}
-NO_ANSWER |= {"ReadTimeout", "ReadTimeoutError", "TransportError"}
+NO_ANSWER |= {"ReadTimeout", "ReadTimeoutError", "TransportError", "HTTPClientError"}
 SIGN_IN = re.compile(r"://([^/:@]+):([^@]+)@")
+# In a version, what follows this may differ although the content does not.
+QUERY_MARK = " query "
 
 
 class DownloadError(Exception):
     """Its text is all that the user needs."""
+
+    def __init__(self, text: str, status_code: int = 0) -> None:
+        super().__init__(text)
+        self.status_code = status_code
 
 
 class Unchanged(Exception):
     """The server still has the known version."""
 
 
-def unless_known(version: object, known: str) -> str:
-    if known and str(version) == known:
-        raise Unchanged
-    return str(version or "")
+@dataclasses.dataclass
+class Known:
+    """The version that the node has stored, or an empty text."""
+
+    version: str
+    has_fallback: bool
+    is_outdated: bool = False
+
+    def compare(self, current: object) -> str:
+        """Raise Unchanged, or return the server's version."""
+        version = str(current or "")
+        if self.version and version == self.version:
+            raise Unchanged
+        ours, theirs = (text.partition(QUERY_MARK)[0] for text in (self.version, version))
+        self.is_outdated = self.is_outdated or bool(ours and theirs and ours != theirs)
+        return version
 
 
 def save(chunks: Iterable[bytes], file: BinaryIO, stated_size: object) -> None:
@@ -67,16 +88,27 @@ def bucket_and_key(uri: str) -> tuple[str, str]:
     return bucket, key
 
 
-def web_version(headers: Any) -> str:
-    if "ETag" in headers:
-        return str(headers["ETag"])
+def short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def web_version(reply: Any) -> str:
+    """A validator holds only for one URL, and a weak ETag not for the bytes (RFC 9110, 8.8)."""
+    headers = reply.headers
+    if not headers.get("ETag", "W/").startswith("W/"):
+        validator = headers["ETag"]
     # A file that was written in this very second may be written again in it.
-    if headers.get("Last-Modified") in (None, headers.get("Date")):
+    elif headers.get("Last-Modified") not in (None, headers.get("Date")):
+        validator = f"{headers['Last-Modified']}; {headers.get('Content-Length')}"
+    else:
         return ""
-    return f"{headers['Last-Modified']}; {headers.get('Content-Length')}"
+    if not reply.history:
+        return str(validator)
+    place, _, query = reply.url.partition("?")  # The query may be a signature, so it is hashed.
+    return f"{validator} at {short_hash(place)}{QUERY_MARK}{short_hash(query)}"
 
 
-def from_web(uri: str, file: BinaryIO, known: str) -> str:
+def from_web(uri: str, file: BinaryIO, known: Known) -> str:
     headers = {
         "User-Agent": os.environ.get("RAY_RUNTIME_ENV_HTTP_USER_AGENT", "ray-runtime-env-curl/1.0"),
         "Accept-Encoding": "identity",
@@ -84,23 +116,30 @@ def from_web(uri: str, file: BinaryIO, known: str) -> str:
     if token := os.environ.get("RAY_RUNTIME_ENV_BEARER_TOKEN"):
         headers["Authorization"] = f"Bearer {token}"
     requests = client("requests", "requests")
-    if known:
-        reply = requests.head(uri, headers=headers, allow_redirects=True, timeout=CHECK_PATIENCE_S)
-        unless_known(reply.ok and web_version(reply.headers), known)
-    with requests.get(uri, headers=headers, stream=True, timeout=PATIENCE_S) as reply:
+    if known.version:
+        # A signed URL refuses HEAD, and some servers never answer it. The GET then decides.
+        with contextlib.suppress(requests.RequestException):
+            reply = requests.head(
+                uri, headers=headers, allow_redirects=True, timeout=CHECK_TIMEOUT_S / 2
+            )
+            known.compare(reply.ok and web_version(reply))
+    can_do_without = known.has_fallback and not known.is_outdated
+    timeout = CHECK_TIMEOUT_S * 2 if can_do_without else RAYS_TIMEOUT_S
+    with requests.get(uri, headers=headers, stream=True, timeout=timeout) as reply:
         if not reply.ok:
             hint = "\nhint: set RAY_RUNTIME_ENV_BEARER_TOKEN on the node, or use a signed URL"
             raise DownloadError(
                 f"the server answered {reply.status_code} {reply.reason}"
-                + (hint if reply.status_code in (401, 403) else "")
+                + (hint if reply.status_code in (401, 403) else ""),
+                reply.status_code,
             )
-        version = unless_known(web_version(reply.headers), known)  # A signed URL refuses HEAD.
+        version = known.compare(web_version(reply))
         size = None if "Content-Encoding" in reply.headers else reply.headers.get("Content-Length")
         save(reply.iter_content(2**20), file, size)
         return version
 
 
-def from_s3(uri: str, file: BinaryIO, known: str) -> str:
+def from_s3(uri: str, file: BinaryIO, known: Known) -> str:
     """As in Ray, it may be s3://ID:SECRET@BUCKET/PATH?versionId=VERSION."""
     sign_in = SIGN_IN.search(uri)
     bucket, key = bucket_and_key(SIGN_IN.sub("://", uri, count=1))
@@ -111,52 +150,58 @@ def from_s3(uri: str, file: BinaryIO, known: str) -> str:
         signature_version=client("botocore", "boto3").UNSIGNED
     )
     s3 = session.client("s3", config=None if session.get_credentials() else unsigned)
-    if known:
-        unless_known(s3.head_object(**wanted).get("ETag"), known)
+    if known.version:
+        known.compare(s3.head_object(**wanted).get("ETag"))
     reply = s3.get_object(**wanted)
     save(reply["Body"].iter_chunks(2**20), file, reply.get("ContentLength"))
     return str(reply.get("ETag", ""))
 
 
-def from_google(uri: str, file: BinaryIO, known: str) -> str:
+def from_google(uri: str, file: BinaryIO, known: Known) -> str:
     bucket, key = bucket_and_key(uri)
     storage = client("google.cloud.storage", "google-cloud-storage").Client()
     blob = storage.bucket(bucket).blob(key)
-    if known:
-        blob.reload(timeout=CHECK_PATIENCE_S, retry=None)
-        unless_known(blob.generation, known)
+    if known.version:
+        blob.reload(timeout=CHECK_TIMEOUT_S, retry=None)
+        known.compare(blob.generation)
     blob.download_to_file(file)
     return str(blob.generation or "")
 
 
-def from_blob(account: str, container: str, key: str, file: BinaryIO, known: str) -> str:
+def blob_service(account: str, connection_string: str = "") -> Any:
     packages = "azure-storage-blob azure-identity"
-    service = client("azure.storage.blob", packages).BlobServiceClient(
-        f"https://{account}.blob.core.windows.net/",
-        credential=client("azure.identity", packages).DefaultAzureCredential(),
-    )
+    service = client("azure.storage.blob", packages).BlobServiceClient
+    if connection_string:
+        return service.from_connection_string(connection_string)
+    credential = client("azure.identity", packages).DefaultAzureCredential()
+    return service(f"https://{account}.blob.core.windows.net/", credential=credential)
+
+
+def from_blob(service: Any, container: str, key: str, file: BinaryIO, known: Known) -> str:
     blob = service.get_blob_client(container, key)
-    if known:
-        unless_known(blob.get_blob_properties(retry_total=0).etag, known)
+    if known.version:
+        known.compare(blob.get_blob_properties(retry_total=0).etag)
     stream = blob.download_blob()
     stream.readinto(file)
     return str(stream.properties.etag or "")
 
 
-def from_azure(uri: str, file: BinaryIO, known: str) -> str:
+def from_azure(uri: str, file: BinaryIO, known: Known) -> str:
     if not (account := os.environ.get("AZURE_STORAGE_ACCOUNT")):
         raise DownloadError("the node has no AZURE_STORAGE_ACCOUNT\nhint: set it, or use abfss://")
-    return from_blob(account, *bucket_and_key(uri), file, known)
+    return from_blob(blob_service(account), *bucket_and_key(uri), file, known)
 
 
-def from_data_lake(uri: str, file: BinaryIO, known: str) -> str:
+def from_data_lake(uri: str, file: BinaryIO, known: Known) -> str:
     place, key = bucket_and_key(uri)
     if not (match := re.fullmatch(r"([^@]+)@(\w+)(\.[\w.]+)?\.dfs\.core\.windows\.net", place)):
         raise DownloadError("after the scheme it needs CONTAINER@ACCOUNT.dfs.core.windows.net/PATH")
-    return from_blob(match[2], match[1], key, file, known)
+    # Ray's client for this scheme, adlfs, prefers a connection string to the default credential.
+    service = blob_service(match[2], os.environ.get("AZURE_STORAGE_CONNECTION_STRING", ""))
+    return from_blob(service, match[1], key, file, known)
 
 
-SCHEMES: dict[str, Callable[[str, BinaryIO, str], str]] = {
+SCHEMES: dict[str, Callable[[str, BinaryIO, Known], str]] = {
     "http": from_web,
     "https": from_web,
     "s3": from_s3,
@@ -166,28 +211,44 @@ SCHEMES: dict[str, Callable[[str, BinaryIO, str], str]] = {
 }
 
 
+def is_unavailable(error: Any) -> bool:
+    """Whether the server gave no answer, or said that it is busy or out of service."""
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):  # boto3's.
+        status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    else:
+        status = getattr(response if response is not None else error, "status_code", None)
+    is_busy = isinstance(status, int) and (status in (408, 429) or status >= 500)
+    return is_busy or bool(kinds & NO_ANSWER and "SSLError" not in kinds)
+
+
+def describe(error: Exception, uri: str) -> str:
+    if isinstance(error, DownloadError):
+        return str(error)
+    if getattr(error, "errno", None) == errno.EFBIG:
+        return TOO_LARGE
+    # Clients quote parts of a URL without the scheme by which the agent would know them.
+    text = re.sub(r"\?\S+", "?***", f"{type(error).__name__}: {error}")
+    if "IncompleteRead" in text:
+        text = f"the download was cut short: {text}"
+    return text.replace(sign_in[2], "***") if (sign_in := SIGN_IN.search(uri)) else text
+
+
 def main() -> None:
     uri = os.environ.pop("_RAYENV_URI")
+    known = Known(sys.argv[2], sys.argv[3] == "fallback")
     if resource.getrlimit(resource.RLIMIT_FSIZE)[0] == resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_FSIZE, (LARGEST_BYTES, LARGEST_BYTES))
     try:
         with open(sys.argv[1], "wb") as file, contextlib.redirect_stdout(sys.stderr):
-            version = SCHEMES[uri.partition(":")[0].lower()](uri, file, sys.argv[2])
+            version = SCHEMES[uri.partition(":")[0].lower()](uri, file, known)
         print("saved", version, sep="\n")
     except Unchanged:
         print("unchanged")
-    except DownloadError as error:
-        print("failed", error, sep="\n")
     except Exception as error:
-        # Clients quote parts of a URL without the scheme by which the agent would know them.
-        text = re.sub(r"\?\S+", "?***", f"{type(error).__name__}: {error}")
-        if "IncompleteRead" in text:
-            text = f"the download was cut short: {text}"
-        if getattr(error, "errno", None) == errno.EFBIG:
-            text = TOO_LARGE
-        kinds = {kind.__name__ for kind in type(error).__mro__}
-        print("unreachable" if kinds & NO_ANSWER and "SSLError" not in kinds else "failed")
-        print(text.replace(sign_in[2], "***") if (sign_in := SIGN_IN.search(uri)) else text)
+        otherwise = "unavailable" if is_unavailable(error) else "failed"
+        print("outdated" if known.is_outdated else otherwise, describe(error, uri), sep="\n")
 
 
 if __name__ == "__main__":

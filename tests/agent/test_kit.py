@@ -56,7 +56,7 @@ def test_the_check_finds_each_mistake(fault, name, problem):
 
 def test_the_check_explains_what_it_cannot_try():
     result = run("rayenv", "plugin", "check", BUILT / "future.so")
-    assert "built for plugin ABI 7.2, and this rayenv has ABI 1.2" in result.stdout
+    assert "built for plugin ABI 7.2, and this rayenv has ABI 1.3" in result.stdout
     assert result.stdout.startswith("failed   ABI") and "skipped  leaks" in result.stdout
     result = run("rayenv", "plugin", "check", BUILT / "first.so", "--options", "a=1")
     assert (result.returncode, "--options must be a JSON object" in result.stderr) == (1, True)

@@ -44,9 +44,7 @@ class StoreTest : public FolderTest {
     settle();
     return lease;
   }
-  std::unique_ptr<Store::Lease> use(const std::string& key, const std::string& job = "job") {
-    return use(*store, {"plugin", key, "", {job}});
-  }
+  std::unique_ptr<Store::Lease> use(const std::string& key) { return use(*store, {"plugin", key}); }
 
   Tasks tasks;
   Strings evicted;
@@ -107,16 +105,29 @@ TEST_F(StoreTest, AnOwnerWithItsOwnSizeNeitherTakesNorGivesRoom) {
   EXPECT_EQ(evicted, (Strings{"x", "y"}));
 }
 
-TEST_F(StoreTest, AWriteStaysWithItsJob) {
-  auto writer = use("a", "first");
-  const auto written = writer->path();
+TEST_F(StoreTest, AWriteStaysWithItsNode) {
+  const auto written = use("a")->path();
   ASSERT_THAT(write_file(written / "result", ""), IsOk());
-  const auto later = use("a", "second");
-  EXPECT_FALSE(fs::exists(later->path() / "result"));
-  EXPECT_EQ(use("a", "first")->path(), written);
+  auto writer = use("a");
+  EXPECT_EQ(writer->path(), written);
+  const auto other = another_agent();
+  EXPECT_FALSE(fs::exists(use(*other, {"plugin", "a"})->path() / "result"));
+  EXPECT_EQ(use("a")->path(), written);
   writer = nullptr;
   settle();
   EXPECT_FALSE(fs::exists(written));
+}
+
+TEST_F(StoreTest, AUseMarkOfAnotherMachineProtectsABuildUntilItExpires) {
+  const auto key = use("a")->path().parent_path();
+  const auto mark = key / "0123abcd.hold.elsewhere.1.1";
+  fs::create_directory(key / "0123abcd");
+  for (const auto& file : {key / "0123abcd.hold", mark}) ASSERT_THAT(write_file(file, ""), IsOk());
+  sweep_store(folder / "store", {0}, [](const Stored&) {});
+  EXPECT_TRUE(fs::exists(key / "0123abcd"));
+  fs::last_write_time(mark, fs::file_time_type::clock::now() - 3h);
+  sweep_store(folder / "store", {0}, [](const Stored&) {});
+  EXPECT_FALSE(fs::exists(key));
 }
 
 TEST_F(StoreTest, AStoreAtAnotherPathNeitherUsesNorLosesItsEntries) {
@@ -133,14 +144,11 @@ TEST_F(StoreTest, AStoreAtAnotherPathNeitherUsesNorLosesItsEntries) {
 }
 
 TEST_F(StoreTest, AnotherVersionOrRealmIsBuiltAnew) {
-  const auto version = [](const char* text) {
-    return [text]() -> Result<std::string> { return std::string(text); };
-  };
-  const auto first = use(*store, {"plugin", "a", "", {}, version("1")})->path();
-  EXPECT_EQ(use(*store, {"plugin", "a", "", {}, version("1")})->path(), first);
-  use(*store, {"plugin", "a", "", {}, version("2")});
+  const auto first = use(*store, {"plugin", "a", "", "1"})->path();
+  EXPECT_EQ(use(*store, {"plugin", "a", "", "1"})->path(), first);
+  use(*store, {"plugin", "a", "", "2"});
   EXPECT_FALSE(fs::exists(first));
-  use(*store, {"plugin", "a", "", {}, version("2"), "cluster"});
+  use(*store, {"plugin", "a", "", "2", "cluster"});
   EXPECT_EQ(builds, 3);
 }
 

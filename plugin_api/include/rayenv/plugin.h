@@ -26,7 +26,7 @@ extern "C" {
 
 /* A host loads any plugin of its own major version, whatever the minor. */
 #define RAYENV_ABI_MAJOR 1
-#define RAYENV_ABI_MINOR 2
+#define RAYENV_ABI_MINOR 3
 
 /* What hooks and host functions return. The host reads an unknown code as RAYENV_FAILED. */
 typedef int32_t rayenv_code;
@@ -162,6 +162,10 @@ struct rayenv_host {
 #define RAYENV_FACT_NODE_RAYLET_PID "node.raylet_pid"
 /* Since 1.2. Exists only under `rayenv prepare`, which fills the store and starts no worker. */
 #define RAYENV_FACT_NODE_PREPARING "node.preparing"
+/* Since 1.3. The runtime_env that the call's job was started with, as JSON, or empty. It may hold
+ * secrets. The host asks GCS each time, so reading this fact may block for a few seconds or fail.
+ */
+#define RAYENV_FACT_NODE_JOB_RUNTIME_ENV "node.job_runtime_env"
 /* Facts that any plugin may publish under an agreed name. */
 #define RAYENV_FACT_WORKING_DIR "working_dir" /* The job's unpacked folder. */
 /* The worker's own cgroup, as in /proc/PID/cgroup. A wrapper may make cgroups below it. */
@@ -216,6 +220,8 @@ typedef struct rayenv_ext_run {
 /* An entry outlasts the cluster, unless it has one of these flags. */
 #define RAYENV_ENTRY_THIS_CLUSTER 1u /* Another cluster builds its own. */
 #define RAYENV_ENTRY_THIS_USE 2u     /* It is built again unless the job is using it. */
+/* Since 1.3. Only looks: an entry that is not in the store gives RAYENV_NOT_FOUND. */
+#define RAYENV_ENTRY_EXISTING 4u
 
 /* Since 1.2. */
 typedef struct rayenv_entry {
@@ -230,8 +236,7 @@ typedef struct rayenv_ext_store {
   /* Gives the folder for key, which is kept while the env or worker lives. Keys are private to a
    * plugin and must cover every input. Blocks while another call builds that key. If *ready is 0
    * the folder is empty: fill it and publish it, or it is removed when the hook returns. One that
-   * is written to after that is built again, in another folder, for any job that is not using it.
-   */
+   * is written to after that is built again, in another folder, for the next cluster. */
   rayenv_code (*open)(const rayenv_call* call, rayenv_str key, const rayenv_sink* path,
                       uint32_t* ready);
   rayenv_code (*publish)(const rayenv_call* call, rayenv_str key);
@@ -248,6 +253,9 @@ typedef struct rayenv_ext_store {
 #define RAYENV_EXT_FETCH "rayenv.fetch/1"
 #define RAYENV_FETCH_STRIP_TOP 1u /* A lone top-level folder becomes the root. */
 #define RAYENV_FETCH_KEEP_FILE 2u /* Since 1.1. Unpacks nothing, and gives the file's path. */
+/* Since 1.3. Puts it in Ray's session folder instead of the store, as Ray does with a working_dir:
+ * workers may write there, and the cluster's later jobs find what they wrote. */
+#define RAYENV_FETCH_PROJECT 4u
 
 typedef struct rayenv_ext_fetch {
   uint64_t struct_size;
