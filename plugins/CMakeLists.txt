@@ -20,15 +20,17 @@ endfunction()
 
 # Code that is compiled into several plugins. Like them, it sees only plugin_api.
 add_library(plugins_shared STATIC
-  shared/fingerprint.cc shared/install_key.cc shared/interpreter.cc shared/packages.cc
-  shared/profiler.cc shared/requirements.cc shared/shell.cc shared/shelved_pip.cc
+  shared/activation.cc shared/fingerprint.cc shared/install_inputs.cc shared/install_key.cc
+  shared/installs.cc shared/interpreter.cc shared/packages.cc shared/profiler.cc
+  shared/requirements.cc shared/scratch.cc shared/shell.cc shared/shelved_pip.cc
   shared/virtualenv.cc)
 target_link_libraries(plugins_shared PUBLIC rayenv::plugin_api)
 target_include_directories(plugins_shared PUBLIC shared)
 set_target_properties(plugins_shared PROPERTIES CXX_VISIBILITY_PRESET hidden)
 rayenv_compile_by_folder(plugins_shared)
-rayenv_embed_python(plugins_shared shared/bytecode.py shared/describe_python.py
-  shared/layered_venv.py shared/pip_shelf.py shared/run_pip.py)
+rayenv_embed_python(plugins_shared shared/bytecode.py shared/describe_install.py
+  shared/describe_python.py shared/file_copies.py shared/make_virtualenv.py shared/move_packages.py
+  shared/pip_shelf.py shared/run_pip.py shared/url_versions.py)
 
 # Every other folder is one plugin.
 file(GLOB plugins CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)

@@ -71,6 +71,20 @@ std::vector<Hidden> secrets_of_urls(std::string_view text) {
   return found;
 }
 
+// Tools also print a URL's path and query alone, as in "url: /a.whl?signature=...".
+void add_queries_of_paths(std::string_view text, std::vector<Hidden>& found) {
+  for (size_t start = 0, end = 0; start < text.size(); start = end + 1) {
+    end = std::min(text.find_first_of(kUrlEnds, start), text.size());
+    const auto word = text.substr(start, end - start);
+    const auto query = word.find('?');
+    if (query == std::string::npos || query + 1 == word.size()) continue;
+    const bool follows_path = word.substr(0, query).find('/') != std::string::npos;
+    if (follows_path || word.find('=', query) != std::string::npos) {
+      found.push_back({start + query, word.size() - query, "?***"});
+    }
+  }
+}
+
 }  // namespace
 
 bool suggests_secret(const std::string& name) {
@@ -123,6 +137,7 @@ void Redactor::hide(std::string text, const std::string& marker) {
 std::string Redactor::operator()(std::string_view text) const {
   // All are found before any is replaced, since a marker would break up one that overlaps it.
   auto parts = secrets_of_urls(text);
+  add_queries_of_paths(text, parts);
   for (const auto& [value, marker] : secrets_) {
     for (size_t at = text.find(value); at != std::string::npos;
          at = text.find(value, at + value.size())) {

@@ -12,6 +12,8 @@ namespace rayenv::agent {
 namespace {
 
 constexpr uint64_t kRaysProjectLimit = uint64_t{10} << 30;
+// Follows the size of a file's folder until its first release, as the plugin may install it there.
+constexpr const char* kMeasureAgain = " so far";
 
 // What rayenv knows of the projects in RESOURCES/PLUGIN_files is in RESOURCES/rayenv/PLUGIN_files:
 //   held/NAME          the size at unpacking. Users have a shared lock, and its time is the last
@@ -30,6 +32,14 @@ fs::path hold_file_of(const fs::path& folder) {
 // As in Ray, what jobs write to a project does not count.
 uint64_t unpacked_size(const fs::path& hold_file) {
   return std::strtoull(read_file(hold_file).value_or("").c_str(), nullptr, 10);
+}
+
+uint64_t measure_project(const fs::path& folder) {
+  uint64_t size = 0;
+  walk_tree(folder, [&](const fs::path&, const struct stat& info) {
+    size += static_cast<uint64_t>(std::max<off_t>(S_ISREG(info.st_mode) ? info.st_size : 0, 1));
+  });
+  return size;
 }
 
 void evict_projects(const fs::path& projects_dir, uint64_t limit_bytes) {
@@ -154,11 +164,9 @@ class ProjectOpener {
     const auto earlier = read_file(notes_ / hash);
     RAYENV_ASSIGN(name, earlier.ok() ? earlier : reserve_name());
     RAYENV_ASSIGN(project, Project::hold(projects_dir_ / name, limit_bytes_));
-    uint64_t size = 0;
-    walk_tree(draft, [&](const fs::path&, const struct stat& info) {
-      size += static_cast<uint64_t>(std::max<off_t>(S_ISREG(info.st_mode) ? info.st_size : 0, 1));
-    });
-    RAYENV_TRY(write_file(hold_file_of(project->folder()), std::to_string(size)));
+    const bool is_file = (request_.flags & RAYENV_FETCH_KEEP_FILE) != 0;
+    RAYENV_TRY(write_file(hold_file_of(project->folder()),
+                          std::to_string(measure_project(draft)) + (is_file ? kMeasureAgain : "")));
     RAYENV_TRY(note(hash, *project));
     if (::rename(draft.c_str(), project->folder().c_str()) != 0) {
       return system_error("cannot make " + project->folder().string());
@@ -227,6 +235,9 @@ Project::Project(fs::path folder, uint64_t limit_bytes, FileLock lock)
     : folder_(std::move(folder)), limit_bytes_(limit_bytes), lock_(std::move(lock)) {}
 
 Project::~Project() {
+  if (read_file(hold_file_of(folder_)).value_or("").ends_with(kMeasureAgain)) {
+    (void)write_file(hold_file_of(folder_), std::to_string(measure_project(folder_)));
+  }
   std::error_code ignored;
   fs::last_write_time(hold_file_of(folder_), fs::file_time_type::clock::now(), ignored);
   lock_.reset();

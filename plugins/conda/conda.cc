@@ -3,6 +3,7 @@
 
 #include <rayenv/sdk.hpp>
 
+#include "installs.h"
 #include "interpreter.h"
 #include "key.h"
 #include "tool.h"
@@ -82,17 +83,68 @@ class Conda {
     request.pip_lines = take_pip_lines(request.environment);
     request.environment.erase("prefix");
     request.environment.erase("name");
-    RAYENV_ASSIGN(wanted, entry_for(call, tool, request));
-    RAYENV_ASSIGN(entry, call.store_entry(wanted, [&](const fs::path& empty) {
-      return build(call, tool, request, empty);
-    }));
+    RAYENV_ASSIGN(entry, find_or_build(call, tool, request));
     RAYENV_TRY(call.mount(entry / "env"));
     return (entry / "env").string();
   }
 
-  static Status build(const Call& call, const Tool& tool, Request request, const fs::path& entry) {
-    const auto scratch = entry / "scratch";
-    fs::create_directory(scratch);
+  static Result<fs::path> find_or_build(const Call& call, const Tool& tool,
+                                        const Request& request) {
+    RAYENV_ASSIGN(python, shared::base_python(call));
+    RAYENV_ASSIGN(wanted, request_for(call, tool, request, shared::KeyFormat::kCurrent));
+    const auto specs = Value(request.environment, "")["dependencies"].strings().value_or({});
+    const auto label = specs.empty() ? "python" : join(specs, ", ");
+    RAYENV_ASSIGN(installs, shared::Installs::open(call, kInfo.name, label, wanted, python));
+    auto install = installs.find();
+    if (install.status().code() == RAYENV_NOT_FOUND) {
+      if (auto old = first_releases_env(call, tool, request, wanted); old.ok()) return old;
+      install = installs.build([&](const fs::path& empty, const std::string&) {
+        return build(call, tool, request, wanted, empty);
+      });
+    }
+    RAYENV_TRY(install.status());
+    return install->entry;
+  }
+
+  static Result<shared::InstallReport> describe(const Call& call, const shared::Scratch& scratch,
+                                                const shared::InstallRequest& wanted,
+                                                const fs::path& entry) {
+    return shared::describe_install(call, scratch, wanted,
+                                    {{entry / "env/bin/python"}, {"ray"}, true});
+  }
+
+  // It is a complete env, and so serves as it is.
+  static Result<fs::path> first_releases_env(const Call& call, const Tool& tool,
+                                             const Request& request,
+                                             const shared::InstallRequest& wanted) {
+    RAYENV_ASSIGN(old, request_for(call, tool, request, shared::KeyFormat::kFirstRelease));
+    RAYENV_ASSIGN(entry, shared::existing_entry(call, old.key));
+    RAYENV_TRY(call.shelf().status());  // So that an enclosed command sees the entry.
+    RAYENV_ASSIGN(scratch, shared::Scratch::make(call));
+    RAYENV_ASSIGN(report, describe(call, *scratch, wanted, entry));
+    if (!report.lines_are_pinned) return error("its lines are not pinned for this Python");
+    return entry;
+  }
+
+  static Result<shared::InstallReport> build(const Call& call, const Tool& tool,
+                                             const Request& request,
+                                             const shared::InstallRequest& wanted,
+                                             const fs::path& entry) {
+    RAYENV_ASSIGN(scratch, shared::Scratch::make(call));
+    RAYENV_TRY(create_env(call, tool, request, *scratch, entry));
+    RAYENV_ASSIGN(report, describe(call, *scratch, wanted, entry));
+    report.all_are_pinned = report.all_are_pinned && pins_all_packages(request, entry / "env");
+    // pip says this before it runs any of a source package's code.
+    const auto log = read_file(scratch->root() / "pip.log").value_or("");
+    report.has_builds = report.has_builds || log.find("Preparing metadata (") != std::string::npos;
+    // A local channel's files do not have the names that pip's have.
+    report.file_prefixes = {"*"};
+    return report;
+  }
+
+  static Status create_env(const Call& call, const Tool& tool, Request request,
+                           const shared::Scratch& folders, const fs::path& entry) {
+    const auto scratch = folders.cwd();
     RAYENV_ASSIGN(python_version, call.fact(RAYENV_FACT_NODE_PYTHON_VERSION));
     RAYENV_ASSIGN(python, shared::base_python(call));
     append(python, {"-c", kRayForEnv});
@@ -108,12 +160,12 @@ class Conda {
     // Two installs at once can damage conda's package cache, so the second gets one of its own.
     RAYENV_ASSIGN(shelf, call.shelf());
     const UniqueFd turn(::open((shelf / ".turn").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
-    Strings variables;
+    Strings variables{"PIP_LOG=" + (folders.root() / "pip.log").string()};
     if (::flock(turn.get(), LOCK_EX | LOCK_NB) != 0) {
-      variables = {"CONDA_PKGS_DIRS=" + (scratch / "packages").string()};
+      variables.push_back("CONDA_PKGS_DIRS=" + (entry / "packages").string());
     }
     RAYENV_TRY(tool.create_env(call, scratch / "environment.yml", entry / "env", variables));
-    fs::remove_all(scratch);
+    fs::remove_all(entry / "packages");
     return request.links_ray ? link_ray(entry / "env", ray["folders"]) : Status();
   }
 };

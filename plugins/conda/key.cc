@@ -18,6 +18,11 @@ bool is_pinned(const std::string& spec) {
   return std::ranges::count(spec, '=') == 2 && spec.find_first_of("*<>|!~") == std::string::npos;
 }
 
+std::string name_in(const std::string& spec) {
+  const auto start = spec.find("::") == std::string::npos ? 0 : spec.find("::") + 2;
+  return spec.substr(start, spec.find_first_of("=<>!~[ ", start) - start);
+}
+
 void add_settings(shared::InstallKey& key, const Tool& tool) {
   const fs::path home = key.variable("HOME");
   for (const auto& folder :
@@ -31,9 +36,10 @@ void add_settings(shared::InstallKey& key, const Tool& tool) {
 
 }  // namespace
 
-Result<Entry> entry_for(const Call& call, const Tool& tool, const Request& request) {
+Result<shared::InstallRequest> request_for(const Call& call, const Tool& tool,
+                                           const Request& request, shared::KeyFormat format) {
   RAYENV_ASSIGN(python, shared::base_python(call));
-  RAYENV_ASSIGN(key, shared::key_for_python(call, python));
+  RAYENV_ASSIGN(key, shared::key_for_python(call, python, format));
   RAYENV_ASSIGN(variables, call.job_env());
   key.add_text(to_json_text({request.environment, request.links_ray, tool.program().native()}));
   for (const auto& [name, value] : variables) {
@@ -48,11 +54,27 @@ Result<Entry> entry_for(const Call& call, const Tool& tool, const Request& reque
   const auto packages = environment["dependencies"].strings().value_or({});
   // The node decides which Python it gets, and pip is always there.
   const auto is_settled = [](const std::string& spec) {
-    return is_pinned(spec) || spec == "pip" ||
-           spec.substr(0, spec.find_first_of("=<> ")) == "python";
+    return is_pinned(spec) || spec == "pip" || name_in(spec) == "python";
   };
-  if (!std::ranges::all_of(packages, is_settled)) key.add_flags(RAYENV_ENTRY_THIS_CLUSTER);
-  return key.entry(join(packages, ", "));
+  if (!std::ranges::all_of(packages, is_settled)) key.note_unread_lines();
+  return key.finish();
+}
+
+bool pins_all_packages(const Request& request, const fs::path& prefix) {
+  std::map<std::string, Strings> unpinned;  // With what each package needs.
+  for (const auto& file : fs::directory_iterator(prefix / "conda-meta")) {
+    const auto json = Json::parse(read_file(file).value_or(""), nullptr, false);
+    if (json.contains("name")) unpinned[json["name"]] = json.value("depends", Strings());
+  }
+  for (Strings needed{"python", "pip"}; !needed.empty();) {
+    const auto package = unpinned.extract(name_in(needed.back()));
+    needed.pop_back();
+    if (package) append(needed, package.mapped());
+  }
+  for (const auto& spec : Value(request.environment, "")["dependencies"].strings().value_or({})) {
+    if (is_pinned(spec)) unpinned.erase(name_in(spec));
+  }
+  return unpinned.empty();
 }
 
 }  // namespace rayenv::conda

@@ -1,6 +1,7 @@
 // What decides whether two envs can share one conda env.
 #pragma once
 
+#include "install_key.h"
 #include "tool.h"
 
 namespace rayenv::conda {
@@ -11,6 +12,11 @@ struct Request {
   bool links_ray;
 };
 
-Result<Entry> entry_for(const Call& call, const Tool& tool, const Request& request);
+Result<shared::InstallRequest> request_for(const Call& call, const Tool& tool,
+                                           const Request& request, shared::KeyFormat format);
+
+// Whether the env's specs pin each conda package in `prefix`, other than Python, pip and what those
+// two need.
+bool pins_all_packages(const Request& request, const fs::path& prefix);
 
 }  // namespace rayenv::conda

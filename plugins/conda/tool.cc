@@ -54,8 +54,7 @@ Status Tool::check_env(const Call& call, const std::string& env) const {
 Status Tool::create_env(const Call& call, const fs::path& file, const fs::path& prefix,
                         Strings variables) const {
   // The store removes the env without telling conda, so conda keeps no list of it.
-  append(variables, {"CONDA_REGISTER_ENVS=false", "MAMBA_REGISTER_ENVS=false",
-                     "TMPDIR=" + file.parent_path().string()});
+  append(variables, {"CONDA_REGISTER_ENVS=false", "MAMBA_REGISTER_ENVS=false"});
   // Through a hard link, a worker could write to the package cache, and so to later envs.
   append(variables, {"CONDA_ALWAYS_COPY=true", "MAMBA_ALWAYS_COPY=true"});
   Command command{{program_, "env", "create", "--file", file, "--prefix", prefix, "--quiet"},

@@ -1,7 +1,10 @@
 // runtime_env={"py_modules": [URI...]}. Ray's driver has already uploaded local ones as gcs://.
+#include <sys/file.h>
+
 #include <rayenv/sdk.hpp>
 
 #include "fingerprint.h"
+#include "install_inputs.h"
 #include "interpreter.h"
 #include "packages.h"
 #include "shelved_pip.h"
@@ -9,35 +12,63 @@
 namespace rayenv::py_modules {
 namespace {
 
+constexpr size_t kNameSize = 16;
+
 bool is_wheel(const std::string& uri) {
   return uri.ends_with(".whl") || uri.substr(0, uri.find_first_of("?#")).ends_with(".whl");
 }
 
+// One env at a time installs a wheel. The lock lasts as long as the descriptor.
+Result<UniqueFd> lock_wheel(const Call& call, const fs::path& wheel) {
+  UniqueFd file(::open(wheel.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) return system_error("cannot read " + wheel.string());
+  while (::flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    RAYENV_TRY(call.wait(std::chrono::milliseconds(20)));
+  }
+  return file;
+}
+
+// Gives the install's folder, beside the wheel in Ray's session folder.
+Result<fs::path> install_beside(const Call& call, const fs::path& wheel, const Strings& python) {
+  RAYENV_ASSIGN(key, shared::key_for_python(call, python, shared::KeyFormat::kCurrent));
+  const auto request = key.finish();
+  const shared::InstallInputs inputs(call, request,
+                                     call.runtime_env().value("env_vars", Json::object()));
+  RAYENV_ASSIGN(variables, inputs.all_variables());
+  RAYENV_ASSIGN(cluster, shared::cluster_name(call));
+  const auto project = wheel.parent_path();
+  const auto of_wheels = project / shared::hash_text(request.key).substr(0, kNameSize);
+  const auto with_builds =
+      project / shared::hash_text(request.key + variables).substr(0, kNameSize);
+  RAYENV_ASSIGN(lock, lock_wheel(call, wheel));
+  for (const auto& folder : {of_wheels, with_builds}) {
+    if (lock && fs::exists(folder)) return folder;
+  }
+  const auto draft = project / "draft";
+  fs::remove_all(draft);
+  fs::create_directory(draft);
+  RAYENV_ASSIGN(scratch, shared::Scratch::make(call));
+  const Strings args{"install",        "--disable-pip-version-check",
+                     "--no-cache-dir", wheel,
+                     "--target",       draft / "modules"};
+  const auto digest = shared::hash_text(request.build_key + variables + cluster);
+  const auto status = shared::run_pip(call, *scratch, {python, args, draft, digest});
+  if (!status.ok()) fs::remove_all(draft);
+  RAYENV_TRY(status.context("cannot install " + wheel.filename().string()));
+  const auto& folder = shared::pip_has_built(*scratch) ? with_builds : of_wheels;
+  fs::rename(draft, folder);
+  return folder;
+}
+
 // As in Ray, the wheel's dependencies go into its folder too.
 Result<fs::path> install_wheel(const Call& call, const std::string& uri) {
-  RAYENV_ASSIGN(wheel, call.unpack(uri, RAYENV_FETCH_KEEP_FILE));
+  RAYENV_ASSIGN(wheel, call.unpack(uri, RAYENV_FETCH_KEEP_FILE | RAYENV_FETCH_PROJECT));
   RAYENV_ASSIGN(node_python, call.fact(RAYENV_FACT_NODE_PYTHON));
   RAYENV_ASSIGN(chosen_python, shared::base_python(call));
   const auto python = call.fact(RAYENV_FACT_PLATFORM).ok() ? chosen_python : Strings{node_python};
-  RAYENV_ASSIGN(key, shared::key_for_python(call, python));
-  key.add_text(wheel.filename().string() + shared::file_fingerprint(wheel));
-  key.add_flags(RAYENV_ENTRY_THIS_CLUSTER);  // Nothing pins its dependencies.
-  RAYENV_ASSIGN(
-      entry, call.store_entry(key.entry(wheel.filename()), [&](const fs::path& empty) -> Status {
-        // Only this entry is sure to be visible to the command.
-        const auto scratch = empty / "scratch";
-        RAYENV_ASSIGN(pip, shared::shelved_pip(call, empty, scratch, key.build_digest()));
-        fs::copy_file(wheel, scratch / wheel.filename());
-        Command command{python, {"TMPDIR=" + scratch.string()}, scratch, true, true};
-        append(command.args, pip);
-        append(command.args, {"install", "--disable-pip-version-check", "--no-cache-dir",
-                              scratch / wheel.filename(), "--target", empty / "modules"});
-        RAYENV_TRY(call.run(command).context("cannot install " + wheel.filename().string()));
-        fs::remove_all(scratch);
-        return {};
-      }));
-  RAYENV_TRY(shared::compile_later(call, python, entry, entry / "modules"));
-  return entry / "modules";
+  RAYENV_ASSIGN(folder, install_beside(call, wheel, python));
+  RAYENV_TRY(shared::compile_later(call, python, folder, folder / "modules"));
+  return folder / "modules";
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "fingerprint.h"
 
+#include <fts.h>
 #include <sys/stat.h>
 
 #define XXH_INLINE_ALL
@@ -7,6 +8,7 @@
 
 #include <cstring>
 #include <map>
+#include <memory>
 #include <rayenv/text.hpp>
 
 namespace rayenv::shared {
@@ -64,8 +66,7 @@ std::string fingerprint_of(const Files& files) {
   return hash_text(text);
 }
 
-// A page's links to files that may be elsewhere on this machine, and change under it.
-Strings unhashed_links(const std::string& page) {
+Strings links_in(const std::string& page) {
   constexpr std::string_view kStart = "href=";
   Strings links;
   for (size_t at = page.find(kStart); at != std::string::npos; at = page.find(kStart, at)) {
@@ -73,10 +74,20 @@ Strings unhashed_links(const std::string& page) {
     if (page[at] != '"' && page[at] != '\'') continue;
     auto link = page.substr(at + 1, page.find(page[at], at + 1) - at - 1);
     if (link.starts_with("file://")) link.erase(0, std::strlen("file://"));
-    if (link.find_first_of("#:") == std::string::npos) links.push_back(link);
+    links.push_back(link);
   }
   return links;
 }
+
+// File names spell a package's name in several ways.
+std::string in_one_spelling(const std::string& name) {
+  auto text = to_lower(name);
+  std::ranges::replace_if(
+      text, [](char c) { return c == '_' || c == '.'; }, '-');
+  return text;
+}
+
+bool is_page(const fs::path& file) { return file.extension().native().starts_with(".htm"); }
 
 }  // namespace
 
@@ -125,13 +136,67 @@ std::string repository_fingerprint(const fs::path& folder, int depth) {
                                            : contains(kEndings, entry.path().extension().native());
       });
   for (const auto& [name, page] : decltype(files)(files)) {
-    if (files.size() > kMostInRepository || !page.extension().native().starts_with(".htm"))
-      continue;
-    for (const auto& link : unhashed_links(read_file(page).value_or(""))) {
-      files[name + " " + link] = page.parent_path() / link;
+    if (files.size() > kMostInRepository || !is_page(page)) continue;
+    for (const auto& link : links_in(read_file(page).value_or(""))) {
+      if (link.find_first_of("#:") == std::string::npos)
+        files[name + " " + link] = page.parent_path() / link;
     }
   }
   return files.size() > kMostInRepository ? "" : fingerprint_of(files);
+}
+
+std::string packages_fingerprint(const fs::path& repository, int depth, const Strings& prefixes) {
+  Strings starts;
+  std::ranges::transform(prefixes, std::back_inserter(starts), in_one_spelling);
+  const auto is_wanted = [&](const fs::path& file) {
+    const auto name = in_one_spelling(file.filename());
+    return std::ranges::any_of(starts, [&](const auto& start) { return name.starts_with(start); });
+  };
+  const auto is_wanted_folder = [&](const fs::path& folder) {
+    const auto name = in_one_spelling(folder.filename()) + "-";
+    return std::ranges::any_of(starts, [&](const auto& start) { return start.starts_with(name); });
+  };
+  auto found = files_in(repository, SIZE_MAX, [&](const fs::directory_entry& entry, int level) {
+    std::error_code ignored;
+    return entry.is_directory(ignored) ? level < depth && is_wanted_folder(entry.path())
+                                       : is_page(entry.path()) || is_wanted(entry.path());
+  });
+  if (is_page(repository)) found[""] = repository;
+  Files files;
+  for (const auto& [name, file] : found) {
+    if (!is_page(file)) files[name] = file;
+    for (const auto& link : is_page(file) ? links_in(read_file(file).value_or("")) : Strings()) {
+      // A link with a hash or a host counts by its text alone.
+      if (is_wanted(link.substr(0, link.find_first_of("#?")))) {
+        files[name + " " + link] = file.parent_path() / link;
+      }
+    }
+  }
+  return fingerprint_of(files);
+}
+
+std::string virtualenv_stamp(const fs::path& root) {
+  Strings tops;
+  for (const char* name : {"bin", "etc", "include", "lib", "pyvenv.cfg", "share"}) {
+    tops.push_back(root / name);
+  }
+  std::vector<char*> paths;
+  for (auto& top : tops) paths.push_back(top.data());
+  paths.push_back(nullptr);
+  const std::unique_ptr<FTS, int (*)(FTS*)> tree(
+      ::fts_open(paths.data(), FTS_PHYSICAL | FTS_NOCHDIR, nullptr), ::fts_close);
+  uint64_t sum = 0;  // So that the order of a folder's entries does not count.
+  while (auto* entry = tree ? ::fts_read(tree.get()) : nullptr) {
+    if (entry->fts_info == FTS_D && std::strcmp(entry->fts_name, "__pycache__") == 0) {
+      ::fts_set(tree.get(), entry, FTS_SKIP);
+    } else if (entry->fts_info == FTS_F) {
+      // An image's layers keep whole seconds.
+      const std::array<int64_t, 2> numbers{entry->fts_statp->st_size, entry->fts_statp->st_mtime};
+      sum += XXH3_64bits_withSeed(entry->fts_path, entry->fts_pathlen,
+                                  XXH3_64bits(numbers.data(), sizeof(numbers)));
+    }
+  }
+  return std::to_string(sum);
 }
 
 }  // namespace rayenv::shared

@@ -76,9 +76,15 @@ std::string replaced(std::string text, const std::string& part, const std::strin
   return text;
 }
 
+bool is_archive_name(const std::string& name) {
+  return name.ends_with(".whl") || name.ends_with(".zip") || name.ends_with(".tar.gz");
+}
+
 }  // namespace
 
-InstallKey::InstallKey(Variables variables) : variables_(std::move(variables)) {
+InstallKey::InstallKey(Variables variables, KeyFormat format)
+    : variables_(std::move(variables)), format_(format) {
+  if (format == KeyFormat::kCurrent) add_text("2");
   add_variables();
   add_build_text(compilers_on(variable("PATH")));
   if (variable("PIP_CONFIG_FILE") == "/dev/null") return;
@@ -120,14 +126,14 @@ std::vector<fs::path> InstallKey::settings_folders() const {
 
 void InstallKey::add_text(std::string_view text) {
   const auto part = replaced(std::string(text), variable(kWorkingDirVariable), "<working_dir>");
-  key_ += std::to_string(part.size()) + ":" + part;
+  request_.key += std::to_string(part.size()) + ":" + part;
 }
 
 void InstallKey::add_build_text(std::string_view text) {
   // A build may read anything in the working_dir that a setting points to, so that path counts.
   const auto part = std::to_string(text.size()) + ":" + std::string(text);
-  key_ += part;
-  build_key_ += part;
+  request_.key += part;
+  request_.build_key += part;
 }
 
 void InstallKey::add_requirements(const Strings& lines) { add_lines(join(lines, "\n"), {}, false); }
@@ -149,26 +155,39 @@ void InstallKey::add_lines(const std::string& text, const fs::path& folder, bool
   }
 }
 
-void InstallKey::add_requirement(const std::string& line, bool only_constrains) {
-  const auto requirement = Requirement::parse(line);
-  const auto& location = requirement.location;
-  if (requirement.pinned || !location.empty()) pinned_.insert(requirement.name);
-  if (location.empty()) {
-    if (!only_constrains) wanted_.insert(requirement.name);
-    return add_text(line);
-  }
-  const auto path = local_path(location);
-  if (!path) {
-    const bool is_archive = to_lower(location).starts_with("http");
-    if (!requirement.pinned)
-      flags_ |= is_archive ? RAYENV_ENTRY_THIS_USE : RAYENV_ENTRY_THIS_CLUSTER;
-    return add_text(line);
-  }
+fs::path InstallKey::from_working_dir(const fs::path& path) {
+  const fs::path working_dir = variable(kWorkingDirVariable);
   std::error_code ignored;
+  if (path.is_absolute() || working_dir.empty() || !fs::exists(working_dir / path, ignored)) {
+    return path;
+  }
+  request_.start_dir = working_dir;
+  return working_dir / path;
+}
+
+void InstallKey::add_requirement(const std::string& line, bool only_constrains) {
   add_text(line);
-  // A relative path starts in the installer's own empty folder.
-  if (!path->is_absolute()) return;
-  add_text(fs::is_directory(*path, ignored) ? project_fingerprint(*path) : file_fingerprint(*path));
+  auto& requirement =
+      request_.lines.emplace_back(RequirementLine{Requirement::parse(line), only_constrains})
+          .requirement;
+  // With no '/' in it, a file's name reads like a package's.
+  if (requirement.location.empty() && is_archive_name(requirement.text)) {
+    requirement.location = requirement.text;
+  }
+  if (requirement.location.empty()) return;
+  const auto given = local_path(requirement.location);
+  if (!given) {
+    if (!requirement.is_fixed && to_lower(requirement.location).starts_with("http")) {
+      request_.unhashed_urls.push_back(requirement.location);
+    }
+    return;
+  }
+  requirement.is_fixed = true;
+  const auto path = from_working_dir(*given);
+  if (!path.is_absolute()) return;
+  std::error_code ignored;
+  if (!fs::is_directory(path, ignored)) return add_text(file_fingerprint(path));
+  if (format_ == KeyFormat::kFirstRelease) add_text(project_fingerprint(path));
 }
 
 void InstallKey::add_options(const Strings& words, const fs::path& folder) {
@@ -199,17 +218,24 @@ bool InstallKey::add_option(const std::string& name, std::string value, const fs
   const auto path = local_path(value);
   const auto place = path ? (folder / *path).string() : value;
   if (contains({"requirement", "constraint", "build-constraint", "override"}, kind)) {
-    if (path) pending_.push_back({place, kind != "requirement"});
-    if (!path) flags_ |= RAYENV_ENTRY_THIS_USE;
-    if (!path) add_text(value);
+    if (path) {
+      pending_.push_back({from_working_dir(place), kind != "requirement"});
+    } else {
+      note_unread_lines();
+      request_.unhashed_urls.push_back(value);
+      add_text(value);
+    }
   } else if (kind == "find-link") {
-    add_repository(place, 0);
+    // Installers look beside the requirements file first.
+    std::error_code ignored;
+    add_repository(!path || fs::exists(place, ignored) ? place : from_working_dir(*path).string(),
+                   0);
   } else if (contains({"index-url", "extra-index-url", "default-index", "index", "url"}, kind)) {
     add_repository(value, kIndexDepth);
   } else if (kind == "config-file") {
     add_settings(value);
   } else if (kind == "group" || kind == "requirements-from-script") {
-    flags_ |= RAYENV_ENTRY_THIS_CLUSTER;  // Whether they are pinned is not read.
+    note_unread_lines();
     add_text(value);
     add_text(file_fingerprint(kind == "group" ? value.substr(0, value.rfind(':')) : value));
   } else if (kind == "editable") {
@@ -223,9 +249,10 @@ bool InstallKey::add_option(const std::string& name, std::string value, const fs
 
 // It stays where it is, so its path counts and its code does not.
 void InstallKey::add_editable(const std::string& location) {
-  flags_ |= RAYENV_ENTRY_THIS_CLUSTER;
-  add_text(hash_text(location));
-  const auto path = local_path(Requirement::parse(location).location);
+  note_unread_lines();
+  auto path = local_path(Requirement::parse(location).location);
+  if (path) path = from_working_dir(*path);
+  add_text(hash_text(location + path.value_or("").native()));
   for (const char* file : {"pyproject.toml", "setup.cfg", "setup.py"}) {
     if (path && path->is_absolute()) add_text(file_fingerprint(*path / file));
   }
@@ -233,20 +260,24 @@ void InstallKey::add_editable(const std::string& location) {
 
 void InstallKey::add_repository(const std::string& location, int depth) {
   const auto path = local_path(location);
+  if (!path || !path->is_absolute()) return add_text(location);
+  if (format_ == KeyFormat::kCurrent) {
+    request_.repositories.push_back({*path, depth});
+    return add_text("a local repository");
+  }
   std::error_code ignored;
-  const auto content = !path || !path->is_absolute()      ? ""
-                       : fs::is_directory(*path, ignored) ? repository_fingerprint(*path, depth)
-                                                          : file_fingerprint(*path);
+  const auto content = fs::is_directory(*path, ignored) ? repository_fingerprint(*path, depth)
+                                                        : file_fingerprint(*path);
   add_text(content.empty() ? location : content);
 }
 
 void InstallKey::add_settings(const fs::path& file) { pending_settings_.push_back(file); }
 
-Entry InstallKey::entry(std::string label) {
-  const auto take = [&](const fs::path& file) {
+InstallRequest InstallKey::finish() {
+  const auto take = [&](const fs::path& file, bool only_constrains = false) {
     std::error_code ignored;
     const bool is_new = file.is_absolute() && fs::is_regular_file(file, ignored) &&
-                        seen_.insert(fs::canonical(file, ignored)).second;
+                        seen_.emplace(fs::canonical(file, ignored), only_constrains).second;
     return is_new ? read_file(file).value_or("") : "";
   };
   for (; !pending_settings_.empty(); pending_settings_.pop_front()) {
@@ -266,12 +297,10 @@ Entry InstallKey::entry(std::string label) {
   for (; !pending_.empty(); pending_.pop_front()) {
     const auto [file, only_constrains] = pending_.front();
     add_text("included");
-    add_lines(take(file), file.parent_path(), only_constrains);
+    add_lines(take(file, only_constrains && format_ == KeyFormat::kCurrent), file.parent_path(),
+              only_constrains);
   }
-  if (!std::ranges::includes(pinned_, wanted_)) flags_ |= RAYENV_ENTRY_THIS_CLUSTER;
-  return {key_, std::move(label), flags_};
+  return request_;
 }
-
-std::string InstallKey::build_digest() const { return hash_text(build_key_); }
 
 }  // namespace rayenv::shared

@@ -11,12 +11,37 @@ namespace rayenv::shared {
 
 inline constexpr const char* kWorkingDirVariable = "RAY_RUNTIME_ENV_CREATE_WORKING_DIR";
 
-// A local file or folder counts by its content and not by its path, so an env whose working_dir has
-// other code, or whose node has another home, gets the same key. docs/store.md lists what counts.
+// Release 0.1.0 put more in a key. Its keys are still computed, to find the envs that it prepared.
+enum class KeyFormat { kCurrent, kFirstRelease };
+
+struct RequirementLine {
+  Requirement requirement;
+  bool only_constrains = false;
+};
+
+struct LocalRepository {
+  fs::path path;
+  int depth = 0;  // How many levels of folders it has.
+};
+
+// What an install's lines, options and settings say, as far as they are read for its key.
+struct InstallRequest {
+  std::string key;
+  std::string build_key;  // The part of the key that also decides how a source package builds.
+  std::vector<RequirementLine> lines = {};
+  std::vector<LocalRepository> repositories = {};
+  Strings unhashed_urls = {};     // Of packages and of requirement files.
+  bool has_unread_lines = false;  // Something that is not in `lines` may ask for packages too.
+  fs::path start_dir = {};        // The working_dir, if a relative path has to start there.
+};
+
+// Covers the inputs that are known before an install. A local file counts by its content and not by
+// its path, so an env whose working_dir has other code, or whose node has another home, gets the
+// same key. installs.h has the inputs that are known only afterwards.
 class InstallKey {
  public:
   // Covers the installer's `variables`, and the settings files of pip that they lead to.
-  explicit InstallKey(Variables variables);
+  explicit InstallKey(Variables variables, KeyFormat format = KeyFormat::kCurrent);
 
   void add_text(std::string_view text);
   // For what also decides how a source package builds.
@@ -27,16 +52,17 @@ class InstallKey {
   void add_settings(const fs::path& file);
   // A folder of packages, if `location` is local.
   void add_repository(const std::string& location, int depth);
-  void add_flags(uint32_t flags) { flags_ |= flags; }
+  void note_unread_lines() { request_.has_unread_lines = true; }
 
   // The variable's value, or "".
   std::string variable(const std::string& name) const;
   // $XDG_CONFIG_HOME and $XDG_CONFIG_DIRS, or their defaults.
   std::vector<fs::path> settings_folders() const;
 
-  Entry entry(std::string label);
-  // Equal for installs that would build one source package into the same wheel.
-  std::string build_digest() const;
+  KeyFormat format() const { return format_; }
+
+  // Reads the files that have been named so far.
+  InstallRequest finish();
 
  private:
   struct Included {
@@ -51,16 +77,15 @@ class InstallKey {
   // False if the option names no file.
   bool add_option(const std::string& name, std::string value, const fs::path& folder);
   void add_editable(const std::string& location);
+  // A relative path starts in the working_dir, if there is one.
+  fs::path from_working_dir(const fs::path& path);
 
   const Variables variables_;
-  std::string key_;
-  std::string build_key_;
-  uint32_t flags_ = 0;
+  const KeyFormat format_;
+  InstallRequest request_;
   std::deque<Included> pending_;
   std::deque<fs::path> pending_settings_;
-  std::set<fs::path> seen_;
-  std::set<std::string> wanted_;  // Names of packages.
-  std::set<std::string> pinned_;
+  std::set<std::pair<fs::path, bool>> seen_;  // With Included::only_constrains.
 };
 
 }  // namespace rayenv::shared

@@ -12,6 +12,10 @@ constexpr const char* kDescribe =
 #include "describe_python.inc"
     ;
 
+constexpr const char* kFirstReleasesPth =
+    "import os; os.environ.get(\"RAYENV\") == \"0\" or "
+    "__import__(\"rayenv._switch\")._switch.watch_for_ray()\n";
+
 Result<Strings> or_node_python(const Call& call, const Json& chosen) {
   RAYENV_ASSIGN(node_python, call.fact(RAYENV_FACT_NODE_PYTHON));
   return chosen.empty() ? Strings{node_python} : chosen.get<Strings>();
@@ -43,12 +47,18 @@ Result<Json> describe(const Call& call, const Strings& python) {
   return Json::parse(text);
 }
 
-// Their names hold their versions.
-std::string packages_in(const fs::path& folder) {
+// Their names hold their versions. rayenv's own package does not steer an installer.
+std::string packages_in(const fs::path& folder, KeyFormat format) {
   std::set<std::string> found;
   std::error_code ignored;
   for (const auto& entry : fs::directory_iterator(folder, ignored)) {
     const std::string name = entry.path().filename();
+    if (name.starts_with("rayenv-") || name == "rayenv.pth") {
+      if (format == KeyFormat::kCurrent) continue;
+      found.insert(name == "rayenv.pth" ? name + hash_text(kFirstReleasesPth)
+                                        : "rayenv-0.1.0.dist-info");
+      continue;
+    }
     if (name.ends_with(".dist-info") || name.ends_with(".egg-info")) found.insert(name);
     if (name.ends_with(".pth") || name.ends_with(".egg-link")) {
       found.insert(name + file_fingerprint(entry.path()));
@@ -69,11 +79,11 @@ Result<Strings> base_python(const Call& call) {
   return before.ok() ? or_node_python(call, Json::parse(*before)) : python_so_far(call);
 }
 
-Result<InstallKey> key_for_python(const Call& call, const Strings& python) {
+Result<InstallKey> key_for_python(const Call& call, const Strings& python, KeyFormat format) {
   RAYENV_ASSIGN(variables, call.job_env());
-  InstallKey key(variables);
+  InstallKey key(variables, format);
   for (const auto& folder : split(key.variable("PYTHONPATH"), ':')) {
-    if (const auto found = packages_in(folder); !found.empty()) key.add_build_text(found);
+    if (const auto found = packages_in(folder, format); !found.empty()) key.add_build_text(found);
   }
   if (const auto platform = call.fact(RAYENV_FACT_PLATFORM); platform.ok()) {
     key.add_build_text(to_json_text({python, *platform}));
@@ -84,9 +94,16 @@ Result<InstallKey> key_for_python(const Call& call, const Strings& python) {
   key.add_settings(fs::path(about["prefix"].get<std::string>()) / "pip.conf");
   for (const auto& folder : about["folders"].get<Strings>()) {
     std::error_code ignored;
-    if (fs::exists(folder, ignored)) key.add_build_text(folder + ":" + packages_in(folder));
+    if (fs::exists(folder, ignored)) key.add_build_text(folder + ":" + packages_in(folder, format));
   }
   return key;
+}
+
+Result<std::string> node_files_stamp(const Call& call, const Strings& python) {
+  if (call.fact(RAYENV_FACT_PLATFORM).ok()) return std::string();
+  RAYENV_ASSIGN(about, describe(call, python));
+  const fs::path prefix = about["prefix"].get<std::string>();
+  return fs::exists(prefix / "pyvenv.cfg") ? virtualenv_stamp(prefix) : "";
 }
 
 }  // namespace rayenv::shared

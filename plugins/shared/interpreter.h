@@ -11,6 +11,10 @@ Result<Strings> python_so_far(const Call& call);
 Result<Strings> base_python(const Call& call);
 
 // A key that covers the job's variables, that interpreter, and the packages that it has.
-Result<InstallKey> key_for_python(const Call& call, const Strings& python);
+Result<InstallKey> key_for_python(const Call& call, const Strings& python, KeyFormat format);
+
+// Changes with any installed file of that interpreter's virtualenv. "" if it is in none, or in an
+// image.
+Result<std::string> node_files_stamp(const Call& call, const Strings& python);
 
 }  // namespace rayenv::shared

@@ -23,6 +23,8 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from file_copies import copy_file, link_or_copy, share_bytecode
+
 FORMAT = 1
 CHUNK_BYTES = 2**20
 MOST_THREADS = 8
@@ -41,19 +43,6 @@ def sha256_of(path: str) -> str:
     return known_hashes[identity]
 
 
-def share(source: str, target: str) -> None:
-    """Never writes through an existing target, which other envs may have too."""
-    try:
-        os.link(source, target)
-    except FileExistsError:
-        os.unlink(target)
-        share(source, target)
-    except FileNotFoundError:
-        raise
-    except OSError:  # Another file system, one with no hard links, or too many of them.
-        shutil.copy2(source, target)
-
-
 class Item:
     """One folder on the shelf. Entering it waits for any other install that is making it."""
 
@@ -66,6 +55,7 @@ class Item:
     def __enter__(self) -> Item:
         self.lock = os.open(os.path.join(self.shelf, f".{self.name}"), os.O_RDWR | os.O_CREAT)
         fcntl.flock(self.lock, fcntl.LOCK_EX)
+        self.found_on_entry = os.path.exists(self.path)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -88,15 +78,20 @@ class Item:
         yield folder
         with open(os.path.join(folder, "about.json"), "w", encoding="utf-8") as file:
             json.dump({"format": FORMAT, **about}, file, separators=(",", ":"))
-        with contextlib.suppress(FileNotFoundError):
-            os.rename(self.path, f"{folder}.old")
-        os.rename(folder, self.path)
+        if self.found_on_entry:
+            with contextlib.suppress(FileNotFoundError):
+                os.rename(self.path, f"{folder}.old")
+        try:
+            os.rename(folder, self.path)
+        except OSError:
+            if not self.about():  # Otherwise a machine that does not see this lock was quicker.
+                raise
 
     def keep_file(self, path: str, **about: object) -> None:
         with self.draft(
             {"name": os.path.basename(path), "sha256": sha256_of(path), **about}
         ) as new:
-            share(path, os.path.join(new, "file"))
+            link_or_copy(path, os.path.join(new, "file"))
 
     def take_file(self, folder: str) -> str | None:
         """Put what keep_file got in the folder, if it is there and undamaged."""
@@ -104,7 +99,7 @@ class Item:
         if not about or not os.path.exists(source) or sha256_of(source) != about["sha256"]:
             return None
         os.makedirs(folder, exist_ok=True)
-        share(source, target := os.path.join(folder, about["name"]))
+        link_or_copy(source, target := os.path.join(folder, about["name"]))
         return target
 
 
@@ -173,21 +168,22 @@ class Unpackers:
         if not path.endswith(".whl") or os.path.getsize(path) < 2 * CHUNK_BYTES:
             return
         if not os.path.exists(unpacked_item(self.shelf, path, sha256_of(path)).path):
-            command = [sys.executable, "-I", "-S", __file__, self.shelf, path, sha256_of(path)]
+            command = [sys.executable, "-E", "-S", __file__, self.shelf, path, sha256_of(path)]
             # After a failure the install unpacks it, and reports the cause.
             self.pool.submit(subprocess.run, command, stderr=subprocess.DEVNULL)
 
 
-def link_files(item: Item, packages: str) -> bool:
-    """False if the item is missing, or a worker has written to one of its files."""
+def copy_files(item: Item, packages: str, with_bytecode: bool) -> bool:
+    """False if the item is missing or damaged."""
     if not (about := item.about()) or not zipfile.is_zipfile(f"{item.path}/rest.zip"):
         return False
     for folder in {os.path.dirname(name) for name in about["files"]}:
         os.makedirs(f"{packages}/{folder}", exist_ok=True)
+        if with_bytecode:
+            share_bytecode(f"{item.path}/files/{folder}", f"{packages}/{folder}")
     try:
         for name, (size, mode) in about["files"].items():
-            share(f"{item.path}/files/{name}", f"{packages}/{name}")
-            info = os.lstat(f"{packages}/{name}")
+            info = copy_file(f"{item.path}/files/{name}", f"{packages}/{name}")
             if (info.st_size, info.st_mtime) != (size, about["time"]) or (
                 (info.st_mode ^ mode) & 0o170700
             ):
@@ -197,23 +193,12 @@ def link_files(item: Item, packages: str) -> bool:
     return True
 
 
-def link_bytecode(item: Item, packages: str) -> None:
-    for folder in {os.path.dirname(name) for name in item.about()["files"]}:
-        with contextlib.suppress(FileNotFoundError):
-            names = os.listdir(source := f"{item.path}/files/{folder}/__pycache__")
-            os.makedirs(target := f"{packages}/{folder}/__pycache__", exist_ok=True)
-            for name in names:
-                share(f"{source}/{name}", f"{target}/{name}")
-
-
 def install_shared(item: Item, wheel_path: str, packages: str, with_bytecode: bool) -> str:
     """Give `packages` the wheel's shared members, and return a wheel of the others."""
-    if not link_files(item, packages):
+    if not copy_files(item, packages, with_bytecode):
         unpack(item, wheel_path)
-        if not link_files(item, packages):
+        if not copy_files(item, packages, with_bytecode):
             raise OSError(f"the files in {item.path} do not keep their size or time")
-    elif with_bytecode:
-        link_bytecode(item, packages)
     return f"{item.path}/rest.zip"
 
 

@@ -46,12 +46,6 @@ bool has_commit(std::string_view url) {
          revision.find_first_not_of("0123456789abcdef") == std::string::npos;
 }
 
-bool has_exact_version(std::string_view specifiers) {
-  return std::ranges::any_of(split(specifiers, ','), [](const std::string& one) {
-    return one.find("==") != std::string::npos && one.find('*') == std::string::npos;
-  });
-}
-
 }  // namespace
 
 Strings logical_lines(std::string text) {
@@ -119,8 +113,10 @@ Requirement Requirement::parse(std::string_view text) {
   text = text.substr(0, options);
   // A URL may hold a ';', so a marker after one needs a space.
   const bool has_url = text.find("://") != std::string::npos;
-  text =
-      trim(text.substr(0, has_url ? std::min(text.find("; "), text.find(" ;")) : text.find(';')));
+  const auto marker = has_url ? std::min(text.find("; "), text.find(" ;")) : text.find(';');
+  if (marker != std::string::npos) parsed.marker = trim(text.substr(text.find(';', marker) + 1));
+  text = trim(text.substr(0, marker));
+  parsed.text = text;
 
   size_t end = 0;
   while (end < text.size() && (std::isalnum(static_cast<unsigned char>(text[end])) != 0 ||
@@ -143,11 +139,10 @@ Requirement Requirement::parse(std::string_view text) {
     parsed.location = parsed.location.substr(0, parsed.location.rfind('['));
   }
   const auto is_hash = [](const std::string& word) { return word.starts_with("--hash"); };
-  parsed.pinned = parsed.location.empty()
-                      ? has_exact_version(rest)
-                      : has_commit(parsed.location) ||
-                            parsed.location.find("sha256=") != std::string::npos ||
-                            std::ranges::any_of(parsed.options, is_hash);
+  parsed.is_fixed =
+      !parsed.location.empty() &&
+      (has_commit(parsed.location) || parsed.location.find("sha256=") != std::string::npos ||
+       std::ranges::any_of(parsed.options, is_hash));
   return parsed;
 }
 

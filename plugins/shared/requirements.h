@@ -22,9 +22,11 @@ Strings words_of(std::string_view line);
 struct Requirement {
   static Requirement parse(std::string_view text);
 
-  std::string name;      // In its normal form. Empty if there is only a location.
-  std::string location;  // A URL or a path. Empty: it comes from an index.
-  bool pinned = false;   // To a version, a commit or a hash.
+  std::string name;       // In its normal form. Empty if there is only a location.
+  std::string location;   // A URL or a path. Empty: it comes from an index.
+  bool is_fixed = false;  // The location has a commit id or a hash.
+  std::string text = {};  // Without its marker and options.
+  std::string marker = {};
   Strings options = {};
 };
 

@@ -9,14 +9,17 @@ from __future__ import annotations
 import contextlib
 import email
 import gc
+import glob
 import hashlib
 import importlib
 import importlib.machinery
 import importlib.util
 import inspect
+import json
 import os
 import shlex
 import sys
+import tempfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -26,9 +29,26 @@ if getattr(sys.flags, "safe_path", False):
     sys.path.insert(0, HERE)
 
 from pip_shelf import Item, Unpackers, install_shared, sha256_of, unpacked_item  # noqa: E402
+from url_versions import may_change_unseen, version_in  # noqa: E402
 
-# Set for the pips that this one starts, which install a source package's build tools.
-PIP_ROOT = "_RAYENV_PIP_ROOT"
+# The pips that install a source package's build tools run this script under a second name.
+INNER_PIP = os.path.join(HERE, "inner_pip.py")
+PIP_ROOT_FILE = os.path.join(HERE, "pip_root")
+# The hash of each wheel that any of this install's pips has installed.
+INSTALLED_FILE = os.path.join(HERE, "installed")
+# It exists once a source package's own code has run, or may have.
+BUILT_FILE = os.path.join(HERE, "built")
+
+
+def append(path: str, data: bytes) -> None:
+    with open(path, "ab") as file:
+        file.write(data)
+
+
+def read_bytes(path: str) -> bytes:
+    with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+        return file.read()
+    return b""
 
 
 def inner(module: str, name: str) -> Any:
@@ -45,17 +65,11 @@ def replace_everywhere(name: str, old: object, new: object, within: str = "pip._
             setattr(module, name, new)
 
 
-def version_in(headers: Any) -> list[str | None] | None:
-    if "ETag" not in headers and "Last-Modified" not in headers:
-        return None
-    return [headers.get(name) for name in ("ETag", "Last-Modified", "Content-Length")]
-
-
 def is_unchanged(session: Any, link: Any, version: object) -> bool:
     with contextlib.suppress(OSError):
         headers = {"Accept-Encoding": "identity"}
         reply = session.head(link.url_without_fragment, headers=headers, allow_redirects=True)
-        return bool(reply.ok and version_in(reply.headers) == version)
+        return bool(reply.ok and version_in(reply) == version)
     return False
 
 
@@ -81,17 +95,14 @@ def share_downloads(shelf: str, on_download: Callable[[str], None]) -> None:
             if is_current and (path := item.take_file(location)):
                 return path, about["type"]
             replies: list[Any] = []
-            session.hooks["response"].append(lambda reply, **_: replies.append(reply.headers))
+            session.hooks["response"].append(lambda reply, **_: replies.append(reply))
             try:
                 path, content_type = download(self, link, location)
             finally:
                 session.hooks["response"].pop()
-            headers = replies[-1] if replies else {}
-            # A file that was written in the second of its download may be written again in it.
-            in_doubt = not link.comes_from and headers.get("Date", 0) == headers.get(
-                "Last-Modified"
-            )
-            version = None if in_doubt and "ETag" not in headers else version_in(headers)
+            headers = replies[-1].headers if replies else {}
+            in_doubt = not replies or (not link.comes_from and may_change_unseen(replies[-1]))
+            version = None if in_doubt else version_in(replies[-1])
             # Before 25.1 pip does not notice a download that is cut short.
             size = str(os.path.getsize(path))
             is_whole = headers.get("Content-Length", size) == size
@@ -113,7 +124,27 @@ def share_downloads(shelf: str, on_download: Callable[[str], None]) -> None:
         batch.__call__ = download_each
 
 
+def note_builds() -> None:
+    """An install that builds a source package depends on every variable."""
+    source_package = inner("distributions.sdist", "SourceDistribution")
+    if not (prepare := getattr(source_package, "prepare_distribution_metadata", None)):
+        return append(BUILT_FILE, b"")
+
+    def note_and_prepare(*args: Any, **kwargs: Any) -> Any:
+        append(BUILT_FILE, b"")
+        return prepare(*args, **kwargs)
+
+    source_package.prepare_distribution_metadata = note_and_prepare
+
+
+def names_this_install(wheel_path: str) -> bool:
+    """Such as in the path by which a compiled extension finds another package's library."""
+    with zipfile.ZipFile(wheel_path) as wheel:
+        return any(os.fsencode(sys.prefix) in wheel.read(name) for name in wheel.namelist())
+
+
 def share_builds(shelf: str, build_digest: str) -> None:
+    """`build_digest` covers the cluster, the Python, the node's packages and all variables."""
     if not (build := inner("wheel_builder", "_build_one")):
         return
     # The requirement file's name is another for each env.
@@ -124,24 +155,26 @@ def share_builds(shelf: str, build_digest: str) -> None:
         if req.editable or not source or not os.path.isfile(source):
             return build(req, output_dir, *args, **kwargs)
         settings = [getattr(req, name, None) for name in ("config_settings", "global_options")]
+        tools = sorted(read_bytes(INSTALLED_FILE).split())
         key = (sha256_of(source), req.link.subdirectory_fragment, build_digest, flags, settings)
-        with Item(shelf, "built", req.name, *key) as item:
+        with Item(shelf, "built", req.name, *key, tools) as item:
             if not (path := item.take_file(output_dir)):
                 path = build(req, output_dir, *args, **kwargs)
-                if path:
+                if path and not names_this_install(path):
                     item.keep_file(path)
             return path
 
     replace_everywhere("_build_one", build, build_once)
 
 
-def share_installs(shelf: str, listing: str | None) -> None:
+def share_installs(shelf: str, listing: str | None) -> bool:
+    """False if this pip installs in an unknown way."""
     install: Callable[..., None] | None = inner("operations.install.wheel", "install_wheel")
     if not install:
-        return
+        return False
     signature = inspect.signature(install)
     if not {"wheel_path", "scheme", "pycompile"} <= set(signature.parameters):
-        return
+        return False
 
     def install_once(*args: Any, **kwargs: Any) -> None:
         call = signature.bind(*args, **kwargs)
@@ -157,11 +190,12 @@ def share_installs(shelf: str, listing: str | None) -> None:
             rest = install_shared(item, path, packages, compiled)
             call.arguments.update(wheel_path=rest, pycompile=False)
             install(*call.args, **call.kwargs)
+        append(INSTALLED_FILE, f"{sha256_of(path)}\n".encode())
         if compiled and listing:
-            with open(listing, "ab") as file:
-                file.write(os.fsencode(item.path) + b"\0")
+            append(listing, os.fsencode(item.path) + b"\0")
 
     replace_everywhere("install_wheel", install, install_once)
+    return True
 
 
 def quote_commands() -> None:
@@ -172,40 +206,51 @@ def quote_commands() -> None:
         maker._build_shebang = lambda *_: os.fsencode(header)
 
 
-def share_with_inner_pips() -> None:
+def share_with_inner_pips() -> bool:
+    """False if this pip starts them in an unknown way."""
     import pip
 
-    os.environ[PIP_ROOT] = os.path.dirname(pip.__path__[0])
+    with open(PIP_ROOT_FILE, "wb") as file:
+        file.write(os.fsencode(os.path.dirname(pip.__path__[0])))
     inner("build_env.installer", "get_runnable_pip")  # A module of its own since pip 26.
     find = inner("utils.misc", "get_runnable_pip") or inner("build_env", "get_runnable_pip")
     if find:
-        replace_everywhere("get_runnable_pip", find, lambda: __file__, "pip._internal.build_env")
+        replace_everywhere("get_runnable_pip", find, lambda: INNER_PIP, "pip._internal.build_env")
+    return bool(find)
 
 
-def import_pip(root: str | None) -> None:
+def import_pip(root: str) -> None:
     if root and (spec := importlib.machinery.PathFinder.find_spec("pip", [root])) and spec.loader:
         sys.modules["pip"] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules["pip"])
     elif not importlib.util.find_spec("pip"):  # As in a virtualenv that uv made.
+        library = glob.escape(os.path.dirname(os.__file__))
+        if wheels := glob.glob(f"{library}/ensurepip/_bundled/pip-*.whl"):
+            return sys.path.insert(0, wheels[0])
+        append(BUILT_FILE, b"")
         try:
-            os.execvp("pip", ["pip", *sys.argv[1:]])
+            os.execvp("pip", ["pip", "--python", sys.executable, *sys.argv[1:]])
         except FileNotFoundError:
             sys.exit("this Python has no pip, and there is none on PATH")
 
 
 def main() -> int:
-    with open(os.path.join(HERE, "settings"), "rb") as file:
-        shelf, listing, build_digest = map(os.fsdecode, file.read().split(b"\0"))
+    settings = json.loads(read_bytes(os.path.join(HERE, "settings.json")))
+    shelf, is_inner = settings["shelf"], os.path.abspath(__file__) == INNER_PIP
+    # Both are set here, so that a build's variables and pip's sys.path are what Ray gives them.
+    tempfile.tempdir = settings["temp_dir"]
+    if settings["start_dir"] and not is_inner:
+        os.chdir(settings["start_dir"])
     gc.disable()  # Importing pip makes next to no garbage.
-    root = os.environ.get(PIP_ROOT)
-    import_pip(root)
+    import_pip(os.fsdecode(read_bytes(PIP_ROOT_FILE)) if is_inner else "")
     pip_main = inner("cli.main", "main")
     inner("commands.install", "InstallCommand")
     unpackers = Unpackers(shelf)
     share_downloads(shelf, unpackers.offer)
-    share_builds(shelf, build_digest)
-    share_installs(shelf, None if root else listing)
-    share_with_inner_pips()
+    note_builds()
+    lists_installs = share_installs(shelf, None if is_inner else settings["listing"])
+    if share_with_inner_pips() and lists_installs:  # Otherwise a build's tools are not known.
+        share_builds(shelf, settings["build_digest"])
     quote_commands()
     gc.freeze()
     gc.enable()

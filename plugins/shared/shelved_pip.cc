@@ -3,12 +3,6 @@
 namespace rayenv::shared {
 namespace {
 
-constexpr const char* kRunPip =
-#include "run_pip.inc"
-    ;
-constexpr const char* kShelf =
-#include "pip_shelf.inc"
-    ;
 constexpr const char* kCompile =
 #include "bytecode.inc"
     ;
@@ -19,16 +13,24 @@ constexpr const char* kCompiled = "__pycache__/compiled";
 
 }  // namespace
 
-Result<Strings> shelved_pip(const Call& call, const fs::path& entry, const fs::path& scratch,
-                            const std::string& build_digest) {
+Status run_pip(const Call& call, const Scratch& scratch, const PipRun& run) {
   RAYENV_ASSIGN(shelf, call.shelf());
-  const auto folder = scratch / "rayenv-pip";
-  fs::create_directories(folder);
-  RAYENV_TRY(write_file(folder / "run_pip.py", kRunPip));
-  RAYENV_TRY(write_file(folder / "pip_shelf.py", kShelf));
-  RAYENV_TRY(write_file(folder / "settings",
-                        join({shelf, entry / kWheels, build_digest}, std::string(1, '\0'))));
-  return Strings{folder / "run_pip.py"};
+  RAYENV_TRY(write_file(scratch.script("settings.json"),
+                        to_json_text({{"shelf", shelf.native()},
+                                      {"listing", (run.entry / kWheels).native()},
+                                      {"build_digest", run.build_digest},
+                                      {"temp_dir", scratch.temp().native()},
+                                      {"start_dir", run.start_dir.native()}})));
+  auto command = scratch.command(run.python);
+  command.args.push_back(scratch.script("run_pip.py"));
+  append(command.args, run.args);
+  return call.run(command);
+}
+
+bool pip_has_built(const Scratch& scratch) { return fs::exists(scratch.script("built")); }
+
+void copy_compile_list(const fs::path& from_entry, const fs::path& to_entry) {
+  if (fs::exists(from_entry / kWheels)) fs::copy_file(from_entry / kWheels, to_entry / kWheels);
 }
 
 Status compile_later(const Call& call, Strings python, const fs::path& entry,

@@ -1,16 +1,27 @@
 // pip, with each file downloaded, built, unpacked and compiled once for all envs.
 #pragma once
 
-#include <rayenv/call.hpp>
+#include "scratch.h"
 
 namespace rayenv::shared {
 
-// Gives the arguments that go between a Python and pip's own. They work for as long as `scratch`,
-// in the store entry `entry`, is there.
-Result<Strings> shelved_pip(const Call& call, const fs::path& entry, const fs::path& scratch,
-                            const std::string& build_digest);
+struct PipRun {
+  Strings python;
+  Strings args;              // pip's own.
+  fs::path entry;            // The folder that the install is for.
+  std::string build_digest;  // Equal only where every input of a source build is.
+  fs::path start_dir = {};   // Where relative paths start. Empty: in an empty folder, as under Ray.
+};
 
-// Has what that installed in the folder `packages` compiled after the reply, unless it has been.
+Status run_pip(const Call& call, const Scratch& scratch, const PipRun& run);
+
+// Whether a pip that ran with this scratch folder has run a source package's code.
+bool pip_has_built(const Scratch& scratch);
+
+// For an entry that has been given another entry's packages: see compile_later.
+void copy_compile_list(const fs::path& from_entry, const fs::path& to_entry);
+
+// Has what pip installed in the folder `packages` compiled after the reply, unless it has been.
 Status compile_later(const Call& call, Strings python, const fs::path& entry,
                      const fs::path& packages);
 

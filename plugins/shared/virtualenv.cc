@@ -1,21 +1,18 @@
 #include "virtualenv.h"
 
+#include "activation.h"
 #include "interpreter.h"
 #include "shelved_pip.h"
 
 namespace rayenv::shared {
 namespace {
 
-constexpr const char* kMakeVenv =
-#include "layered_venv.inc"
-    ;
-
 // A worker with another Ray than its node's cannot join the cluster.
-Status check_ray_unchanged(const Virtualenv& venv, const std::string& node_version) {
-  for (const auto& entry : fs::directory_iterator(venv.packages())) {
-    const std::string name = entry.path().stem();
-    if (!name.starts_with("ray-") || entry.path().extension() != ".dist-info") continue;
-    if (name.substr(4) == node_version) continue;
+Status check_ray_unchanged(const Call& call, const InstallReport& report) {
+  RAYENV_ASSIGN(node_version, call.fact(RAYENV_FACT_NODE_RAY_VERSION));
+  for (const auto& record : report.records) {
+    const std::string name = fs::path(record).stem();
+    if (!name.starts_with("ray-") || name.substr(4) == node_version) continue;
     return error("the requirements install Ray " + name.substr(4) + ", but the node runs " +
                  node_version)
         .hint("remove ray from them, or pin it to the node's version");
@@ -23,84 +20,154 @@ Status check_ray_unchanged(const Virtualenv& venv, const std::string& node_versi
   return {};
 }
 
-// An installer notes a package's URL with its query, which may be a signature.
-Status drop_url_queries(const Virtualenv& venv) {
-  for (const auto& entry : fs::directory_iterator(venv.packages())) {
-    const auto file = entry.path() / "direct_url.json";
-    auto json = Json::parse(read_file(file).value_or(""), nullptr, false);
-    const auto url = Value(json, "")["url"].string().value_or("");
-    if (url.find('?') == std::string::npos) continue;
-    json["url"] = url.substr(0, url.find('?'));
-    fs::remove(file);  // It may be a hard link.
-    RAYENV_TRY(write_file(file, to_json_text(json), 0644));
-  }
-  return {};
-}
-
-Status build(const Call& call, Strings python, const Virtualenv& venv,
-             const std::function<Status(const Virtualenv&)>& install) {
-  RAYENV_ASSIGN(ray_version, call.fact(RAYENV_FACT_NODE_RAY_VERSION));
-  fs::create_directory(venv.scratch());
-  append(python, {"-c", kMakeVenv, venv.root()});
-  RAYENV_TRY(call.run({.args = python, .cwd = venv.scratch(), .in_env = true})
-                 .context("cannot make a virtualenv"));
-  RAYENV_TRY(install(venv));
-  RAYENV_TRY(drop_url_queries(venv));
-  std::error_code ignored;
-  fs::remove_all(venv.scratch(), ignored);
-  return check_ray_unchanged(venv, ray_version);
-}
-
 // The packages, without the options and comments among them.
 std::string label_of(const Strings& requirements) {
   auto lines = logical_lines(join(requirements, "\n"));
   std::erase_if(lines, [](const auto& line) { return line.starts_with("--"); });
-  return join(lines, ", ");
+  return lines.empty() ? "no packages" : join(lines, ", ");
 }
+
+// Release 0.1.0 left no sign in an install of what pip had built, but kept each build on the shelf.
+bool shelf_has_build_of(const fs::path& shelf, const Strings& records) {
+  const auto is_build = [&](const fs::directory_entry& item) {
+    auto name = to_lower(item.path().filename());
+    std::ranges::replace(name, '-', '_');
+    return std::ranges::any_of(records, [&](const std::string& record) {
+      return name.starts_with("built_" + to_lower(record.substr(0, record.find('-'))) + "_");
+    });
+  };
+  return std::any_of(fs::directory_iterator(shelf), {}, is_build);
+}
+
+Result<InstallRequest> request_for(const Call& call, const Installer& installer,
+                                   const Strings& python, KeyFormat format) {
+  RAYENV_ASSIGN(key, key_for_python(call, python, format));
+  key.add_requirements(installer.requirements);
+  key.add_options(installer.options);
+  installer.add_to_key(key);
+  return key.finish();
+}
+
+struct VirtualenvSetup {
+  Result<Install> find_or_build() const {
+    auto install = installs.find();
+    if (install.status().code() != RAYENV_NOT_FOUND) return install;
+    const auto old = first_releases_install();
+    const auto migrate = [&](const fs::path& empty, const std::string&) {
+      return with_packages_of(*old, empty);
+    };
+    if (old.ok() && !old->report.has_builds) return installs.build_prepared(migrate);
+    install = installs.build([&](const fs::path& empty, const std::string& digest) {
+      return run_installer(empty, digest);
+    });
+    // The variables of an old source build are not known, so it serves only if no new one can.
+    if (!old.ok() || install.status().code() != RAYENV_FAILED) return install;
+    call.notify("using the install that rayenv 0.1.0 stored, as " + install.status().message());
+    return installs.build_prepared(migrate);
+  }
+
+  // The node's virtualenv may have been edited since it was copied, or rayenv upgraded in it. The
+  // install's packages then go onto a new copy, which needs no network.
+  Result<fs::path> with_present_node_files(const Install& install) const {
+    const auto& report = install.report;
+    if (report.node_files == node_files || report.inputs.contains(kClusterInput))
+      return install.entry;
+    return call.store_entry(
+        {"on " + node_files + " " + install.entry.native(), installs.label()},
+        [&](const fs::path& empty) { return with_packages_of(install, empty).status(); });
+  }
+
+  Status make_virtualenv(const Scratch& scratch, const fs::path& entry) const {
+    return call
+        .run(scratch.script_command(python, "make_virtualenv.py",
+                                    {entry / "virtualenv", scratch.root()}))
+        .context("cannot make a virtualenv");
+  }
+
+  Result<InstallReport> describe(const Scratch& scratch, const fs::path& entry) const {
+    return describe_install(call, scratch, installs.request(),
+                            {{entry / "virtualenv/bin/python"}, {installer.name}});
+  }
+
+  Result<InstallReport> run_installer(const fs::path& entry,
+                                      const std::string& build_digest) const {
+    RAYENV_ASSIGN(scratch, Scratch::make(call));
+    RAYENV_TRY(make_virtualenv(*scratch, entry));
+    Virtualenv venv{call, *scratch, entry, build_digest, installs.request().start_dir};
+    RAYENV_TRY(installer.run(venv));
+    RAYENV_ASSIGN(report, describe(*scratch, entry));
+    RAYENV_TRY(check_ray_unchanged(call, report));
+    report.has_builds = report.has_builds || venv.has_builds || pip_has_built(*scratch);
+    report.node_files = node_files;
+    return report;
+  }
+
+  Result<InstallReport> with_packages_of(Install source, const fs::path& entry) const {
+    RAYENV_TRY(call.shelf().status());  // So that an enclosed command sees the other entry.
+    RAYENV_ASSIGN(scratch, Scratch::make(call));
+    RAYENV_TRY(make_virtualenv(*scratch, entry));
+    Strings args{source.entry / "virtualenv", entry / "virtualenv"};
+    append(args, source.report.records);
+    RAYENV_TRY(call.run(scratch->script_command(python, "move_packages.py", args))
+                   .context("cannot copy the stored packages"));
+    copy_compile_list(source.entry, entry);
+    source.report.node_files = node_files;
+    return source.report;
+  }
+
+  // Its virtualenv holds only the installed packages, on top of the node's.
+  Result<Install> first_releases_install() const {
+    RAYENV_ASSIGN(request, request_for(call, installer, python, KeyFormat::kFirstRelease));
+    RAYENV_ASSIGN(entry, existing_entry(call, request.key));
+    RAYENV_ASSIGN(shelf, call.shelf());
+    RAYENV_ASSIGN(scratch, Scratch::make(call));
+    RAYENV_ASSIGN(report, describe(*scratch, entry));
+    if (!report.lines_are_pinned) return error("its lines are not pinned for this Python");
+    report.has_builds = report.has_builds || shelf_has_build_of(shelf, report.records);
+    return Install{entry, report};
+  }
+
+  const Call& call;
+  const Installer& installer;
+  const Strings& python;
+  const Installs& installs;
+  const std::string& node_files;
+};
 
 }  // namespace
 
-fs::path Virtualenv::packages() const {
-  return fs::directory_iterator(root_ / "lib")->path() / "site-packages";
-}
-
-Command Virtualenv::command(Strings args) const {
-  return {std::move(args), {"PYTHONHOME", "TMPDIR=" + scratch_.string()}, scratch_, true, true};
-}
-
 Status Virtualenv::pip(const Strings& args) const {
-  RAYENV_ASSIGN(words, shelved_pip(call_, root_.parent_path(), scratch_, build_digest_));
-  words.insert(words.begin(), python());
-  append(words, args);
-  return call_.run(command(words)).context("`pip " + args.front() + "` failed");
+  return run_pip(call, scratch, {{python()}, args, entry, build_digest, start_dir})
+      .context("`pip " + args.front() + "` failed");
 }
 
-Result<fs::path> Virtualenv::write_requirements(const Strings& lines) const {
-  const auto file = scratch_ / "rayenv-requirements.txt";
+Result<fs::path> Virtualenv::write_requirements(Strings lines) const {
+  // An installer looks for a file that a line includes beside this file, which is not the user's.
+  for (auto& line : lines) {
+    const auto words = words_of(line);
+    if (start_dir.empty() || words.size() != 2 ||
+        !contains({"-r", "--requirement", "-c", "--constraint"}, words[0])) {
+      continue;
+    }
+    if (fs::exists(start_dir / words[1])) line = words[0] + " " + (start_dir / words[1]).string();
+  }
+  const auto file = scratch.root() / "rayenv-requirements.txt";
   RAYENV_TRY(write_file(file, join(lines, "\n") + "\n"));
   return file;
 }
 
-Status use_virtualenv(const Call& call, const Install& install) {
+Status use_virtualenv(const Call& call, const Installer& installer) {
   RAYENV_ASSIGN(python, base_python(call));
-  RAYENV_ASSIGN(key, key_for_python(call, python));
-  key.add_requirements(install.requirements);
-  key.add_options(install.options);
-  install.add_to_key(key);
-  RAYENV_ASSIGN(
-      entry,
-      call.store_entry(key.entry(label_of(install.requirements)), [&](const fs::path& empty) {
-        return build(call, python, {call, empty, key.build_digest()}, install.run);
-      }));
-  const Virtualenv venv(call, entry, key.build_digest());
-  RAYENV_TRY(compile_later(call, {venv.python()}, entry, venv.packages()));
-
-  // What the virtualenv's `activate` script would do.
-  RAYENV_TRY(call.set_interpreter({venv.python()}, RAYENV_EDIT_REPLACE));
-  RAYENV_TRY(call.prepend_path("PATH", venv.root() / "bin"));
-  RAYENV_TRY(call.set_env("VIRTUAL_ENV", venv.root().native(), RAYENV_EDIT_REPLACE));
-  RAYENV_TRY(call.unset_env("PYTHONHOME", RAYENV_EDIT_REPLACE));
-  return call.mount(venv.root());
+  RAYENV_ASSIGN(request, request_for(call, installer, python, KeyFormat::kCurrent));
+  RAYENV_ASSIGN(installs, Installs::open(call, installer.name, label_of(installer.requirements),
+                                         request, python));
+  RAYENV_ASSIGN(node_files, node_files_stamp(call, python));
+  const VirtualenvSetup setup{call, installer, python, installs, node_files};
+  RAYENV_ASSIGN(install, setup.find_or_build());
+  RAYENV_ASSIGN(entry, setup.with_present_node_files(install));
+  const auto root = entry / "virtualenv";
+  RAYENV_TRY(compile_later(call, {root / "bin/python"}, entry, root / install.report.packages_dir));
+  return activate(call, root);
 }
 
 }  // namespace rayenv::shared

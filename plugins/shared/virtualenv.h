@@ -1,50 +1,33 @@
-// A virtualenv in the store, on top of the packages of the env's Python.
+// A complete virtualenv in the store, like the one that Ray's agent makes for pip and uv.
 #pragma once
 
-#include <functional>
-
-#include "install_key.h"
+#include "installs.h"
 
 namespace rayenv::shared {
 
-// One that is being filled.
-class Virtualenv {
- public:
-  Virtualenv(const Call& call, const fs::path& entry, std::string build_digest)
-      : call_(call),
-        root_(entry / "virtualenv"),
-        scratch_(entry / "scratch"),
-        build_digest_(std::move(build_digest)) {}
-
-  const fs::path& root() const { return root_; }
-  fs::path python() const { return root_ / "bin/python"; }
-  fs::path packages() const;
-  // Commands run in this folder, where no module can shadow an installer. Builds leave their files
-  // there too, so a cancelled one leaves nothing elsewhere.
-  const fs::path& scratch() const { return scratch_; }
-  // See InstallKey.
-  const std::string& build_digest() const { return build_digest_; }
-
-  // With the job's variables, where its workers will run.
-  Command command(Strings args) const;
+// A virtualenv that an installer is filling.
+struct Virtualenv {
+  fs::path python() const { return entry / "virtualenv/bin/python"; }
   Status pip(const Strings& args) const;
-  Result<fs::path> write_requirements(const Strings& lines) const;
+  Result<fs::path> write_requirements(Strings lines) const;
 
- private:
-  const Call& call_;
-  fs::path root_;
-  fs::path scratch_;
-  std::string build_digest_;
+  const Call& call;
+  const Scratch& scratch;
+  fs::path entry;
+  std::string build_digest;  // See BuildInstall.
+  fs::path start_dir;        // See InstallRequest.
+  bool has_builds = false;   // An installer other than pip sets this if it built a source package.
 };
 
-struct Install {
+struct Installer {
+  std::string name;  // Of its field.
   Strings requirements;
   Strings options;
   std::function<void(InstallKey&)> add_to_key;  // Whatever else decides the result.
-  std::function<Status(const Virtualenv&)> run;
+  std::function<Status(Virtualenv&)> run;
 };
 
 // Has the workers run in the virtualenv for this install, which is run if there is none.
-Status use_virtualenv(const Call& call, const Install& install);
+Status use_virtualenv(const Call& call, const Installer& installer);
 
 }  // namespace rayenv::shared

@@ -1,2 +1,2 @@
-rayenv_add_bundled_plugin(uv uv.cc)
+rayenv_add_bundled_plugin(uv uv.cc wheel_cache.cc)
 rayenv_embed_python(uv helper.py)

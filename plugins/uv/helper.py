@@ -1,21 +1,22 @@
-"""What the uv plugin needs of a virtualenv's Python: python -c THIS {find|begin|end} CACHE."""
+"""What the uv plugin needs of a virtualenv's Python: python -c THIS {begin|end} FOLDER.
 
-import contextlib
+uv stops at a record of an installed package that it cannot read, where pip passes over it. So
+`begin` moves such records to FOLDER, and `end` puts them back. `begin` also prints the path of uv.
+"""
+
 import importlib.metadata
+import json
 import os
-import re
 import shutil
 import sys
 import sysconfig
-import tempfile
 from pathlib import Path
 
 PACKAGES = Path(sysconfig.get_path("purelib"))
-MARK = "LENT"
 
 
-def find() -> None:
-    """Print the path of uv, if there is one. That of a Python package comes first."""
+def find_uv() -> str:
+    """That of a Python package comes first. Empty if there is none."""
     try:
         package = importlib.metadata.distribution("uv")
         files = [
@@ -23,61 +24,45 @@ def find() -> None:
         ]
     except importlib.metadata.PackageNotFoundError:
         files = []
-    print(next(filter(os.path.isfile, files), shutil.which("uv") or ""), end="")
+    return next(filter(os.path.isfile, files), shutil.which("uv") or "")
 
 
-def lend() -> None:
-    """uv follows no .pth file. So that it sees the node's packages, each gets an empty record."""
-    seen = set()
-    for package in list(importlib.metadata.distributions()):
-        text = package.read_text("METADATA") or package.read_text("PKG-INFO")
-        if not text or not package.name:
-            continue
-        name = re.sub(r"[-_.]+", "_", package.name).lower()
-        is_own = Path(str(package.locate_file(""))) == PACKAGES
-        if name not in seen and not is_own and re.fullmatch(r"\d[\w.+!]*", package.version):
-            record = PACKAGES / f"{name}-{package.version}.dist-info"
-            files = {
-                "METADATA": text,
-                "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-                MARK: "",
-            }
-            files["RECORD"] = "".join(f"{record.name}/{file},,\n" for file in [*files, "RECORD"])
-            record.mkdir()
-            for file, content in files.items():
-                (record / file).write_text(content, encoding="utf-8")
-        seen.add(name)
+def is_readable(record: Path) -> bool:
+    from packaging.version import Version
+
+    try:
+        if (origin := record / "direct_url.json").exists():
+            json.loads(origin.read_bytes())["url"]
+        if "-" in record.stem:
+            Version(record.stem.split("-")[1])
+        name = "METADATA" if record.suffix == ".dist-info" else "PKG-INFO"
+        return "Name:" in (record / name if record.is_dir() else record).read_text(encoding="utf-8")
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
-def take_back() -> None:
-    for mark in list(PACKAGES.glob(f"*.dist-info/{MARK}")):
-        shutil.rmtree(mark.parent)
+def package_name(record: Path) -> str:
+    return record.stem.partition("-")[0].lower()
 
 
-def drop_spoiled(cache: Path) -> None:
-    """Envs have hard links to the wheels that uv unpacked, so their workers can write to those."""
-    for wheel in cache.glob("archive-*/*"):
-        with contextlib.suppress(FileNotFoundError):  # Another install has dropped it.
-            finished = wheel.stat().st_ctime_ns  # When uv moved it here, whole.
-            files = (
-                os.lstat(os.path.join(folder, name))
-                for folder, _, names in os.walk(wheel)
-                for name in names
-            )
-            if any(file.st_mtime_ns > finished for file in files):
-                # uv does not expect a wheel to be gone while a note of its own leads there.
-                for note in [*cache.glob("wheels-*/**/*.rev"), *cache.glob("wheels-*/**/*.http")]:
-                    if os.fsencode(wheel.name) in note.read_bytes():
-                        note.unlink()
-                wheel.rename(tempfile.mkdtemp(prefix=".", dir=cache.parent))
-    with contextlib.suppress(FileNotFoundError):
-        os.utime(cache)
+def records() -> list[Path]:
+    return [*PACKAGES.glob("*.dist-info"), *PACKAGES.glob("*.egg-info")]
 
 
-def begin() -> None:
-    drop_spoiled(Path(sys.argv[2]))
-    lend()
+def begin(aside: Path) -> None:
+    print(find_uv(), end="")
+    aside.mkdir(exist_ok=True)
+    for record in records():
+        if not is_readable(record):
+            record.rename(aside / record.name)
+
+
+def end(aside: Path) -> None:
+    installed = set(map(package_name, records()))
+    for record in list(aside.iterdir()):
+        if package_name(record) not in installed:
+            record.rename(PACKAGES / record.name)
 
 
 if __name__ == "__main__":
-    {"find": find, "begin": begin, "end": take_back}[sys.argv[1]]()
+    {"begin": begin, "end": end}[sys.argv[1]](Path(sys.argv[2]))

@@ -1,7 +1,9 @@
 // runtime_env={"uv": [LINE...]}, or {"uv": {"packages": [LINE...], ...}} as in Ray.
+#include <cstring>
 #include <rayenv/sdk.hpp>
 
 #include "virtualenv.h"
+#include "wheel_cache.h"
 
 namespace rayenv::uv {
 namespace {
@@ -59,61 +61,117 @@ Result<Spec> read_spec(const Call& call) {
   return spec;
 }
 
-// Ray's default, --no-cache, only saves disk. Any other choice of a cache is the job's or the
-// node's.
-Result<bool> may_use_shelf(const Call& call, const Spec& spec) {
-  RAYENV_ASSIGN(variables, call.job_env());
-  const auto is_about_cache = [](const std::string& option) {
-    return option == "-n" || option == "--offline" || option.find("-cache") != std::string::npos;
-  };
-  // uv's cache would keep a signed URL.
-  const auto has_query = [](const std::string& line) {
-    return line.find('?', line.find("://")) != std::string::npos;
-  };
-  return std::ranges::none_of(spec.packages, has_query) && !variables.contains("UV_NO_CACHE") &&
-         !variables.contains("UV_OFFLINE") &&
-         (spec.options == Strings{"--no-cache"} ||
-          (!variables.contains("UV_CACHE_DIR") &&
-           std::ranges::none_of(spec.options, is_about_cache)));
-}
+class UvRun {
+ public:
+  UvRun(const Spec& spec, shared::Virtualenv& venv) : spec_(spec), venv_(venv) {}
 
-Status install(const Call& call, const Spec& spec, const shared::Virtualenv& venv) {
-  if (spec.packages.empty()) return {};
-  RAYENV_ASSIGN(shelved, may_use_shelf(call, spec));
-  RAYENV_ASSIGN(shelf, call.shelf());
-  // uv's own keys leave out the compiler's settings.
-  const auto cache = shelf / ("cache-" + venv.build_digest());
-  const auto helper = [&](const char* verb) {
-    return call.output(venv.command({venv.python(), "-I", "-c", kHelper, verb, cache}));
-  };
-  auto program = helper("find");
-  RAYENV_TRY(program.status());
-  if (program->empty() || !spec.uv_version.empty()) {
-    RAYENV_TRY(venv.pip({"install", "--disable-pip-version-check", "--no-cache-dir",
-                         "uv" + spec.uv_version})
-                   .hint("pip fetches uv unless the node has it, in the version asked for"));
-    program = helper("find");
-    RAYENV_TRY(program.status());
+  Status install() {
+    RAYENV_TRY(find_program());
+    RAYENV_ASSIGN(requirements, venv_.write_requirements(spec_.packages));
+    RAYENV_TRY(install_from(requirements).context("`uv pip install` failed"));
+    if (spec_.check) RAYENV_TRY(call_.run(command("check", {})).context("`uv pip check` failed"));
+    RAYENV_TRY(helper("end").status());
+    fs::remove_all(venv_.entry / kRecordsAside);
+    return {};
   }
-  const auto uv = [&](const Strings& args) {
-    auto command = venv.command({*program, "pip"});
-    append(command.args, args);
-    append(command.env, {"UV_PYTHON=" + venv.python().string(), "UV_SYSTEM_PYTHON"});
-    // Through a hard link, a worker could write to a cache that nobody checks.
-    command.env.push_back(shelved ? "UV_CACHE_DIR=" + cache.string() : "UV_LINK_MODE=copy");
-    return call.run(command).context("`uv pip " + args.front() + "` failed");
-  };
-  RAYENV_TRY(helper("begin").status());
-  RAYENV_ASSIGN(requirements, venv.write_requirements(spec.packages));
-  Strings args{"install", "-r", requirements};
-  append(args, spec.options);
-  if (shelved) std::erase(args, "--no-cache");
-  // Without it, uv would take an index's or a folder's last state from its cache.
-  if (shelved) args.emplace_back("--refresh");
-  RAYENV_TRY(uv(args));
-  if (spec.check) RAYENV_TRY(uv({"check"}));
-  return helper("end").status();
-}
+
+ private:
+  static constexpr const char* kRecordsAside = "unreadable-records";
+
+  Result<std::string> helper(const char* verb) const {
+    return call_.output(venv_.scratch.command(
+        {venv_.python(), "-I", "-c", kHelper, verb, venv_.entry / kRecordsAside}));
+  }
+
+  Status find_program() {
+    auto program = helper("begin");
+    RAYENV_TRY(program.status());
+    if (program->empty() || !spec_.uv_version.empty()) {
+      RAYENV_TRY(venv_
+                     .pip({"install", "--disable-pip-version-check", "--no-cache-dir",
+                           "uv" + spec_.uv_version})
+                     .hint("pip fetches uv unless the node has it, in the version asked for"));
+      program = helper("begin");
+    }
+    program_ = program.value_or("");
+    return program.status();
+  }
+
+  static bool has_option(const Strings& options, const std::string& name) {
+    return std::ranges::any_of(options, [&](const std::string& option) {
+      return option == name || option.starts_with(name + "=");
+    });
+  }
+
+  // Flags and not variables carry rayenv's settings, since a source build inherits variables.
+  Command command(const std::string& verb, const Strings& options) const {
+    auto result = venv_.scratch.command({program_, "pip", verb});
+    if (!has_option(options, "--python") && !has_option(options, "-p")) {
+      append(result.args, {"--python", venv_.python()});
+    }
+    // A hard link would let a worker write to uv's cache.
+    if (verb == "install" && !has_option(options, "--link-mode"))
+      result.args.emplace_back("--link-mode=copy");
+    append(result.args, options);
+    if (!venv_.start_dir.empty()) result.cwd = venv_.start_dir;
+    return result;
+  }
+
+  // The job's options with `cache` in place of --no-cache, or nothing if uv would refuse that.
+  std::optional<Strings> options_with(const fs::path& cache) const {
+    auto options = spec_.options;
+    if (has_option(options, "--link-mode") || std::erase(options, "--no-cache") == 0) return {};
+    // --refresh has uv ask the server whether each wheel is still the same. It clashes with
+    // settings such as `offline`, which uv itself finds in a trial with no requirements.
+    append(options, {"--cache-dir", cache, "--refresh"});
+    auto trial = command("install", options);
+    append(trial.args, {"--dry-run", "-r", "/dev/null"});
+    trial.args.insert(trial.args.begin(), {"/bin/sh", "-c", R"("$@" >/dev/null 2>&1)", "uv"});
+    return call_.run(trial).ok() ? std::optional(options) : std::nullopt;
+  }
+
+  Status install_from(const fs::path& requirements) {
+    const auto cache = venv_.scratch.temp() / "uv";
+    auto options = options_with(cache);
+    const bool shares_wheels = options.has_value();
+    if (!options) options = spec_.options;
+    append(*options, {"-r", requirements});
+    if (!shares_wheels) {
+      venv_.has_builds = !marks_its_builds();
+      return call_.run(command("install", *options));
+    }
+    RAYENV_ASSIGN(shelf, call_.shelf());
+    lend_wheels(shelf, cache);
+    RAYENV_TRY(call_.run(command("install", *options)));
+    venv_.has_builds = has_source_builds(cache);
+    keep_wheels(cache, shelf, secrets());
+    return {};
+  }
+
+  // Since 0.9, uv leaves uv_build.json in each package that it has built.
+  bool marks_its_builds() const {
+    const auto words =
+        split(call_.output(venv_.scratch.command({program_, "--version"})).value_or(""), ' ');
+    return words.size() > 1 && ::strverscmp(words[1].c_str(), "0.9") >= 0;
+  }
+
+  // A private index may have its token in the URL's path.
+  Strings secrets() const {
+    constexpr size_t kShortest = 8;
+    const auto variables = call_.runtime_env().value("env_vars", Json::object());
+    Strings values;
+    for (const auto& value : variables) {
+      const std::string text = value.is_string() ? value : "";
+      if (text.size() >= kShortest && text.find("://") == std::string::npos) values.push_back(text);
+    }
+    return values;
+  }
+
+  const Spec& spec_;
+  shared::Virtualenv& venv_;
+  const Call& call_ = venv_.call;
+  std::string program_;
+};
 
 }  // namespace
 
@@ -129,9 +187,11 @@ struct Uv {
       for (const auto& folder : key.settings_folders()) key.add_settings(folder / "uv/uv.toml");
       key.add_settings("/etc/uv/uv.toml");
     };
+    const auto install = [&](shared::Virtualenv& venv) {
+      return spec.packages.empty() ? Status() : UvRun(spec, venv).install();
+    };
     return shared::use_virtualenv(call,
-                                  {spec.packages, spec.options, add_to_key,
-                                   [&](const auto& venv) { return install(call, spec, venv); }});
+                                  {kInfo.name, spec.packages, spec.options, add_to_key, install});
   }
 };
 

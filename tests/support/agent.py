@@ -8,7 +8,6 @@ import os
 import platform
 import signal
 import subprocess
-import sys
 import uuid
 from importlib.metadata import version
 from pathlib import Path
@@ -17,7 +16,7 @@ import grpc
 import psutil
 from google.protobuf import descriptor_pb2, message_factory
 
-from support.common import BUILT, INSTALLED, PATIENCE_S, is_alive, until
+from support.common import BUILT, INSTALLED, PATIENCE_S, is_alive, small_python, until
 
 FILES = descriptor_pb2.FileDescriptorSet.FromString((BUILT / "descriptors.pb").read_bytes())
 MESSAGES = message_factory.GetMessages(FILES.file)
@@ -85,7 +84,7 @@ class Client:
 
 
 class Agent(Client):
-    def __init__(self, folder, env, config=None, flags=(), prefix=(), root=INSTALLED):
+    def __init__(self, folder, env, config=None, flags=(), prefix=(), root=INSTALLED, python=None):
         self.folder = folder
         self.node_id = uuid.uuid4().hex
         self.logs = folder / "logs"
@@ -104,7 +103,7 @@ class Agent(Client):
             *prefix,
             root / "bin/rayenv-agent",
             f"--socket-dir={self.sockets}",
-            f"--python={sys.executable}",
+            f"--python={python or small_python()}",
             f"--python-version={platform.python_version()}",
             f"--ray-version={version('ray')}",
             "--ray-fields=a_later_field,config,container,env_vars,image_uri,pip,working_dir",
@@ -224,11 +223,17 @@ class Agent(Client):
         return output
 
     def stored(self, owner="*"):
-        """The store's copies, whole or not, apart from what it knows of interpreters."""
+        """The store's copies, whole or not, apart from the small ones that only note a fact."""
         # Unlike Path.glob, this bears a folder that goes meanwhile.
         names = glob.glob(f"store/v1/{owner}/*/{'[0-9a-f]' * 8}", root_dir=self.cache)
         copies = [self.cache / name for name in names]
-        return [copy for copy in copies if not (copy / "python.json").exists()]
+        notes = ([], ["install.json"], ["python.json"], ["versions"])
+        kept = []
+        for copy in copies:
+            with contextlib.suppress(FileNotFoundError):
+                is_note = os.listdir(copy) in notes and (copy.parent / "record").exists()
+                kept += [] if is_note else [copy]
+        return kept
 
     def all_logs(self):
         return "".join(file.read_text() for file in self.logs.iterdir())

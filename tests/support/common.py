@@ -1,9 +1,13 @@
+import functools
 import io
 import os
 import stat
 import sys
+import sysconfig
 import tarfile
+import tempfile
 import time
+import venv
 import zipfile
 from pathlib import Path
 
@@ -24,6 +28,26 @@ def require(available, reason):
     """Skips where a real part is missing, except in CI."""
     if not available:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def make_node_venv(folder):
+    """Makes a small virtualenv that also sees this one's packages, and returns its site-packages.
+
+    An install copies its node's virtualenv, and the tests' own is large.
+    """
+    venv.create(folder, symlinks=True)
+    (packages,) = folder.glob("lib/*/site-packages")
+    link = f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})\n"
+    (packages / "outer.pth").write_text(link)
+    return packages
+
+
+@functools.cache
+def small_python():
+    folder = Path(tempfile.mkdtemp(prefix="node", dir=os.environ["RAY_TMPDIR"]))
+    folder.chmod(0o755)
+    make_node_venv(folder)
+    return folder / "bin/python"
 
 
 def until(condition, seconds=PATIENCE_S):

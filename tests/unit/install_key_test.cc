@@ -1,5 +1,6 @@
 #include "plugins/shared/install_key.h"
 
+#include "plugins/shared/fingerprint.h"
 #include "tests/unit/support.h"
 
 namespace rayenv::shared {
@@ -7,11 +8,20 @@ namespace {
 
 class InstallKeyTest : public FolderTest {
  protected:
-  Entry entry(const Strings& lines, Variables variables = {}) const {
+  InstallRequest entry(const Strings& lines, Variables variables = {}) const {
     variables.try_emplace("HOME", folder / "home");
     InstallKey key(variables);
     key.add_requirements(lines);
-    return key.entry("");
+    return key.finish();
+  }
+  // With every local repository's packages named a==1, c, d or e.
+  std::string key_with_packages(const Strings& lines, const Variables& variables) const {
+    const auto request = entry(lines, variables);
+    auto text = request.key;
+    for (const auto& [path, depth] : request.repositories) {
+      text += packages_fingerprint(path, depth, {"a-1", "c-", "d-", "e-"});
+    }
+    return text + project_fingerprint(folder / "project");
   }
   std::string put(const std::string& name, const std::string& text) const {
     fs::create_directories((folder / name).parent_path());
@@ -29,23 +39,32 @@ TEST(Requirements, AreReadAsPeopleSaveThem) {
             (Strings{"a", "b"}));
 }
 
-TEST_F(InstallKeyTest, OnlyWhatIsPinnedOutlastsTheCluster) {
-  const auto commit = std::string(40, 'a');
-  const std::map<Strings, uint32_t> cases{
-      {{"a==1", "B_c[x] == 2.0 ; python_version > '3'"}, 0},
-      {{"a==1 --hash=sha256:00"}, 0},
-      {{"A.b", "-c " + put("c.txt", "a-b==1\nunused>1")}, 0},
-      {{"a @ git+https://host/a@" + commit}, 0},
-      {{"a @ https://host/a.whl#sha256=00"}, 0},
-      {{"a==1", "b"}, RAYENV_ENTRY_THIS_CLUSTER},
-      {{"a==1.*"}, RAYENV_ENTRY_THIS_CLUSTER},
-      {{"a>=1; python_version == '3.11'"}, RAYENV_ENTRY_THIS_CLUSTER},
-      {{"-r " + put("r.txt", "a~=1.0")}, RAYENV_ENTRY_THIS_CLUSTER},
-      {{"git+https://host/a@main"}, RAYENV_ENTRY_THIS_CLUSTER},
-      {{"-e " + folder.string()}, RAYENV_ENTRY_THIS_CLUSTER},
-      {{"a @ https://host/a.whl"}, RAYENV_ENTRY_THIS_USE},
-      {{"-r https://host/r.txt"}, RAYENV_ENTRY_THIS_USE}};
-  for (const auto& [lines, flags] : cases) EXPECT_EQ(entry(lines).flags, flags) << lines.back();
+TEST_F(InstallKeyTest, ListsEachLineOfAFileThatIsBothAConstraintAndARequirement) {
+  const auto file = put("r.txt", "A.b[x] >= 1 ; python_version > '3' --hash=sha256:00");
+  const auto lines = entry({"-c " + file, "-r " + file}).lines;
+  ASSERT_EQ(lines.size(), 2U);
+  EXPECT_TRUE(lines[0].only_constrains);
+  EXPECT_FALSE(lines[1].only_constrains);
+  EXPECT_EQ(lines[1].requirement.name, "a-b");
+  EXPECT_EQ(lines[1].requirement.text, "A.b[x] >= 1");
+  EXPECT_EQ(lines[1].requirement.marker, "python_version > '3'");
+}
+
+TEST_F(InstallKeyTest, ListsTheUrlsWhoseContentMayChange) {
+  const auto request = entry({"a @ https://host/a.whl", "b @ https://host/b.whl#sha256=00",
+                              "c @ git+https://host/c@main", "-r https://host/r.txt"});
+  EXPECT_EQ(request.unhashed_urls, (Strings{"https://host/a.whl", "https://host/r.txt"}));
+  EXPECT_TRUE(request.has_unread_lines);
+}
+
+// Release 0.1.0 wrote this key. If it changes, the envs which that release prepared are lost.
+TEST_F(InstallKeyTest, StillGivesTheKeyOfTheFirstRelease) {
+  InstallKey key({{"PIP_CONFIG_FILE", "/dev/null"}, {"CFLAGS", "-O2"}}, KeyFormat::kFirstRelease);
+  key.add_requirements({"-i https://host/simple", "-c " + put("c.txt", "b==2"), "a==1"});
+  key.add_options({"--no-cache-dir"});
+  EXPECT_EQ(key.finish().key,
+            "10:CFLAGS=-O215:PIP_CONFIG_FILE11:config-file0:19:https://host/simple9:index-url"
+            "10:constraint4:a==114:--no-cache-dir8:included4:b==2");
 }
 
 TEST_F(InstallKeyTest, CoversTheVariablesThatSteerAnInstallAndNoOthers) {
@@ -62,7 +81,7 @@ TEST_F(InstallKeyTest, CoversTheVariablesThatSteerAnInstallAndNoOthers) {
 TEST_F(InstallKeyTest, CoversTheContentOfEachFileThatItLeadsTo) {
   const auto base = folder.string();
   put("outer.txt", "-r inner/r.txt\n-r outer.txt");
-  put("simple/e/index.html", R"(<a href="../../packages/e.whl">e</a>)");
+  put("simple/e/index.html", R"(<a href="../../packages/e-1.whl">e</a>)");
   put("job.conf", "[global]\nfind-links =\n  " + base + "/more");
   const Strings lines{"-r " + base + "/outer.txt",
                       "-f file://" + base + "/my%20wheels",
@@ -74,20 +93,21 @@ TEST_F(InstallKeyTest, CoversTheContentOfEachFileThatItLeadsTo) {
   const Variables variables{{"PIP_CONFIG_FILE", base + "/job.conf"},
                             {"PIP_FIND_LINKS", "~/wheels"}};
   for (const char* name :
-       {"inner/r.txt", "my wheels/a.whl", "project/src/a.py", "b.tar.gz", "more/c.whl",
-        "project/build/made.py", "home/wheels/d.whl", "packages/e.whl", "home/.config/pip/pip.conf",
-        "job.conf", "pyproject.toml", "script.py"}) {
+       {"inner/r.txt", "my wheels/a-1.whl", "project/src/a.py", "b.tar.gz", "more/C-2.tar.gz",
+        "project/build/made.py", "home/wheels/d-1.whl", "packages/e-1.whl",
+        "home/.config/pip/pip.conf", "job.conf", "pyproject.toml", "script.py"}) {
     put(name, "1");
-    const auto before = entry(lines, variables).key;
+    const auto before = key_with_packages(lines, variables);
     put(name, "2");
-    EXPECT_NE(entry(lines, variables).key, before) << name;
+    EXPECT_NE(key_with_packages(lines, variables), before) << name;
   }
-  const auto before = entry(lines, variables).key;
-  for (const char* name : {"project/build/lib/x", "project/build/bdist.linux/x",
-                           "project/a.egg-info/x", "my wheels/notes.txt"}) {
+  const auto before = key_with_packages(lines, variables);
+  for (const char* name :
+       {"project/build/lib/x", "project/build/bdist.linux/x", "project/a.egg-info/x",
+        "my wheels/notes.txt", "my wheels/a-2.whl", "my wheels/other-1.whl"}) {
     put(name, "");
   }
-  EXPECT_EQ(entry(lines, variables).key, before);
+  EXPECT_EQ(key_with_packages(lines, variables), before);
 }
 
 TEST_F(InstallKeyTest, ACodeEditBesideTheRequirementsIsNoChange) {

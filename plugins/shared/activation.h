@@ -1,0 +1,10 @@
+// Has workers start as if a virtualenv's `activate` script had run, with no shell in their start.
+#pragma once
+
+#include <rayenv/call.hpp>
+
+namespace rayenv::shared {
+
+Status activate(const Call& call, const fs::path& virtualenv);
+
+}  // namespace rayenv::shared

@@ -1,0 +1,89 @@
+"""Gives an install files of its own, so that a write to one of them reaches no other install."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import traceback
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+FICLONE = 0x40049409
+MOST_PROCESSES = 8
+FEWEST_ITEMS_FOR_PROCESS = 400
+Item = TypeVar("Item")
+devices_with_no_clones: set[int] = set()
+
+
+def copy_file(source: str, target: str) -> os.stat_result:
+    """Keep the mode and the time, on which bytecode depends. Return the source's status."""
+    reader = os.open(source, os.O_RDONLY)
+    try:
+        info = os.fstat(reader)
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+        try:
+            writer = os.open(target, flags, info.st_mode & 0o777)
+        except FileExistsError:
+            os.unlink(target)
+            writer = os.open(target, flags, info.st_mode & 0o777)
+        try:
+            copy_content(reader, writer, info)
+            os.utime(writer, ns=(info.st_atime_ns, info.st_mtime_ns))
+        finally:
+            os.close(writer)
+    finally:
+        os.close(reader)
+    return info
+
+
+def copy_content(reader: int, writer: int, info: os.stat_result) -> None:
+    if info.st_dev not in devices_with_no_clones:
+        try:
+            fcntl.ioctl(writer, FICLONE, reader)  # Btrfs, XFS and ZFS then share the blocks.
+            return
+        except OSError:
+            devices_with_no_clones.add(info.st_dev)
+    left = info.st_size
+    while left > 0 and (sent := os.sendfile(writer, reader, None, left)):
+        left -= sent
+
+
+def link_or_copy(source: str, target: str) -> None:
+    """For files that are replaced and never written to, such as bytecode and downloads."""
+    try:
+        os.link(source, target)
+    except FileNotFoundError:
+        raise
+    except OSError:  # The target exists, or no hard link is possible there.
+        copy_file(source, target)
+
+
+def share_bytecode(source_folder: str, target_folder: str) -> None:
+    """Give a copied folder the __pycache__ of its original, where a worker may be writing."""
+    with contextlib.suppress(FileNotFoundError, PermissionError, NotADirectoryError):
+        names = os.listdir(source := f"{source_folder}/__pycache__")
+        os.makedirs(target := f"{target_folder}/__pycache__", exist_ok=True)
+        for name in names:
+            if name.endswith(".pyc"):
+                with contextlib.suppress(FileNotFoundError):
+                    link_or_copy(f"{source}/{name}", f"{target}/{name}")
+
+
+def in_parallel(work: Callable[[Item], object], items: Sequence[Item]) -> None:
+    """Threads would mostly wait for the interpreter, so this forks. The caller has one thread."""
+    most = min(MOST_PROCESSES, len(os.sched_getaffinity(0)))
+    count = max(1, min(most, len(items) // FEWEST_ITEMS_FOR_PROCESS))
+    children = []
+    for number in range(count):
+        if (child := os.fork()) == 0:
+            try:
+                for item in items[number::count]:
+                    work(item)
+                os._exit(0)
+            except BaseException:
+                traceback.print_exc(limit=0)
+                os._exit(1)
+        children.append(child)
+    if any([os.waitpid(child, 0)[1] for child in children]):
+        raise SystemExit(1)

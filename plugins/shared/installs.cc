@@ -1,0 +1,165 @@
+#include "installs.h"
+
+#include "fingerprint.h"
+
+namespace rayenv::shared {
+namespace {
+
+// Endings of keys.
+constexpr const char* kPrepared = " prepared";
+constexpr const char* kItsReport = " report";
+constexpr const char* kCannotInstall = " cannot install";
+
+Status leave_empty(const fs::path& /*entry*/) { return {}; }
+
+bool is_missing(const Result<Install>& install) {
+  return install.status().code() == RAYENV_NOT_FOUND;
+}
+
+// A job asks the servers once, and keeps the answer for as long as it uses the install.
+Result<std::string> url_versions(const Call& call, const Strings& urls, Strings python) {
+  const Entry entry{"versions of " + join(urls, "\n"), "", RAYENV_ENTRY_THIS_USE};
+  RAYENV_ASSIGN(folder, call.store_entry(entry, [&](const fs::path& empty) -> Status {
+    RAYENV_ASSIGN(scratch, Scratch::make(call));
+    RAYENV_ASSIGN(session_dir, call.fact(RAYENV_FACT_NODE_SESSION_DIR));
+    RAYENV_TRY(write_file(scratch->root() / "urls", join(urls, "\n")));
+    append(python, {scratch->script("url_versions.py"), scratch->root() / "urls",
+                    session_dir + "/rayenv_url_versions"});
+    RAYENV_ASSIGN(versions, call.output(scratch->command(python)));
+    return write_file(empty / "versions", versions);
+  }));
+  return read_file(folder / "versions");
+}
+
+}  // namespace
+
+Result<fs::path> existing_entry(const Call& call, const std::string& key, uint32_t flags) {
+  return call.store_entry({key, "", flags | RAYENV_ENTRY_EXISTING}, leave_empty);
+}
+
+Installs::Installs(const Call& call, std::string field, std::string label, InstallRequest request)
+    : call_(call),
+      field_(std::move(field)),
+      label_(std::move(label)),
+      request_(std::move(request)),
+      env_vars_(call.runtime_env().value("env_vars", Json::object())) {}
+
+Result<Installs> Installs::open(const Call& call, std::string field, std::string label,
+                                InstallRequest request, const Strings& python) {
+  if (!request.unhashed_urls.empty()) {
+    RAYENV_ASSIGN(versions, url_versions(call, request.unhashed_urls, python));
+    request.key += versions;
+  }
+  return Installs(call, std::move(field), std::move(label), std::move(request));
+}
+
+Result<Install> Installs::find() const {
+  std::vector<Json> choices{env_vars_};
+  // A task that adds a variable to its job's env runs in the job's install, as under Ray's agent.
+  if (!env_vars_.empty()) {
+    const auto job =
+        Json::parse(call_.fact(RAYENV_FACT_NODE_JOB_RUNTIME_ENV).value_or(""), nullptr, false);
+    if (job.contains(field_) && job[field_] == call_.spec().json()) {
+      choices.insert(choices.begin(), job.value("env_vars", Json::object()));
+    }
+  }
+  for (const auto& env_vars : choices) {
+    const InstallInputs inputs(call_, request_, env_vars);
+    auto install = search({request_.key + kPrepared, inputs, nullptr, true});
+    if (is_missing(install) && !call_.fact(RAYENV_FACT_NODE_PREPARING).ok()) {
+      install = search({request_.key, inputs, nullptr, false});
+    }
+    if (!is_missing(install)) return install;
+  }
+  RAYENV_TRY(
+      existing_entry(call_, request_.key + kCannotInstall, RAYENV_ENTRY_THIS_CLUSTER).status());
+  return earlier_clusters_install();
+}
+
+Result<Install> Installs::build_prepared(const BuildInstall& fill) const {
+  return search({request_.key + kPrepared, {call_, request_, env_vars_}, &fill, true});
+}
+
+Result<Install> Installs::build(const BuildInstall& fill) const {
+  if (call_.fact(RAYENV_FACT_NODE_PREPARING).ok()) return build_prepared(fill);
+  auto install = search({request_.key, {call_, request_, env_vars_}, &fill, false});
+  if (install.status().code() != RAYENV_FAILED) return install;
+  auto earlier = earlier_clusters_install();
+  if (!earlier.ok()) return install;
+  call_.notify("using an earlier cluster's install of the same pinned lines, as " +
+               install.status().message());
+  RAYENV_TRY(
+      call_.store_entry({request_.key + kCannotInstall, "", RAYENV_ENTRY_THIS_CLUSTER}, leave_empty)
+          .status());
+  return earlier;
+}
+
+Result<Install> Installs::search(Search wanted) const {
+  constexpr int kLongestChain = 100;
+  for (int step = 0; step < kLongestChain; ++step) {
+    bool was_built = false;
+    std::optional<Install> install;
+    const Entry beside{wanted.key + kItsReport, "",
+                       wanted.fill != nullptr ? 0 : RAYENV_ENTRY_EXISTING};
+    RAYENV_ASSIGN(folder, call_.store_entry(beside, [&](const fs::path& empty) -> Status {
+      RAYENV_ASSIGN(opened, open_install(wanted, was_built));
+      install = opened;
+      return write_report(empty, opened.report);
+    }));
+    if (was_built) return *install;
+    RAYENV_ASSIGN(report, read_report(folder));
+    RAYENV_ASSIGN(now, wanted.inputs.like(report.inputs));
+    if (now == report.inputs) {
+      // The install may have been evicted and built again since, and so have other inputs.
+      RAYENV_ASSIGN(opened, open_install(wanted, was_built));
+      if (was_built || opened.report.inputs == now) return opened;
+      RAYENV_ASSIGN(own, wanted.inputs.like(opened.report.inputs));
+      if (own == opened.report.inputs) return opened;
+      now = own;
+    }
+    wanted.key += " " + hash_text(to_json_text(now));
+  }
+  return error("its local files keep changing");
+}
+
+Result<Install> Installs::open_install(const Search& wanted, bool& was_built) const {
+  const Entry entry{wanted.key, label_, wanted.fill != nullptr ? 0 : RAYENV_ENTRY_EXISTING};
+  RAYENV_ASSIGN(folder, call_.store_entry(entry, [&](const fs::path& empty) -> Status {
+    RAYENV_ASSIGN(variables, wanted.inputs.all_variables());
+    RAYENV_ASSIGN(session_dir, call_.fact(RAYENV_FACT_NODE_SESSION_DIR));
+    auto report = (*wanted.fill)(empty, hash_text(request_.build_key + variables + session_dir));
+    // To the caller, RAYENV_NOT_FOUND would mean that the store has no such install.
+    if (report.status().code() == RAYENV_NOT_FOUND) return error(report.status().message());
+    RAYENV_TRY(report.status());
+    RAYENV_ASSIGN(inputs, wanted.inputs.of(*report, wanted.is_prepared));
+    report->inputs = inputs;
+    was_built = true;
+    return write_report(empty, *report);
+  }));
+  RAYENV_ASSIGN(report, read_report(folder));
+  if (was_built && report.lines_are_pinned && report.inputs.contains(kClusterInput)) {
+    RAYENV_ASSIGN(note, latest_note());
+    RAYENV_TRY(write_file(note, wanted.key.substr(request_.key.size())));
+  }
+  return Install{folder, report};
+}
+
+// It holds the ending of the key of the latest install that only its own cluster may use.
+Result<fs::path> Installs::latest_note() const {
+  RAYENV_ASSIGN(shelf, call_.shelf());
+  return shelf / ("latest-" + hash_text(request_.key));
+}
+
+Result<Install> Installs::earlier_clusters_install() const {
+  RAYENV_ASSIGN(note, latest_note());
+  RAYENV_ASSIGN(ending, read_file(note));
+  RAYENV_ASSIGN(folder, existing_entry(call_, request_.key + ending));
+  RAYENV_ASSIGN(report, read_report(folder));
+  auto others = report.inputs;
+  others.erase(kClusterInput);
+  RAYENV_ASSIGN(now, InstallInputs(call_, request_, env_vars_).like(others));
+  if (now != others || !report.lines_are_pinned) return Status(RAYENV_NOT_FOUND, "there is none");
+  return Install{folder, report};
+}
+
+}  // namespace rayenv::shared

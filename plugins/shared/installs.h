@@ -1,0 +1,64 @@
+// Finds the stored install that an env may use, or has one built.
+//
+// Some inputs are known only after an install (install_inputs.h), so one key may have several
+// installs. A small entry beside the key's first install holds that install's report. If the inputs
+// in the report have other values now, those values extend the key, and the search goes on there.
+#pragma once
+
+#include <functional>
+
+#include "install_inputs.h"
+
+namespace rayenv::shared {
+
+struct Install {
+  fs::path entry;
+  InstallReport report;
+};
+
+// Fills an empty entry. Its second argument is equal only where every input of a source build is.
+using BuildInstall = std::function<Result<InstallReport>(const fs::path&, const std::string&)>;
+
+class Installs {
+ public:
+  // `field` is the runtime_env field that asks for the install. `python` has the node's pip.
+  static Result<Installs> open(const Call& call, std::string field, std::string label,
+                               InstallRequest request, const Strings& python);
+
+  // RAYENV_NOT_FOUND if the store has none.
+  Result<Install> find() const;
+  // If the lines are pinned and the installer fails, as it does with no network, this gives an
+  // earlier cluster's install whose other inputs are equal.
+  Result<Install> build(const BuildInstall& fill) const;
+  // For an install that every later cluster may use, as after `rayenv prepare`.
+  Result<Install> build_prepared(const BuildInstall& fill) const;
+
+  const InstallRequest& request() const { return request_; }
+  const std::string& label() const { return label_; }
+
+ private:
+  struct Search {
+    std::string key;
+    const InstallInputs& inputs;
+    const BuildInstall* fill;  // Null: only look.
+    bool is_prepared;
+  };
+
+  Installs(const Call& call, std::string field, std::string label, InstallRequest request);
+
+  Result<Install> search(Search wanted) const;
+  Result<Install> open_install(const Search& wanted, bool& was_built) const;
+  Result<Install> earlier_clusters_install() const;
+  Result<fs::path> latest_note() const;
+
+  const Call& call_;
+  std::string field_;
+  std::string label_;
+  InstallRequest request_;
+  Json env_vars_;
+};
+
+// The entry with this key, or RAYENV_NOT_FOUND.
+Result<fs::path> existing_entry(const Call& call, const std::string& key, uint32_t flags = 0);
+
+}  // namespace rayenv::shared

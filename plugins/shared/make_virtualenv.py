@@ -1,0 +1,151 @@
+"""Makes the virtualenv that Ray's agent would: python make_virtualenv.py FOLDER SCRATCH.
+
+If this Python is in a virtualenv, the new one is a copy of it. Otherwise the new one is empty and
+also sees this Python's packages. SCRATCH/records.json lists the packages that it starts with.
+"""
+
+from __future__ import annotations
+
+import glob
+import importlib.util
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+
+from file_copies import copy_file, in_parallel, share_bytecode
+
+LONGEST_SHEBANG = 127
+# How pip and uv start a script whose interpreter's path is long or has a space.
+SHELL_HEADER = re.compile(rb"#!/bin/sh\n'''exec' (.*) \"\$0\" \"\$@\"\n' '''\n")
+
+
+def packages_of(virtualenv: str) -> str:
+    return min(glob.glob(f"{glob.escape(virtualenv)}/lib/*/site-packages"), key=is_other_pythons)
+
+
+def is_other_pythons(folder: str) -> bool:
+    return "{}.{}".format(*sys.version_info) not in os.path.basename(os.path.dirname(folder))
+
+
+def records_in(packages: str) -> dict[str, list[int]]:
+    """Each package's folder of metadata, with what changes if the package is installed again."""
+    return {
+        entry.name: [entry.inode(), entry.stat(follow_symlinks=False).st_mtime_ns]
+        for entry in os.scandir(packages)
+        if entry.name.endswith((".dist-info", ".egg-info", ".egg-link"))
+    }
+
+
+def is_plain(path: str) -> bool:
+    return shlex.quote(path) == path
+
+
+def script_with(python: str, flags: bytes, source: bytes) -> bytes:
+    # A __future__ import may follow only one string, and the shell's header would be a second.
+    if (is_plain(python) and len(python) < LONGEST_SHEBANG - 20) or b"__future__" in source:
+        return b"#!" + os.fsencode(python) + flags + b"\n" + source
+    command = os.fsencode(shlex.quote(python)) + flags
+    return b"#!/bin/sh\n'''exec' " + command + b" \"$0\" \"$@\"\n' '''\n" + source
+
+
+def relocated_script(text: bytes, old: str, new: str) -> bytes:
+    """A command or an activation script of the virtualenv `old`, made to use `new`."""
+    first_line, _, source = text.partition(b"\n")
+    if header := SHELL_HEADER.match(text):
+        python, *words = shlex.split(os.fsdecode(header[1]))
+        first_line = os.fsencode(" ".join([f"#!{python}", *words]))
+        source = text[header.end() :]
+    start = re.escape(os.fsencode(f"#!{old}/bin/"))
+    if shebang := re.fullmatch(start + rb"(python[\w.]*)( .*)?", first_line.rstrip()):
+        return script_with(f"{new}/bin/{shebang[1].decode()}", shebang[2] or b"", source)
+    if not is_plain(new):  # It cannot be put into shell text whose quoting is unknown.
+        return text
+    whole_path = rb"(?<![\w./-])" + re.escape(os.fsencode(old)) + rb"(?![\w.-])"
+    return re.sub(whole_path, lambda _: os.fsencode(new), text)
+
+
+def relocate_file(path: str, old_roots: set[str], new: str) -> None:
+    """Make a script or a .pth file that was copied to `new` stop naming its old virtualenv."""
+    is_path_list = path.endswith((".pth", ".egg-link"))
+    with open(path, "rb") as file:
+        is_script = file.read(2) == b"#!" or os.path.basename(path).startswith("activate")
+        file.seek(0)
+        text = before = file.read() if is_script or is_path_list else b""
+    for old in old_roots:
+        if is_path_list:
+            line = rb"(?m)^" + re.escape(os.fsencode(old)) + rb"(?=/|\s*$)"
+            text = re.sub(line, lambda _: os.fsencode(new), text)
+        elif b"\0" not in text:  # A zipapp's archive is not text.
+            text = relocated_script(text, old, new)
+    if text != before:
+        mode = os.stat(path).st_mode
+        os.unlink(path)
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT, mode & 0o777), "wb") as target:
+            target.write(text)
+
+
+def copy_link(source: str, target: str, old_roots: set[str], new: str) -> None:
+    text = os.readlink(source)
+    place = os.path.normpath(os.path.join(os.path.dirname(source), text))
+    root = next((old for old in old_roots if (place + "/").startswith(old + "/")), None)
+    if root is None:
+        text = place if os.path.isabs(text) else os.path.realpath(source)
+    elif os.path.isabs(text):
+        text = new + place[len(root) :]
+    os.symlink(text, target)
+
+
+def copy_virtualenv(old: str, new: str, scratch: str) -> None:
+    old_roots, old = {old, os.path.realpath(old)}, os.path.realpath(old)
+    files, folders, left = [], [], [""]
+    while left:
+        folder = left.pop()
+        os.mkdir(new + folder)
+        for entry in os.scandir(old + folder):
+            name = f"{folder}/{entry.name}"
+            if entry.is_symlink():
+                copy_link(entry.path, new + name, old_roots, new)
+            elif name == "/pip.conf":  # It may hold a password, which the store must not.
+                os.symlink(entry.path, new + name)
+            elif entry.is_file():
+                files.append(name)
+            elif entry.name == "__pycache__":
+                folders.append(folder)
+            # The store and Ray's own folder may be inside the virtualenv.
+            elif entry.is_dir() and not any(p.startswith(entry.path + "/") for p in (new, scratch)):
+                left.append(name)
+
+    def copy(item: tuple[str, bool]) -> None:
+        (copy_file if item[1] else share_bytecode)(old + item[0], new + item[0])
+
+    in_parallel(copy, [(name, True) for name in files] + [(name, False) for name in folders])
+    for name in files:
+        if os.path.dirname(name) == "/bin" or name.endswith((".pth", ".egg-link")):
+            relocate_file(new + name, old_roots, new)
+
+
+def make_virtualenv(folder: str, scratch: str) -> None:
+    variables = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
+    if sys.prefix != sys.base_prefix:
+        copy_virtualenv(sys.prefix, folder, scratch)
+    elif importlib.util.find_spec("virtualenv"):
+        flags = ["--no-periodic-update", "--system-site-packages", "--no-download"]
+        command = [sys.executable, "-m", "virtualenv", "--app-data", f"{scratch}/app-data", *flags]
+        subprocess.run([*command, "--quiet", folder], env=variables, check=True)
+    else:  # As in an image with no ray[default].
+        import venv
+
+        venv.create(folder, system_site_packages=True, symlinks=True)
+
+
+def main(folder: str, scratch: str) -> None:
+    make_virtualenv(folder, scratch)
+    with open(f"{scratch}/records.json", "w", encoding="utf-8") as file:
+        json.dump(records_in(packages_of(folder)), file)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
