@@ -23,6 +23,22 @@ once() {
   echo "$*" >"$stamp"
 }
 
+system_packages() {
+  local package missing=() sudo=()
+  if ! command -v dpkg-query >/dev/null; then
+    echo "setup: this is not Debian or Ubuntu, so install the equivalents of: $*" >&2
+    return
+  fi
+  for package; do
+    [ "$(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  say "Installing ${missing[*]}"
+  [ "$(id -u)" = 0 ] || sudo=(sudo)
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends "${missing[@]}"
+}
+
 python_packages() {
   say "Installing ${*:2}"
   [ -x "$1/bin/pip" ] || "${PYTHON:-python3}" -m venv "$1"

@@ -99,6 +99,8 @@ class ProjectOpener {
   }
 
  private:
+  bool keeps_file() const { return (request_.flags & RAYENV_FETCH_KEEP_FILE) != 0; }
+
   // The project that a note names, if its folder is still there.
   std::shared_ptr<Project> held(const std::string& note_name) const {
     const auto name = read_file(notes_ / note_name).value_or("");
@@ -135,7 +137,8 @@ class ProjectOpener {
   // Ray's name for the first content, and that name with a number for each later one.
   Result<std::string> reserve_name() const {
     const auto first = ray_folder_name(request_.source);
-    for (int number = 1;; ++number) {
+    // Ray's agent would take a folder of its own name for the wheel itself, already installed.
+    for (int number = keeps_file() ? 2 : 1;; ++number) {
       const auto name = number == 1 ? first : first + "_" + std::to_string(number);
       // Ray's own agent may have made the folder, for another node in this session folder.
       if (::access((projects_dir_ / name).c_str(), F_OK) == 0) continue;
@@ -156,7 +159,7 @@ class ProjectOpener {
     }
     const auto status = content.write_to(draft, context_, request_.source, request_.flags);
     auto project = status.ok() ? publish(draft, content.hash) : status;
-    if (!project.ok()) (void)remove_tree(draft);
+    (void)remove_tree(draft);
     return project;
   }
 
@@ -164,13 +167,14 @@ class ProjectOpener {
     const auto earlier = read_file(notes_ / hash);
     RAYENV_ASSIGN(name, earlier.ok() ? earlier : reserve_name());
     RAYENV_ASSIGN(project, Project::hold(projects_dir_ / name, limit_bytes_));
-    const bool is_file = (request_.flags & RAYENV_FETCH_KEEP_FILE) != 0;
-    RAYENV_TRY(write_file(hold_file_of(project->folder()),
-                          std::to_string(measure_project(draft)) + (is_file ? kMeasureAgain : "")));
-    RAYENV_TRY(note(hash, *project));
-    if (::rename(draft.c_str(), project->folder().c_str()) != 0) {
+    RAYENV_TRY(
+        write_file(hold_file_of(project->folder()),
+                   std::to_string(measure_project(draft)) + (keeps_file() ? kMeasureAgain : "")));
+    // If Ray's own agent has made the folder meanwhile, it has unpacked the same URI there.
+    if (::rename(draft.c_str(), project->folder().c_str()) != 0 && errno != ENOTEMPTY) {
       return system_error("cannot make " + project->folder().string());
     }
+    RAYENV_TRY(note(hash, *project));
     evict_projects(projects_dir_, limit_bytes_);
     return project;
   }

@@ -87,7 +87,7 @@ Status Store::Lease::publish() {
   RAYENV_TRY(write_manifest(path(), key_.manifest(record_.copy)));
   RAYENV_TRY(key_.write_record(record_));
   end_turn();
-  store_.sweep();
+  store_.make_room();
   return {};
 }
 
@@ -242,23 +242,45 @@ void Store::sweep() {
   }
 }
 
+void Store::make_room() {
+  std::unique_lock lock(mutex_);
+  uint64_t total = 0;
+  uint64_t largest = 0;
+  for (const auto& [path, bytes] : measured_) {
+    total += bytes;
+    largest = std::max(largest, bytes);
+  }
+  lock.unlock();
+  // The latest entries may not have been measured yet.
+  if (total + 3 * largest > sizes_.shared_bytes) sweep_now();
+  sweep();
+}
+
+void Store::sweep_now() {
+  const std::lock_guard one_at_a_time(sweep_mutex_);
+  std::unique_lock lock(mutex_);
+  const bool are_fresh = Clock::now() - measured_at_ < kOldestMeasure;
+  const auto known = are_fresh ? measured_ : SizesByPath();
+  lock.unlock();
+  auto swept = sweep_store(root_, sizes_, before_eviction_, stop_.get_token(), known);
+  lock.lock();
+  measured_ = std::move(swept.sizes);
+  if (!are_fresh) measured_at_ = Clock::now();
+  over_size_ = swept.still_over;
+  std::erase_if(handed_out_, [&](const auto& copy) {
+    return !measured_.contains(copy) && ::access(copy.c_str(), F_OK) != 0;
+  });
+}
+
 void Store::keep_sweeping() {
   std::unique_lock lock(mutex_);
   while (std::exchange(sweep_due_, false) && !stop_.stop_requested()) {
     lock.unlock();
     const auto start = Clock::now();
-    auto swept = sweep_store(root_, sizes_, before_eviction_, stop_.get_token());
-    lock.lock();
-    measured_ = std::move(swept.sizes);
-    std::erase_if(handed_out_, [&](const auto& copy) {
-      return !measured_.contains(copy) && ::access(copy.c_str(), F_OK) != 0;
-    });
-    measured_at_ = Clock::now();
-    lock.unlock();
+    sweep_now();
     sleep_for(std::chrono::ceil<std::chrono::milliseconds>((Clock::now() - start) * kPauseFactor),
               hurry_.get_token());
     lock.lock();
-    over_size_ = swept.still_over;
   }
   sweeping_ = false;
   swept_.notify_all();

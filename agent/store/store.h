@@ -110,6 +110,10 @@ class Store {
   bool share_held_copy(Lease& lease, const std::string& version);
   Status check_copy(const KeyFolder& key, const std::string& copy);
   void keep_marks_fresh(const std::stop_token& stop);
+  // If the store is nearly full, evicts before it returns, as Ray's agent does after a setup. So
+  // setups that follow each other cannot outrun the sweeps and fill the disk.
+  void make_room();
+  void sweep_now();
   void keep_sweeping();
 
   const fs::path root_;
@@ -120,7 +124,8 @@ class Store {
   std::atomic<uint64_t> last_hold_ = 0;
   std::stop_source hurry_;
   std::stop_source stop_;
-  std::mutex mutex_;  // Guards all below.
+  std::mutex sweep_mutex_;  // Held through a sweep.
+  std::mutex mutex_;        // Guards all below.
   std::condition_variable swept_;
   std::multimap<fs::path, Lease*> leases_;   // The ready ones, by key folder.
   std::set<fs::path> handed_out_;            // Copies.

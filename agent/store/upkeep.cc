@@ -110,7 +110,8 @@ void shrink(std::vector<Stored> pool, uint64_t limit_bytes, const EvictHook& bef
 
 }  // namespace
 
-std::vector<Stored> survey_store(const fs::path& root, const std::stop_token& stop) {
+std::vector<Stored> survey_store(const fs::path& root, const std::stop_token& stop,
+                                 const SizesByPath& known) {
   std::vector<Stored> all;
   for (const auto& owner_folder : list_folder(root)) {
     std::string owner = owner_folder.filename();
@@ -131,17 +132,21 @@ std::vector<Stored> survey_store(const fs::path& root, const std::stop_token& st
   }
   for (auto& stored : all) {
     if (stop.stop_requested()) return {};
-    measure(stored);
+    if (stored.record && !stored.in_use && known.contains(stored.path)) {
+      stored.size_bytes = known.at(stored.path);
+    } else {
+      measure(stored);
+    }
   }
   std::ranges::stable_sort(all, {}, &Stored::last_used);
   return all;
 }
 
 Swept sweep_store(const fs::path& root, const StoreSizes& sizes, const EvictHook& before_eviction,
-                  const std::stop_token& stop) {
+                  const std::stop_token& stop, const SizesByPath& known) {
   Swept swept{.still_over = !remove_leftovers(root)};
   std::map<std::string, std::vector<Stored>> pools;  // The shared one has no name.
-  for (auto& stored : survey_store(root, stop)) {
+  for (auto& stored : survey_store(root, stop, known)) {
     const auto owner = to_lower(stored.owner);
     swept.sizes[stored.path] = stored.size_bytes;
     pools[sizes.own_bytes.contains(owner) ? owner : ""].push_back(std::move(stored));

@@ -28,20 +28,23 @@ struct StoreSizes {
 // Runs before an entry whose record has a key is removed.
 using EvictHook = std::function<void(const Stored&)>;
 
-// The least recently used first.
-std::vector<Stored> survey_store(const fs::path& root, const std::stop_token& stop = {});
+using SizesByPath = std::map<fs::path, uint64_t>;  // In bytes.
+
+// The least recently used first. An entry that is in `known` and not in use is not measured again.
+std::vector<Stored> survey_store(const fs::path& root, const std::stop_token& stop = {},
+                                 const SizesByPath& known = {});
 
 struct Swept {
   size_t removed = 0;
   uint64_t freed_bytes = 0;
-  bool still_over = false;                  // What is in use does not fit.
-  std::map<fs::path, uint64_t> sizes = {};  // In bytes, of what is left.
+  bool still_over = false;  // What is in use does not fit.
+  SizesByPath sizes = {};   // Of what is left.
 };
 
 // Removes what crashes left, and then the least recently used that nobody uses, until each pool
 // fits its size.
 Swept sweep_store(const fs::path& root, const StoreSizes& sizes, const EvictHook& before_eviction,
-                  const std::stop_token& stop = {});
+                  const std::stop_token& stop = {}, const SizesByPath& known = {});
 
 // Reads all of an entry. If it is not as published, this says how, and it is not handed out again.
 Status verify_entry(const Stored& entry);

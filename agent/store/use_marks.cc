@@ -24,9 +24,9 @@ const std::string& this_machine() {
 }
 
 bool is_live_mark(const fs::path& mark, const std::string& machine, const std::string& pid) {
-  std::error_code problem;
-  const auto refreshed = fs::last_write_time(mark, problem);
-  if (problem || fs::file_time_type::clock::now() - refreshed > kMarkLifetime) return false;
+  struct stat info {};
+  if (::lstat(mark.c_str(), &info) != 0) return false;
+  if (std::chrono::seconds(std::time(nullptr) - info.st_mtime) > kMarkLifetime) return false;
   return machine != this_machine() ||
          ::kill(static_cast<pid_t>(std::strtol(pid.c_str(), nullptr, 10)), 0) == 0;
 }
@@ -36,7 +36,10 @@ bool is_live_mark(const fs::path& mark, const std::string& machine, const std::s
 fs::path set_use_mark(const fs::path& lock_file, uint64_t number) {
   fs::path mark =
       join({lock_file, this_machine(), std::to_string(::getpid()), std::to_string(number)}, ".");
-  (void)write_file(mark, "");  // On a full disk, the lock alone has to do.
+  // On a full disk, the lock alone has to do.
+  if (::symlink("in-use", mark.c_str()) != 0) {
+    ::utimensat(AT_FDCWD, mark.c_str(), nullptr, AT_SYMLINK_NOFOLLOW);
+  }
   return mark;
 }
 

@@ -1,8 +1,9 @@
 // Shows other machines what this process uses in a store that they share.
 //
 // On GPFS, and on some Lustre and NFS mounts, flock excludes only the processes of one machine. So
-// whoever takes a shared lock also leaves an empty file beside the lock file, and keeps that mark's
-// time fresh. A mark is named LOCK_FILE.MACHINE.PID.NUMBER.
+// whoever takes a shared lock also leaves a mark beside the lock file, and keeps the mark's time
+// fresh. A mark is a symbolic link, which takes no block of the disk. It is named
+// LOCK_FILE.MACHINE.PID.NUMBER.
 #pragma once
 
 #include <chrono>

@@ -117,35 +117,35 @@ class UvRun {
     return result;
   }
 
-  // The job's options with `cache` in place of --no-cache, or nothing if uv would refuse that.
-  std::optional<Strings> options_with(const fs::path& cache) const {
-    auto options = spec_.options;
-    if (has_option(options, "--link-mode") || std::erase(options, "--no-cache") == 0) return {};
-    // --refresh has uv ask the server whether each wheel is still the same. It clashes with
-    // settings such as `offline`, which uv itself finds in a trial with no requirements.
-    append(options, {"--cache-dir", cache, "--refresh"});
-    auto trial = command("install", options);
-    append(trial.args, {"--dry-run", "-r", "/dev/null"});
-    trial.args.insert(trial.args.begin(), {"/bin/sh", "-c", R"("$@" >/dev/null 2>&1)", "uv"});
-    return call_.run(trial).ok() ? std::optional(options) : std::nullopt;
+  Status install_from(const fs::path& requirements) {
+    auto own = spec_.options;
+    append(own, {"-r", requirements});
+    auto options = own;
+    // Any choice of a cache or of links, other than Ray's default, is the job's to make.
+    if (!has_option(options, "--link-mode") && std::erase(options, "--no-cache") > 0) {
+      const auto cache = venv_.scratch.temp() / "uv";
+      // --refresh has uv ask the server whether each wheel is still the same.
+      append(options, {"--cache-dir", cache, "--refresh"});
+      RAYENV_ASSIGN(shelf, call_.shelf());
+      lend_metadata(shelf, cache);
+      // This also fails if a setting such as `offline` clashes with --refresh.
+      if (const auto plan = dry_run(options); plan.ok()) {
+        lend_wheels(shelf, cache, *plan);
+        RAYENV_TRY(call_.run(command("install", options)));
+        venv_.has_builds = has_source_builds(cache);
+        keep_wheels(cache, shelf, secrets());
+        return {};
+      }
+    }
+    venv_.has_builds = !marks_its_builds();
+    return call_.run(command("install", own));
   }
 
-  Status install_from(const fs::path& requirements) {
-    const auto cache = venv_.scratch.temp() / "uv";
-    auto options = options_with(cache);
-    const bool shares_wheels = options.has_value();
-    if (!options) options = spec_.options;
-    append(*options, {"-r", requirements});
-    if (!shares_wheels) {
-      venv_.has_builds = !marks_its_builds();
-      return call_.run(command("install", *options));
-    }
-    RAYENV_ASSIGN(shelf, call_.shelf());
-    lend_wheels(shelf, cache);
-    RAYENV_TRY(call_.run(command("install", *options)));
-    venv_.has_builds = has_source_builds(cache);
-    keep_wheels(cache, shelf, secrets());
-    return {};
+  Result<std::string> dry_run(Strings options) const {
+    options.emplace_back("--dry-run");
+    auto trial = command("install", options);
+    trial.args.insert(trial.args.begin(), {"/bin/sh", "-c", R"(exec "$@" 2>&1)", "uv"});
+    return call_.output(trial);
   }
 
   // Since 0.9, uv leaves uv_build.json in each package that it has built.

@@ -2,16 +2,19 @@
 
 #include <map>
 #include <rayenv/value.hpp>
+#include <set>
 
 #include "fingerprint.h"
 
 namespace rayenv::uv {
 namespace {
 
-// In uv's cache, a wheel is a link wheels-vN/.../NAME/VERSION-TAGS to a folder archive-vN/ID, and a
-// file of that name with ".http" that holds its URL and the reply's headers. A uv with another
-// layout finds nothing, and downloads. On the shelf it is
-// wheel-NAME-HASH/{about.json,archive,pointer}.
+// In uv's cache, a wheel is a link wheels-vN/.../NAME/VERSION-TAGS to a folder archive-vN/ID. Two
+// files of the link's name, with these endings, hold its URL and its metadata. A uv with another
+// layout finds nothing, and downloads. On the shelf, wheel-NAME-HASH/ has all of those and
+// about.json.
+constexpr const char* kUrlEnding = ".http";
+constexpr const char* kMetadataEnding = ".msgpack";
 constexpr int kFormat = 1;
 constexpr std::string_view kItemStart = "wheel-";
 
@@ -35,49 +38,80 @@ bool may_hold_secret(const std::string& pointer, const Strings& secrets) {
       secrets, [&](const auto& secret) { return pointer.find(secret) != std::string::npos; });
 }
 
+void link_or_copy_tree(const fs::path& from, const fs::path& to) {
+  std::error_code problem;
+  fs::copy(from, to, fs::copy_options::recursive | fs::copy_options::create_hard_links, problem);
+  if (problem) fs::copy(from, to, fs::copy_options::recursive | fs::copy_options::skip_existing);
+}
+
 void keep_wheel(const fs::path& cache, const fs::path& link, const fs::path& shelf,
                 const Strings& secrets) {
   const auto archive = (link.parent_path() / fs::read_symlink(link)).lexically_normal();
-  const auto pointer = read_file(link.native() + ".http");
-  if (!pointer.ok() || may_hold_secret(*pointer, secrets)) return;
-  if (fs::is_symlink(archive)) {  // It is on the shelf already. uv locks a wheel that it uses.
-    if (!fs::exists(link.native() + ".lock")) return;
-    return fs::last_write_time(fs::read_symlink(archive).parent_path(),
-                               fs::file_time_type::clock::now());
-  }
-  const auto name = std::string(kItemStart) + link.parent_path().filename().native() + "-" +
-                    shared::hash_text(archive.native());
-  const auto draft = shelf / ("." + name);
-  fs::create_directory(draft);
-  if (::rename(archive.c_str(), (draft / "archive").c_str()) != 0) {
-    fs::copy(archive, draft / "archive", fs::copy_options::recursive);
-  }
   const Json about{{"format", kFormat},
                    {"link", link.lexically_relative(cache).native()},
                    {"archive", archive.lexically_relative(cache).native()}};
-  if (write_file(draft / "pointer", *pointer).ok() &&
-      write_file(draft / "about.json", to_json_text(about)).ok()) {
-    fs::rename(draft, shelf / name);
+  const auto item = shelf / (std::string(kItemStart) + link.parent_path().filename().native() +
+                             "-" + shared::hash_text(to_json_text(about)));
+  const auto url = read_file(link.native() + kUrlEnding);
+  const auto metadata = read_file(link.native() + kMetadataEnding).value_or("");
+  if (fs::exists(item) || !url.ok() || may_hold_secret(*url + '\0' + metadata, secrets)) return;
+  const auto draft = shelf / ("." + shared::hash_text(cache.native()));
+  fs::create_directory(draft);
+  if (::rename(archive.c_str(), (draft / "archive").c_str()) != 0) {
+    link_or_copy_tree(archive, draft / "archive");
   }
+  const bool is_whole = write_file(draft / "url", *url).ok() &&
+                        write_file(draft / "metadata", metadata).ok() &&
+                        write_file(draft / "about.json", to_json_text(about)).ok();
+  if (!is_whole || ::rename(draft.c_str(), item.c_str()) != 0) fs::remove_all(draft);
 }
 
-}  // namespace
+struct StoredWheel {
+  fs::path item;
+  fs::path link;  // These two are in the cache.
+  fs::path archive;
+};
 
-void lend_wheels(const fs::path& shelf, const fs::path& cache) {
+// The latest download of each wheel.
+std::vector<StoredWheel> stored_wheels(const fs::path& shelf, const fs::path& cache) {
   std::multimap<fs::file_time_type, fs::path, std::greater<>> newest_first;
   for (const auto& item : folders_named(shelf, kItemStart)) {
     newest_first.emplace(fs::last_write_time(item), item);
   }
+  std::vector<StoredWheel> wheels;
+  std::set<std::string> links;
   for (const auto& [time, item] : newest_first) {
     const auto about = Json::parse(read_file(item / "about.json").value_or(""), nullptr, false);
-    if (Value(about, "")["format"].json() != kFormat) continue;
-    const auto link = cache / about["link"].get<std::string>();
-    const auto archive = cache / about["archive"].get<std::string>();
-    if (fs::is_symlink(link) || fs::is_symlink(archive)) continue;
+    if (Value(about, "")["format"].json() != kFormat || !links.insert(about["link"]).second)
+      continue;
+    wheels.push_back({item, cache / about["link"].get<std::string>(),
+                      cache / about["archive"].get<std::string>()});
+  }
+  return wheels;
+}
+
+}  // namespace
+
+void lend_metadata(const fs::path& shelf, const fs::path& cache) {
+  for (const auto& wheel : stored_wheels(shelf, cache)) {
+    if (fs::is_empty(wheel.item / "metadata")) continue;
+    fs::create_directories(wheel.link.parent_path());
+    fs::copy_file(wheel.item / "metadata", wheel.link.native() + kMetadataEnding);
+  }
+}
+
+void lend_wheels(const fs::path& shelf, const fs::path& cache, const std::string& plan) {
+  for (const auto& [item, link, archive] : stored_wheels(shelf, cache)) {
+    const auto start = "+ " + link.parent_path().filename().string();
+    const auto version = split(link.filename().native(), '-').at(0);
+    const bool is_planned = plan.find(start + "==" + version) != std::string::npos ||
+                            plan.find(start + " @") != std::string::npos;
+    if (!is_planned || fs::is_symlink(link) || fs::exists(archive)) continue;
     for (const auto& path : {link, archive}) fs::create_directories(path.parent_path());
-    fs::create_directory_symlink(item / "archive", archive);
+    link_or_copy_tree(item / "archive", archive);
     fs::create_directory_symlink(archive, link);
-    fs::copy_file(item / "pointer", link.native() + ".http");
+    fs::copy_file(item / "url", link.native() + kUrlEnding, fs::copy_options::overwrite_existing);
+    fs::last_write_time(item, fs::file_time_type::clock::now());
   }
 }
 

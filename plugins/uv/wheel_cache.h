@@ -1,7 +1,7 @@
 // Lets uv's installs share the wheels that they download, and nothing else.
 //
 // Ray runs uv with --no-cache, which is a new cache in a temp folder. So each install here gets
-// such a cache too, with links to the unpacked wheels on the plugin's shelf. Index pages, source
+// such a cache too, with the wheels from the plugin's shelf that it needs. Index pages, source
 // builds and URLs that may hold a secret go away with that cache.
 #pragma once
 
@@ -10,8 +10,12 @@
 
 namespace rayenv::uv {
 
-// These two throw std::filesystem's errors.
-void lend_wheels(const fs::path& shelf, const fs::path& cache);
+// These throw std::filesystem's errors.
+
+// Gives the cache each stored wheel's metadata, so that uv can resolve with no download.
+void lend_metadata(const fs::path& shelf, const fs::path& cache);
+// Gives it the stored wheels that `plan` names, which is the output of `uv pip install --dry-run`.
+void lend_wheels(const fs::path& shelf, const fs::path& cache, const std::string& plan);
 // Moves the wheels that uv has downloaded to the shelf, unless their URL has one of `secrets`.
 void keep_wheels(const fs::path& cache, const fs::path& shelf, const Strings& secrets);
 

@@ -6,20 +6,31 @@ import shutil
 import pytest
 
 from support.agent import SetupFailed
-from support.common import from_folder, make_wheel, make_zip, require
+from support.common import (
+    WORKING_DIR,
+    from_folder,
+    make_node_venv,
+    make_wheel,
+    make_zip,
+    package_files,
+    require,
+    write_files,
+)
 from support.conda import make_channel, make_ray_wheel
 
-WORKING_DIR = "${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}"
 
-
-def test_uv_installs_only_what_the_node_lacks(agent, folder):
-    make_wheel(folder, "tool", requires=["ray", "msgpack"])  # No index here has these.
-    make_wheel(folder, "pluggy", "99.0")
-    env = {"uv": {"packages": from_folder(folder, "tool", "pluggy==99.0"), "uv_check": False}}
+def test_uv_installs_only_what_the_node_lacks(start_agent, folder):
+    packages = make_node_venv(folder / "node")
+    for name in ("base", "replaced"):
+        write_files(packages, package_files(name, {}))
+    make_wheel(folder, "tool", requires=["base"])  # No index here has it.
+    make_wheel(folder, "replaced", "99.0")
+    env = {"uv": {"packages": from_folder(folder, "tool", "replaced==99.0"), "uv_check": True}}
     script = "tool; cd $VIRTUAL_ENV/lib/*/site-packages; echo *.dist-info"
-    assert agent.shell(env, script).split() == [
+    assert start_agent(python=folder / "node/bin/python").shell(env, script).split() == [
         "1.0",
-        "pluggy-99.0.dist-info",
+        "base-1.0.dist-info",
+        "replaced-99.0.dist-info",
         "tool-1.0.dist-info",
     ]
 
@@ -99,4 +110,4 @@ def test_a_pinned_conda_env_outlasts_the_node_and_a_write_to_it_does_not(start_a
     later = start_agent(channel)
     assert later.job(env, look) == seen
     later.job(env, "import greeter; open(greeter.__file__, 'r+').write(\"VERSION = '6.6'\")")
-    assert later.job(env, look).startswith("1.0 ")
+    assert start_agent(channel).job(env, look).startswith("1.0 ")

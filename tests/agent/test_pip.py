@@ -2,15 +2,14 @@
 
 import socket
 import subprocess
+import sys
 import uuid
 
 import psutil
 import pytest
 
 from support.agent import SetupFailed
-from support.common import from_folder, make_wheel, make_zip, until
-
-WORKING_DIR = "${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}"
+from support.common import WORKING_DIR, from_folder, make_wheel, make_zip, until
 
 
 def shell(agent, env, script):
@@ -18,8 +17,8 @@ def shell(agent, env, script):
     return subprocess.check_output(["/bin/sh", "-ec", script], env=dict(launch.env), text=True)
 
 
-def test_installs_in_a_virtualenv_on_top_of_the_nodes_packages(start_agent, folder):
-    agent = start_agent({"RAYENV_CACHE_DIR": f"{folder}/a b"})
+def test_installs_in_a_copy_of_the_nodes_virtualenv(start_agent, folder):
+    agent = start_agent({"RAYENV_CACHE_DIR": f"{folder}/a b"}, python=sys.executable)
     make_wheel(folder, "tool", requires=["msgpack"])  # Which the node has, and no index here.
     make_wheel(folder, "pluggy", "99.0")  # Which the node has in another version.
     env = {"pip": from_folder(folder, "tool", "pluggy==99.0")}

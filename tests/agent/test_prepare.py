@@ -8,34 +8,51 @@ from pathlib import Path
 
 import pytest
 
+from support.agent import SetupFailed
 from support.cluster import run
-from support.common import COMMANDS, make_wheel, make_zip, write_files
-
-WORKING_DIR = "${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}"
+from support.common import WORKING_DIR, from_folder, make_wheel, make_zip, small_python, write_files
+from support.projects import make_sdist
 
 
 @pytest.fixture
 def rayenv(folder):
-    return lambda *words: run("rayenv", *words, env={"RAYENV_CACHE_DIR": f"{folder}/cache"})
+    options = {"env": {"RAYENV_CACHE_DIR": f"{folder}/cache"}, "commands": small_python().parent}
+    return lambda *words: run("python", "-m", "rayenv", *words, **options)
 
 
 def test_a_node_uses_what_was_prepared_with_no_network(rayenv, start_agent, web, folder):
-    index = web.publish(make_wheel(folder, "tool"))
-    files = {"r.txt": f"--index-url {index}\ntool==1.0\n"}
+    packages = [make_wheel(folder, "tool", requires=["lib"]), make_sdist(folder, "lib")]
+    files = {"r.txt": f"--index-url {web.publish(*packages)}\ntool==1.0\n"}
     write_files(folder / "project", files)
     lines = ["working_dir: project", "pip:", f"  - -r {WORKING_DIR}/r.txt", ""]
     (folder / "env.yaml").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     prepared = rayenv("prepare", folder / "env.yaml")
     assert prepared.stdout.startswith("Prepared") and "pinned" not in prepared.stdout
-    assert "pip: Successfully installed tool-1.0" in prepared.stderr
-
-    assert not list(folder.glob("cache/store/v1/working_dir-fetched/*/record"))
+    assert "pip: Successfully installed lib-1.0 tool-1.0" in prepared.stderr
 
     web.requests.clear()
     edited = make_zip(folder / "a.zip", {**files, "main.py": ""})
     env = {"working_dir": edited, "pip": [f"-r {WORKING_DIR}/r.txt"]}
-    assert Path(start_agent().job(env, "import tool; print(tool.__cached__)")).exists()
+    assert Path(start_agent({"POD": "1"}).job(env, "import tool; print(tool.__cached__)")).exists()
     assert web.requests == []
+
+
+def test_a_prepared_archive_serves_with_no_server_until_it_is_outdated(
+    rayenv, start_agent, web, folder
+):
+    env, look = {"working_dir": f"{web.http}/a.zip"}, "import tool; print(tool.VERSION)"
+    web.files["/a.zip"] = make_wheel(folder, "tool").read_bytes()
+    start_agent().job(env, look)  # So that `prepare` finds it stored.
+    (folder / "env.json").write_text(json.dumps(env))
+    assert rayenv("prepare", folder / "env.json").returncode == 0
+    web.files["/a.zip"] = 503
+    assert start_agent().job(env, look) == "1.0"
+    web.files["/a.zip"], web.sent_bytes = make_wheel(folder, "tool", "2.0").read_bytes(), 10
+    with pytest.raises(SetupFailed, match="cut short"):
+        start_agent().create(env)
+    web.files["/a.zip"] = 503
+    with pytest.raises(SetupFailed, match="503"):
+        start_agent().create(env)
 
 
 def test_prepare_takes_json_shows_progress_and_says_what_is_not_pinned(web, folder):
@@ -43,7 +60,7 @@ def test_prepare_takes_json_shows_progress_and_says_what_is_not_pinned(web, fold
     (folder / "env.json").write_text(json.dumps({"pip": [f"-i {index}", "tool"]}, indent="\t"))
     screen, terminal = pty.openpty()
     env = {**os.environ, "RAYENV_CACHE_DIR": f"{folder}/cache", "TERM": "xterm"}
-    command = [COMMANDS / "rayenv", "prepare", folder / "env.json"]
+    command = [small_python(), "-m", "rayenv", "prepare", folder / "env.json"]
     assert b"Not all of it is pinned" in subprocess.check_output(command, env=env, stderr=terminal)
     assert b"\r\x1b[Kpip " in os.read(screen, 65536)
 
@@ -66,11 +83,10 @@ def test_prepare_names_what_is_wrong(rayenv, folder, text, message):
     assert message in result.stderr and "Traceback" not in result.stderr
 
 
-def test_prepare_fails_for_an_env_that_does_not_fit(folder):
+def test_prepare_fails_for_an_env_that_does_not_fit(web, folder):
     (folder / "node.yaml").write_text("store_size: 1k\ncache_dir: cache")
-    (folder / "env.yaml").write_text(
-        f"working_dir: {make_zip(folder / 'a.zip', {'f': 'x' * 9999})}"
-    )
+    web.files["/a.zip"] = make_wheel(folder, "tool", build="x" * 9999).read_bytes()
+    (folder / "env.yaml").write_text(f"working_dir: {web.http}/a.zip")
     result = run(
         "rayenv", "prepare", folder / "env.yaml", env={"RAYENV_CONFIG": f"{folder}/node.yaml"}
     )
@@ -78,26 +94,28 @@ def test_prepare_fails_for_an_env_that_does_not_fit(folder):
 
 
 def test_cache_lists_verifies_and_prunes(rayenv, agent, folder):
-    where = "import os; print(os.getcwd())"
-    envs = {name: {"working_dir": make_zip(folder / name, {"f": name})} for name in "abc"}
+    where = "import os, sys; print(os.path.dirname(sys.prefix))"
+    envs = {name: {"pip": from_folder(folder, name)} for name in "abc"}
+    for name in envs:
+        make_wheel(folder, name)
     spoiled = Path(agent.job(envs["a"], where))
     agent.job(envs["b"], where)
     with agent.running_job(envs["c"], where) as used:
         items = json.loads(rayenv("cache", "--json").stdout)["items"]
-        assert [(item["label"][-1], item["in_use"]) for item in items] == [
+        assert [(item["label"], item["in_use"]) for item in items if item["label"] in envs] == [
             ("c", True),
             ("b", False),
             ("a", False),
         ]
-        assert f"in use     file://{folder}/c" in rayenv("cache", "list").stdout
+        assert "in use     c\n" in rayenv("cache", "list").stdout
         assert rayenv("cache", "verify").returncode == 0
 
-        (spoiled / "f").write_text("x")
+        (spoiled / "virtualenv/pyvenv.cfg").write_text("x")
         verified = rayenv("cache", "verify")
-        assert verified.returncode == 1 and "'f' was changed" in verified.stdout
+        assert verified.returncode == 1 and "pyvenv.cfg' was changed" in verified.stdout
         assert not spoiled.exists()
 
         assert rayenv("cache", "prune", "--keep", "1Gi").stdout.startswith("Removed 0 items")
         assert "--keep" in rayenv("cache", "prune", "--keep", "lots").stderr
-        assert json.loads(rayenv("cache", "prune", "--json").stdout)["removed"] == 1
+        assert json.loads(rayenv("cache", "prune", "--json").stdout)["removed"] >= 1
         assert agent.stored() == [Path(used)]

@@ -209,14 +209,77 @@ def test_a_job_keeps_its_copy_and_a_server_with_no_versions_is_read_again(agent,
             assert seen == text
 
 
-def test_the_stored_copy_serves_if_the_server_is_down_and_not_if_it_refuses(agent, folder, archive):
-    look = "print(open('file').read())"
+LOOK = "print(open('file').read())"
+
+
+def zip_of(folder, text):
+    make_zip(folder / "app.zip", {"file": text})
+    return (folder / "app.zip").read_bytes()
+
+
+@pytest.mark.parametrize("fault", [503, 429, 403, 404, "down"])
+def test_a_copy_serves_its_own_cluster_while_its_server_fails(start_agent, folder, archive, fault):
+    agent = start_agent()
     with WebServer(folder) as web:
         env = {"working_dir": f"{web.http}/a.zip"}
         web.files["/a.zip"] = archive
-        assert agent.job(env, look) == "fetched"
-        web.files["/a.zip"] = 403
-        with pytest.raises(SetupFailed, match="403"):
-            agent.create(env)
-    assert agent.job(env, look) == "fetched"
-    assert "using the stored copy" in agent.all_logs()
+        assert agent.job(env, LOOK) == "fetched"
+        web.files["/a.zip"] = fault
+        if fault == "down":
+            web.__exit__()
+        assert agent.job(env, LOOK) == "fetched"
+        assert "that this node already has" in agent.all_logs()
+        with pytest.raises(SetupFailed, match="refused" if fault == "down" else str(fault)):
+            start_agent().create(env)
+
+
+def test_a_file_that_is_gone_serves_its_own_cluster(agent, folder):
+    env = {"working_dir": make_zip(folder / "a.zip", {"file": "kept"})}
+    assert agent.job(env, LOOK) == "kept"
+    (folder / "a.zip").unlink()
+    assert agent.job(env, LOOK) == "kept"
+
+
+def test_a_copy_that_is_known_to_be_outdated_never_runs(agent, web, folder):
+    env = {"working_dir": f"{web.http}/a.zip"}
+    web.files["/a.zip"] = zip_of(folder, "old")
+    assert agent.job(env, LOOK) == "old"
+    web.files["/a.zip"], web.sent_bytes = zip_of(folder, "new"), 10
+    with pytest.raises(SetupFailed, match="cut short"):
+        agent.create(env, job="02000000")
+    web.files["/a.zip"] = 503
+    with pytest.raises(SetupFailed, match="503"):
+        agent.create(env, job="02000000")
+
+
+def test_fixed_content_serves_a_new_cluster_with_no_server(start_agent, folder, archive):
+    with WebServer(folder) as web:
+        web.files["*.zip"] = archive
+        env = {"working_dir": f"{web.http}/archive/{'0a' * 20}.zip"}
+        assert start_agent().job(env, LOOK) == "fetched"
+    assert start_agent().job(env, LOOK) == "fetched"
+
+
+def test_equal_etags_of_two_redirect_targets_prove_nothing(agent, web, folder):
+    web.fixed_etag = '"1"'
+    for text in ("old", "new"):
+        web.files |= {"/latest.zip": f"/{text}.zip", f"/{text}.zip": zip_of(folder, text)}
+        assert agent.job({"working_dir": f"{web.http}/latest.zip"}, LOOK) == text
+
+
+def test_the_get_decides_if_a_head_is_never_answered(start_agent, web, folder):
+    env, release = {"working_dir": f"{web.http}/a.zip"}, threading.Event()
+    web.files["/a.zip"] = zip_of(folder, "old")
+    assert start_agent().job(env, LOOK) == "old"
+    answers = [lambda: zip_of(folder, "new"), lambda: release.wait() and 404]
+    web.files["/a.zip"] = lambda: answers.pop()()
+    assert start_agent().job(env, LOOK) == "new"
+    release.set()
+
+
+def test_abfss_prefers_a_connection_string(start_agent, web, archive):
+    web.files["/account/box/a.zip"] = archive
+    words = f"AccountName=account;AccountKey=a2V5;BlobEndpoint={web.http}/account"
+    agent = start_agent({"AZURE_STORAGE_CONNECTION_STRING": words})
+    assert fetched(agent, "abfss://box@account.dfs.core.windows.net/a.zip") == "fetched"
+    assert web.requests[0][1]["Authorization"].startswith("SharedKey account:")

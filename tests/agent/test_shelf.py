@@ -25,11 +25,18 @@ BUILD = "import lib; print(lib.BUILD, lib.FLAGS)"
 def test_one_more_package_is_the_only_download(agent, web, folder, field):
     wheels = [make_wheel(folder, name) for name in ("a", "b", "c")]
     index = "--index-url " + web.publish(*wheels)
-    where = "import a, os; print(os.stat(a.__file__).st_ino)"
-    before = agent.job({field: [index, "a==1.0", "b==1.0"]}, where)
+    agent.job({field: [index, "a==1.0", "b==1.0"]}, "import a, b")
     web.requests.clear()
-    assert agent.job({field: [index, "a==1.0", "b==1.0", "c==1.0"]}, where) == before
+    agent.job({field: [index, "a==1.0", "b==1.0", "c==1.0"]}, "import a, b, c")
     assert set(web.downloads()) == {wheels[2].name}
+
+
+@pytest.mark.parametrize("field", ["pip", "uv"])
+def test_a_wheel_that_is_replaced_on_its_index_is_downloaded_again(agent, web, folder, field):
+    for build, more in (("old", "b"), ("new", "c")):
+        web.files.clear()
+        index = web.publish(make_wheel(folder, "a", build=build), make_wheel(folder, more))
+        assert agent.job({field: [f"-i {index}", "a", more]}, "import a; print(a.BUILD)") == build
 
 
 def test_a_download_that_is_cut_short_is_not_kept(agent, web, folder):

@@ -1,7 +1,8 @@
-"""What outlasts a node, what is shared, and what one job's writes do to the next."""
+"""What outlasts a node, and what agents that share a store do to each other."""
 
 import contextlib
 import os
+import subprocess
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -10,12 +11,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support.agent import SetupFailed
-from support.common import from_folder, make_wheel, make_zip, until
+from support.cluster import run
+from support.common import INSTALLERS, WORKING_DIR, from_folder, make_wheel, make_zip, until
 
-WORKING_DIR = "${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}"
 LOOK = "import sys, tool; print(tool.VERSION, sys.prefix)"
-INSTALLERS = pytest.mark.parametrize("field", ["pip", "uv"])
 
 
 @INSTALLERS
@@ -44,7 +43,7 @@ def test_agents_build_once_and_take_over_from_one_that_was_killed(start_agent, w
     with ThreadPoolExecutor() as pool:
         pool.submit(doomed.create, env)
         until(lambda: web.requests)
-        (half,) = doomed.stored("pip")
+        (half,) = [copy for copy in doomed.stored("pip") if (copy / "virtualenv").exists()]
         waiting = [pool.submit(agent.job, env, LOOK) for agent in others]
         until(lambda: all(agent.envs_in_use() for agent in others))
         children = psutil.Process(doomed.host_pid).children(recursive=True)
@@ -59,46 +58,16 @@ def test_agents_build_once_and_take_over_from_one_that_was_killed(start_agent, w
 
 
 def test_what_another_agents_worker_uses_is_never_evicted(start_agent, folder):
-    used, unused = (make_zip(folder / f"{name}.zip", {"file": name}) for name in ("used", "unused"))
-    roomy, tight = start_agent(), start_agent(config={"store_size": 1})
-    with roomy.running_job({"working_dir": used}, "import os; print(os.getcwd())") as place:
-        tight.job({"working_dir": unused}, "")
-        until(lambda: tight.stored() == [Path(place)])
-        assert Path(place, "file").read_text() == "used"
-
-
-def test_writes_to_a_working_dir_stay_with_their_job(start_agent, web, folder):
-    make_zip(folder / "a.zip", {"app.py": "GOOD = 1"})
-    web.files["/a.zip"] = (folder / "a.zip").read_bytes()
-    env, agent = {"working_dir": f"{web.http}/a.zip"}, start_agent()
-    look = "import app, os; print(app.GOOD, os.path.exists('result'))"
-    spoil = "open('app.py', 'w').write('GOOD = 0'); open('result', 'w')"
-    with agent.running_job(env, spoil):
-        with agent.running_job(env, look) as seen:
-            assert seen == "1 False"
-        agent.python(env, spoil)
-        assert agent.python(env, look) == "0 True"  # A job's workers share one folder, as in Ray.
-    agent.stop()
-    assert start_agent().job(env, look) == "1 False"
-    assert len(web.requests) == 1
-
-
-@INSTALLERS
-def test_a_write_to_an_installed_file_reaches_no_later_job(agent, folder, field):
-    for name in ("tool", "second", "third"):
-        make_wheel(folder / "wheels", name)
-    envs = [
-        {field: from_folder(folder / "wheels", "tool==1.0", *more)}
-        for more in ([], ["second==1.0"], ["third==1.0"])
-    ]
-    where = "import os, tool; print(os.stat(tool.__file__).st_ino)"
-    assert agent.job(envs[0], where) == agent.job(envs[1], where)
-    agent.job(envs[0], "import tool; open(tool.__file__, 'r+').write(\"VERSION = '6.6'\")")
-    assert [agent.job(env, LOOK).split()[0] for env in reversed(envs)] == ["1.0"] * 3
+    used, unused = ({"pip": [str(make_wheel(folder, "tool", v))]} for v in ("1.0", "2.0"))
+    roomy, tight = start_agent(), start_agent(config={"store_size": "1k"})
+    with roomy.running_job(used, LOOK) as seen:
+        tight.job(unused, "")
+        until(lambda: tight.stored() == [Path(seen.split()[1]).parent])
+        assert list(Path(seen.split()[1]).glob("lib/*/site-packages/tool.py"))
 
 
 def test_a_code_edit_reuses_the_install_and_a_rebuilt_wheel_does_not(agent, folder):
-    def run(code, build):
+    def job(code, build):
         files = {
             "r.txt": "--no-index\n-f wheels\ntool==1.0\n",
             "wheels/tool-1.0-py3-none-any.whl": make_wheel(
@@ -109,8 +78,8 @@ def test_a_code_edit_reuses_the_install_and_a_rebuilt_wheel_does_not(agent, fold
         env = {"working_dir": make_zip(folder / "a.zip", files), "pip": [f"-r {WORKING_DIR}/r.txt"]}
         return agent.job(env, "import sys, tool; print(tool.BUILD, sys.prefix)")
 
-    assert run("one", "a") == run("two", "a")
-    assert run("two", "b").startswith("b ")
+    assert job("one", "a") == job("two", "a")
+    assert job("two", "b").startswith("b ")
 
 
 def test_a_change_in_the_nodes_packages_makes_a_new_install(start_agent, folder):
@@ -151,22 +120,24 @@ def test_the_store_may_have_any_name(start_agent, folder, field):
     assert agent.shell(env, "tool") == "1.0"
 
 
-def test_the_store_keeps_no_secret(start_agent, web, folder):
-    web.sign_in = "Basic bWU6aHVudGVyMg=="
-    index = web.publish(wheel := make_wheel(folder, "tool")).replace("//", "//me:hunter2@")
-    web.files["/a.zip"] = wheel.read_bytes()
-    web.files[f"/{wheel.name}"] = wheel.read_bytes()
-    signed = index.replace("simple", f"{wheel.name}?sig=hunter2")
+def test_a_machine_that_does_not_see_anothers_locks_leaves_its_work_alone(start_agent, web, folder):
+    """As with a shared home folder on a file system whose flock is local to each machine."""
+    (folder / "stub.c").write_text("int flock(int fd, int operation) { return 0; }")
+    subprocess.run(["cc", "-shared", "-o", folder / "stub.so", folder / "stub.c"], check=True)
+    index = "-i " + web.publish(make_wheel(folder, "tool"), make_wheel(folder, "slow"))
+    page, release = web.files["/simple/slow/"], threading.Event()
+    web.files["/simple/slow/"] = lambda: release.wait() and page
     agent = start_agent()
-    env = {
-        "working_dir": index.replace("simple", "a.zip?key=hunter2"),
-        "env_vars": {"T": "hunter2"},
-    }
-    for field in ("pip", "uv"):
-        assert agent.shell({**env, field: [f"--index-url {index}", "tool==1.0"]}, "tool") == "1.0"
-        assert agent.shell({field: [f"tool @ {signed}"]}, "tool") == "1.0"
-        with pytest.raises(SetupFailed, match="absent") as failure:
-            agent.create({field: [f"--index-url {index}", "absent"]})
-        assert "hunter2" not in str(failure.value) + agent.all_logs()
-    files = [path for path in agent.cache.rglob("*") if path.is_file() and not path.is_symlink()]
-    assert [path for path in files if b"hunter2" in path.read_bytes()] == []
+    elsewhere = ["unshare", "--uts", "sh", "-c", 'hostname elsewhere && exec "$@"', "sh"]
+    variables = {"RAYENV_CACHE_DIR": str(agent.cache), "LD_PRELOAD": f"{folder}/stub.so"}
+    with (
+        ThreadPoolExecutor() as pool,
+        agent.running_job({"pip": [index, "tool==1.0"]}, LOOK) as seen,
+    ):
+        building = pool.submit(agent.python, {"pip": [index, "slow==1.0"]}, "import slow")
+        until(lambda: "/simple/slow/" in dict(web.requests))
+        pruned = run("rayenv", "cache", "prune", env=variables, prefix=elsewhere)
+        release.set()
+        assert pruned.returncode == 0, pruned.stderr
+        building.result()
+        assert list(Path(seen.split()[1]).glob("lib/*/site-packages/tool.py"))

@@ -67,7 +67,7 @@ def one_round(switch, lines, modules):
         cold, added = on_a_new_node(lines, [*lines, "small0==1.0"])
         figures = {"Cold": cold, "One package added": added, "Restart": on_a_new_node(lines)[0]}
         if switch == "1":
-            agent = Agent(Path(folder) / "node", variables)
+            agent = Agent(Path(folder) / "node", variables, python=sys.executable)
             figures["answer"] = seconds_of(agent.create, {"pip": lines})
             agent.stop()
         return figures
@@ -82,7 +82,8 @@ def disk_usage(folder):
 def disk_ratio(lines):
     """Without the downloaded wheels, which would only make the one env look larger."""
     with tempfile.TemporaryDirectory(dir=os.environ["RAY_TMPDIR"]) as folder:
-        agent, sizes = Agent(Path(folder) / "node", {}), []
+        settings = {"config": {"store_size": "100Gi"}, "python": sys.executable}
+        agent, sizes = Agent(Path(folder) / "node", {}, **settings), []
         for number in range(10):
             agent.create({"pip": [*lines, f"small{number}==1.0"]})
             done = "__pycache__/compiled"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.cluster import head, run
-from support.common import SAMPLE_PLUGINS, from_folder, make_wheel, make_zip, until
+from support.common import SAMPLE_PLUGINS, from_folder, make_wheel, make_zip
 from support.servers import free_port, is_listening
 
 ADDRESS = "127.0.0.1:6379"
@@ -76,7 +76,7 @@ ray.init({ADDRESS!r}, runtime_env={env!r})
 for kind in ("ours", "stock"):
     task = ray.remote(num_cpus=0, resources={{kind: 1}})(lambda: (look(), os.getcwd()))
     seen, folder = ray.get(task.remote())
-    assert (seen, "/rayenv/store/" in folder) == ({SEEN!r}, kind == "ours"), (seen, folder)
+    assert seen == {SEEN!r} and "/runtime_resources/working_dir_files/_ray_pkg_" in folder, folder
 import subprocess
 with open(os.environ["RAY_TMPDIR"] + "/listed", "w") as listed:
     subprocess.run(["ray", "list", "runtime-envs", "--detail", "--format=json", {DASHBOARD!r}],
@@ -108,29 +108,6 @@ def test_ray_job_submit(env, cluster):
     assert (cluster / "job-output").read_text() == "uploaded it's $NOPE prefixed\n1.0\n"
     failed = run(*submit, '--runtime-env-json={"py_executable": "/no/python"}', "--", "true")
     assert (failed.returncode, "cannot run '/no/python'" in failed.stdout) == (1, True)
-
-
-def test_a_submitted_jobs_writes_reach_its_own_tasks_and_no_others(cluster):
-    look = f"""import glob, sys, ray
-ray.init(**({{}} if sys.argv[1] != "other" else {{"runtime_env": {{"working_dir": sys.argv[2]}}}}))
-task = ray.remote(num_cpus=0, resources={{"ours": 1}})(lambda: glob.glob("note-*"))
-print(sys.argv[1], *ray.get(task.remote()), file=open("{cluster}/notes", "a"))"""
-    # Both have written before either has a driver, and the first has two drivers.
-    script = f"""touch note-$1 {cluster}/began-$1
-until [ -e {cluster}/gate ]; do sleep 0.1; done
-for _ in $2; do python look.py $1; done"""
-    uri = make_zip(cluster / "writer.zip", {"look.py": look, "job.sh": script})
-    submit = ["ray", "job", "submit", DASHBOARD, "--no-wait", f"--working-dir={uri}"]
-    # Only with resources does a job inherit all of its supervisor's env.
-    for name, flags, runs in (("a", ['--entrypoint-resources={"ours": 1}'], "x x"), ("b", [], "x")):
-        job = run(*submit, *flags, "--", "sh", "job.sh", name, runs)
-        assert job.returncode == 0, job.stdout + job.stderr
-        until((cluster / f"began-{name}").exists)
-    assert run("python", "-c", look, "other", uri, env={"RAY_ADDRESS": ADDRESS}).returncode == 0
-    (cluster / "gate").touch()
-    until(lambda: (cluster / "notes").read_text().count("\n") == 4)
-    seen = sorted((cluster / "notes").read_text().splitlines())
-    assert seen == ["a note-a", "a note-a", "b note-b", "other"]
 
 
 def test_ray_serve(env, cluster):

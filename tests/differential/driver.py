@@ -13,8 +13,8 @@ import ray
 
 MODULES = ("tool", "dep", "pluggy", "greeter", "shadowed", "single", "package")
 # The two agents lay out their folders differently.
-STORED = r"/(?:runtime_resources|rayenv/store/v1)/([a-z_]+?)(?:_files|-fetched)?"
-STORED += r'/[^/:,")]+(?:/[0-9a-f]{8}\b)?(?:/(?:modules|env)\b)?'
+STORED = r"/(?:runtime_resources|rayenv/store/v1)/([a-z_]+?)(?:_files)?"
+STORED += r'/[^/:,")]+(?:/(?:[0-9a-f]{8}|\d{16})\b)?(?:/(?:modules|env)\b)?'
 
 
 def files_in(folder):

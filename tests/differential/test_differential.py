@@ -12,7 +12,7 @@ import pytest
 from differential.cases import all_cases, write_files
 from support.cluster import head, run
 from support.common import SAMPLE_PLUGINS
-from support.conda import NODE_PACKAGES, make_channel, make_ray_wheel
+from support.conda import make_channel, make_ray_wheel
 from support.profilers import make_profilers
 from support.servers import WebServer, s3_server
 
@@ -88,9 +88,6 @@ def without_deliberate_differences(view):
     view = {**view, "variables": variables}
     if "PROFILED_WITH" in variables:  # Ray runs `python`, and rayenv the node's own name for it.
         view["interpreter"][0] = view["interpreter"][0].removesuffix("3")
-    if "VIRTUAL_ENV" in variables:  # Ray copies the node's packages, and rayenv refers to them.
-        own = variables["VIRTUAL_ENV"] + "/lib" + str(NODE_PACKAGES).rpartition("/lib")[2]
-        view = json.loads(json.dumps(view).replace(str(NODE_PACKAGES), own))
     return {**view, "import order": list(dict.fromkeys(view["import order"]))}
 
 

@@ -217,9 +217,10 @@ class Agent(Client):
             self.call("DeleteForWorker", worker_id=worker)
 
     def job(self, env, code):
+        others = {each.id for each in self.envs_in_use()}
         with self.running_job(env, code) as output:
             pass
-        until(lambda: not self.envs_in_use())
+        until(lambda: {each.id for each in self.envs_in_use()} <= others)
         return output
 
     def stored(self, owner="*"):

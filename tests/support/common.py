@@ -22,6 +22,8 @@ INSTALLED = Path(rayenv.__file__).parent
 COMMANDS = Path(sys.executable).parent
 SAMPLE_PLUGINS = CHECKOUT / "tests/plugins/python"
 PATIENCE_S = 60
+WORKING_DIR = "${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}"
+INSTALLERS = pytest.mark.parametrize("field", ["pip", "uv"])
 
 
 def require(available, reason):
@@ -92,21 +94,33 @@ def make_tar(path, files):
     return f"file://{path}"
 
 
+def package_files(name, files, version="1.0", requires=()):
+    """The files, with the records that a wheel or an installed package has."""
+    info = f"{name}-{version}.dist-info"
+    metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\nProvides-Extra: more\n"
+    files = {
+        **files,
+        f"{info}/METADATA": metadata + "".join(f"Requires-Dist: {each}\n" for each in requires),
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    return {**files, f"{info}/RECORD": "".join(f"{n},,\n" for n in [*files, f"{info}/RECORD"])}
+
+
+def wheel_of(folder, name, files, version="1.0", requires=()):
+    path = folder / f"{name}-{version}-py3-none-any.whl"
+    make_zip(path, package_files(name, files, version, requires))
+    return path
+
+
 def make_wheel(folder, name, version="1.0", requires=(), build=None):
     """Writes a wheel with a module that has VERSION and BUILD, and a command that prints one."""
-    info = f"{name}-{version}.dist-info"
     files = {
         f"{name}.py": f"VERSION = {version!r}\nBUILD = {build!r}\n"
         "def main():\n    print(VERSION)\n",
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-        + "".join(f"Requires-Dist: {requirement}\n" for requirement in requires),
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
-        f"{info}/RECORD": "",
     }
-    path = folder / f"{name}-{version}-py3-none-any.whl"
-    make_zip(path, files)
-    return path
+    command = f"[console_scripts]\n{name} = {name}:main\n"
+    files[f"{name}-{version}.dist-info/entry_points.txt"] = command
+    return wheel_of(folder, name, files, version, requires)
 
 
 BACKEND = """

@@ -68,7 +68,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             headers = {"Content-Range": f"bytes 0-{len(body) - 1}/{len(body)}"}
             headers["x-ms-blob-type"] = "BlockBlob"
         if status < 300 and self.server.has_etags:
-            headers |= {"ETag": f'"{zlib.crc32(body)}"', "x-goog-generation": zlib.crc32(body)}
+            headers["ETag"] = self.server.fixed_etag or f'"{zlib.crc32(body)}"'
+            headers["x-goog-generation"] = zlib.crc32(body)
             if self.headers["If-None-Match"] == headers["ETag"]:
                 status, body = 304, b""
         if is_get and is_check and status != 304:
@@ -97,6 +98,7 @@ class WebServer(http.server.ThreadingHTTPServer):
         self.requests = []
         self.checks = []  # Requests that only ask whether a file has changed.
         self.has_etags = True
+        self.fixed_etag = None  # For every file, in place of its checksum.
         self.stated_size = None  # In place of the true one.
         self.sent_bytes = None  # After which it hangs up.
         self.sign_in = None  # The Authorization header that it wants.
