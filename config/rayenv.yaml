@@ -1,5 +1,6 @@
 # rayenv's configuration, with every default. Copy it, and start the node with RAYENV_CONFIG=FILE.
 # A flag wins over a variable, and a variable over this file. Relative paths start at this file.
+# In cache_dir and load, ~, $NAME and ${NAME} are expanded. Plugins get their options as written.
 
 # debug, info, warning or error. Jobs' setup logs keep their info lines at any level.
 log_level: info

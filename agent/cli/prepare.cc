@@ -2,11 +2,12 @@
 
 #include <poll.h>
 
+#include <rayenv/value.hpp>
+
 #include "agent/base/folders.h"
 #include "agent/base/installation.h"
 #include "agent/cli/progress.h"
 #include "agent/cli/python.h"
-#include "agent/config/yaml_document.h"
 #include "agent/env/env.h"
 #include "agent/node/node.h"
 
@@ -15,27 +16,38 @@ namespace {
 
 constexpr int kTickMilliseconds = 100;
 
-// Has Ray check the env and give it the form in which a driver would send it.
-Result<Json> as_a_driver_sends(const YamlDocument& file, const fs::path& scratch,
+Result<std::string> read_env_file(const std::string& file) {
+  constexpr uintmax_t kLargestFile = 1 << 20;
+  std::error_code unknown;
+  if (const auto size = fs::file_size(file, unknown); !unknown && size > kLargestFile) {
+    return error(file + " is larger than the limit of 1MiB");
+  }
+  return read_file(file);
+}
+
+// Has Ray read the file, check the env and give it the form in which a driver would send it.
+Result<Json> as_a_driver_sends(const std::string& file, const fs::path& scratch,
                                const std::stop_token& stop) {
-  RAYENV_TRY(write_file(scratch / "env.json", to_json_text(file.json())));
+  // Python gets a copy, since the file may be a pipe that only this process has.
+  RAYENV_ASSIGN(content, read_env_file(file));
+  RAYENV_TRY(write_file(scratch / "env", content));
   std::string output;
   RAYENV_TRY(run_process(
-      {{own_python(), installation_root() / "_prepare.py", scratch, file.folder()},
-       node_environ(),
-       {}},
+      {{own_python(), installation_root() / "_prepare.py", scratch, file}, node_environ(), {}},
       stop, [](std::string_view) {}, &output));
   RAYENV_ASSIGN(text, read_file(scratch / "answer.json"));
   auto answer = Json::parse(text, nullptr, false);
-  if (!answer.is_object()) return error("cannot read what Ray made of the env");
+  if (!answer.is_object()) {  // Python's JSON allows these two forms, and the standard does not.
+    return error(file + ": a value is NaN or infinite, or has half of a \\uD83D\\uDE80 pair")
+        .hint("put the number in quotes, or write the character itself");
+  }
   if (!answer.contains("error")) return answer;
   Redactor redact;
-  redact.add_urls(to_json_text(file.json()));
-  const auto variables = Value(file.json(), "")["env_vars"];
-  for (const auto& name : variables.keys().value_or({})) {
-    redact.add(name, variables[name].string().value_or(""));
+  redact.add_urls(answer.value("text", ""));
+  for (const auto& [name, value] : answer["variables"].items()) {
+    redact.add(name, value.get<std::string>());
   }
-  return error(file.place(answer["field"]) + ": " + redact(answer["error"].get<std::string>()));
+  return error(redact(answer["error"].get<std::string>()));
 }
 
 class Preparation {
@@ -64,13 +76,8 @@ class Preparation {
   Result<std::string> read_and_build() {
     RAYENV_ASSIGN(config, Config::load(node_environ(), std::nullopt));
     RAYENV_ASSIGN(cache_dir, find_cache_dir(config, {}));
-    RAYENV_ASSIGN(file, YamlDocument::read(request_.file));
-    if (!file.json().is_object() || file.json().empty()) {
-      return error(file.place("") + ": the file must hold a runtime_env's fields")
-          .hint("write one like 'pip: [requests==2.32.3]'");
-    }
     progress_.begin("reading");
-    RAYENV_ASSIGN(answer, as_a_driver_sends(file, scratch_, stop_.get_token()));
+    RAYENV_ASSIGN(answer, as_a_driver_sends(request_.file, scratch_, stop_.get_token()));
     auto settings = offline_settings(cache_dir, own_python(), installed_plugins());
     settings.facts[RAYENV_FACT_NODE_PYTHON_VERSION] = answer["python_version"];
     settings.facts[RAYENV_FACT_NODE_RAY_VERSION] = answer["ray_version"];

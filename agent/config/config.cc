@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "agent/config/ray_variables.h"
+#include "agent/config/values.h"
 #include "agent/config/yaml_document.h"
 
 namespace rayenv::agent {
@@ -18,12 +19,15 @@ std::optional<bool> read_switch(const std::string& text) {
 }
 
 // `load` is on, off, a Python class, or the path of a .so, which is relative to `base`.
-Status choose_plugin(PluginConfig& plugin, const std::string& load, const fs::path& base) {
+Status choose_plugin(PluginConfig& plugin, const std::string& load, const fs::path& base,
+                     const Environ& variables) {
   if (const auto enabled = read_switch(load)) {
     plugin.enabled = enabled;
-  } else if (load.find('/') != std::string::npos || load.ends_with(".so")) {
+  } else if (load.find('/') != std::string::npos || trim(load).ends_with(".so") ||
+             load.starts_with('$')) {
+    RAYENV_ASSIGN(path, expand_path(load, variables));
     plugin.enabled = true;
-    plugin.path = (base / load).lexically_normal();
+    plugin.path = (base / path).lexically_normal();
     plugin.python_class.clear();
   } else if (load.find_first_of(".:") != std::string::npos) {
     plugin.enabled = true;
@@ -53,9 +57,23 @@ Result<DashboardSettings> read_dashboard(const std::string& name, const std::str
       .hint("write on, off, a port up to 65535, or HOST:PORT such as 0.0.0.0:9477");
 }
 
+Result<uint64_t> read_cache_size(const Value& value) {
+  RAYENV_TRY(value.size_bytes().status());
+  auto size_bytes = parse_cache_size(value.string().value_or(to_json_text(value.json())));
+  return size_bytes.ok() ? size_bytes : size_bytes.status().context(value.path());
+}
+
+// The error starts with `name`, which is that of the setting or the variable.
+Result<fs::path> read_path(const std::string& name, const std::string& text,
+                           const Environ& variables) {
+  auto path = expand_path(text, variables);
+  return path.ok() ? path : path.status().context(name);
+}
+
 class FileReader {
  public:
-  FileReader(const YamlDocument& file, Config& config) : file_(file), config_(config) {}
+  FileReader(const YamlDocument& file, const Environ& variables, Config& config)
+      : file_(file), variables_(variables), config_(config) {}
 
   Status read() {
     const Value root(file_.json(), "");
@@ -111,11 +129,12 @@ class FileReader {
                                               value.string().value_or(to_json_text(value.json()))));
       config_.dashboard = dashboard;
     } else if (value.path() == "store_size") {
-      RAYENV_ASSIGN(size_bytes, value.size_bytes());
+      RAYENV_ASSIGN(size_bytes, read_cache_size(value));
       config_.store_size_bytes = size_bytes;
     } else {
-      RAYENV_ASSIGN(folder, value.string());
-      config_.cache_dir = file_.folder() / folder;
+      RAYENV_ASSIGN(text, value.string());
+      RAYENV_ASSIGN(folder, read_path(value.path(), text, variables_));
+      if (!folder.empty()) config_.cache_dir = file_.folder() / folder;
     }
     return {};
   }
@@ -143,7 +162,7 @@ class FileReader {
       RAYENV_ASSIGN(seconds, value.integer(1, 31'536'000));
       settings.idle_time = std::chrono::seconds(seconds);
     } else if (key == "max_memory") {
-      RAYENV_ASSIGN(size_bytes, value.size_bytes());
+      RAYENV_ASSIGN(size_bytes, read_cache_size(value));
       settings.max_memory_bytes = size_bytes;
     } else {
       RAYENV_ASSIGN(count, value.integer(1, 1000));
@@ -158,7 +177,8 @@ class FileReader {
     RAYENV_TRY(check_keys(section, {"in_process", "load", "options", "priority"}));
     if (const auto load = section["load"]; load.present()) {
       const auto text = load.string().value_or(to_json_text(load.json()));
-      RAYENV_TRY(at(load, choose_plugin(plugin, text, file_.folder()).context(load.path())));
+      RAYENV_TRY(
+          at(load, choose_plugin(plugin, text, file_.folder(), variables_).context(load.path())));
     }
     if (const auto trust = section["in_process"]; trust.present()) {
       RAYENV_TRY(at(trust, trust.boolean().status()));
@@ -181,13 +201,15 @@ class FileReader {
   }
 
   const YamlDocument& file_;
+  const Environ& variables_;
   Config& config_;
 };
 
 Status read_variables(const Environ& variables, Config& config) {
   std::error_code ignored;
   const auto here = fs::current_path(ignored);
-  if (const auto folder = lookup(variables, "RAYENV_CACHE_DIR"); !folder.empty()) {
+  if (const auto text = lookup(variables, "RAYENV_CACHE_DIR"); !trim(text).empty()) {
+    RAYENV_ASSIGN(folder, read_path("RAYENV_CACHE_DIR", text, variables));
     config.cache_dir = here / folder;
   }
   if (const auto word = lookup(variables, "RAYENV_WARM_START"); !trim(word).empty()) {
@@ -207,7 +229,7 @@ Status read_variables(const Environ& variables, Config& config) {
     if (name == "schemas") continue;  // Ray's own variable.
     auto& plugin = config.plugins[name];
     plugin.origin = variable;
-    RAYENV_TRY(choose_plugin(plugin, value, here).context(variable));
+    RAYENV_TRY(choose_plugin(plugin, value, here, variables).context(variable));
   }
   return {};
 }
@@ -216,11 +238,12 @@ Status read_variables(const Environ& variables, Config& config) {
 
 Result<Config> Config::load(const Environ& variables, const std::optional<Strings>& only_plugins) {
   Config config;
-  if (const auto path = lookup(variables, "RAYENV_CONFIG"); !path.empty()) {
+  if (const auto text = lookup(variables, "RAYENV_CONFIG"); !trim(text).empty()) {
+    RAYENV_ASSIGN(path, read_path("RAYENV_CONFIG", text, variables));
     const auto file = YamlDocument::read(path);
     RAYENV_TRY(file.status().code() == RAYENV_NOT_FOUND ? file.status().context("RAYENV_CONFIG")
                                                         : file.status());
-    RAYENV_TRY(FileReader(*file, config).read());
+    RAYENV_TRY(FileReader(*file, variables, config).read());
   }
   RAYENV_TRY(read_variables(variables, config));
   if (only_plugins) {

@@ -3,6 +3,8 @@
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
+#include <regex>
+#include <set>
 #include <sstream>
 
 namespace rayenv::agent {
@@ -12,6 +14,8 @@ constexpr int kMostValues = 100000;
 constexpr int kDeepest = 32;
 constexpr uintmax_t kLargestFile = 1 << 20;
 constexpr const char* kTooDeep = "values are nested more than 32 deep";
+constexpr const char* kTooMany = "there are more than 100000 values";
+constexpr std::string_view kStandardTag = "tag:yaml.org,2002:";
 
 namespace {
 
@@ -40,6 +44,20 @@ void expect_progress(const std::string& text) {
   }
 }
 
+// JSON escapes a character beyond U+FFFF, such as an emoji, as a pair that yaml-cpp refuses.
+std::string decode_surrogate_pairs(const std::string& json) {
+  static const std::regex kEscape(R"(\\u[dD][89abAB]..\\u....|\\.)");
+  std::string decoded;
+  auto rest = json.begin();
+  for (std::sregex_iterator escape(rest, json.end(), kEscape), end; escape != end; ++escape) {
+    if (escape->length() == 2) continue;
+    decoded.append(rest, (*escape)[0].first);
+    decoded += Json::parse('"' + escape->str() + '"').get<std::string>();
+    rest = (*escape)[0].second;
+  }
+  return decoded.append(rest, json.end());
+}
+
 }  // namespace
 
 class YamlDocument::Converter {
@@ -49,7 +67,11 @@ class YamlDocument::Converter {
   // NOLINTNEXTLINE(misc-no-recursion): bounded by kDeepest
   Status convert(const YAML::Node& node, const std::string& path, int depth, Json& out) {
     if (depth > kDeepest) return fail(node.Mark(), kTooDeep);
-    if (++values_ > kMostValues) return fail(node.Mark(), "there are more than 100000 values");
+    if (++values_ > kMostValues) return fail(node.Mark(), kTooMany);
+    if (node.Tag().size() > 1 && !node.Tag().starts_with(kStandardTag)) {
+      return fail(node.Mark(), "the tag " + node.Tag() + " is not supported")
+          .hint("write the value itself; put text that starts with '!' in quotes");
+    }
     if (node.IsScalar()) out = scalar(node);
     if (node.IsSequence()) {
       out = Json::array();
@@ -60,13 +82,7 @@ class YamlDocument::Converter {
     }
     if (node.IsMap()) {
       out = Json::object();
-      for (const auto& member : node) {
-        const auto& key = member.first.Scalar();
-        const auto member_path = path.empty() ? key : path + "." + key;
-        if (out.contains(key)) return fail(member.first.Mark(), member_path + " is given twice");
-        document_.lines_[member_path] = member.first.Mark().line + 1;
-        RAYENV_TRY(convert(member.second, member_path, depth + 1, out[key]));
-      }
+      RAYENV_TRY(add_members(node, path, depth, out));
     }
     return {};
   }
@@ -77,9 +93,44 @@ class YamlDocument::Converter {
   }
 
  private:
+  // Adds the members that `out` lacks: first the mapping's own, and then those that it merges.
+  // NOLINTNEXTLINE(misc-no-recursion): bounded by kDeepest
+  Status add_members(const YAML::Node& mapping, const std::string& path, int depth, Json& out) {
+    if (depth > kDeepest) return fail(mapping.Mark(), kTooDeep);
+    std::set<std::string> own_keys;
+    std::vector<YAML::Node> merged;
+    for (const auto& member : mapping) {
+      const auto& key = member.first.Scalar();
+      if (key == "<<" && member.first.Tag() == "?") {
+        if (!member.second.IsSequence()) merged.push_back(member.second);
+        if (member.second.IsSequence()) {
+          for (const auto& item : member.second) merged.push_back(item);
+        }
+        continue;
+      }
+      const auto member_path = path.empty() ? key : path + "." + key;
+      if (!own_keys.insert(key).second) {
+        return fail(member.first.Mark(), member_path + " is given twice");
+      }
+      if (out.contains(key)) {
+        ++values_;
+        continue;
+      }
+      document_.lines_[member_path] = member.first.Mark().line + 1;
+      RAYENV_TRY(convert(member.second, member_path, depth + 1, out[key]));
+    }
+    for (const auto& source : merged) {
+      if (++values_ > kMostValues) return fail(mapping.Mark(), kTooMany);
+      if (!source.IsMap()) return fail(source.Mark(), "'<<' takes a mapping or a list of mappings");
+      RAYENV_TRY(add_members(source, path, depth + 1, out));
+    }
+    return {};
+  }
+
   static Json scalar(const YAML::Node& node) {
     const auto& text = node.Scalar();
-    if (node.Tag() != "?") return text;  // Quoted, or tagged.
+    // yaml-cpp gives the tag "!" to a scalar in quotes.
+    if (node.Tag() == "!" || node.Tag() == std::string(kStandardTag) + "str") return text;
     if (contains({"true", "yes", "on"}, to_lower(text))) return true;
     if (contains({"false", "no", "off"}, to_lower(text))) return false;
     auto number = Json::parse(text, nullptr, false);
@@ -98,6 +149,7 @@ Result<YamlDocument> YamlDocument::read(const fs::path& path) {
   RAYENV_ASSIGN(text, read_file(path));
   // yaml-cpp does not take a lone CR for a line's end.
   if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  if (Json::accept(text)) text = decode_surrogate_pairs(text);
   YamlDocument document;
   document.name_ = path.string();
   document.folder_ = fs::absolute(path, ignored).parent_path();
@@ -114,6 +166,9 @@ Result<YamlDocument> YamlDocument::read(const fs::path& path) {
     // So yaml-cpp words its own bound on depth.
     if (problem.msg == YAML::ErrorMsg::BAD_FILE) return converter.fail(problem.mark, kTooDeep);
     auto status = converter.fail(problem.mark, "not valid YAML: " + problem.msg);
+    if (problem.msg.starts_with(YAML::ErrorMsg::INVALID_UNICODE)) {
+      return status.hint("write the character itself, or escape it as in \\U0001F680");
+    }
     const bool odd_space =
         text.find('\t') != std::string::npos || text.find("\xc2\xa0") != std::string::npos;
     return odd_space ? status.hint("use plain spaces in place of tabs and no-break spaces")

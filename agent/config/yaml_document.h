@@ -9,8 +9,8 @@ namespace rayenv::agent {
 
 class YamlDocument {
  public:
-  // Unquoted numbers and booleans (true, yes, on and their opposites) get those types. A repeated
-  // key is an error, and so is a second document.
+  // Unquoted numbers and booleans (true, yes, on and their opposites) get those types, and
+  // merge keys (<<) are applied. A repeated key is an error, and so is a second document.
   static Result<YamlDocument> read(const fs::path& path);
 
   const Json& json() const { return json_; }

@@ -1,6 +1,6 @@
-"""Gives an env the form in which Ray's driver would send it: python _prepare.py SCRATCH FOLDER.
+"""Gives an env the form in which Ray's driver would send it: python _prepare.py SCRATCH FILE.
 
-It reads SCRATCH/env.json and writes SCRATCH/answer.json. FOLDER is that of the user's file.
+It reads SCRATCH/env, which is a copy of the user's FILE, and writes SCRATCH/answer.json.
 """
 
 from __future__ import annotations
@@ -20,6 +20,8 @@ from ray._private import ray_constants
 from ray._private.runtime_env import packaging
 from ray.runtime_env import RuntimeEnv
 
+from rayenv._env_file import EnvFileError, line_of, parse_env
+
 
 class FieldError(Exception):
     def __init__(self, field: str, cause: object) -> None:
@@ -36,16 +38,19 @@ def find(field: str, name: str, folder: Path) -> Path:
     for path in (Path(name), folder / name):
         if path.exists():
             return path.resolve()
-    raise FieldError(field, f"'{name}' does not exist, here or in {folder}")
+    cause = f"'{name}' does not exist, here or in {folder}"
+    if name.startswith("~") or "$" in name:
+        cause += "\nhint: Ray expands neither ~ nor variables in this path, so write it in full"
+    raise FieldError(field, cause)
 
 
 def check_fields(env: dict[str, Any]) -> None:
     """One at a time, since Ray's errors do not always name theirs."""
     for field, value in env.items():
         try:
-            RuntimeEnv(**{field: value})
+            RuntimeEnv(**{field: value}).serialize()
         except Exception as error:
-            hint = "\nhint: put numbers, and words such as true, in quotes"
+            hint = "\nhint: put numbers, dates and words such as true, in quotes"
             raise FieldError(field, f"{error}{hint if field == 'env_vars' else ''}") from None
 
 
@@ -89,16 +94,27 @@ def as_sent(env: dict[str, Any], scratch: Path, folder: Path) -> dict[str, Any]:
     return env
 
 
-def main(scratch: Path, folder: Path) -> None:
+def main(scratch: Path, file: Path) -> None:
     answer: dict[str, Any] = {
         "python_version": platform.python_version(),
         "ray_version": ray.__version__,
         "ray_fields": sorted(RuntimeEnv.known_fields),
     }
+    written: dict[str, Any] = {}
+    content = (scratch / "env").read_bytes()
     try:
-        answer["env"] = as_sent(json.loads((scratch / "env.json").read_bytes()), scratch, folder)
+        written = parse_env(content)
+        answer["env"] = as_sent(written, scratch, file.absolute().parent)
+    except EnvFileError as error:
+        answer["error"] = f"{file}:{error.line}: {error}"
     except Exception as error:
-        answer |= {"error": str(error), "field": getattr(error, "field", "")}
+        line = f":{line_of(content, error.field)}" if isinstance(error, FieldError) else ""
+        answer["error"] = f"{file}{line}: {error}"
+        # The caller hides these variables and the URLs of this text in the error.
+        variables = written.get("env_vars")
+        items = variables.items() if isinstance(variables, dict) else ()
+        answer["variables"] = {str(name): str(value) for name, value in items}
+        answer["text"] = json.dumps(written, default=str, skipkeys=True)
     (scratch / "answer.json").write_text(json.dumps(answer))
 
 

@@ -90,14 +90,18 @@ YAMLS = {
     "nested more than 32 deep": "a: " + "[" * 100_000,
     "more than 100000 values": "a0: &a0 [x]\n"
     + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(20)),
+    "there are more than 100000": "a0: &a0 {}\n"
+    + "".join(f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n},' * 9}]}}\n" for n in range(12)),
 }
 
 
 @pytest.mark.parametrize("message", YAMLS)
 def test_a_yaml_file(folder, message):
     (folder / "env.yaml").write_text(YAMLS[message])
-    result = run("rayenv", "prepare", folder / "env.yaml", prefix=CAPS)
-    assert result.returncode == 1 and message in result.stderr
+    as_env = run("rayenv", "prepare", folder / "env.yaml", prefix=CAPS)
+    as_config = run("rayenv", "cache", env={"RAYENV_CONFIG": f"{folder}/env.yaml"}, prefix=CAPS)
+    for result in (as_env, as_config):
+        assert result.returncode == 1 and message in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 #include "agent/config/config.h"
 
+#include <pwd.h>
+
 #include "tests/unit/support.h"
 
 namespace rayenv::agent {
@@ -30,12 +32,70 @@ TEST_F(ConfigTest, TheAnnotatedFileHoldsTheDefaults) {
 }
 
 TEST_F(ConfigTest, ReadsFilesAsPeopleSaveThem) {
-  for (const char* text : {"\xef\xbb\xbfstore_size: 1k\r\nplugins:\r\n", R"({"store_size": 1024})",
-                           "---\nstore_size: '1 KiB' # note\n...\n",
+  for (const char* text : {"\xef\xbb\xbfstore_size: 1k\r\nplugins:\r\n",
+                           R"({"store_size": "1024B"})", "---\nstore_size: '1 KiB' # note\n...\n",
                            "store_size: 1k\rworker_hook_timeout_seconds: '5'\r"}) {
     EXPECT_EQ(load(text).value_or({}).store_size_bytes, 1024U) << text;
   }
   EXPECT_THAT(load("# nothing\n").status(), IsOk());
+}
+
+TEST_F(ConfigTest, ReadsTheEscapesThatJsonLibrariesWrite) {
+  const auto config = load(R"({"cache_dir": "/\ud83d\uDE80 \u00e9\/\\ud83d\\ude80"})");
+  ASSERT_THAT(config.status(), IsOk());
+  EXPECT_EQ(config->cache_dir, "/\U0001F680 \u00e9/\\ud83d\\ude80");
+}
+
+TEST_F(ConfigTest, AMappingsOwnKeysWinOverMergedOnesAndEarlierMergesOverLater) {
+  const auto config = load(R"(
+plugins:
+  pip: &base {priority: 1, in_process: !!bool false}
+  uv: &derived {<<: *base, priority: 2}
+  conda:
+    <<: [*derived, {priority: 3, load: off}]
+    options: {"<<": kept, text: !!str 5}
+)");
+  ASSERT_THAT(config.status(), IsOk());
+  const auto& conda = config->plugins.at("conda");
+  EXPECT_EQ(conda.priority, 2);
+  EXPECT_EQ(conda.in_process, false);
+  EXPECT_EQ(conda.enabled, false);
+  EXPECT_EQ(conda.options, R"({"<<":"kept","text":"5"})");
+}
+
+TEST_F(ConfigTest, PathsExpandTheHomeFolderAndVariables) {
+  const Environ variables{{"HOME", "/me"}, {"USER", "ada"}, {"SUB", "a $b"}};
+  const std::pair<std::string, fs::path> cases[] = {
+      {"~/x", "/me/x"},
+      {"~root/x", fs::path(::getpwnam("root")->pw_dir) / "x"},
+      {"$HOME/x", "/me/x"},
+      {"/scratch/${USER}_1/$SUB", "/scratch/ada_1/a $b"},
+      {"/a$$b/~", "/a$b/~"}};
+  for (const auto& [written, expected] : cases) {
+    const auto text = "cache_dir: " + written + "\nplugins:\n  mine:\n    load: " + written;
+    auto overriding = variables;
+    overriding["RAYENV_CACHE_DIR"] = overriding["RAY_RUNTIME_ENV_PLUGIN_MINE"] = written + "\r";
+    for (const auto& config : {load(text, variables), load("", overriding)}) {
+      ASSERT_THAT(config.status(), IsOk());
+      EXPECT_EQ(config->cache_dir, expected);
+      EXPECT_EQ(config->plugins.at("mine").path, expected);
+    }
+  }
+  ASSERT_THAT(load("cache_dir: $USER", variables).status(), IsOk());
+  const Environ in_home{{"HOME", folder}, {"USER", "ada"}, {"RAYENV_CONFIG", "~/node.yaml"}};
+  EXPECT_EQ(Config::load(in_home, {}).value_or({}).cache_dir, folder / "ada");
+  EXPECT_THAT(load("", {{"RAYENV_CACHE_DIR", "\"/x\""}}).status(),
+              FailsWith("RAYENV_CACHE_DIR: the path starts with a quotation mark"));
+}
+
+TEST_F(ConfigTest, ASizeWithNoUnitIsBytesIfNobodyCouldMeanMore) {
+  EXPECT_EQ(load("store_size: 10000000000")->store_size_bytes, 10'000'000'000U);
+  EXPECT_EQ(load("store_size: 0")->store_size_bytes, 0U);
+  for (const std::string number : {"10", "'10'", "0.5", "4096", "1e3"}) {
+    EXPECT_THAT(load("store_size: " + number).status(), FailsWith("has no unit"));
+    EXPECT_THAT(load("warm_start: {max_memory: " + number + "}").status(),
+                FailsWith("has no unit"));
+  }
 }
 
 TEST_F(ConfigTest, FaultsGiveTheFileAndLine) {
@@ -52,6 +112,16 @@ TEST_F(ConfigTest, FaultsGiveTheFileAndLine) {
       {"plugins:\n\tpip:\n\t\tload: off", "use plain spaces"},
       {"warm_start:\n  max_templates: 0", "node.yaml:2: warm_start.max_templates must be a whole"},
       {"warm_start:\n  preload: [a]", "node.yaml:2: unknown key 'warm_start.preload'"},
+      {"\nstore_size: 10", "node.yaml:2: store_size: 10 has no unit"},
+      {"cache_dir: $SCRATCH/x", "node.yaml:1: cache_dir: the path names the variable SCRATCH"},
+      {"cache_dir: ${A:-/x}", "starts neither $NAME nor ${NAME}"},
+      {"cache_dir: /x/$(whoami)", "starts neither $NAME nor ${NAME}"},
+      {"cache_dir: ~no-such-user/x", "there is no home folder for '~no-such-user'"},
+      {"cache_dir: s3://bucket", "this is a URL"},
+      {"cache_dir: !ENV HOME", "node.yaml:1: the tag !ENV is not supported"},
+      {R"(cache_dir: "\ud83d\ude80")", "write the character itself"},
+      {"<<: 1", "node.yaml:1: '<<' takes a mapping"},
+      {"a: &a {<<: *a}", "nested more than 32 deep"},
       {"just words", "node.yaml:1: the file must hold"}};
   for (const auto& [text, message] : cases) EXPECT_THAT(load(text).status(), FailsWith(message));
 }

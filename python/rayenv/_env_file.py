@@ -1,0 +1,95 @@
+"""Reads a runtime_env from a file, with the parsers that `ray job submit` uses."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from typing import Any
+
+import yaml
+
+DEEPEST = 32
+MOST_VALUES = 100_000
+TOO_DEEP = f"values are nested more than {DEEPEST} deep"
+
+
+class EnvFileError(Exception):
+    """Its text quotes nothing from the file, which may hold secrets."""
+
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(cause)
+        self.line = line
+
+
+def check_size(root: yaml.Node) -> None:
+    """Aliases can make a short file endless, so this runs before any value is built."""
+    pending, count = [(root, 0)], 0
+    while pending:
+        node, depth = pending.pop()
+        if depth > DEEPEST:
+            raise EnvFileError(node.start_mark.line + 1, TOO_DEEP)
+        if (count := count + 1) > MOST_VALUES:
+            raise EnvFileError(node.start_mark.line + 1, "there are more than 100000 values")
+        if isinstance(node, yaml.SequenceNode):
+            pending += [(item, depth + 1) for item in node.value]
+        elif isinstance(node, yaml.MappingNode):
+            pending += [(value, depth + 1) for _, value in node.value]
+
+
+def compose(content: bytes) -> yaml.Node | None:
+    documents = list(yaml.compose_all(content, yaml.SafeLoader))
+    while documents and documents[-1].tag == "tag:yaml.org,2002:null":
+        documents.pop()
+    if len(documents) > 1:
+        line = documents[1].start_mark.line + 1
+        raise EnvFileError(line, "a second document begins\nhint: remove the '---'")
+    return documents[0] if documents else None
+
+
+def describe(error: yaml.MarkedYAMLError, content: bytes) -> EnvFileError:
+    mark, cause = error.problem_mark, "not valid YAML: "
+    if mark and isinstance(error, yaml.scanner.ScannerError | yaml.parser.ParserError):
+        cause += f"unexpected character in column {mark.column + 1}: "
+    cause += str(error.problem)
+    if b"\t" in content or "\N{NO-BREAK SPACE}".encode() in content:
+        cause += "\nhint: use plain spaces in place of tabs and no-break spaces"
+    return EnvFileError(mark.line + 1 if mark else 1, cause)
+
+
+def parse_yaml(content: bytes) -> Any:
+    try:
+        if (root := compose(content)) is None:
+            return None
+        check_size(root)
+        return yaml.constructor.SafeConstructor().construct_document(root)
+    except yaml.MarkedYAMLError as error:
+        raise describe(error, content) from None
+    except yaml.reader.ReaderError as error:
+        cause = f"the file is not text at position {error.position}: {error.reason}"
+        raise EnvFileError(1, f"{cause}\nhint: save the file as UTF-8") from None
+    except RecursionError:
+        raise EnvFileError(1, TOO_DEEP) from None
+    except (ValueError, KeyError, AttributeError):
+        cause = "not valid YAML: a value does not fit its type, as a date that does not exist"
+        raise EnvFileError(1, f"{cause}\nhint: put text in quotes, with no !!tag") from None
+
+
+def parse_env(content: bytes) -> dict[str, Any]:
+    # Ray takes both formats, and PyYAML does not read all JSON: it refuses tabs, for one.
+    try:
+        env = json.loads(content)
+    except (ValueError, RecursionError):
+        env = parse_yaml(content)
+    if not isinstance(env, dict) or not env:
+        hint = "hint: write one like 'pip: [requests==2.32.3]'"
+        raise EnvFileError(1, f"the file must hold a runtime_env's fields\n{hint}")
+    return env
+
+
+def line_of(content: bytes, field: str) -> int:
+    """The line on which a top-level field starts, or 1 if that is not known."""
+    with contextlib.suppress(yaml.YAMLError, RecursionError):
+        if root := compose(content):
+            lines = {str(key.value): key.start_mark.line + 1 for key, _ in root.value}
+            return int(lines.get(field, 1))
+    return 1
