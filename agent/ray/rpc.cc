@@ -9,10 +9,11 @@
 
 namespace rayenv::agent {
 
-Rpc::Rpc(std::string address, std::string cluster_id, Credentials credentials)
+Rpc::Rpc(std::string address, std::string cluster_id, Credentials credentials, std::string peer)
     : address_(std::move(address)),
       cluster_id_(std::move(cluster_id)),
-      credentials_(std::move(credentials)) {}
+      credentials_(std::move(credentials)),
+      peer_(std::move(peer)) {}
 
 void Rpc::connect() {
   grpc::ChannelArguments arguments;
@@ -44,9 +45,10 @@ Rpc::Outcome Rpc::call(const std::string& method, const Message& request, Messag
   const auto status = done->get_future().get();
   if (status.ok()) return {};
   return {{status.error_code() == grpc::CANCELLED ? RAYENV_CANCELLED : RAYENV_FAILED,
-           "the call to GCS at " + address_ + " failed: " + status.error_message()},
+           "the call to " + peer_ + " at " + address_ + " failed: " + status.error_message()},
           status.error_code() == grpc::UNAVAILABLE,
-          status.error_code() == grpc::UNIMPLEMENTED};
+          status.error_code() == grpc::UNIMPLEMENTED,
+          status.error_code() == grpc::UNAUTHENTICATED};
 }
 
 }  // namespace rayenv::agent

@@ -1,4 +1,4 @@
-// Calls to GCS, over gRPC.
+// Calls to one of Ray's processes, over gRPC.
 #pragma once
 
 #include <chrono>
@@ -32,9 +32,17 @@ class Rpc {
     Status status;
     bool is_unreachable = false;
     bool is_unknown_method = false;
+    bool is_unauthenticated = false;
   };
 
-  Rpc(std::string address, std::string cluster_id, Credentials credentials);
+  // `peer` names the process in error messages.
+  Rpc(std::string address, std::string cluster_id, Credentials credentials,
+      std::string peer = "GCS");
+
+  // A client for another process of the same cluster.
+  Rpc to(std::string peer, std::string address) const {
+    return {std::move(address), cluster_id_, credentials_, std::move(peer)};
+  }
 
   bool has_address() const { return !address_.empty(); }
   // `method` is SERVICE/METHOD in the package ray.rpc.
@@ -47,6 +55,7 @@ class Rpc {
   const std::string address_;
   const std::string cluster_id_;
   const Credentials credentials_;
+  const std::string peer_;
   std::once_flag connected_;
   std::shared_ptr<grpc::Channel> channel_;
 };

@@ -8,7 +8,7 @@ namespace rayenv::agent {
 namespace {
 
 constexpr std::chrono::milliseconds kPause{700};
-// They span more than the second for which a worker holds back its tasks' events.
+// They span the time that a worker may take to register with GCS, or to withdraw a lease request.
 constexpr int kVerdictsNeeded = 3;
 constexpr std::chrono::milliseconds kLongerThanCached{10};
 
@@ -19,7 +19,7 @@ OpenSetups::Ticket::Ticket(OpenSetups& setups, const std::string& job_id, const 
   const std::lock_guard lock(setups.mutex_);
   place_ = setups.open_.insert(
       setups.open_.end(),
-      {++setups.last_number_, {job_id, env_id, 1, std::chrono::system_clock::now()}});
+      {++setups.last_number_, {job_id, env_id, std::chrono::system_clock::now()}});
   if (!std::exchange(setups.watching_, true)) setups.tasks_.post([&setups] { setups.watch(); });
 }
 
@@ -80,14 +80,13 @@ void OpenSetups::poll() {
   const auto last_number = last_number_;
   std::map<std::pair<std::string, std::string>, Asked> groups;
   for (const auto& open : open_) {
-    const auto [group, is_new] =
-        groups.try_emplace({open.asked.job_id, open.asked.env_id}, open.asked);
-    if (!is_new) ++group->second.count;
+    groups.try_emplace({open.asked.job_id, open.asked.env_id}, open.asked);
   }
   for (const auto& [key, asked] : groups) {
     lock.unlock();
     const bool is_slow = std::chrono::system_clock::now() - asked.since >= kPause;
-    const bool is_withdrawn = is_slow && !stop_.stop_requested() && demand_.is_withdrawn(asked);
+    const bool is_withdrawn =
+        is_slow && !stop_.stop_requested() && demand_.is_withdrawn(asked, stop_.get_token());
     lock.lock();
     for (auto& open : open_) {
       if (open.number > last_number || key != std::pair(open.asked.job_id, open.asked.env_id))

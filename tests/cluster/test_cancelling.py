@@ -145,6 +145,32 @@ def test_a_task_that_gcs_does_not_hear_of_keeps_its_install_and_its_driver_is_to
     assert counts["rayenv_worker_start_seconds_sum warm"] > 0
 
 
+@pytest.mark.parametrize("owner", ["the driver", "an actor"])
+def test_a_task_with_its_events_off_outlives_the_cancelling_of_others(installs, owner):
+    # More tasks, and more actors, end than the raylet has requests open.
+    beside_tasks, beside_actors = installs[:2] if owner == "the driver" else installs[2:]
+    submitter = Actor.remote()
+    wanted = []
+    for install in (beside_tasks, beside_actors):
+        silent = install.task.options(enable_task_events=False)
+        if owner == "the driver":
+            wanted.append(silent.remote())
+        else:
+            wanted += get(submitter.call.remote(lambda task=silent: [task.remote()]))
+        install.await_start()
+    tasks = [beside_tasks.task.remote() for _ in range(4)]
+    actors = [beside_actors.actor() for _ in range(12)]
+    time.sleep(2)
+    for task in tasks:
+        ray.cancel(task)
+    for actor in actors:
+        ray.kill(actor)
+    beside_tasks.check_goes_on()
+    assert is_alive(beside_actors.pip.pid)
+    beside_actors.gate.set()
+    assert get(wanted) == ["1.0", "1.0"]
+
+
 def start_job(address, env, code=""):
     """It ends when its input does."""
     script = f"import ray, sys; ray.init({address!r}, runtime_env={env!r}, namespace='n')\n{code}"
