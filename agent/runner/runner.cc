@@ -12,6 +12,7 @@
 #include "agent/base/orphans.h"
 #include "agent/base/process.h"
 #include "agent/launch/wire.h"
+#include "agent/plugins/abi_text.h"
 #include "agent/runner/relay.h"
 
 namespace rayenv::agent {
@@ -96,15 +97,19 @@ Result<rayenv_code> Runner::call(Hook hook, const rayenv_call* call, const std::
                                  Clock::time_point deadline) {
   RAYENV_ASSIGN(socket, connect());
   std::unique_lock lock(mutex_);
-  const auto watched = calls_.insert(calls_.end(), {hook, socket.get(), stop, deadline});
+  const auto worker_id = copy(call->worker_id);
+  if (hook == Hook::kDeleteForWorker) abandon_inspections(worker_id);
+  const auto watched = calls_.insert(calls_.end(), {hook, worker_id, socket.get(), stop, deadline});
   if (!fate_.empty()) ::shutdown(socket.get(), SHUT_RDWR);
   if (calls_.size() == 1) ::eventfd_write(wake_.get(), 1);
   lock.unlock();
   auto code = converse(socket, hook, call);
   lock.lock();
+  const bool is_abandoned = watched->is_abandoned;
   calls_.erase(watched);
   lock.unlock();
   if (code.ok()) return code;
+  if (is_abandoned) return RAYENV_CANCELLED;
   return error(std::string(hook_name(hook)) + " failed: the plugin's process " +
                fate(1s, "it broke off a call: " + code.status().message()));
 }
@@ -153,10 +158,20 @@ void Runner::watch() {
   ended_.notify_all();
 }
 
+// An inspection that outlasts its worker may never return, and must not keep a thread here.
+void Runner::abandon_inspections(const std::string& worker_id) {
+  for (auto& call : calls_) {
+    if (call.hook != Hook::kInspectWorker || call.worker_id != worker_id) continue;
+    call.is_abandoned = true;
+    ::shutdown(call.socket, SHUT_RDWR);
+  }
+}
+
 void Runner::enforce_deadlines() {
   const auto now = Clock::now();
   for (auto& call : calls_) {
     if (now > call.deadline) call.stop.request_stop();
+    if (call.hook == Hook::kInspectWorker) continue;
     if (call.stop.stop_requested()) call.kill_time = std::min(call.kill_time, now + kCancelGrace);
     if (now < call.kill_time) continue;
     kill(std::string(hook_name(call.hook)) + " went on for " +

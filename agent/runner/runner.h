@@ -8,7 +8,8 @@
 
 namespace rayenv::agent {
 
-// How long a hook may go on once it is cancelled, before its process is killed.
+// How long a hook may go on once it is cancelled, before its process is killed. No process is
+// killed for inspect_worker.
 inline constexpr auto kCancelGrace = std::chrono::seconds(3);
 
 class Runner {
@@ -38,17 +39,20 @@ class Runner {
  private:
   struct Watched {
     Hook hook;
+    std::string worker_id;
     int socket;
     std::stop_source stop;
     Clock::time_point deadline;
     Clock::time_point kill_time = Clock::time_point::max();
+    bool is_abandoned = false;
   };
 
   Result<UniqueFd> connect();
   Result<rayenv_code> converse(const UniqueFd& socket, Hook hook, const rayenv_call* call);
   void watch();
-  void enforce_deadlines();              // Needs mutex_.
-  void kill(const std::string& reason);  // Needs mutex_.
+  void abandon_inspections(const std::string& worker_id);  // Needs mutex_.
+  void enforce_deadlines();                                // Needs mutex_.
+  void kill(const std::string& reason);                    // Needs mutex_.
   // Waits for the process to end, and kills it for this reason if it does not.
   std::string fate(std::chrono::seconds patience, const std::string& reason);
 

@@ -127,8 +127,8 @@ class GrpcServer::Service final : public v1::Agent::Service {
     // A caller that gave up during the setup may already have sent its delete.
     if (context.IsCancelled()) return error("the caller has gone");
     RAYENV_ASSIGN(launch, workers_.create(std::move(worker)));
-    for (const auto& word : launch.edits.python_command(python_)) reply.add_argv(word);
-    reply.mutable_argv()->Add(request.args().begin(), request.args().end());
+    const auto argv = launch.python_argv(python_, {request.args().begin(), request.args().end()});
+    reply.mutable_argv()->Add(argv.begin(), argv.end());
     const auto variables = launch.edits.worker_env(*base);
     reply.mutable_env()->insert(variables.begin(), variables.end());
     reply.set_cwd(launch.edits.cwd());

@@ -10,6 +10,8 @@ namespace {
 
 constexpr const char* kKeptProcesses = "process/";
 constexpr auto kInspectEvery = std::chrono::seconds(2);
+constexpr auto kInspectHeadStart = std::chrono::milliseconds(10);
+constexpr auto kRoundTimeout = std::chrono::seconds(1);
 constexpr auto kListPatience = std::chrono::seconds(3);
 
 }  // namespace
@@ -103,12 +105,23 @@ Result<bool> WorkerRegistry::update(const std::string& id, const WorkerReport& r
   return slot->worker.update(report);
 }
 
-std::vector<WorkerRegistry::SlotPtr> WorkerRegistry::inspectable() const {
-  std::vector<SlotPtr> slots;
-  for (const auto& [id, slot] : slots_) {
-    if (slot->worker.has_hook(Hook::kInspectWorker)) slots.push_back(slot);
+// The next inspection starts when the last one has ended or has had a moment. So quick inspections
+// share a thread, and a slow one holds up no other.
+void WorkerRegistry::inspect_all(Clock::duration timeout) {
+  std::unique_lock lock(mutex_);
+  const auto slots = slots_;
+  lock.unlock();
+  const auto deadline = Clock::now() + timeout;
+  std::vector<std::future<void>> inspections;
+  for (const auto& [id, slot] : slots) {
+    if (!slot->worker.has_hook(Hook::kInspectWorker)) continue;
+    const auto task =
+        std::make_shared<std::packaged_task<void()>>([held = slot] { held->worker.inspect(); });
+    inspections.push_back(task->get_future());
+    context_.tasks.post([task] { (*task)(); });
+    inspections.back().wait_until(std::min(deadline, Clock::now() + kInspectHeadStart));
   }
-  return slots;
+  for (const auto& inspection : inspections) inspection.wait_until(deadline);
 }
 
 void WorkerRegistry::keep_inspecting() {
@@ -118,10 +131,8 @@ void WorkerRegistry::keep_inspecting() {
     inspecting_ = !slots.empty();
     lock.unlock();
     if (slots.empty()) return;
-    for (const auto& [id, slot] : slots) {
-      if (slot->worker.has_hook(Hook::kInspectWorker)) slot->worker.inspect();
-      slot->worker.sample();
-    }
+    inspect_all(kRoundTimeout);
+    for (const auto& [id, slot] : slots) slot->worker.sample();
   }
 }
 
@@ -159,15 +170,7 @@ Result<WorkerInfo> WorkerRegistry::info(const std::string& id) const {
 }
 
 std::vector<WorkerInfo> WorkerRegistry::list() {
-  std::unique_lock lock(mutex_);
-  const auto done = std::make_shared<std::promise<void>>();
-  const auto inspected = done->get_future();
-  context_.tasks.post([done, slots = inspectable()] {
-    for (const auto& slot : slots) slot->worker.inspect();
-    done->set_value();
-  });
-  lock.unlock();
-  inspected.wait_for(kListPatience);
+  inspect_all(kListPatience);
   return last_seen();
 }
 

@@ -61,7 +61,8 @@ class WorkerRegistry {
   Result<SlotPtr> find(const std::string& id) const;
   Status watch(const SlotPtr& slot);
   Status remove(const SlotPtr& slot, Strings* notices = nullptr);
-  std::vector<SlotPtr> inspectable() const;  // Needs mutex_.
+  // Starts an inspection of every worker, and waits for them until the timeout.
+  void inspect_all(Clock::duration timeout);
   void keep_inspecting();
 
   const WorkerContext context_;

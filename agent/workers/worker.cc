@@ -19,7 +19,38 @@ uint32_t follows_needed(const WorkerReport& last, const WorkerReport& report) {
   return (now.idle != was.idle ? RAYENV_FOLLOW_TASKS : 0) | (puts ? RAYENV_FOLLOW_PUTS : 0);
 }
 
+// The place of the script among Python's arguments. There is none with -c or -m.
+std::optional<size_t> find_script(const Strings& args) {
+  for (size_t i = 0; i < args.size(); ++i) {
+    const auto& arg = args[i];
+    if (!arg.starts_with('-')) return i;
+    if (arg == "--") return i + 1 < args.size() ? std::optional(i + 1) : std::nullopt;
+    if (arg.starts_with("--")) {
+      if (arg == "--check-hash-based-pycs") ++i;
+      continue;
+    }
+    // Each of these options takes the rest of the word as its value, or else the next word.
+    const auto option = arg.find_first_of("cmWX");
+    if (option == std::string::npos) continue;
+    if (arg[option] == 'c' || arg[option] == 'm') break;
+    if (option + 1 == arg.size()) ++i;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
+
+Strings WorkerLaunch::python_argv(const std::string& node_python, Strings args,
+                                  const Strings& before_script) const {
+  if (const auto index = find_script(args)) {
+    const auto script = args.begin() + static_cast<std::ptrdiff_t>(*index);
+    if (!edits.entrypoint().empty()) *script = edits.entrypoint();
+    args.insert(script, before_script.begin(), before_script.end());
+  }
+  auto argv = edits.python_command(node_python);
+  append(argv, args);
+  return argv;
+}
 
 // A hook in progress. It works on copies, so that it can be given up on while it still runs.
 struct Worker::Pending {
@@ -36,6 +67,7 @@ struct Worker::Pending {
 Worker::Worker(const WorkerContext& context, WorkerRequest request)
     : context_(context),
       has_launcher_(request.has_launcher),
+      inspections_(request.id, context.hook_timeout),
       env_(std::move(request.env)),
       inputs_{.job_id = request.job_id,
               .worker_id = request.id,
@@ -180,18 +212,49 @@ Result<bool> Worker::update(const WorkerReport& report) {
 }
 
 void Worker::inspect() {
-  const std::unique_lock turn(turn_, std::chrono::system_clock::now() + kInspectPatience);
-  if (!turn || info().pid == 0 || !check_ready().ok()) return;
-  std::string problem;
   for (const auto& step : steps_) {
-    if (const auto status = call(step, Hook::kInspectWorker); !status.ok()) {
-      problem = status.message();
-    }
+    if (step.plugin->has(Hook::kInspectWorker)) inspect(step);
   }
-  if (!problem.empty() && problem != inspect_error_) {
-    log(Level::kWarning, "inspecting worker " + inputs_.worker_id + ": " + problem);
+}
+
+void Worker::inspect(const PluginSpec& step) {
+  const auto& plugin = *step.plugin;
+  auto inspection = inspections_.reserve(plugin.name(), kInspectPatience);
+  if (!inspection) return;
+  std::unique_lock turn(turn_, std::chrono::system_clock::now() + kInspectPatience);
+  if (!turn || info().pid == 0 || !check_ready().ok()) return;
+  auto inputs = inputs_for(step, inspection->begin_hook());
+  inputs.log = std::make_shared<JobLog>(inputs.env_id);
+  inputs.notify = [&](const std::string& notice) { context_.notifier(inputs.job_id, notice); };
+  auto scope = scope_;
+  // An inspection that never returns must not keep these from eviction.
+  scope.leases.clear();
+  scope.projects.clear();
+  const auto facts_before = scope.facts;
+  turn.unlock();
+
+  const auto status = plugin.call(Hook::kInspectWorker, inputs, scope);
+  inspection->end_hook();
+
+  turn.lock();
+  take_inspected_facts(plugin, facts_before, scope);
+  if (removed_ || status.code() == RAYENV_CANCELLED) return;
+  if (std::exchange(inspect_errors_[&plugin], status.message()) != status.message() &&
+      !status.ok()) {
+    log(Level::kWarning, "inspecting worker " + inputs_.worker_id + ": " + status.message());
   }
-  inspect_error_ = problem;
+}
+
+// Other hooks may have run meanwhile, so this takes only the facts that the inspection changed.
+void Worker::take_inspected_facts(const Plugin& plugin, const Facts& before, Scope& after) {
+  take_oom_kill(after);
+  for (const auto& [name, value] : after.facts) {
+    if (const auto old = before.find(name); old != before.end() && old->second == value) continue;
+    const auto& owner = scope_.fact_owners.try_emplace(name, plugin.name()).first->second;
+    if (owner == plugin.name()) scope_.facts[name] = value;
+  }
+  const std::lock_guard lock(info_mutex_);
+  info_.facts = scope_.facts;
 }
 
 void Worker::sample() {
@@ -257,17 +320,23 @@ Status Worker::remove(Strings* notices) {
   return outcome;
 }
 
+CallInputs Worker::inputs_for(const PluginSpec& step, std::stop_token stop) const {
+  auto inputs = inputs_;
+  inputs.spec = step.spec;
+  inputs.stop = std::move(stop);
+  return inputs;
+}
+
 Status Worker::call(const PluginSpec& step, Hook hook) {
   if (!step.plugin->has(hook)) return {};
+  inspections_.make_way(step.plugin->name());
   const auto job_log = std::make_shared<JobLog>(inputs_.env_id);
-  if (hook != Hook::kInspectWorker) RAYENV_TRY(job_log->add_job(inputs_.job_id));
+  RAYENV_TRY(job_log->add_job(inputs_.job_id));
   const std::stop_source stop;
   const auto pending = std::make_shared<Pending>();
   pending->scope = scope_;
   pending->env = env_;
-  pending->inputs = inputs_;
-  pending->inputs.spec = step.spec;
-  pending->inputs.stop = stop.get_token();
+  pending->inputs = inputs_for(step, stop.get_token());
   pending->inputs.log = job_log;
   pending->inputs.notify = [&notifier = context_.notifier,
                             &call = *pending](const std::string& notice) {
@@ -302,10 +371,8 @@ Status Worker::call(const PluginSpec& step, Hook hook) {
     scope_ = std::move(pending->scope);
     if (hook == Hook::kDeleteForWorker) append(notices_, pending->notices);
     if (new_facts) {
-      if (hook != Hook::kInspectWorker) {
-        save_record(steps_);
-        keep();
-      }
+      save_record(steps_);
+      keep();
       const std::lock_guard info_lock(info_mutex_);
       info_.facts = scope_.facts;
     }

@@ -3,6 +3,7 @@
 
 #include "agent/env/env_manager.h"
 #include "agent/observe/usage.h"
+#include "agent/workers/inspections.h"
 #include "agent/workers/records.h"
 
 namespace rayenv::agent {
@@ -25,6 +26,11 @@ struct WorkerReport {
 };
 
 struct WorkerLaunch {
+  // The whole command of a Python worker. `args` follow the interpreter in Ray's own command. A
+  // plugin's entry point replaces the script among them, and `before_script` goes in front of it.
+  Strings python_argv(const std::string& node_python, Strings args,
+                      const Strings& before_script = {}) const;
+
   Edits edits;
   bool has_plugins = false;
   bool wants_grants = false;
@@ -63,8 +69,8 @@ struct WorkerContext {
 
 inline constexpr const char* kKeptWorkers = "worker/";
 
-// Its methods may be called from any thread, and run one at a time. Each hook has a deadline, so
-// none of them blocks for ever.
+// Its methods may be called from any thread. Apart from inspect(), they run one at a time, and each
+// hook has a deadline, so none of them blocks for ever.
 class Worker {
  public:
   Worker(const WorkerContext& context, WorkerRequest request);
@@ -80,7 +86,8 @@ class Worker {
   Status attach(pid_t pid, bool warm);
   // True if the worker should exit once no task runs.
   Result<bool> update(const WorkerReport& report);
-  // Runs inspect_worker, unless the worker is not attached or stays busy with other hooks.
+  // Runs inspect_worker on this thread, for as long as the plugins take. It skips a plugin that is
+  // still in an earlier inspection, and a worker that is not attached or is busy with other hooks.
   void inspect();
   // Adds to its usage.
   void sample();
@@ -99,6 +106,9 @@ class Worker {
   Status check_ready() const;
   Status run_stage(Hook hook);
   Status call(const PluginSpec& step, Hook hook);
+  CallInputs inputs_for(const PluginSpec& step, std::stop_token stop) const;
+  void inspect(const PluginSpec& step);
+  void take_inspected_facts(const Plugin& plugin, const Facts& before, Scope& after);
   void note(const std::string& kind, const std::string& text) const;
   void take_oom_kill(Scope& scope) const;
   void keep() const;
@@ -108,7 +118,9 @@ class Worker {
   std::vector<PluginSpec> steps_;  // Constant after construction.
   const bool has_launcher_;
 
-  // Held for the whole of each method that runs hooks. Guards the next group.
+  Inspections inspections_;
+
+  // Held while any hook but inspect_worker runs. Guards the next group.
   std::timed_mutex turn_;
   EnvRef env_;
   CallInputs inputs_;
@@ -119,8 +131,8 @@ class Worker {
   bool is_whole_ = false;            // No hook of its start is under way or due from a launcher.
   std::set<const Plugin*> overdue_;  // Still in a hook that was given up on.
   Strings notices_;
-  WorkerReport reported_;  // The last one that every plugin took.
-  std::string inspect_error_;
+  WorkerReport reported_;                                // The last one that every plugin took.
+  std::map<const Plugin*, std::string> inspect_errors_;  // The last of each, which is logged once.
 
   mutable std::mutex info_mutex_;  // Guards info_.
   WorkerInfo info_;
