@@ -10,8 +10,6 @@
 namespace rayenv::agent {
 namespace {
 
-// Twice the most output that a command may have captured.
-constexpr uint32_t kLargestMessage = 129U << 20;
 // Goes before a NUL or itself, which is then written as a digit.
 constexpr char kEscape = '\1';
 
@@ -49,8 +47,8 @@ Status send_words(const UniqueFd& socket, Strings words) {
   return send_message(socket, words);
 }
 
-Result<Strings> receive_words(const UniqueFd& socket) {
-  RAYENV_ASSIGN(words, receive_message(socket, kLargestMessage));
+Result<Strings> receive_words(const UniqueFd& socket, uint32_t largest_bytes) {
+  RAYENV_ASSIGN(words, receive_message(socket, largest_bytes));
   for (auto& word : words) {
     size_t size = 0;
     for (size_t i = 0; i < word.size(); ++i) {

@@ -17,7 +17,8 @@ namespace rayenv::agent {
 
 // Unlike those of the launch socket, these words may hold any byte.
 Status send_words(const UniqueFd& socket, Strings words);
-Result<Strings> receive_words(const UniqueFd& socket);
+// The default limit is twice the most output that a command may have captured.
+Result<Strings> receive_words(const UniqueFd& socket, uint32_t largest_bytes = 129U << 20);
 
 struct SocketPair {
   UniqueFd ours;

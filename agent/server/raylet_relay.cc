@@ -2,6 +2,8 @@
 
 #include <sys/socket.h>
 
+#include <csignal>
+
 #include "agent/base/process.h"
 #include "agent/runner/protocol.h"
 
@@ -23,7 +25,11 @@ void RayletRelay::start() {
   thread_ = std::jthread([this] {
     while (true) {
       // A blocked recv() would also be woken whenever the supervisor has read something.
-      readable_within(keeper_.socket().get(), std::chrono::milliseconds(-1));
+      while (!readable_within(keeper_.socket().get(), kFrozenAfter)) {
+        // The supervisor sends no pings, so a signal has stopped it. It cannot be replaced, and
+        // every worker's start would hang once its socket was full.
+        ::kill(::getppid(), SIGCONT);
+      }
       auto words = receive_words(keeper_.socket());
       if (!words.ok()) return;
       // This thread must never wait to send, since the supervisor may be waiting to send too.
@@ -62,6 +68,10 @@ void RayletRelay::send(std::span<Numbered> answers) {
   Strings words{"reply"};
   words.reserve(1 + answers.size() * kReplyWords);
   for (auto& [id, answer] : answers) {
+    if (answer.body.size() > kLargestReply) {
+      answer.status = 500;
+      answer.body = "the reply is larger than the limit of 1GiB\n";
+    }
     words.push_back(id);
     words.push_back(std::to_string(answer.status));
     words.push_back(std::move(answer.body));

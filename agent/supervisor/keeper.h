@@ -23,6 +23,16 @@ namespace rayenv::agent {
 // HTTP method has a space.
 inline constexpr const char* kTakeBack = "take back";
 
+// The method of a request that only shows that the host still answers.
+inline constexpr const char* kPing = "ping host";
+inline constexpr std::chrono::seconds kPingEvery{2};
+// When the host or the supervisor has been silent for this long, the other one takes it for frozen.
+// That leaves a worker most of the 60 s that the raylet gives it.
+inline constexpr std::chrono::seconds kFrozenAfter{20};
+
+// Of the body of one reply. Escaping may double it, and a message's size has 32 bits.
+inline constexpr size_t kLargestReply = size_t{1} << 30;
+
 inline constexpr size_t kRequestWords = 6;
 inline constexpr size_t kReplyWords = 5;
 

@@ -1,6 +1,8 @@
 #include "agent/supervisor/supervisor.h"
 
+#include <poll.h>
 #include <sys/socket.h>
+#include <sys/timerfd.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -9,6 +11,7 @@
 
 #include "agent/base/folders.h"
 #include "agent/base/process.h"
+#include "agent/launch/wire.h"
 #include "agent/runner/protocol.h"
 
 namespace rayenv::agent {
@@ -19,6 +22,16 @@ constexpr std::chrono::milliseconds kPauseAfterFailedStart{100};
 // A host says with this status that it has stopped in good order. A plugin's exit(0) is a crash.
 constexpr int kStopped = 75;
 constexpr size_t kBatchBytes = 65536;
+// A host answers no ping while it loads its plugins or runs its last deletes.
+constexpr std::chrono::seconds kStartOrStopTimeout{60};
+// For each call on the socket. A write that has sent a part of its message waits for this twice.
+constexpr auto kSocketTimeout = kFrozenAfter / 2;
+constexpr const char* kFrozen = "stopped answering";
+
+bool has_hung_up(const UniqueFd& socket) {
+  pollfd event{socket.get(), POLLRDHUP, 0};
+  return ::poll(&event, 1, 0) > 0;
+}
 
 // The raylet leaks descriptors, sockets among them, that must not outlive it. Only a host may
 // close them: the raylet takes the closing of one, a pipe, for its agent's death.
@@ -41,6 +54,7 @@ Supervisor::Supervisor(Host host, std::set<int> passed_on)
 Status Supervisor::run(const HttpPort& port) {
   RAYENV_TRY(http_.accept_from(port));
   port_ = port.number;
+  RAYENV_TRY(start_timer());
   RAYENV_TRY(start_host());
   http_.run();
   return outcome_;
@@ -52,9 +66,9 @@ void Supervisor::submit(HttpRequest request, HttpServer::Respond respond) {
   open_[++last_id_] = {std::move(request), std::move(respond)};
 }
 
-// If this fails the host has died, and the next one gets the requests.
+// If a write fails, the host is ending or is made to end, and the next one gets the requests.
 void Supervisor::send_unsent() {
-  if (!serving_) return;
+  if (!serving_ || !kill_reason_.empty()) return;
   for (auto next = open_.upper_bound(last_sent_); next != open_.end();) {
     Strings words;
     for (size_t bytes = 0; next != open_.end() && bytes < kBatchBytes; ++next) {
@@ -64,9 +78,42 @@ void Supervisor::send_unsent() {
                                  request.path, request.authorization});
       bytes += words.emplace_back(request.body).size();
     }
-    (void)send_words(socket_, std::move(words));
+    const auto began = Clock::now();
+    if (!send_words(socket_, std::move(words)).ok() && Clock::now() - began > kSocketTimeout / 2) {
+      return kill_host(kFrozen);
+    }
   }
   last_sent_ = last_id_;
+}
+
+Status Supervisor::start_timer() {
+  timer_ = UniqueFd(::timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
+  const itimerspec period{{kPingEvery.count(), 0}, {kPingEvery.count(), 0}};
+  if (!timer_ || ::timerfd_settime(timer_.get(), 0, &period, nullptr) != 0) {
+    return system_error("cannot start a timer");
+  }
+  http_.while_readable(timer_, [this] {
+    uint64_t ticks = 0;
+    if (::read(timer_.get(), &ticks, sizeof(ticks)) > 0) check_host();
+    return true;
+  });
+  return {};
+}
+
+void Supervisor::check_host() {
+  const bool answers_pings = serving_ && !stopping_;
+  silence_ += kPingEvery;
+  if (silence_ > (answers_pings ? kFrozenAfter : kStartOrStopTimeout)) return kill_host(kFrozen);
+  if (!answers_pings || std::exchange(is_ping_open_, true)) return;
+  submit({kPing, "", "", ""}, [this](const HttpResponse&) {
+    is_ping_open_ = false;
+    silence_ = {};
+  });
+}
+
+void Supervisor::kill_host(std::string reason) {
+  if (kill_reason_.empty()) kill_reason_ = std::move(reason);
+  send_signal(pidfd_, SIGKILL);
 }
 
 Status Supervisor::start_host() {
@@ -75,6 +122,9 @@ Status Supervisor::start_host() {
   if (pid_ < 0) return system_error("cannot fork");
   if (pid_ == 0) become_host(std::move(pair.theirs));
   socket_ = std::move(pair.ours);
+  set_patience(socket_, kSocketTimeout);
+  silence_ = {};
+  kill_reason_.clear();
   RAYENV_ASSIGN(pidfd, open_pidfd(pid_));
   pidfd_ = std::move(pidfd);
   http_.while_readable(pidfd_, [this] {
@@ -99,13 +149,17 @@ void Supervisor::become_host(UniqueFd socket) {
 }
 
 bool Supervisor::receive() {
-  const auto message = receive_words(socket_);
-  if (!message.ok()) return false;
+  const auto message = receive_words(socket_, UINT32_MAX);
+  if (!message.ok()) {
+    // A host that closes the socket is exiting, and its own exit status says why.
+    if (!has_hung_up(socket_)) kill_host("broke off a message: " + message.status().message());
+    return false;
+  }
   const auto& words = *message;
   if (words[0] == "keep") {
     auto fd = words.at(3) == "1" ? receive_socket(socket_) : UniqueFd();
     if (!fd) {  // Nothing that it says after this could be trusted.
-      ::kill(pid_, SIGKILL);
+      kill_host("broke off a message before its descriptor");
       return false;
     }
     bequest_.items[words[1]] = {words[2], std::move(*fd)};
@@ -121,6 +175,7 @@ bool Supervisor::receive() {
     stopping_ = true;
   } else if (words[0] == "serving") {
     serving_ = true;
+    silence_ = {};
     failed_starts_ = 0;
     last_sent_ = 0;
     send_unsent();
@@ -155,12 +210,12 @@ void Supervisor::on_host_end() {
   }
   if (WIFEXITED(status) && WEXITSTATUS(status) == kStopped) return end({});
   const bool was_killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
-  auto death = describe_end(status);
+  auto death = was_killed && !kill_reason_.empty() ? kill_reason_ : describe_end(status);
   const auto calls = suspects_.settle(!was_killed);
   if (!calls.empty()) death += " in " + calls;
   if (stopping_) return end(error("the process that hosts the plugins " + death));
   // A call that is blamed will be barred, so it cannot go on for ever.
-  const bool is_failed_start = !was_killed && calls.empty();
+  const bool is_failed_start = (!was_killed || !kill_reason_.empty()) && calls.empty();
   if (std::exchange(serving_, false)) {
     for (auto& [id, open] : open_) ++open.deaths;
   } else if (is_failed_start && (bequest_.death.empty() || ++failed_starts_ >= kMostFailedStarts)) {

@@ -1,4 +1,5 @@
-// The raylet's child. It owns the port and the open requests, and replaces a host that dies.
+// The raylet's child. It owns the port and the open requests, and replaces a host that dies or
+// stops answering.
 #pragma once
 
 #include <set>
@@ -39,6 +40,9 @@ class Supervisor {
 
   void submit(HttpRequest request, HttpServer::Respond respond);
   void send_unsent();
+  Status start_timer();
+  void check_host();
+  void kill_host(std::string reason);
   Status start_host();
   [[noreturn]] void become_host(UniqueFd socket);
   bool receive();
@@ -57,12 +61,18 @@ class Supervisor {
   uint64_t last_sent_ = 0;  // To the current host.
   bool stopping_ = false;
   Status outcome_;
+  UniqueFd timer_;
+  bool is_ping_open_ = false;
 
-  pid_t pid_ = 0;  // These four are the current host's.
+  pid_t pid_ = 0;  // These six are the current host's.
   UniqueFd pidfd_;
   UniqueFd socket_;
   bool serving_ = false;
-  int failed_starts_ = 0;  // In a row.
+  // Counted in ticks of the timer, so that a time in which the whole node was suspended is left
+  // out.
+  std::chrono::seconds silence_ = {};
+  std::string kill_reason_;  // Empty unless the supervisor has killed it.
+  int failed_starts_ = 0;    // In a row.
 };
 
 }  // namespace rayenv::agent

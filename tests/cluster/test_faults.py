@@ -1,4 +1,4 @@
-"""Kills the agent's host at random points in a mixed workload under real Ray.
+"""Kills the agent's host at random points in a mixed workload under real Ray, and freezes it.
 
 KILLS and SEED choose the length and the points.
 """
@@ -19,7 +19,7 @@ import rayenv
 from support.cluster import SMALL, report
 from support.common import from_folder, is_alive, make_wheel, make_zip, until
 from support.probe import Journal
-from support.warm import Actor, named, start
+from support.warm import Actor, named, start, start_all
 
 KILLS = int(os.environ.get("KILLS", "10"))
 SEED = int(os.environ.get("SEED", "1"))
@@ -92,6 +92,20 @@ def test_the_node_survives_and_nothing_is_wrong_or_left(journal, folder):
     assert not list(folder.glob("cache/workers/*/*/*.json"))
     ray.shutdown()
     until(lambda: not [each for each in psutil.process_iter(["name"]) if is_left(each)])
+
+
+def test_tasks_run_after_the_host_has_frozen(journal):
+    busy = start_all([None] * 4)  # These actors take the raylet's idle workers.
+    host = report("status")["pid"]
+    os.kill(host, signal.SIGSTOP)
+    try:
+        task = ray.remote(num_cpus=0)(lambda: os.environ.get("N"))
+        tasks = [task.options(runtime_env=env).remote() for env in (None, {"env_vars": {"N": "1"}})]
+        assert ray.get(tasks, timeout=NO_HANG_S) == [None, "1"]
+    finally:
+        if is_alive(host):
+            os.kill(host, signal.SIGCONT)
+    assert [each.ask(os.getpid) for each in busy] == [each.pid for each in busy]
 
 
 def is_left(process):
