@@ -6,6 +6,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 import ray
 from ray.exceptions import (
@@ -18,7 +19,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from rayenv import DaemonSet
 from support.cluster import head, join, run
-from support.common import PATIENCE_S, make_zip, until
+from support.common import PATIENCE_S, is_alive, make_zip, until
 from support.daemons import daemon_class, live_parts
 
 ADDRESS = "127.0.0.1:6379"
@@ -259,6 +260,28 @@ def test_it_survives_its_controllers_restart_and_with_no_autoscaler_keeps_idle_n
     assert [ask(daemons.actor(node)) for node in nodes] == pids
     ray.kill(doomed := daemons.actor(nodes[2]))
     until(lambda: daemons.actor(nodes[2])._actor_id != doomed._actor_id)
+
+
+def test_killing_the_controller_deletes_the_daemonset_and_spares_the_next(create, nodes):
+    options = {"options": {"num_cpus": 0.1}, "reserve": True, "detached": True}
+    daemons = create(**options)
+    pid = ask(daemons.actor(nodes[1]))
+    ray.kill(ray.get_actor("rayenv.DaemonSet/set/controller"))
+    until(lambda: live_parts() == [] and not is_alive(pid))
+    with pytest.raises(LookupError, match="has been deleted"):
+        daemons.local()
+
+    create(**options)
+    ray.kill(ray.get_actor("rayenv.DaemonSet/set/controller"))
+    until(lambda: "rayenv.DaemonSet/set/controller" not in live_parts())
+    member = create(**options).actor(nodes[1])
+    until(lambda: len(named("ray::Janitor")) == 1)
+    assert ask(member)
+
+
+def named(title):
+    everyone = psutil.process_iter(["cmdline"])
+    return [each for each in everyone if (each.info["cmdline"] or [""])[0].strip() == title]
 
 
 def test_it_ends_with_its_job_unless_it_is_detached(create, nodes):

@@ -13,6 +13,7 @@ import ray
 
 from rayenv._daemonset import internals
 from rayenv._daemonset.idleness import Activity, Autoscaler
+from rayenv._daemonset.janitor import Janitor
 from rayenv._daemonset.members import Members
 from rayenv._daemonset.spec import Spec, member_name, node_of
 
@@ -57,7 +58,11 @@ class Controller:
                 if not self.detached and internals.has_ended(self.job_id):
                     raise ValueError(f"the job {self.job_id} has ended, so pass detached=True")
                 spec = ray.cloudpickle.loads(pickled)
-                self.members.remove_all()  # Those of a controller that was killed for good.
+                self.members.remove_all()  # Those of a controller that was just killed.
+                keys = [f"{self.key}/{part}" for part in ("spec", "state")]
+                janitor = ray.remote(Janitor).options(**internals.options_for_the_head())
+                own_id = self.itself._actor_id.binary()
+                janitor.remote(self.name, self.members.namespace, own_id, keys)
                 internals.save(f"{self.key}/spec", pickled)
                 self.spec = spec
             self.reconcile()

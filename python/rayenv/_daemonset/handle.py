@@ -82,15 +82,10 @@ class DaemonSet:
         spec.check()
         namespace = namespace or current_namespace()
         pickled = ray.cloudpickle.dumps(spec)
-        heads = [node for node in ray.nodes() if internals.HEAD_RESOURCE in node["Resources"]]
         remote_class = ray.remote(Controller).options(
+            **internals.options_for_the_head(),
             name=controller_name(name),
             namespace=namespace,
-            lifetime="detached",
-            num_cpus=0,
-            resources={internals.HEAD_RESOURCE: 0.0001} if heads else {},
-            scheduling_strategy="DEFAULT",  # Not its caller's placement group.
-            max_restarts=-1,
             max_task_retries=-1,
         )
         job_id = ray.get_runtime_context().get_job_id()

@@ -48,6 +48,24 @@ def actor_entry(actor_id: bytes) -> Any:
     return gcs_pb2.ActorTableData.FromString(found) if found else None
 
 
+def is_dead(actor_id: bytes) -> bool:
+    """Whether the actor has ended for good. GCS forgets the oldest of such actors."""
+    entry = actor_entry(actor_id)
+    return entry is None or bool(entry.state == gcs_pb2.ActorTableData.DEAD)
+
+
+def options_for_the_head() -> dict[str, Any]:
+    """The options of an actor that takes no CPU, outlives its job and always restarts."""
+    has_head = any(HEAD_RESOURCE in node["Resources"] for node in ray.nodes())
+    return {
+        "lifetime": "detached",
+        "num_cpus": 0,
+        "resources": {HEAD_RESOURCE: 0.0001} if has_head else {},
+        "scheduling_strategy": "DEFAULT",  # Not its caller's placement group.
+        "max_restarts": -1,
+    }
+
+
 def cause_of_death(actor: Any) -> str:
     """Empty for an actor that had started, and was then ended."""
     entry = actor_entry(actor._actor_id.binary())

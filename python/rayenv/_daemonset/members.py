@@ -6,6 +6,7 @@ They are detached and found by name, so a controller's death neither ends nor lo
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import ray
@@ -72,11 +73,19 @@ class Members:
         if group := self.reservation(node_id):
             ray.util.remove_placement_group(group)
 
-    def remove_all(self) -> None:
+    def remove_all(self, may_remove: Callable[[], bool] = lambda: True) -> None:
+        """`may_remove` is asked after the parts have been found, and before they are removed."""
         while names := self.live_names():
-            self.remove_actors(names)
-        for group_id, group in ray.util.placement_group_table().items():
-            is_own = node_of(f"{self.namespace}/{self.name}", group["name"])
-            if is_own and group["state"] != "REMOVED":
-                own_id = ray.PlacementGroupID.from_hex(group_id)
-                ray.util.remove_placement_group(PlacementGroup(own_id))
+            actors = [actor for name in names if (actor := self.find(name))]
+            if not may_remove():
+                return
+            for actor in actors:
+                ray.kill(actor)
+        groups = [
+            PlacementGroup(ray.PlacementGroupID.from_hex(group_id))
+            for group_id, group in ray.util.placement_group_table().items()
+            if node_of(f"{self.namespace}/{self.name}", group["name"])
+            and group["state"] != "REMOVED"
+        ]
+        for group in groups if may_remove() else ():
+            ray.util.remove_placement_group(group)
