@@ -28,7 +28,7 @@ target_link_libraries(agent_base
 
 add_library(agent_core STATIC
   check/findings.cc
-  config/config.cc config/ray_variables.cc config/yaml_document.cc
+  config/config.cc config/ray_variables.cc config/values.cc config/yaml_document.cc
   env/context.cc env/env.cc env/env_manager.cc env/spec.cc
   node/node.cc
   observe/incidents.cc observe/metrics.cc observe/trace.cc observe/usage.cc
@@ -36,13 +36,15 @@ add_library(agent_core STATIC
   plugins/idle_work.cc plugins/plugin.cc plugins/plugin_set.cc plugins/saved_scope.cc
   ray/credentials.cc ray/demand.cc ray/gcs.cc ray/rpc.cc ray/submitted_jobs.cc
   runner/runner.cc
+  server/http_client.cc server/status_route.cc
   store/archive.cc store/content.cc store/download.cc store/fetch.cc store/layout.cc store/lock.cc
   store/manifest.cc store/projects.cc store/source.cc store/store.cc store/upkeep.cc
   store/use_marks.cc
   supervisor/keeper.cc supervisor/suspects.cc
   warm/field.cc warm/fork.cc warm/inheritance.cc warm/reads.cc warm/recipe.cc
   warm/template_process.cc warm/templates.cc
-  workers/records.cc workers/registry.cc workers/start_failures.cc workers/worker.cc)
+  workers/inspections.cc workers/records.cc workers/registry.cc workers/start_failures.cc
+  workers/worker.cc)
 target_link_libraries(agent_core
   PUBLIC agent_base agent_loader
   PRIVATE Boost::headers OpenSSL::Crypto PkgConfig::PROMETHEUS ray_proto yaml-cpp)
@@ -50,8 +52,8 @@ target_link_libraries(agent_core
 add_executable(rayenv-agent
   dashboard/dashboard.cc dashboard/views.cc host/flags.cc host/host.cc host/main.cc
   server/door.cc server/grpc_server.cc server/http_connection.cc server/http_server.cc
-  server/launch_server.cc server/open_setups.cc server/raylet_relay.cc server/raylet_routes.cc
-  server/status.cc supervisor/supervisor.cc)
+  server/launch_server.cc server/mixed_cluster.cc server/open_setups.cc server/raylet_relay.cc
+  server/raylet_routes.cc server/status.cc supervisor/supervisor.cc)
 target_link_libraries(rayenv-agent PRIVATE agent_core Boost::headers CLI11::CLI11 ray_proto rayenv_proto)
 
 # It runs once for each worker, and loading libstdc++ would be most of its time.
@@ -68,7 +70,7 @@ target_link_libraries(rayenv-runner PRIVATE agent_loader Threads::Threads)
 
 add_executable(rayenv
   check/harness.cc check/checks.cc cli/cache.cc cli/cluster.cc cli/discovery.cc cli/doctor.cc
-  cli/http_client.cc cli/info.cc cli/logs.cc cli/main.cc cli/node_parts.cc cli/prepare.cc
+  cli/info.cc cli/logs.cc cli/main.cc cli/node_parts.cc cli/prepare.cc
   cli/progress.cc cli/reports.cc cli/setup_logs.cc cli/stop.cc cli/table.cc cli/trial.cc)
 target_link_libraries(rayenv PRIVATE agent_core Boost::headers CLI11::CLI11 rayenv_proto)
 

@@ -4,6 +4,7 @@
 
 #include "agent/cli/python.h"
 #include "agent/cli/table.h"
+#include "agent/config/values.h"
 #include "agent/node/node.h"
 
 namespace rayenv::agent {
@@ -96,7 +97,7 @@ Result<std::string> list_cache(bool json) {
 }
 
 Result<std::string> prune_cache(const std::string& keep, bool json) {
-  const auto keep_bytes = parse_size(keep);
+  const auto keep_bytes = parse_cache_size(keep);
   RAYENV_TRY(keep_bytes.status().context("--keep"));
   RAYENV_ASSIGN(cache, Cache::find());
   Node node(cache.config, offline_settings(cache.folder, own_python(), installed_plugins()));

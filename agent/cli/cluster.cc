@@ -1,13 +1,12 @@
 #include "agent/cli/cluster.h"
 
 #include <atomic>
+#include <nlohmann/json.hpp>
 
 #include "agent/base/log.h"
 #include "agent/base/tasks.h"
-#include "agent/cli/http_client.h"
 #include "agent/cli/table.h"
-#include "agent/ray/gcs.h"
-#include "agent/server/status_json.h"
+#include "agent/server/status_route.h"
 
 namespace rayenv::agent {
 namespace {
@@ -22,19 +21,18 @@ OrderedJson ask(const NodeAddresses& node, const Credentials& credentials) {
                      {"hostname", node.hostname},
                      {"agent", "unknown"},
                      {"error", ""}};
-  const auto token = credentials.token.empty() ? "" : "Bearer " + credentials.token;
-  const auto reply = send_request({"POST", kStatusRoute, token, "", node.ip_address},
-                                  static_cast<uint16_t>(node.agent_port));
-  const auto status = OrderedJson::parse(reply.ok() ? reply->body : "", nullptr, false);
-  if (!reply.ok()) {
-    answer["error"] = reply.status().message();
-  } else if (reply->status == 404) {
+  const auto is_rayenv = runs_rayenv(node);
+  if (is_rayenv.ok() && !*is_rayenv) {
     answer["agent"] = "ray";
-  } else if (reply->status == 200 && status.contains("rayenv_version")) {
+    return answer;
+  }
+  const auto text = is_rayenv.ok() ? fetch_status(node, credentials) : is_rayenv.status();
+  const auto status = OrderedJson::parse(text.value_or(""), nullptr, false);
+  if (status.contains("rayenv_version")) {
     answer["agent"] = "rayenv";
     answer.update(status);
   } else {
-    answer["error"] = "its agent answered with the status " + std::to_string(reply->status);
+    answer["error"] = text.ok() ? "its agent's answer is not a status" : text.status().message();
   }
   return answer;
 }

@@ -7,7 +7,7 @@
 #include "agent/base/installation.h"
 #include "agent/base/log.h"
 #include "agent/launch/wire.h"
-#include "agent/ray/rpc.h"
+#include "agent/ray/gcs.h"
 
 namespace rayenv::agent {
 namespace {
@@ -106,10 +106,14 @@ bool is_selected(const LiveNode& node, const NodeSelector& selector) {
          has_address(node, selector.address);
 }
 
-// A token that is not wanted does no harm.
-Result<Credentials> credentials_in(const Environ& variables) {
-  auto with_token = Credentials::load(variables, true);
-  return with_token.ok() ? with_token : Credentials::load(variables, false);
+// Like Ray's own clients, the command sends no token to a cluster that has token auth off. The
+// default of RAY_AUTH_MODE differs between versions of Ray, so without that variable GCS is asked.
+Result<Credentials> credentials_for(const std::string& gcs_address, const Environ& variables) {
+  RAYENV_ASSIGN(without_token, Credentials::load(variables, false));
+  const auto mode = to_lower(lookup(variables, "RAY_AUTH_MODE"));
+  const bool needs_token =
+      mode.empty() ? Gcs(gcs_address, "", without_token).refuses_caller() : mode != "disabled";
+  return Credentials::load(variables, needs_token);
 }
 
 }  // namespace
@@ -121,7 +125,7 @@ Result<Cluster> cluster_of(const LiveNode& node) {
        {"RAY_AUTH_TOKEN_PATH", "RAY_TLS_CA_CERT", "RAY_TLS_SERVER_CERT", "RAY_TLS_SERVER_KEY"}) {
     if (auto& path = variables[name]; !path.empty()) path = raylet.folder() / "cwd" / path;
   }
-  RAYENV_ASSIGN(credentials, credentials_in(variables));
+  RAYENV_ASSIGN(credentials, credentials_for(node.gcs_address, variables));
   return Cluster{node.gcs_address, flag_value(raylet.args(), "--cluster-id="), credentials};
 }
 
@@ -134,7 +138,7 @@ Result<Cluster> find_cluster(const NodeSelector& selector) {
   if (by_session.size() == 1) return cluster_of(by_session.begin()->second);
   if (by_session.empty() && selector.node_id.empty() &&
       selector.address.find(':') != std::string::npos) {
-    RAYENV_ASSIGN(credentials, credentials_in(node_environ()));
+    RAYENV_ASSIGN(credentials, credentials_for(selector.address, node_environ()));
     return Cluster{selector.address, "", credentials};
   }
   RAYENV_ASSIGN(node, find_node(selector, Having::kRaylet));

@@ -22,6 +22,7 @@ namespace {
 
 constexpr const char* kEntryScript = "_worker_entry.py";
 constexpr const char* kKeptRecords = "records";
+constexpr const char* kKeptIncidents = "incidents";
 constexpr auto kWorkerGrace = std::chrono::seconds(3);
 constexpr auto kTidyEvery = std::chrono::seconds(5);
 // When this passes, SIGALRM ends the process and the next start replays what is left.
@@ -109,8 +110,8 @@ class Host {
                     setup.worker_streams},
                    tasks_, watcher_, notifier()),
         status_{node_info(flags, setup, succession.port), plugins_, envs_, workers_},
-        routes_(status_, open_setups_, start_failures_, submitted_jobs_, setup.credentials,
-                flags.node_address, flags.python),
+        routes_(status_, open_setups_, start_failures_, submitted_jobs_, mixed_cluster_,
+                setup.credentials, flags.node_address, flags.python),
         launch_({fs::path(flags.socket_dir) / kLaunchSocket, entry_folder(flags) / kEntryScript,
                  flags.ray_jars_dir},
                 envs_, workers_, templates_, start_failures_, tasks_, notifier()),
@@ -124,12 +125,14 @@ class Host {
     dashboard_.stop();
     relay_.stop();
     open_setups_.stop();
+    mixed_cluster_.stop();
     launch_.stop();
     templates_.stop();
     envs_.stop();
     workers_.stop(kWorkerGrace);
     grpc_.stop();
     node_.stop();
+    on_incidents_change({});
     if (is_serving_ || bequest_.death.empty()) records_.close();
     if (!is_serving_) return;
     for (const char* name : {kGrpcSocket, kLaunchSocket}) {
@@ -143,6 +146,8 @@ class Host {
       RAYENV_TRY(
           records_.open(records_root_, flags_.node_id, std::move(bequest_.items[kKeptRecords].fd)));
       keeper_.keep(kKeptRecords, "", records_.lock());
+      on_incidents_change(
+          [this](const std::string& saved) { keeper_.keep(kKeptIncidents, saved); });
     }
     return node_.load_plugins();
   }
@@ -178,6 +183,7 @@ class Host {
   void resume() {
     const auto envs = envs_.resume(bequest_, node_.store());
     workers_.resume(bequest_, envs, node_.store());
+    mixed_cluster_.resume(bequest_);
     for (const auto& [name, hold] : bequest_.take(kKeptHolds)) keeper_.drop(kKeptHolds + name);
     bequest_ = {};
   }
@@ -220,6 +226,8 @@ class Host {
   StartFailures start_failures_;
   SubmittedJobs submitted_jobs_{node_.gcs()};
   OpenSetups open_setups_{{node_.gcs(), flags_.node_id}, tasks_};
+  MixedCluster mixed_cluster_{node_.gcs(),       flags_.node_id, plugins_,
+                              flags_.ray_fields, tasks_,         keeper_};
   const NodeStatus status_;
   RayletRoutes routes_;
   RayletRelay relay_{keeper_, routes_, tasks_};
@@ -286,6 +294,7 @@ Status run_host(const Flags& flags, HostSetup& setup, Succession succession,
   if (death.empty()) RAYENV_TRY(logging);
   if (!death.empty()) {
     log(Level::kError, "the last host " + death + "; this one takes over");
+    restore_incidents(succession.bequest.items[kKeptIncidents].value);
     note_incident({"agent", "the process that hosts the plugins " + death + ", and was replaced"});
   }
   if (const auto count = kill_orphans()) {

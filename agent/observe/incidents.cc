@@ -1,6 +1,7 @@
 #include "agent/observe/incidents.h"
 
 #include <algorithm>
+#include <rayenv/value.hpp>
 
 #include "agent/base/redact.h"
 
@@ -11,8 +12,19 @@ namespace {
 constexpr ptrdiff_t kMostKept = 20;
 constexpr size_t kLongestText = 8192;
 
-std::mutex mutex;  // Guards incidents.
+std::mutex mutex;  // Guards the two below.
 std::vector<Incident> incidents;
+std::function<void(const std::string&)> change_listener;
+
+void tell_listener() {
+  if (!change_listener) return;
+  auto saved = Json::array();
+  for (const auto& each : incidents) {
+    saved.push_back(Json::array(
+        {each.kind, each.text, each.env_id, each.worker_id, each.job_id, each.time, each.count}));
+  }
+  change_listener(to_json_text(saved));
+}
 
 }  // namespace
 
@@ -32,6 +44,21 @@ void note_incident(Incident incident) {
     incidents.erase(std::ranges::find(incidents, incident.kind, &Incident::kind));
   }
   incidents.push_back(std::move(incident));
+  tell_listener();
+}
+
+void on_incidents_change(std::function<void(const std::string&)> listener) {
+  const std::lock_guard lock(mutex);
+  change_listener = std::move(listener);
+  tell_listener();
+}
+
+void restore_incidents(const std::string& saved) {
+  if (saved.empty()) return;
+  const std::lock_guard lock(mutex);
+  for (const auto& each : Json::parse(saved)) {
+    incidents.push_back({each[0], each[1], each[2], each[3], each[4], {}, each[5], each[6]});
+  }
 }
 
 std::vector<Incident> recent_incidents() {

@@ -21,4 +21,9 @@ void note_incident(Incident incident);
 // The latest first.
 std::vector<Incident> recent_incidents();
 
+// These two pass the list from a host to the next, without the samples of use. The listener gets
+// the whole list as text, at once and after each change.
+void on_incidents_change(std::function<void(const std::string& saved)> listener);
+void restore_incidents(const std::string& saved);
+
 }  // namespace rayenv::agent

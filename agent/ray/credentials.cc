@@ -45,7 +45,7 @@ Result<Credentials> Credentials::load(const Environ& variables, bool token_auth)
 
 std::optional<Credentials::Refusal> Credentials::check(std::string_view authorization) const {
   if (token.empty()) return {};
-  if (authorization.empty()) return Refusal{401, "this cluster needs its token\n"};
+  if (authorization.empty()) return Refusal{401, kTokenIsMissing};
   const auto expected = "Bearer " + token;
   if (authorization.size() == expected.size() &&
       CRYPTO_memcmp(authorization.data(), expected.data(), expected.size()) == 0) {

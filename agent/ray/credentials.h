@@ -16,8 +16,10 @@ struct Credentials {
 
   struct Refusal {
     unsigned status;  // HTTP's.
-    const char* text;
+    std::string text;
   };
+  // Other nodes tell rayenv's agent from Ray's by these words.
+  static constexpr const char* kTokenIsMissing = "this cluster needs its token\n";
 
   // Only Ray can say whether `token_auth` is on: its default differs between versions.
   static Result<Credentials> load(const Environ& variables, bool token_auth);

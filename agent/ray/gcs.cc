@@ -11,6 +11,7 @@ namespace rayenv::agent {
 namespace {
 
 constexpr int kKeyNotFound = 17;  // Ray's StatusCode::NotFound.
+constexpr const char* kOwnNamespace = "rayenv";
 
 std::chrono::seconds outage_patience() {
   const auto text = lookup(node_environ(), "RAY_gcs_rpc_server_reconnect_timeout_s");
@@ -103,6 +104,33 @@ Result<NodeAddresses> Gcs::find_node(const std::string& node_id) {
   if (node != nodes.end()) return *node;
   return Status(RAYENV_NOT_FOUND, "GCS does not list the node as alive")
       .hint("it may be starting or stopping");
+}
+
+Result<bool> Gcs::add_key(const std::string& key) {
+  ray::rpc::InternalKVPutRequest request;
+  request.set_key(key);
+  request.set_value("1");
+  request.set_key_namespace(kOwnNamespace);
+  ray::rpc::InternalKVPutReply reply;
+  RAYENV_TRY(rpc_.call("InternalKVGcsService/InternalKVPut", request, reply).status);
+  if (reply.status().code() != 0) return error("GCS refused: " + reply.status().message());
+  return reply.added();
+}
+
+Status Gcs::remove_keys(const std::string& prefix) {
+  ray::rpc::InternalKVDelRequest request;
+  request.set_key(prefix);
+  request.set_key_namespace(kOwnNamespace);
+  request.set_del_by_prefix(true);
+  ray::rpc::InternalKVDelReply reply;
+  return rpc_.call("InternalKVGcsService/InternalKVDel", request, reply).status;
+}
+
+bool Gcs::refuses_caller() {
+  ray::rpc::InternalKVGetRequest request;
+  request.set_key(kOwnNamespace);
+  ray::rpc::InternalKVGetReply reply;
+  return rpc_.call("InternalKVGcsService/InternalKVGet", request, reply).is_unauthenticated;
 }
 
 Status Gcs::tell_driver(const std::string& job_id, const std::string& message) {

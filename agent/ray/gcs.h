@@ -46,6 +46,14 @@ class Gcs {
   // Has the job's driver print a message. Blocks for a few seconds at most.
   Status tell_driver(const std::string& job_id, const std::string& message);
 
+  // These two use rayenv's namespace in the key-value store. add_key is false for a key that
+  // exists.
+  Result<bool> add_key(const std::string& key);
+  Status remove_keys(const std::string& prefix);
+
+  // Whether GCS answers, and turns these credentials away.
+  bool refuses_caller();
+
   Rpc& rpc() { return rpc_; }
 
  private:

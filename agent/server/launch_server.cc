@@ -228,12 +228,8 @@ Strings LaunchServer::worker_argv(const WorkerCommand& command, const WorkerLaun
     append(argv, command.args);
     return argv;
   }
-  auto argv = edits.python_command(command.python);
-  auto edited = command;
-  if (!edits.entrypoint().empty()) edited.args[command.script_index] = edits.entrypoint();
   const Strings entry{settings_.entry_script, settings_.socket, report_mode(launch)};
-  append(argv, reports ? edited.args_through(entry) : edited.args);
-  return argv;
+  return launch.python_argv(command.python, command.args, reports ? entry : Strings());
 }
 
 std::optional<LaunchServer::Start> LaunchServer::take_start(const std::string& worker_id) {

@@ -2,7 +2,7 @@
 
 #include "agent/env/context.h"
 #include "agent/plugins/enclosure.h"
-#include "agent/server/status_json.h"
+#include "agent/server/status_route.h"
 #include "proto/raylet.pb.h"
 
 namespace rayenv::agent {
@@ -38,12 +38,13 @@ Status malformed(const google::protobuf::Message& message) {
 }  // namespace
 
 RayletRoutes::RayletRoutes(const NodeStatus& status, OpenSetups& open, StartFailures& failures,
-                           SubmittedJobs& submitted_jobs, Credentials credentials,
-                           std::string node_address, std::string python)
+                           SubmittedJobs& submitted_jobs, MixedCluster& mixed_cluster,
+                           Credentials credentials, std::string node_address, std::string python)
     : status_(status),
       open_(open),
       failures_(failures),
       submitted_jobs_(submitted_jobs),
+      mixed_cluster_(mixed_cluster),
       credentials_(std::move(credentials)),
       node_address_(std::move(node_address)),
       python_(std::move(python)) {}
@@ -52,8 +53,17 @@ RayletAnswer RayletRoutes::handle(const HttpRequest& request, int64_t deaths) co
   if (request.method == kTakeBack) {
     return {.lost = envs_.drop_reference(request.body).value_or(nullptr)};
   }
-  if (const auto refusal = credentials_.check(request.authorization))
-    return {refusal->status, refusal->text};
+  if (request.method == kPing) {
+    // These look-ups take the locks that every worker's start needs, so a deadlock shows too.
+    (void)envs_.find("", "");
+    (void)status_.workers.info("");
+    return {};
+  }
+  const auto refusal =
+      request.path == kStatusRoute
+          ? check_status_request(credentials_, status_.node.node_id, request.authorization)
+          : credentials_.check(request.authorization);
+  if (refusal) return {refusal->status, refusal->text};
   const auto route = request.path == kCreateRoute               ? &RayletRoutes::create
                      : request.path == kReleaseRoute            ? &RayletRoutes::release
                      : request.path == "/get_runtime_envs_info" ? &RayletRoutes::list
@@ -122,6 +132,8 @@ RayletAnswer RayletRoutes::create(const std::string& body) const {
   const bool starts_job =
       is_client_server ||
       submitted_jobs_.is_job_supervisor(request.job_id(), request.serialized_runtime_env());
+  // The job that this process starts has a driver to tell, and asks for the env again.
+  if (!starts_job) mixed_cluster_.note_request(request.job_id(), *parsed);
   const auto env = envs_.acquire(*parsed, {request.job_id(),
                                            config.setup_timeout_seconds(),
                                            {config.log_files().begin(), config.log_files().end()},

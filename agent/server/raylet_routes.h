@@ -4,6 +4,7 @@
 #include "agent/env/env_manager.h"
 #include "agent/ray/submitted_jobs.h"
 #include "agent/server/http_server.h"
+#include "agent/server/mixed_cluster.h"
 #include "agent/server/open_setups.h"
 #include "agent/server/status.h"
 #include "agent/workers/start_failures.h"
@@ -21,8 +22,8 @@ struct RayletAnswer {
 class RayletRoutes {
  public:
   RayletRoutes(const NodeStatus& status, OpenSetups& open, StartFailures& failures,
-               SubmittedJobs& submitted_jobs, Credentials credentials, std::string node_address,
-               std::string python);
+               SubmittedJobs& submitted_jobs, MixedCluster& mixed_cluster, Credentials credentials,
+               std::string node_address, std::string python);
 
   // Blocks for as long as a setup takes. `deaths`: how many hosts ended while the request was open.
   RayletAnswer handle(const HttpRequest& request, int64_t deaths) const;
@@ -42,6 +43,7 @@ class RayletRoutes {
   OpenSetups& open_;
   StartFailures& failures_;
   SubmittedJobs& submitted_jobs_;
+  MixedCluster& mixed_cluster_;
   const Credentials credentials_;
   const std::string node_address_;
   const std::string python_;

@@ -7,9 +7,6 @@
 
 namespace rayenv::agent {
 
-// Beside Ray's routes, on the port that every node of the cluster can reach. It takes POST.
-inline constexpr const char* kStatusRoute = "/rayenv_status";
-
 // One object with the fields of all the messages.
 inline std::string merged_json(std::initializer_list<const google::protobuf::Message*> messages) {
   google::protobuf::util::JsonPrintOptions options;

@@ -96,7 +96,7 @@ def test_different_envs_share_one_store_entry(agent, journal, folder):
 
 
 def test_an_entry_is_evicted_only_once_unused(start_agent, journal):
-    agent = start_agent(config={"store_size": 1})
+    agent = start_agent(config={"store_size": "1B"})
     env = {"first": {"store": "key"}}
     agent.create(env)
     entry = Path(journal.wait_for(hook="build")["detail"])

@@ -310,7 +310,8 @@ typedef struct rayenv_plugin {
 
   /* ---- Since 1.1 ---- */
   /* [concurrent] About every 2 s while the worker lives, and before a status report. The facts
-   * that it sets are shown but need not be saved. A failure is only logged. */
+   * that it sets are shown but need not be saved. A failure is only logged, and a slow call is
+   * only cancelled. Other hooks do not wait for a call that ignores that past its time limit. */
   rayenv_hook inspect_worker;
   /* [concurrent] Puts a process inside something, such as a container. It runs for each worker
    * after every wrap_worker and, with no worker_id, for later plugins' RAYENV_RUN_IN_ENV commands.

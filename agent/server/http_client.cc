@@ -1,4 +1,4 @@
-#include "agent/cli/http_client.h"
+#include "agent/server/http_client.h"
 
 #include <boost/asio/connect.hpp>
 #include <boost/asio/ip/tcp.hpp>
