@@ -34,9 +34,13 @@ Status status_of(const sd_bus_error* problem) {
   const std::string name = problem->name;
   rayenv_code code = RAYENV_FAILED;
   if (name == "org.freedesktop.systemd1.UnitExists") code = kUnitExists;
-  if (contains({"org.freedesktop.systemd1.NoSuchUnit", SD_BUS_ERROR_PROPERTY_READ_ONLY}, name)) {
+  if (contains({"org.freedesktop.systemd1.NoSuchUnit", SD_BUS_ERROR_PROPERTY_READ_ONLY,
+                SD_BUS_ERROR_UNKNOWN_OBJECT, SD_BUS_ERROR_UNKNOWN_PROPERTY},
+               name)) {
     code = RAYENV_NOT_FOUND;
   }
+  // A slice that systemd is stopping takes no new scope until it has stopped.
+  if (name == "org.freedesktop.systemd1.TransactionIsDestructive") code = kUnreachable;
   if (contains({SD_BUS_ERROR_DISCONNECTED, SD_BUS_ERROR_NO_REPLY, SD_BUS_ERROR_SERVICE_UNKNOWN,
                 SD_BUS_ERROR_NAME_HAS_NO_OWNER},
                name)) {
@@ -154,24 +158,49 @@ Status Bus::reset_failed_unit(const std::string& unit) {
   return call({"ResetFailedUnit", write}).context("cannot reset " + unit);
 }
 
-Result<std::string> Bus::unit_text(const std::string& unit, const std::string& type,
-                                   const char* name) {
+Status Bus::get(const std::string& unit, const std::string& type, const char* name,
+                const Codec& read) {
   char* object = nullptr;
   RAYENV_TRY(checked(sd_bus_path_encode("/org/freedesktop/systemd1/unit", unit.c_str(), &object)));
   const std::unique_ptr<char, void (*)(void*)> owner(object, std::free);
   const auto interface = std::string(kService) + "." + type;
-  std::string text;
   const auto write = [&](auto* out) {
     return sd_bus_message_append(out, "ss", interface.c_str(), name);
   };
-  const auto read = [&](auto* in) {
+  return call({.name = "Get", .write = write, .read = read, .properties_of = object});
+}
+
+Result<std::string> Bus::unit_text(const std::string& unit, const std::string& type,
+                                   const char* name) {
+  std::string text;
+  RAYENV_TRY(get(unit, type, name, [&](auto* in) {
     const char* value = "";
     const int result = sd_bus_message_read(in, "v", "s", &value);
     text = value;
     return result;
-  };
-  RAYENV_TRY(call({.name = "Get", .write = write, .read = read, .properties_of = object}));
+  }));
   return text;
+}
+
+Result<bool> Bus::unit_has_items(const std::string& unit, const std::string& type,
+                                 const char* name) {
+  bool has_items = false;
+  RAYENV_TRY(get(unit, type, name, [&](auto* in) {
+    // The list is inside the variant, and for some properties is the last member of a struct.
+    char kind = 0;
+    const char* contents = nullptr;
+    int result = 0;
+    while (kind != SD_BUS_TYPE_ARRAY) {
+      result = sd_bus_message_peek_type(in, &kind, &contents);
+      if (result <= 0) return result;
+      result = contents == nullptr ? sd_bus_message_skip(in, nullptr)
+                                   : sd_bus_message_enter_container(in, kind, contents);
+      if (result < 0) return result;
+    }
+    has_items = sd_bus_message_at_end(in, 0) == 0;
+    return result;
+  }));
+  return has_items;
 }
 
 Result<uint64_t> Bus::manager_number(const char* name) {
@@ -188,6 +217,7 @@ Status Bus::call(const Method& method) {
     auto status = call_once(method);
     if (status.code() != kUnreachable) return status;
     bus_ = sd_bus_close_unref(bus_);  // A connection that has dropped is dead for good.
+    if (address_.kind != Address::kUsual) return error("cannot reach systemd: " + status.message());
     if (has_answered && std::chrono::steady_clock::now() < deadline) {
       for (int i = 0; i < kPausesBetweenTries; ++i) RAYENV_TRY(pause_());
     } else if (::geteuid() == 0) {
@@ -223,7 +253,7 @@ Status Bus::call_once(const Method& method) {
                                                                              sd_bus_slot_unref);
   RAYENV_TRY(wait_until([&] { return reply != nullptr; }));
   auto status = status_of(sd_bus_message_get_error(reply.get()));
-  if (status.code() != kUnreachable) has_answered = true;
+  if (status.code() != kUnreachable && address_.kind == Address::kUsual) has_answered = true;
   if (!status.ok()) return status;
   if (!method.is_job) return method.read ? checked(method.read(reply.get())) : Status();
 
@@ -236,7 +266,13 @@ Status Bus::call_once(const Method& method) {
 }
 
 Status Bus::connect() {
-  const int result = ::geteuid() == 0 ? sd_bus_open_system(&bus_) : sd_bus_open_user(&bus_);
+  if (address_.kind == Address::kPrivateSocket) {
+    RAYENV_TRY(checked(sd_bus_new(&bus_)));
+    RAYENV_TRY(checked(sd_bus_set_address(bus_, ("unix:path=" + address_.socket).c_str())));
+    return checked(sd_bus_start(bus_), kUnreachable);
+  }
+  const bool is_system = ::geteuid() == 0 || address_.kind == Address::kSystemBus;
+  const int result = is_system ? sd_bus_open_system(&bus_) : sd_bus_open_user(&bus_);
   if (result == -ENOMEDIUM) return {kUnreachable, "XDG_RUNTIME_DIR is not set"};
   RAYENV_TRY(checked(result, kUnreachable));
   return checked(sd_bus_match_signal_async(bus_, nullptr, kService, kObject, kManager, "JobRemoved",

@@ -26,8 +26,22 @@ using Properties = std::map<std::string, Property>;
 // the properties.
 class Bus {
  public:
+  // Which systemd to call. A call waits for a bus that restarts only at the usual address, which is
+  // the system bus for root and the user bus for others.
+  struct Address {
+    enum Kind { kUsual, kSystemBus, kPrivateSocket };
+
+    static Address usual() { return {kUsual, ""}; }
+    static Address of_system() { return {kSystemBus, ""}; }
+    static Address of_socket(std::string path) { return {kPrivateSocket, std::move(path)}; }
+
+    Kind kind;
+    std::string socket;
+  };
+
   // `pause` is called during waits, and its failure ends them.
-  explicit Bus(std::function<Status()> pause) : pause_(std::move(pause)) {}
+  explicit Bus(std::function<Status()> pause, Address address = Address::usual())
+      : pause_(std::move(pause)), address_(std::move(address)) {}
   Bus(const Bus&) = delete;
   Bus& operator=(const Bus&) = delete;
   ~Bus();
@@ -39,8 +53,10 @@ class Bus {
   Status set_properties(const std::string& unit, const Properties& properties);
   Status kill_unit(const std::string& unit);
   Status reset_failed_unit(const std::string& unit);
-  // `type` is "Scope" or "Slice".
+  // `type` is the last word of the property's interface, such as "Unit" or "Scope".
   Result<std::string> unit_text(const std::string& unit, const std::string& type, const char* name);
+  // Whether a property that is a list has any item.
+  Result<bool> unit_has_items(const std::string& unit, const std::string& type, const char* name);
   Result<uint64_t> manager_number(const char* name);
 
  private:
@@ -55,12 +71,14 @@ class Bus {
     std::string properties_of = {};  // An object, for a call of its Properties and not the manager.
   };
 
+  Status get(const std::string& unit, const std::string& type, const char* name, const Codec& read);
   Status call(const Method& method);
   Status call_once(const Method& method);
   Status connect();
   Status wait_until(const std::function<bool()>& done);
 
   const std::function<Status()> pause_;
+  const Address address_;
   sd_bus* bus_ = nullptr;
   std::map<std::string, std::string> results_;  // Of the jobs that have ended, by object path.
 };

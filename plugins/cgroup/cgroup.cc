@@ -10,10 +10,13 @@
 namespace rayenv::cgroup {
 namespace {
 
-// A replayed delete works from these two, so their names and values are a stored format.
+// A replayed delete works from these, so their names and values are a stored format.
 constexpr const char* kManagerFact = "cgroup.manager";
 constexpr const char* kPlaceFact = ".cgroup.place";
 constexpr const char* kStateFact = ".cgroup.state";
+constexpr const char* kPutReportsFact = ".cgroup.put_reports";
+// For a wrapper that could set a memory limit below the worker's cgroup: why it must not.
+constexpr const char* kNoMemoryLimitFact = ".cgroup.no_memory_limit";
 
 // The hooks check the values, since sizes and devices are beyond a schema.
 constexpr const char* kFieldSchemas = R"({
@@ -60,10 +63,15 @@ class Cgroup {
         Hierarchy::detect(options.mount_path.value_or("/sys/fs/cgroup"), options.unified_hierarchy);
     if (options.mount_path || options.unified_hierarchy) RAYENV_TRY(hierarchy.status());
     RAYENV_ASSIGN(node_id, call.fact(RAYENV_FACT_NODE_ID));
+    const auto node = node_of(call);
     managers_ = std::make_unique<Managers>(std::move(hierarchy), options.manager,
-                                           "rayenv-" + node_id.substr(0, 8) + "-", node_of(call),
+                                           "rayenv-" + node_id.substr(0, 8), node,
                                            options.move_other_processes);
+    managers_->remove_dead_trials(pause_of(call));
+    put_reports_ = fs::path(node.session_dir) / "rayenv-puts";
     shared_.policy = options.policy;
+    shared_.shares =
+        std::make_unique<ShareTable>(node.cpus().value_or(static_cast<double>(node_cpus_.size())));
     const Request usual{.control = options.policy.defaults.control};
     if (options.use_cpuset) {
       shared_.cores = std::make_unique<Cores>(reach_of(usual).cpuset.value_or(node_cpus_));
@@ -94,7 +102,16 @@ class Cgroup {
   // The place is saved before the cgroup exists, so that a crash cannot lose it.
   Status create_for_worker(Call& call) {
     RAYENV_ASSIGN(worker, plan_worker(call));
-    return worker ? call.follow(worker->follows()) : Status();
+    if (!worker) return {};
+    if (const auto allowed = worker->allows_memory_limit(pause_of(call)); !allowed.ok()) {
+      RAYENV_TRY(call.set_fact(kNoMemoryLimitFact, allowed.message()));
+    }
+    if ((worker->follows() & RAYENV_FOLLOW_PUTS) != 0) {
+      const std::string folder = put_reports_ / call.worker_id();
+      RAYENV_TRY(call.set_fact(kPutReportsFact, folder));
+      RAYENV_TRY(call.set_env(kPutReportsVariable, folder, RAYENV_EDIT_REPLACE));
+    }
+    return call.follow(worker->follows());
   }
 
   Status attach_worker(Call& call) {
@@ -136,7 +153,11 @@ class Cgroup {
     if (const auto worker = find(call)) worker->explain_death(services_of(call));
     forget(call);
     RAYENV_ASSIGN(manager, call.fact(kManagerFact));
-    return managers_->remove(manager, *place, pause_of(call));
+    RAYENV_TRY(managers_->remove(manager, *place, pause_of(call)));
+    std::error_code ignored;
+    if (const auto folder = call.fact(kPutReportsFact); folder.ok())
+      fs::remove_all(*folder, ignored);
+    return {};
   }
 
   Status diagnose(Call& call) const {
@@ -163,14 +184,17 @@ class Cgroup {
     }
     const auto reach = reach_of(request);
     if (reach.empty()) return WorkerPtr();
-    RAYENV_ASSIGN(planned, managers_->plan(manager, call.worker_id(), reach, pause_of(call)));
-    if (!call.fact(kStateFact).ok()) {
+    const bool exists = call.fact(kStateFact).ok();
+    RAYENV_ASSIGN(planned,
+                  managers_->plan(manager, call.worker_id(), reach, exists, pause_of(call)));
+    if (!exists) {
       RAYENV_TRY(call.set_fact(kManagerFact, planned.manager));
       RAYENV_TRY(call.set_fact(RAYENV_FACT_CGROUP, planned.plan->cgroup().native()));
       RAYENV_TRY(call.set_fact(kPlaceFact, planned.plan->place()));
     }
-    const auto worker = std::make_shared<LimitedWorker>(shared_, call.worker_id(), request,
-                                                        std::move(planned.plan));
+    const auto worker =
+        std::make_shared<LimitedWorker>(shared_, call.worker_id(), request, std::move(planned.plan),
+                                        ChildPuts(put_reports_ / call.worker_id()));
     const std::lock_guard lock(mutex_);
     return workers_[call.worker_id()] = worker;
   }
@@ -228,6 +252,7 @@ class Cgroup {
   const CpuSet node_cpus_ = affinity_of(::getpid());
   Shared shared_;
   std::unique_ptr<Managers> managers_;
+  fs::path put_reports_;       // Holds a ChildPuts folder for each worker with a memory cap.
   std::string usual_manager_;  // For workers whose env has neither field.
   mutable std::mutex mutex_;   // Guards workers_.
   std::map<std::string, WorkerPtr> workers_;

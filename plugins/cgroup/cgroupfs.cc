@@ -1,6 +1,8 @@
 #include "controllers.h"
 #include "device_filter.h"
 #include "manager.h"
+#include "node_leaf.h"
+#include "oom_policy.h"
 #include "settings.h"
 
 namespace rayenv::cgroup {
@@ -20,28 +22,36 @@ Result<bool> kill_and_remove(const fs::path& folder) {
   return system_error("cannot remove the cgroup " + folder.string(), number);
 }
 
-// Under --enable-resource-isolation Ray keeps the agent in ray-node_ID/system/leaf, and holds its
-// workers to the limits of ray-node_ID/user.
-Result<fs::path> parent_for_workers(const Hierarchy& hierarchy, const std::string& controller) {
-  RAYENV_ASSIGN(own, hierarchy.node_cgroup(controller));
+// Under --enable-resource-isolation Ray keeps the agent in ray-node_ID/system/leaf, and its workers
+// in ray-node_ID/user/workers. Gives ray-node_ID/user, which has the workers' limits.
+std::optional<fs::path> ray_user_cgroup(const Hierarchy& hierarchy, const std::string& controller) {
+  const auto own = hierarchy.node_cgroup(controller).value_or("/");
   const auto system = own.filename() == "leaf" ? own.parent_path() : own;
   const auto node = system.parent_path();
-  const bool isolated =
-      system.filename() == "system" && node.filename().native().starts_with("ray-node");
-  return isolated ? node / "user" : own;
+  if (system.filename() != "system" || !node.filename().native().starts_with("ray-node")) return {};
+  return node / "user";
 }
+
+// What the plans of one manager share.
+struct NodeCgroup {
+  Controllers controllers;
+  NodeLeaf leaf;
+  OomPolicy oom_policy;
+};
 
 // One folder on v2, and one for each hierarchy on v1.
 class Folders final : public Plan {
  public:
-  Folders(const Hierarchy& hierarchy, Controllers& controllers, const PlanRequest& request)
+  Folders(const Hierarchy& hierarchy, NodeCgroup& node, const PlanRequest& request)
       : hierarchy_(hierarchy),
-        controllers_(controllers),
+        node_(node),
+        caps_memory_(request.reach.memory.has_value()),
         needed_(controllers_of(request.reach, hierarchy.unified())) {
     group_.unified = hierarchy.unified();
     auto wanted = needed_;
     // These are left out where they cannot be had.
-    if (request.counts_use) append(wanted, {"pids", group_.unified ? "cpu" : "cpuacct", "memory"});
+    if (request.counts_use) append(wanted, {"pids", "cpu", "memory"});
+    if (request.counts_use && !group_.unified) wanted.emplace_back("cpuacct");
     for (const auto& controller : wanted) {
       const auto parent = parent_for_workers(hierarchy, controller);
       const auto folder = parent.ok() ? hierarchy.folder(*parent, controller) : parent;
@@ -51,6 +61,7 @@ class Folders final : public Plan {
       }
       group_.name = *parent / request.name;
       group_.folders[controller] = *folder / request.name;
+      if (controller == "cpu") cpu_parent_ = *parent;
     }
   }
 
@@ -64,7 +75,11 @@ class Folders final : public Plan {
     return join(folders, "\n");
   }
 
-  Result<Group> make(const Limits& limits, pid_t pid, const Pause& /*pause*/) override {
+  Result<Group> make(const Limits& limits, pid_t pid, const Pause& pause) override {
+    // Before the node's processes are moved. A lack of access is the first cause to report.
+    if (caps_memory_ && make_cgroup(group_.folder("memory")).ok()) {
+      RAYENV_TRY(allows_memory_limit(pause));
+    }
     for (const auto& [controller, folder] : std::exchange(group_.folders, {})) {
       const auto made = make_cgroup(folder).hint(kAccessHint);
       if (made.ok()) group_.folders[controller] = folder;
@@ -76,6 +91,7 @@ class Folders final : public Plan {
       return group_.lacks.at("devices").context("the devices limit would not be enforced");
     }
     if (pid == 0) return group_;
+    if (group_.folders.contains("cpu")) node_.leaf.fill(hierarchy_, cpu_parent_);
     for (const fs::path folder : distinct_folders()) {
       RAYENV_TRY(write_control(folder / "cgroup.procs", std::to_string(pid)));
     }
@@ -92,6 +108,7 @@ class Folders final : public Plan {
   // container runtime takes one path for all hierarchies, where ours may differ.
   Status gather(const Group& group, const Limits& limits, pid_t pid) override {
     if (group_.unified) return {};
+    if (group_.folders.contains("cpu")) node_.leaf.fill(hierarchy_, cpu_parent_);
     std::set<pid_t> all{pid};
     for (const auto& [controller, folder] : group.folders) all.merge(all_members(folder));
     for (const auto& [controller, folder] : group_.folders) {
@@ -106,6 +123,18 @@ class Folders final : public Plan {
       }
     }
     return {};
+  }
+
+  // The workers' cgroups keep their own weights, and the cgroup beside them gets the node's.
+  void set_shares(const Group& /*group*/, const Shares& shares) override {
+    if (!group_.folders.contains("cpu")) return;
+    const bool is_isolated = cpu_parent_ == ray_user_cgroup(hierarchy_, "cpu");
+    (void)Group::at(hierarchy_, cpu_parent_ / (is_isolated ? "workers" : kNodeLeaf))
+        .enforce({.cpu_weight = std::min(shares.node_cpu_weight, kMostWeight)}, {});
+  }
+
+  Status allows_memory_limit(const Pause& pause) override {
+    return node_.oom_policy.check(hierarchy_, pause);
   }
 
  private:
@@ -124,8 +153,8 @@ class Folders final : public Plan {
       const bool needed = contains(needed_, controller);
       // cpu.stat is there without its controller.
       if (controller == "cpu" && !needed) return {};
-      RAYENV_ASSIGN(done,
-                    controllers_.enable(hierarchy_, group_.name.parent_path(), controller, needed));
+      RAYENV_ASSIGN(done, node_.controllers.enable(hierarchy_, group_.name.parent_path(),
+                                                   controller, needed));
       if (!done) group_.untried.push_back(controller);
     } else if (controller == "cpuset") {  // It refuses processes until it has both.
       for (const char* file : {"cpuset.cpus", "cpuset.mems"}) {
@@ -136,18 +165,21 @@ class Folders final : public Plan {
   }
 
   const Hierarchy& hierarchy_;
-  Controllers& controllers_;
+  NodeCgroup& node_;
+  const bool caps_memory_;
   const Strings needed_;
   Group group_;
+  fs::path cpu_parent_;  // On v1 each hierarchy may have the node in another cgroup.
 };
 
 class Cgroupfs final : public Manager {
  public:
-  Cgroupfs(NodeProcesses node, bool move_others) : controllers_(std::move(node), move_others) {}
+  Cgroupfs(const NodeProcesses& node, bool move_others)
+      : node_{Controllers(node, move_others), NodeLeaf(node), {}} {}
 
   Result<std::unique_ptr<Plan>> plan(const Hierarchy& hierarchy, const PlanRequest& request,
                                      const Pause& /*pause*/) override {
-    return std::unique_ptr<Plan>(std::make_unique<Folders>(hierarchy, controllers_, request));
+    return std::unique_ptr<Plan>(std::make_unique<Folders>(hierarchy, node_, request));
   }
 
   Status remove(const std::string& place, const Pause& pause) override {
@@ -157,19 +189,28 @@ class Cgroupfs final : public Manager {
         RAYENV_ASSIGN(gone, kill_and_remove(folder));
         if (!gone) busy = folder;
       }
-      if (busy.empty()) return {};
+      if (busy.empty()) break;
       RAYENV_TRY(pause().context("processes remain in " + busy));
     }
+    for (const fs::path folder : split(place, '\n'))
+      node_.leaf.remove_if_alone(folder.parent_path());
+    return {};
   }
 
  private:
-  Controllers controllers_;
+  NodeCgroup node_;
 };
 
 }  // namespace
 
-std::unique_ptr<Manager> make_cgroupfs_manager(NodeProcesses node, bool move_other_processes) {
-  return std::make_unique<Cgroupfs>(std::move(node), move_other_processes);
+Result<fs::path> parent_for_workers(const Hierarchy& hierarchy, const std::string& controller) {
+  if (auto user = ray_user_cgroup(hierarchy, controller)) return *user;
+  return hierarchy.node_cgroup(controller);
+}
+
+std::unique_ptr<Manager> make_cgroupfs_manager(const NodeProcesses& node,
+                                               bool move_other_processes) {
+  return std::make_unique<Cgroupfs>(node, move_other_processes);
 }
 
 }  // namespace rayenv::cgroup

@@ -44,6 +44,15 @@ uint64_t within_ancestors(uint64_t cpu, fs::path folder) {
 
 }  // namespace
 
+Group Group::at(const Hierarchy& hierarchy, const fs::path& name) {
+  Group group{hierarchy.unified(), name};
+  for (const auto& controller : hierarchy.controllers()) {
+    const auto folder = hierarchy.folder(name, controller);
+    if (folder.ok()) group.folders[controller] = *folder;
+  }
+  return group;
+}
+
 fs::path Group::folder(const std::string& controller) const {
   const auto found = folders.find(controller);
   return found == folders.end() ? fs::path() : found->second;

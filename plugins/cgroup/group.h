@@ -1,6 +1,7 @@
 // One worker's cgroup as the kernel shows it, whoever made it.
 #pragma once
 
+#include "hierarchy.h"
 #include "limits.h"
 
 namespace rayenv::cgroup {
@@ -9,6 +10,9 @@ inline constexpr const char* kAccessHint =
     "run the node as root with a writable cgroup mount, or in a systemd unit with Delegate=yes";
 
 struct Group {
+  // The cgroup of this name in every hierarchy.
+  static Group at(const Hierarchy& hierarchy, const fs::path& name);
+
   // The controller's folder, or an empty path.
   fs::path folder(const std::string& controller) const;
   // The text of one of its files, or nothing.

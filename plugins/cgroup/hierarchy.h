@@ -5,7 +5,7 @@
 
 namespace rayenv::cgroup {
 
-// Where the node's own processes go on v2, which lets only a cgroup with none hand out controllers.
+// Where the node's own processes go while workers have cgroups below the node's cgroup.
 inline constexpr const char* kNodeLeaf = "rayenv-node";
 
 class Hierarchy {

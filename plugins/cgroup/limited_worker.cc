@@ -5,6 +5,9 @@
 namespace rayenv::cgroup {
 namespace {
 
+// A worker that has just been busy is likely to be so again. This outlasts one inspection.
+constexpr auto kStaysBusy = std::chrono::seconds(3);
+
 // Past either, a worker gets no further.
 uint64_t lowest_cap(const Limits& limits) {
   return std::min(limits.memory.value_or(UINT64_MAX), limits.memory_high.value_or(UINT64_MAX));
@@ -13,14 +16,16 @@ uint64_t lowest_cap(const Limits& limits) {
 }  // namespace
 
 LimitedWorker::LimitedWorker(Shared& shared, std::string id, Request request,
-                             std::unique_ptr<Plan> plan)
+                             std::unique_ptr<Plan> plan, ChildPuts child_puts)
     : shared_(shared),
       id_(std::move(id)),
       request_(std::move(request)),
       plan_(std::move(plan)),
+      child_puts_(std::move(child_puts)),
       decision_(shared.policy.decide(request_, {})) {}
 
 LimitedWorker::~LimitedWorker() {
+  shared_.shares->remove(id_);
   if (uses_cores()) shared_.cores->release(id_);
 }
 
@@ -41,8 +46,11 @@ Status LimitedWorker::attach(pid_t pid, const HookServices& hook) {
   RAYENV_TRY(group_.enforce(applied_, {}).status());
   // Before Linux 6.2 a move to another cpuset undoes the `taskset` that the node runs under.
   if (!applied_.cpuset && affinity_of(pid) != affinity) set_affinity(pid, affinity);
+  // A full disk must not stop the worker. Its children's puts then count against its cap.
+  if (follows_puts()) (void)child_puts_.create(group_);
   oom_.start(group_);
   pid_ = pid;
+  claim_share();
   return {};
 }
 
@@ -67,15 +75,19 @@ Status LimitedWorker::resume(pid_t pid, const std::string& saved, const HookServ
   if (json.at("released") == false) claim_cores(hook);
   RAYENV_ASSIGN(group, plan_->find(pid, hook.pause));
   group_ = group;
+  const auto cap = lowest_cap(target());
+  if (const auto held = current_memory_cap(group_); held && *held > cap) {
+    store_room_bytes_ = resumed_room_bytes_ = *held - cap;
+  }
   applied_ = managed_ = target();
   oom_.start(group_);
   pid_ = pid;
-  is_resumed_ = true;
   return {};
 }
 
 Result<bool> LimitedWorker::update(const Report& report, const HookServices& hook) {
   if (pid_ == 0) return error("the worker has no process yet").hint("call AttachWorker first");
+  const auto children_held = child_puts_.lock(hook.pause);
   const auto last = std::exchange(report_, report);
   if (!std::exchange(has_reported_, true)) RAYENV_TRY(plan_->gather(group_, applied_, pid_));
   if (!report.idle && (last.idle || last.grant != report.grant)) {
@@ -89,8 +101,13 @@ Result<bool> LimitedWorker::update(const Report& report, const HookServices& hoo
                               shared_.reuse.must_replace(report.kind, held_bytes(), *fresh_bytes_));
   }
   // It shrinks only in inspect, so that a run of puts costs one change.
+  resumed_room_bytes_ = 0;
   store_room_bytes_ = std::max(store_room_bytes_, store_room_needed());
-  if (std::exchange(is_resumed_, false) || target() != applied_) RAYENV_TRY(apply(hook));
+  if (target() != applied_) RAYENV_TRY(apply(hook));
+  if (last.grant != report.grant) {
+    last_busy_ = std::chrono::steady_clock::now();
+    claim_share();
+  }
   return retiring_;
 }
 
@@ -137,19 +154,42 @@ void LimitedWorker::claim_cores(const HookServices& hook) {
   cores_ = shared_.cores->of(id_);
 }
 
+void LimitedWorker::claim_share() {
+  const auto& limits = decision_.limits;
+  const Claim claim{.granted_cpus = report_.grant.cpus,
+                    .cpu_weight = decision_.cpu_weight,
+                    .memory_low = limits.memory_low.value_or(0),
+                    .io_weight = limits.io_weight.value_or(kUsualWeight),
+                    .is_busy = std::chrono::steady_clock::now() - last_busy_ < kStaysBusy};
+  plan_->set_shares(group_, shared_.shares->update(id_, claim));
+}
+
+// An idle Ray worker uses about 1% of a core. A worker that gets little more may be waiting for
+// one.
+bool LimitedWorker::wants_cpu() const {
+  const auto used = meter_.cpus();
+  return !used || *used >= 0.1 || runnable_threads(group_.folder("cpu")) > 0;
+}
+
+Puts LimitedWorker::puts() const {
+  const auto children = child_puts_.read();
+  return {report_.put_pending_bytes + children.pending_bytes,
+          report_.put_total_bytes + children.total_bytes};
+}
+
 uint64_t LimitedWorker::held_bytes() const {
+  const auto [pending, total] = puts();
   const auto held = HeldMemory::read(group_);
   return held.private_bytes + held.shared_bytes -
-         std::min(held.shared_bytes, report_.put_total_bytes + report_.put_pending_bytes);
+         std::min(held.shared_bytes, total + pending + resumed_room_bytes_);
 }
 
 // The kernel charges a page of the store to whoever touches it first, and for good. A pending write
 // may land on pages that are all new.
 uint64_t LimitedWorker::store_room_needed() const {
-  const auto pending = report_.put_pending_bytes;
-  if (pending == 0 && report_.put_total_bytes == 0) return 0;
-  const auto room =
-      std::min(HeldMemory::read(group_).shared_bytes, report_.put_total_bytes + pending) + pending;
+  const auto [pending, total] = puts();
+  if (pending == 0 && total == 0) return 0;
+  const auto room = std::min(HeldMemory::read(group_).shared_bytes, total + pending) + pending;
   if (room < kMebibyte) return 0;
   const auto with_page_tables = room + room / 256;
   return (with_page_tables / kMebibyte + 1) * kMebibyte;
@@ -160,6 +200,7 @@ Limits LimitedWorker::target() const {
   if (limits.memory) *limits.memory += store_room_bytes_ + surplus_bytes_;
   if (limits.memory_high) *limits.memory_high += store_room_bytes_ + surplus_bytes_;
   if (uses_cores()) limits.cpuset = cores_;
+  if (decision_.cpu_weight != kUsualWeight) limits.cpu_weight = decision_.cpu_weight;
   return limits;
 }
 
@@ -173,10 +214,12 @@ Status LimitedWorker::apply(const HookServices& hook) {
 
 std::map<std::string, std::string> LimitedWorker::inspect(const HookServices& hook) {
   if (!is_running(pid_)) return {};
-  store_room_bytes_ = store_room_needed();
+  auto children_held = child_puts_.lock(hook.pause);
+  store_room_bytes_ = resumed_room_bytes_ + store_room_needed();
   if (uses_cores()) cores_ = shared_.cores->of(id_);
   // This also puts back a limit that something else has changed.
-  const auto status = is_resumed_ && (follows() & RAYENV_FOLLOW_PUTS) != 0 ? Status() : apply(hook);
+  const auto status = apply(hook);
+  children_held.reset();
   const auto& cap = decision_.limits.memory;
   // The heap grew into room that was meant for the store. v2 kills, and v1 only refuses.
   if (!status.ok() && !group_.unified && cap && held_bytes() > *cap + surplus_bytes_) {
@@ -195,6 +238,8 @@ std::map<std::string, std::string> LimitedWorker::inspect(const HookServices& ho
   tell_of_refused_forks(hook);
   auto facts = meter_.read(group_, applied_);
   facts["cgroup.limits"] = describe_limits();
+  if (wants_cpu()) last_busy_ = std::chrono::steady_clock::now();
+  claim_share();
   return facts;
 }
 

@@ -1,6 +1,7 @@
 // Holds one worker to its limits for as long as it lives.
 #pragma once
 
+#include "child_puts.h"
 #include "cores.h"
 #include "manager.h"
 #include "policy.h"
@@ -20,6 +21,7 @@ struct HookServices {
 struct Shared {
   Policy policy;
   std::unique_ptr<Cores> cores;  // Null without use_cpuset.
+  std::unique_ptr<ShareTable> shares;
   Reuse reuse;
 };
 
@@ -35,7 +37,8 @@ struct Report {
 // It needs no lock, since a worker's hooks run one at a time.
 class LimitedWorker {
  public:
-  LimitedWorker(Shared& shared, std::string id, Request request, std::unique_ptr<Plan> plan);
+  LimitedWorker(Shared& shared, std::string id, Request request, std::unique_ptr<Plan> plan,
+                ChildPuts child_puts);
   LimitedWorker(const LimitedWorker&) = delete;
   LimitedWorker& operator=(const LimitedWorker&) = delete;
   ~LimitedWorker();
@@ -53,6 +56,7 @@ class LimitedWorker {
   // Tells the driver if a limit was the cause. Call it before the cgroup is removed.
   void explain_death(const HookServices& hook);
 
+  Status allows_memory_limit(const Pause& pause) { return plan_->allows_memory_limit(pause); }
   const fs::path& cgroup() const { return group_.name; }
   std::string describe_limits() const;
 
@@ -61,6 +65,10 @@ class LimitedWorker {
   Status begin_lease(const HookServices& hook);
   void make_up_for_leftovers(uint64_t cap_bytes, const HookServices& hook);
   void claim_cores(const HookServices& hook);
+  void claim_share();
+  bool wants_cpu() const;
+  bool follows_puts() const { return (follows() & RAYENV_FOLLOW_PUTS) != 0; }
+  Puts puts() const;
   uint64_t held_bytes() const;
   uint64_t store_room_needed() const;
   Limits target() const;
@@ -74,6 +82,7 @@ class LimitedWorker {
   const std::string id_;
   const Request request_;
   const std::unique_ptr<Plan> plan_;
+  const ChildPuts child_puts_;
   pid_t pid_ = 0;  // Set once it is attached.
   Group group_;
   Meter meter_;
@@ -84,12 +93,15 @@ class LimitedWorker {
   CpuSet cores_;
   uint64_t store_room_bytes_ = 0;  // On top of the caps, for pages of the object store.
   uint64_t surplus_bytes_ = 0;     // On top of the cap, for what earlier tasks left.
+  // The room for the store that the worker had when the plugin restarted. It stands in for the
+  // worker's own puts until the worker next reports them.
+  uint64_t resumed_room_bytes_ = 0;
+  std::chrono::steady_clock::time_point last_busy_ = std::chrono::steady_clock::now();
   Limits applied_;
   Limits managed_;  // What the manager knows of. It lags while systemd cannot be reached.
 
   Amount fresh_bytes_;  // What it held before its first task.
   bool has_reported_ = false;
-  bool is_resumed_ = false;  // Its limits stay as they are until it next reports its puts.
   bool retiring_ = false;
   bool kill_to_explain_ = false;
   bool killed_here_ = false;

@@ -16,15 +16,19 @@ Amount owner_of_trial(std::string name) {
 
 }  // namespace
 
-Managers::Managers(Result<Hierarchy> hierarchy, std::string wanted, std::string prefix,
-                   NodeProcesses node, bool move_other_processes)
-    : hierarchy_(std::move(hierarchy)), wanted_(std::move(wanted)), prefix_(std::move(prefix)) {
-  managers_["cgroupfs"] = make_cgroupfs_manager(std::move(node), move_other_processes);
-  managers_["systemd"] = make_systemd_manager(*managers_["cgroupfs"]);
+Managers::Managers(Result<Hierarchy> hierarchy, std::string wanted, std::string node_name,
+                   const NodeProcesses& node, bool move_other_processes)
+    : hierarchy_(std::move(hierarchy)),
+      wanted_(std::move(wanted)),
+      node_name_(std::move(node_name)) {
+  managers_["cgroupfs"] = make_cgroupfs_manager(node, move_other_processes);
+  managers_["systemd"] = make_systemd_manager(*managers_["cgroupfs"], node_name_);
 }
 
 Result<Managers::Choice> Managers::choose(const Limits& reach, const std::string& what,
                                           const Pause& pause) {
+  remove_dead_trials(pause);
+  rayenv_code code = RAYENV_FAILED;
   Strings causes;
   Strings warnings;
   bool try_cgroupfs = hierarchy_.ok();
@@ -45,24 +49,22 @@ Result<Managers::Choice> Managers::choose(const Limits& reach, const std::string
     const auto tried = trial("cgroupfs", reach, pause);
     if (tried.ok()) {
       append(warnings, *tried);
-      const auto policy = reach.memory ? check_oom_policy(*hierarchy_, pause) : Status();
-      if (!policy.ok()) warnings.push_back(policy.message());
       return Choice{"cgroupfs", warnings};
     }
+    if (tried.status().code() == kWouldStopNode) code = kWouldStopNode;
     causes.push_back("through cgroupfs: " + tried.status().message());
   }
   RAYENV_TRY(pause());
   const auto rest = what + " on this node\n" + join(causes, "\n");
-  if (reach.binds()) return error("cannot enforce " + rest);
+  if (reach.binds()) return Status(code, "cannot enforce " + rest);
   return Choice{kNoManager, {"workers run without " + rest}};
 }
 
 Result<Strings> Managers::trial(const std::string& manager, const Limits& reach,
                                 const Pause& pause) {
   const auto name =
-      prefix_ + "trial-" + std::to_string(::getpid()) + "-" + std::to_string(++trials_);
+      node_name_ + "-trial-" + std::to_string(::getpid()) + "-" + std::to_string(++trials_);
   RAYENV_ASSIGN(plan, managers_.at(manager)->plan(*hierarchy_, {name, reach, true}, pause));
-  remove_dead_trials(*plan, pause);
   const auto place = plan->place();
   const auto group = plan->make(reach, 0, pause);
   auto warnings = group.ok() ? group->enforce(reach, {}) : group.status();
@@ -76,27 +78,47 @@ Result<Strings> Managers::trial(const std::string& manager, const Limits& reach,
   return warnings.ok() && !removed.ok() ? removed : warnings;
 }
 
-void Managers::remove_dead_trials(const Plan& plan, const Pause& pause) {
-  auto siblings = split(plan.place(), '\n');
-  siblings.push_back(hierarchy_->folder(plan.cgroup(), "memory").value_or(""));
-  for (const fs::path sibling : siblings) {
-    if (!sibling.is_absolute()) continue;  // A unit.
-    for (const auto& folder : subfolders(sibling.parent_path())) {
-      const auto pid = owner_of_trial(folder.stem());
-      if (!pid || is_present("/proc/" + std::to_string(*pid))) continue;
-      const bool is_unit = folder.extension() == ".slice";
-      const auto unit = is_unit ? folder.filename().string() + "\n" : "";
-      (void)remove(is_unit ? "systemd" : "cgroupfs", unit + folder.string(), pause);
+void Managers::remove_dead_trials(const Pause& pause) {
+  if (!hierarchy_.ok()) return;
+  if (hierarchy_->unified()) return remove_dead_trials_below("/", "memory", pause);
+  remove_dead_trials_below("/", "name=systemd", pause);
+  for (const auto& controller : hierarchy_->controllers()) {
+    remove_dead_trials_below("/", controller, pause);
+  }
+}
+
+// A trial is made in a slice, or where cgroupfs puts the workers, so the search goes only there. A
+// trial inside another node's unit goes with that unit.
+void Managers::remove_dead_trials_below(const fs::path& cgroup, const std::string& controller,
+                                        const Pause& pause) {
+  const auto workers = parent_for_workers(*hierarchy_, controller).value_or("/");
+  const auto own_folder = hierarchy_->folder(cgroup, controller);
+  if (!own_folder.ok()) {  // In a container, the mount may begin further down.
+    if (cgroup == workers || !is_within(workers, cgroup)) return;
+    return remove_dead_trials_below(cgroup / *workers.lexically_relative(cgroup).begin(),
+                                    controller, pause);
+  }
+  for (const auto& folder : subfolders(*own_folder)) {
+    const auto child = cgroup / folder.filename();
+    const bool is_slice = child.extension() == ".slice";
+    if (const auto pid = owner_of_trial(child.stem())) {
+      if (is_running(static_cast<pid_t>(*pid))) continue;
+      const auto unit = is_slice ? child.filename().string() + "\n" : "";
+      (void)remove(is_slice ? "systemd" : "cgroupfs", unit + folder.string(), pause);
+    } else if (is_slice || is_within(workers, child) || child == manager_cgroup()) {
+      remove_dead_trials_below(child, controller, pause);
     }
   }
 }
 
 Result<Managers::Planned> Managers::plan(const std::string& manager, const std::string& worker_id,
-                                         const Limits& reach, const Pause& pause) {
+                                         const Limits& reach, bool exists, const Pause& pause) {
   RAYENV_TRY(hierarchy_.status());
-  auto made = managers_.at(manager)->plan(*hierarchy_, {prefix_ + worker_id, reach}, pause);
+  const PlanRequest request{.name = node_name_ + "-" + worker_id, .reach = reach, .exists = exists};
+  auto made = managers_.at(manager)->plan(*hierarchy_, request, pause);
   // The node has been given a limit since the trial.
-  if (made.status().code() == kWouldEscape) return plan("cgroupfs", worker_id, reach, pause);
+  if (made.status().code() == kWouldEscape)
+    return plan("cgroupfs", worker_id, reach, exists, pause);
   RAYENV_TRY(made.status());
   return Planned{manager, std::move(*made)};
 }
@@ -117,8 +139,8 @@ Result<std::string> Managers::examine_bus(const Pause& pause) const {
 Result<std::string> Managers::examine_delegation(const Pause& pause) {
   const std::string what = "limits on CPU, memory and processes";
   const auto choice = choose({.cpu = 100, .memory = 512 * kMebibyte, .pids = 1000}, what, pause);
+  if (choice.status().code() == kWouldStopNode) return choice.status();
   RAYENV_TRY(choice.status().hint(kAccessHint));
-  if (choice->manager == "cgroupfs") RAYENV_TRY(check_oom_policy(*hierarchy_, pause));
   return what + " are enforced through " + choice->manager + ", on cgroup " +
          (hierarchy_->unified() ? "v2" : "v1");
 }

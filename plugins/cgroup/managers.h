@@ -21,16 +21,19 @@ class Managers {
     std::unique_ptr<Plan> plan;
   };
 
-  // `wanted` is a manager's name or "auto". Every cgroup's name starts with `prefix`.
-  Managers(Result<Hierarchy> hierarchy, std::string wanted, std::string prefix, NodeProcesses node,
-           bool move_other_processes);
+  // `wanted` is a manager's name or "auto". Every cgroup's name starts with `node_name`.
+  Managers(Result<Hierarchy> hierarchy, std::string wanted, std::string node_name,
+           const NodeProcesses& node, bool move_other_processes);
 
   // Finds a manager that enforces these limits, by making and removing an empty cgroup.
   // Preferences alone need none. `what` names the limits in messages.
   Result<Choice> choose(const Limits& reach, const std::string& what, const Pause& pause);
+  // `exists`: the worker's cgroup was made before the plugin restarted.
   Result<Planned> plan(const std::string& manager, const std::string& worker_id,
-                       const Limits& reach, const Pause& pause);
+                       const Limits& reach, bool exists, const Pause& pause);
   Status remove(const std::string& manager, const std::string& place, const Pause& pause);
+  // Removes the trial cgroups of agents that were killed during a trial.
+  void remove_dead_trials(const Pause& pause);
 
   // For `rayenv doctor`: what works, or what does not and its fix.
   Result<std::string> examine_bus(const Pause& pause) const;
@@ -38,12 +41,12 @@ class Managers {
 
  private:
   Result<Strings> trial(const std::string& manager, const Limits& reach, const Pause& pause);
-  // Removes those beside this plan whose agent died during its trial.
-  void remove_dead_trials(const Plan& plan, const Pause& pause);
+  void remove_dead_trials_below(const fs::path& cgroup, const std::string& controller,
+                                const Pause& pause);
 
   const Result<Hierarchy> hierarchy_;
   const std::string wanted_;
-  const std::string prefix_;
+  const std::string node_name_;
   std::map<std::string, std::unique_ptr<Manager>> managers_;
   std::atomic<uint64_t> trials_ = 0;
 };

@@ -9,7 +9,7 @@ fs::path proc(pid_t pid) { return "/proc/" + std::to_string(pid); }
 
 // STATE PARENT ..., or nothing if there is no such process.
 Strings stat_of(pid_t pid) {
-  const auto line = read_file(proc(pid) / "stat").value_or("");
+  const auto line = read_file(proc(pid) / "task" / std::to_string(pid) / "stat").value_or("");
   return split(line.substr(line.rfind(')') + 1), ' ');
 }
 
@@ -30,6 +30,25 @@ bool NodeProcesses::includes(pid_t pid) const {
     if (!session_dir.empty() && args.find("=" + session_dir) != std::string::npos) return true;
   }
   return false;
+}
+
+std::optional<double> NodeProcesses::cpus() const {
+  // NAME,AMOUNT,NAME,AMOUNT... A node with no CPUs has no such entry.
+  constexpr std::string_view kFlag = "--static_resource_list=";
+  for (const auto& arg : split(read_file(proc(raylet) / "cmdline").value_or(""), '\0')) {
+    if (!arg.starts_with(kFlag)) continue;
+    const auto words = split(arg.substr(kFlag.size()), ',');
+    for (size_t i = 0; i + 1 < words.size(); i += 2) {
+      if (words[i] == "CPU") return std::strtod(words[i + 1].c_str(), nullptr);
+    }
+    return 0;
+  }
+  return {};
+}
+
+bool is_runnable(pid_t thread) {
+  const auto words = stat_of(thread);
+  return !words.empty() && words[0] == "R";
 }
 
 bool is_running(pid_t pid) {

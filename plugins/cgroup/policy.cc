@@ -2,6 +2,8 @@
 
 #include <rayenv/quantity.hpp>
 
+#include "shares.h"
+
 namespace rayenv::cgroup {
 namespace {
 
@@ -13,7 +15,7 @@ uint64_t whole(double amount, uint64_t least, uint64_t most) {
 Limits from_grant(const ResourceControl& control, const Grant& grant) {
   Limits limits;
   if (control.follows_cpu() && grant.cpus > 0) {
-    limits.cpu_weight = whole(grant.cpus * kUsualWeight, 1, kMostWeight);
+    limits.cpu_weight = weight_of_cpus(grant.cpus);
     if (control.cpu_strict_usage) limits.cpu = whole(grant.cpus * 100, 1, kAmountKeys[0].most);
   }
   if (control.follows_memory() && grant.memory_bytes > 0) {
@@ -104,6 +106,12 @@ Decision Policy::decide(const Request& request, const Grant& grant) const {
                                            : 0;
   if (cpus == std::floor(cpus)) {
     decision.whole_cpus = whole(cpus, 0, (ceiling.cpu.value_or(kAmountKeys[0].most) + 99) / 100);
+  }
+  if (limits.cpu_weight) {
+    decision.cpu_weight = *limits.cpu_weight;
+  } else if (grant.cpus > 0) {
+    decision.cpu_weight =
+        std::min(weight_of_cpus(grant.cpus), ceiling.cpu_weight.value_or(kMostWeight));
   }
   return decision;
 }

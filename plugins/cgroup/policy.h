@@ -35,6 +35,9 @@ struct Decision {
   Limits limits;
   std::string memory_source;  // Where limits.memory is from, in words for the driver.
   size_t whole_cpus = 0;      // How many CPUs the job asked for, if that is a whole number.
+  // The weight that the kernel gets. Unless the limits name one it follows the grant, so that a job
+  // without resource_control keeps its share beside a job with it.
+  uint64_t cpu_weight = kUsualWeight;
 };
 
 struct Policy {

@@ -2,23 +2,22 @@
 
 #include "manager.h"
 #include "node_limits.h"
+#include "unit_filters.h"
 #include "unit_properties.h"
+#include "worker_slice.h"
 
 namespace rayenv::cgroup {
 namespace {
 
 constexpr const char* kTopSlice = "-.slice";
+// A place has the unit's name on its first line, and then folders. This marks the folders of the
+// workers' slice, which goes with its last worker.
+constexpr std::string_view kSliceMark = "slice ";
 
 struct Slice {
   std::string name;
   fs::path cgroup;
 };
-
-// The cgroup of the systemd that this user talks to.
-fs::path manager_cgroup() {
-  const auto user = std::to_string(::geteuid());
-  return user == "0" ? "/" : "/user.slice/user-" + user + ".slice/user@" + user + ".service";
-}
 
 // The deepest slice that limits the node. With none it is the top one, because memory_low has no
 // effect below a slice that has no protection of its own.
@@ -38,28 +37,36 @@ Result<Slice> choose_slice(const NodeLimits& node) {
 }
 
 // In a slice's name '-' means nesting.
-std::string slice_below(const std::string& parent, std::string name) {
+Slice slice_below(const Slice& parent, std::string name) {
   std::ranges::replace(name, '-', '_');
-  return (parent == kTopSlice ? "" : fs::path(parent).stem().string() + "-") + name + ".slice";
+  name = (parent.name == kTopSlice ? "" : fs::path(parent.name).stem().string() + "-") + name;
+  return {name + ".slice", parent.cgroup / (name + ".slice")};
 }
 
-// A scope, or for a trial a slice, because a scope needs a process.
+// A scope in `slice`. A trial is that slice itself, because a scope needs a process.
 class Unit final : public Plan {
  public:
-  Unit(const Hierarchy& hierarchy, const PlanRequest& request, Slice slice, Amount pids,
-       std::unique_ptr<Plan> cpuset)
+  Unit(const Hierarchy& hierarchy, WorkerSlices& slices, const PlanRequest& request, Slice slice,
+       Amount pids, std::unique_ptr<Plan> cpuset)
       : hierarchy_(hierarchy),
-        name_(request.is_trial ? slice_below(slice.name, request.name) : request.name + ".scope"),
+        slices_(slices),
+        name_(request.is_trial ? slice.name : request.name + ".scope"),
         slice_(std::move(slice)),
         node_pids_(pids),
         cpuset_(std::move(cpuset)) {}
 
-  fs::path cgroup() const override { return slice_.cgroup / name_; }
+  fs::path cgroup() const override { return is_trial() ? slice_.cgroup : slice_.cgroup / name_; }
 
   std::string place() const override {
     Strings lines{name_};
     if (cpuset_) lines.push_back(cpuset_->place());
     append(lines, hierarchy_.twins(cgroup()));
+    if (is_trial()) return join(lines, "\n");
+    auto folders = hierarchy_.twins(slice_.cgroup);
+    if (const auto folder = hierarchy_.folder(slice_.cgroup, ""); folder.ok()) {
+      folders.push_back(*folder);  // The only one on v2.
+    }
+    for (const auto& folder : folders) lines.push_back(std::string(kSliceMark) + folder);
     return join(lines, "\n");
   }
 
@@ -79,13 +86,15 @@ class Unit final : public Plan {
       // The unit then stays as failed, with the reason, after its counters have gone.
       properties["OOMPolicy"] = std::string("kill");
     }
-    Bus bus(pause);
-    auto started = bus.start_unit(name_, properties);
-    // Scopes have had this property since systemd 253, and in late updates of 252.
-    if (started.code() == RAYENV_NOT_FOUND && properties.erase("OOMPolicy") > 0) {
-      started = bus.start_unit(name_, properties);
-    }
-    RAYENV_TRY(started);
+    RAYENV_TRY(slices_.start_in(slice_.name, [&] {
+      Bus bus(pause);
+      auto started = bus.start_unit(name_, properties);
+      // Scopes have had this property since systemd 253, and in late updates of 252.
+      if (started.code() == RAYENV_NOT_FOUND && properties.erase("OOMPolicy") > 0) {
+        started = bus.start_unit(name_, properties);
+      }
+      return started;
+    }));
     if (cpuset_) RAYENV_TRY(cpuset_->make({}, pid, pause).status());
     return find(pid, pause);
   }
@@ -94,11 +103,7 @@ class Unit final : public Plan {
     RAYENV_ASSIGN(cgroup, pid != 0 ? cgroup_once_moved(pid, pause)
                                    : Bus(pause).unit_text(name_, "Slice", "ControlGroup"));
     if (fs::path(cgroup).filename() != name_) return error(name_ + " has no cgroup");
-    Group group{hierarchy_.unified(), cgroup};
-    for (const auto& controller : hierarchy_.controllers()) {
-      const auto folder = hierarchy_.folder(cgroup, controller);
-      if (folder.ok()) group.folders[controller] = *folder;
-    }
+    auto group = Group::at(hierarchy_, cgroup);
     if (cpuset_) {
       RAYENV_ASSIGN(made, cpuset_->find(pid, pause));
       group.folders["cpuset"] = made.folder("cpuset");
@@ -114,11 +119,20 @@ class Unit final : public Plan {
     return Bus(pause).set_properties(name_, properties_of(limits, before));
   }
 
+  void set_shares(const Group& group, const Shares& shares) override {
+    // Never change a slice that rayenv did not name.
+    const auto slice = group.name.parent_path();
+    if (slice.filename().native().find("rayenv_") == std::string::npos) return;
+    slices_.set_shares(hierarchy_, slice, shares);
+  }
+
   bool ended_for_lack_of_memory(const Pause& pause) override {
     return Bus(pause).unit_text(name_, "Scope", "Result").value_or("") == "oom-kill";
   }
 
  private:
+  bool is_trial() const { return name_ == slice_.name; }
+
   Result<std::string> cgroup_once_moved(pid_t pid, const Pause& pause) const {
     while (true) {
       RAYENV_ASSIGN(cgroup, hierarchy_.cgroup_of(pid, "name=systemd"));
@@ -129,6 +143,7 @@ class Unit final : public Plan {
   }
 
   const Hierarchy& hierarchy_;
+  WorkerSlices& slices_;
   const std::string name_;
   const Slice slice_;
   const Amount node_pids_;
@@ -137,12 +152,13 @@ class Unit final : public Plan {
 
 class Systemd final : public Manager {
  public:
-  explicit Systemd(Manager& cgroupfs) : cgroupfs_(cgroupfs) {}
+  Systemd(Manager& cgroupfs, std::string node_name)
+      : cgroupfs_(cgroupfs), node_name_(std::move(node_name)) {}
 
   Result<std::unique_ptr<Plan>> plan(const Hierarchy& hierarchy, const PlanRequest& request,
                                      const Pause& pause) override {
     Status asked;
-    const auto node = NodeLimits::find(hierarchy, [&](uint64_t pids) {
+    auto node = NodeLimits::find(hierarchy, [&](uint64_t pids) {
       if (pids == default_pids_ || !asked.ok()) return pids == default_pids_;
       const auto answer = Bus(pause).manager_number("DefaultTasksMax");
       asked = answer.status();
@@ -150,10 +166,15 @@ class Systemd final : public Manager {
       return pids == default_pids_;
     });
     RAYENV_TRY(asked);
-    RAYENV_ASSIGN(slice, choose_slice(node));
+    for (auto& fence : filters_.find(hierarchy, request.is_trial, pause)) {
+      node.fences.push_back(std::move(fence));
+    }
+    // A scope that exists stays where it is, whatever limits the node has gained since.
+    RAYENV_ASSIGN(slice, choose_slice(request.exists ? NodeLimits() : node));
     // logind has every user-*.slice stopped once it is empty, and a trial's would be named so.
     if (request.is_trial && ::geteuid() == 0 && slice.name.starts_with("user"))
       slice = {kTopSlice, "/"};
+    slice = slice_below(slice, request.is_trial ? request.name : node_name_);
     std::unique_ptr<Plan> cpuset;
     if (!hierarchy.unified() && request.reach.cpuset) {
       const PlanRequest part{
@@ -161,14 +182,24 @@ class Systemd final : public Manager {
       RAYENV_ASSIGN(plan, cgroupfs_.plan(hierarchy, part, pause));
       cpuset = std::move(plan);
     }
-    return std::unique_ptr<Plan>(
-        std::make_unique<Unit>(hierarchy, request, slice, node.default_pids, std::move(cpuset)));
+    return std::unique_ptr<Plan>(std::make_unique<Unit>(hierarchy, slices_, request, slice,
+                                                        node.default_pids, std::move(cpuset)));
   }
 
   Status remove(const std::string& place, const Pause& pause) override {
     const auto end = std::min(place.find('\n'), place.size());
+    Strings own_folders;
+    Strings slice_folders;
+    for (const auto& line : split(place.substr(end), '\n')) {
+      if (line.starts_with(kSliceMark)) {
+        slice_folders.push_back(line.substr(kSliceMark.size()));
+      } else {
+        own_folders.push_back(line);
+      }
+    }
     RAYENV_TRY(remove_unit(place.substr(0, end), pause));
-    return cgroupfs_.remove(place.substr(end), pause);
+    RAYENV_TRY(cgroupfs_.remove(join(own_folders, "\n"), pause));
+    return slices_.stop_if_empty(slice_folders, pause);
   }
 
  private:
@@ -182,6 +213,9 @@ class Systemd final : public Manager {
   }
 
   Manager& cgroupfs_;
+  const std::string node_name_;
+  WorkerSlices slices_;
+  UnitFilters filters_;
   std::atomic<uint64_t> default_pids_ = 0;
 };
 
@@ -195,25 +229,13 @@ bool systemd_runs() {
   return read_control("/proc/1/cgroup").find(":/..") == std::string::npos;
 }
 
-Status check_oom_policy(const Hierarchy& hierarchy, const Pause& pause) {
-  if (!hierarchy.unified() || !systemd_runs()) return {};  // systemd sees no kills on v1.
-  const fs::path cgroup = hierarchy.node_cgroup("memory").value_or("/");
-  // Outside its own manager a user needs Delegate=yes, which changes the default.
-  if (!is_within(cgroup, manager_cgroup())) return {};
-  for (const auto& unit : cgroup.lexically_relative(manager_cgroup())) {
-    if (unit.extension() != ".service" && unit.extension() != ".scope") continue;
-    const auto* type = unit.extension() == ".scope" ? "Scope" : "Service";
-    const auto policy = Bus(pause).unit_text(unit, type, "OOMPolicy").value_or("continue");
-    if (policy == "continue") return {};
-    return error("a worker that passes its memory limit ends the whole node, because " +
-                 unit.string() + " has OOMPolicy=" + policy)
-        .hint("start the node in a unit with OOMPolicy=continue");
-  }
-  return {};
+fs::path manager_cgroup() {
+  const auto user = std::to_string(::geteuid());
+  return user == "0" ? "/" : "/user.slice/user-" + user + ".slice/user@" + user + ".service";
 }
 
-std::unique_ptr<Manager> make_systemd_manager(Manager& cgroupfs) {
-  return std::make_unique<Systemd>(cgroupfs);
+std::unique_ptr<Manager> make_systemd_manager(Manager& cgroupfs, std::string node_name) {
+  return std::make_unique<Systemd>(cgroupfs, std::move(node_name));
 }
 
 }  // namespace rayenv::cgroup

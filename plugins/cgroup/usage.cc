@@ -5,6 +5,8 @@
 #include <rayenv/quantity.hpp>
 #include <rayenv/value.hpp>
 
+#include "node_processes.h"
+
 namespace rayenv::cgroup {
 namespace {
 
@@ -50,8 +52,27 @@ HeldMemory HeldMemory::read(const Group& group) {
           bytes("shmem")};
 }
 
+Amount current_memory_cap(const Group& group) {
+  const auto lowest =
+      std::min(memory_number(group, "memory.max", "memory.limit_in_bytes").value_or(UINT64_MAX),
+               to_number(group.read("memory", "memory.high")).value_or(UINT64_MAX));
+  return lowest < uint64_t{1} << 62 ? Amount(lowest) : Amount();  // v1 has a huge number for none.
+}
+
 uint64_t refused_forks(const Group& group) {
   return number_after(group.read("pids", "pids.events"), "max").value_or(0);
+}
+
+size_t runnable_threads(const fs::path& folder) {
+  const auto v2_file = folder / "cgroup.threads";
+  size_t count = 0;
+  for (const auto& line :
+       split(read_control(is_present(v2_file) ? v2_file : folder / "tasks"), '\n')) {
+    const auto thread = static_cast<pid_t>(to_number(line).value_or(0));
+    if (thread != ::gettid() && is_runnable(thread)) ++count;
+  }
+  for (const auto& child : subfolders(folder)) count += runnable_threads(child);
+  return count;
 }
 
 bool may_have_met_cap(const Group& group) {

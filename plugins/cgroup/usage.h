@@ -15,8 +15,15 @@ struct HeldMemory {
   uint64_t shared_bytes = 0;  // Pages of the object store and of tmpfs that it touched first.
 };
 
+// The lower of the cgroup's hard cap and its memory.high. Nothing if it has neither.
+Amount current_memory_cap(const Group& group);
+
 // How many forks the pids limit has refused.
 uint64_t refused_forks(const Group& group);
+
+// How many threads in this folder's cgroup, and below it, are running or wait for a core. The
+// calling thread is not counted.
+size_t runnable_threads(const fs::path& folder);
 
 // False only if the counters show that the cgroup never ran into its own memory cap.
 bool may_have_met_cap(const Group& group);
@@ -26,6 +33,8 @@ class Meter {
  public:
   // By fact name.
   std::map<std::string, std::string> read(const Group& group, const Limits& limits);
+  // The CPUs that the cgroup used between the last two reads. Nothing before that is known.
+  std::optional<double> cpus() const { return cpus_; }
 
  private:
   using Clock = std::chrono::steady_clock;

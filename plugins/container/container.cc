@@ -1,5 +1,6 @@
 // Runs an env's workers, and the commands that set it up, in an image. It serves Ray's `image_uri`
 // and `container`, and `image`, which Ray's driver allows beside other fields.
+#include <cstring>
 #include <rayenv/sdk.hpp>
 
 #include "images.h"
@@ -13,7 +14,12 @@ constexpr const char* kEnter =
 
 constexpr const char* kImageFact = "container.image";
 constexpr const char* kPythonFact = ".container.python";
-constexpr const char* kNameFact = "container.name";  // A replayed delete works from it.
+// A replayed delete works from these two. The second holds the name that rayenv would have given to
+// a container that run_options names.
+constexpr const char* kNameFact = "container.name";
+constexpr const char* kRenamedFact = ".container.renamed";
+// From the cgroup plugin: why no memory limit may be set below the worker's cgroup.
+constexpr const char* kNoMemoryLimitFact = ".cgroup.no_memory_limit";
 
 constexpr const char* kFieldSchemas = R"({
   "image": {
@@ -87,7 +93,20 @@ Result<RunOptions> options_of(const Call& call, const Spec& spec) {
   const auto job = Value(env, "")["env_vars"];
   for (const auto& name : job.keys().value_or({}))
     variables[name] = job[name].string().value_or("");
-  return RunOptions::parse(spec.run_options, variables, spec.options_path);
+  // Before 2.61, Ray joined the items into a command for a shell.
+  const auto ray_version = call.fact(RAYENV_FACT_NODE_RAY_VERSION).value_or("");
+  const bool ray_splits = ::strverscmp(ray_version.c_str(), "2.61") < 0;
+  return RunOptions::parse(spec.run_options, variables, spec.options_path, ray_splits);
+}
+
+Status check_memory_options(const Call& call, const Spec& spec, const RunOptions& options) {
+  const auto cause = call.fact(kNoMemoryLimitFact);
+  auto flag = options.first_of({"--memory", "-m"});
+  for (const auto& setting : options.values({"--cgroup-conf"})) {
+    if (setting.starts_with("memory.max")) flag = "--cgroup-conf=memory.max";
+  }
+  if (!cause.ok() || flag.empty()) return {};
+  return error(spec.options_path + " cannot have " + flag + " on this node: " + *cause);
 }
 
 std::string node_variable(const char* name) {
@@ -165,7 +184,7 @@ class Container {
     RAYENV_ASSIGN(id, images_.get(call, podman_, spec.image, options));
     RAYENV_TRY(call.set_fact(kImageFact, id));
     // Mounts and variables can change what the image's Python sees. They may hold secrets.
-    auto extras = to_json_text(options.for_run());
+    auto extras = to_json_text(options.for_setup());
     // What is mounted may have changed by the next cluster.
     if (!options.values({"-v", "--volume", "--mount", "--volumes-from"}).empty()) {
       extras += call.fact(RAYENV_FACT_NODE_SESSION_DIR).value_or("");
@@ -181,7 +200,7 @@ class Container {
                                     : call.set_entrypoint(spec.worker_path);
   }
 
-  Status enclose(Call& call) const {
+  Status enclose(Call& call) {
     const auto image = call.fact(kImageFact);
     const bool is_worker = !call.worker_id().empty();
     // As in Ray, Java and C++ workers run on the node.
@@ -193,7 +212,12 @@ class Container {
     if (is_worker) {
       run.name = podman_.name_for(call.worker_id());
       run.cgroup = call.fact(RAYENV_FACT_CGROUP).value_or("");
-      RAYENV_TRY(call.set_fact(kNameFact, run.name));
+      RAYENV_TRY(check_memory_options(call, spec, options));
+      RAYENV_ASSIGN(present, image_for_worker(call, spec, options, *image));
+      run.image_id = present;
+      const auto names = options.values({"--name"});
+      if (!names.empty()) RAYENV_TRY(call.set_fact(kRenamedFact, run.name));
+      RAYENV_TRY(call.set_fact(kNameFact, names.empty() ? run.name : names.back()));
     }
     const auto launch = call.launch();
     for (const auto& mount : launch["mounts"]) {
@@ -214,8 +238,11 @@ class Container {
   }
 
   Status delete_for_worker(Call& call) const {
+    // A name from run_options may belong to another container, so it is never used to delete.
+    if (const auto own = call.fact(kRenamedFact); own.ok())
+      return podman_.remove_renamed(call, *own);
     const auto name = call.fact(kNameFact);
-    return name.ok() ? podman_.remove(call, {*name}) : Status();
+    return name.ok() ? podman_.remove_named(call, *name) : Status();
   }
 
   Status delete_env(Call& call) const {
@@ -228,6 +255,18 @@ class Container {
   }
 
  private:
+  // The env's image. If that has been removed from the node it is got again by name, as under Ray.
+  Result<std::string> image_for_worker(const Call& call, const Spec& spec,
+                                       const RunOptions& options, const std::string& env_image_id) {
+    if (podman_.exists(call, env_image_id).ok()) return env_image_id;
+    RAYENV_ASSIGN(id, images_.get(call, podman_, spec.image, options));
+    // Only the field `image` goes with installs, which were built for the env's image.
+    if (id == env_image_id || !call.spec("image").present()) return id;
+    return error("the env's image has been removed from the node, and " + spec.image +
+                 " now names another")
+        .hint("submit the job again, so that its env is set up in the new image");
+  }
+
   Podman podman_;
   Images images_;
 };

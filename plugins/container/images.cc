@@ -23,26 +23,25 @@ Result<std::string> probe(const Call& call, const Podman& podman, Run run) {
   return first_failure;
 }
 
-std::string minor_of(const std::string& version) { return version.substr(0, version.rfind('.')); }
+std::string minor_of(const std::string& version) {
+  return version.substr(0, version.find('.', version.find('.') + 1));
+}
 
-// The rule by which Ray admits a node or a driver.
+// Ray runs a worker of any other version, and only prints an error. Across patch releases that
+// works. Across minor ones pickled code does not load, or the raylet's flags are unknown.
 Status check_versions(const Call& call, const Value& found, const std::string& name) {
   RAYENV_ASSIGN(node_python, call.fact(RAYENV_FACT_NODE_PYTHON_VERSION));
   RAYENV_ASSIGN(node_ray, call.fact(RAYENV_FACT_NODE_RAY_VERSION));
   const auto python = found["python_version"].string().value_or("");
   const auto ray = found["ray_version"].string();
   const auto advice = "use an image with Python " + node_python + " and Ray " + node_ray;
-  const char* level = std::getenv("RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL");
-  const bool same_minor = minor_of(python) == minor_of(node_python);
-  if (python != node_python && !(same_minor && level != nullptr && std::string(level) == "minor")) {
+  if (minor_of(python) != minor_of(node_python)) {
     return error("the image " + name + " has Python " + python + ", but the node runs " +
                  node_python)
-        .hint(advice + (same_minor ? ", or start the node with "
-                                     "RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor"
-                                   : ""));
+        .hint(advice);
   }
   if (!ray.ok()) return error("the Python of the image " + name + " has no Ray").hint(advice);
-  if (*ray == node_ray) return {};
+  if (minor_of(*ray) == minor_of(node_ray)) return {};
   return error("the image " + name + " has Ray " + *ray + ", but the node runs " + node_ray)
       .hint(advice);
 }

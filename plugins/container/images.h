@@ -30,7 +30,8 @@ class Images {
   std::map<std::string, std::string> pulled_;
 };
 
-// Runs the image once for each `key`. Fails unless it has the node's Python and Ray.
+// Runs the image once for each `key`. Fails unless its Python and Ray have the node's minor
+// versions.
 Result<Contents> look_into(const Call& call, const Podman& podman, Run run, const std::string& name,
                            const std::string& key);
 

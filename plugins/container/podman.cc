@@ -3,10 +3,13 @@
 #include <linux/magic.h>
 #include <sys/vfs.h>
 
+#include "leftovers.h"
+
 namespace rayenv::container {
 namespace {
 
 constexpr int kRemoveTries = 3;
+constexpr const char* kWorkerLabel = "rayenv.worker=";
 
 Result<std::string> last_line(const Result<std::string>& output) {
   RAYENV_TRY(output.status());
@@ -62,9 +65,13 @@ Strings Podman::with(const Strings& args) const {
   return command;
 }
 
+Status Podman::exists(const Call& call, const std::string& image) const {
+  return call.run({with({"image", "exists", "--", image})});
+}
+
 Result<std::string> Podman::inspect(const Call& call, const std::string& image) const {
   // Unlike `image inspect`, `image exists` prints no error into the job's log before a pull.
-  RAYENV_TRY(call.run({with({"image", "exists", "--", image})}));
+  RAYENV_TRY(exists(call, image));
   return last_line(call.output({with({"image", "inspect", "--format={{.Id}}", "--", image})}));
 }
 
@@ -80,27 +87,36 @@ Result<Strings> Podman::run_command(const Call& call, const Run& run) const {
   RAYENV_ASSIGN(cgroups, cgroup_flags(run));
   RAYENV_ASSIGN(mounts, mount_flags(run));
   auto command = with({"run", "--pull=never", "--network=host", "--pid=host", "--ipc=host"});
-  append(command, run.name.empty() ? Strings{"--rm", "--label=" + label(call)}
-                                   : Strings{"--name=" + run.name});
+  append(command, run.name.empty()
+                      ? Strings{"--rm", "--label=" + label(call)}
+                      : Strings{"--name=" + run.name, "--label=" + (kWorkerLabel + run.name)});
   // The worker must be the node's user, who owns Ray's files. podman 4.3 has no keep-id for root.
   command.emplace_back(::geteuid() == 0 ? "--user=0:0" : "--userns=keep-id");
   append(command, cgroups);
   append(command, mounts);
   // These take the values from podman's own variables.
   append(command, {"--env=RAY_*", "--env=RAYENV_E_*"});
-  append(command, run.options.for_run());
+  append(command, run.name.empty() ? run.options.for_setup() : run.options.for_run());
+  // rayenv removes a worker's container itself, and needs its id to end what the worker started.
+  if (!run.name.empty() && !run.options.first_of({"--rm"}).empty())
+    command.emplace_back("--rm=false");
   append(command, {"--entrypoint=" + run.python, run.image_id});
   return command;
 }
 
+Result<Strings> Podman::find(const Call& call, const std::string& filter) const {
+  RAYENV_ASSIGN(
+      ids, call.output({with({"ps", "--all", "--quiet", "--no-trunc", "--filter=" + filter})}));
+  return split(ids, '\n');
+}
+
+Status Podman::remove_matching(const Call& call, const std::string& filter) const {
+  RAYENV_ASSIGN(ids, find(call, filter));
+  for (const auto& id : ::geteuid() == 0 ? Strings() : ids) RAYENV_TRY(kill_processes_of(call, id));
+  return ids.empty() ? Status() : remove(call, ids);
+}
+
 Status Podman::remove(const Call& call, const Strings& containers) const {
-  // Rootless and with the node's process ids, a container may have no cgroup, and `rm` then leaves
-  // its process running.
-  for (const auto& container : ::geteuid() == 0 ? Strings() : containers) {
-    const auto running =
-        call.output({with({"ps", "--quiet", "--filter=name=^" + container + "$"})});
-    if (!trim(running.value_or("")).empty()) (void)call.output({with({"kill", "--", container})});
-  }
   auto command = with({"rm", "--force", "--ignore", "--time=0", "--volumes", "--"});
   append(command, containers);
   // If conmon was killed with the worker, the first try may only notice that.
@@ -112,11 +128,22 @@ Status Podman::remove(const Call& call, const Strings& containers) const {
   return status;
 }
 
+Status Podman::remove_named(const Call& call, const std::string& name) const {
+  if (::geteuid() != 0) {
+    for (const auto& id : find(call, "name=^" + name + "$").value_or({})) {
+      RAYENV_TRY(kill_processes_of(call, id));
+    }
+  }
+  // By name, which also finds a container that a killed `podman run` had only half made.
+  return remove(call, {name});
+}
+
+Status Podman::remove_renamed(const Call& call, const std::string& name) const {
+  return remove_matching(call, "label=" + (kWorkerLabel + name));
+}
+
 Status Podman::remove_unnamed(const Call& call) const {
-  RAYENV_ASSIGN(
-      names,
-      call.output({with({"ps", "--all", "--format={{.Names}}", "--filter=label=" + label(call)})}));
-  return trim(names).empty() ? Status() : remove(call, split(names, '\n'));
+  return remove_matching(call, "label=" + label(call));
 }
 
 Result<std::string> Podman::examine(const Call& call) const {

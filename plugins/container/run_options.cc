@@ -8,8 +8,23 @@ constexpr const char* kSpace = " \t\n";
 
 std::string flag_of(const std::string& word) { return word.substr(0, word.find('=')); }
 
-Result<Strings> split_item(const std::string& item) {
-  const bool is_several = item.find_first_of(kSpace) < item.find('=') || item.find(" --") != kNone;
+// Whether the item starts with a flag and its value, and that value may be any text.
+bool has_free_text(const std::string& item) {
+  return item.starts_with("-e") ||
+         contains({"--env", "--label", "-l", "--annotation", "--health-cmd"}, flag_of(item));
+}
+
+// rayenv watches `podman run` to learn of the worker's death, so it must stay in the foreground.
+// Gives the word without its request to detach, or nothing if that was all of it.
+std::optional<std::string> without_detach(std::string word) {
+  if (contains({"--detach", "-d"}, flag_of(word))) return {};
+  if (word.starts_with('-') && word.find_first_not_of("dit", 1) == kNone) std::erase(word, 'd');
+  return word;
+}
+
+Result<Strings> split_item(const std::string& item, bool ray_splits) {
+  const bool is_several = item.find_first_of(kSpace) < item.find('=') ||
+                          (item.find(" --") != kNone && (ray_splits || !has_free_text(item)));
   if (!item.starts_with('-') || !is_several) return Strings{item};
   Strings words;
   char quote = 0;
@@ -60,20 +75,23 @@ Result<std::string> expand(std::string_view word, const Variables& variables) {
 }  // namespace
 
 Result<RunOptions> RunOptions::parse(const Strings& items, const Variables& variables,
-                                     const std::string& path) {
+                                     const std::string& path, bool ray_splits) {
   RunOptions options;
   for (size_t i = 0; i < items.size(); ++i) {
     const auto blame = [&](const Status& status) {
       return error(path + "[" + std::to_string(i) + "] " + status.message());
     };
     if (items[i].find('\0') != kNone) return blame(error("holds a NUL byte"));
-    const auto words = split_item(items[i]);
+    const auto words = split_item(items[i], ray_splits);
     if (!words.ok()) return blame(words.status());
-    for (const auto& word : *words) {
+    for (const auto& written : *words) {
+      const auto kept = without_detach(written);
+      if (!kept) continue;
+      const auto& word = *kept;
       const auto expanded = expand(word, variables);
       if (!expanded.ok()) return blame(expanded.status());
       const bool attached =
-          word.size() > 2 && word[2] != '=' && contains({"-e", "-v"}, word.substr(0, 2));
+          word.size() > 2 && word[2] != '=' && contains({"-e", "-m", "-v"}, word.substr(0, 2));
       if (attached) {
         append(options.words_, {expanded->substr(0, 2), expanded->substr(2)});
       } else if (!word.empty() || !options.words_.empty()) {
@@ -84,23 +102,26 @@ Result<RunOptions> RunOptions::parse(const Strings& items, const Variables& vari
   if (!options.words_.empty() && !options.words_[0].starts_with('-')) {
     return error(path + " must start with a flag of `podman run`");
   }
-  const auto ours = options.first_of({"--name", "--replace", "--detach", "-d", "-dt", "-di", "-dit",
-                                      "-dti", "-td", "-id", "-itd", "-tid", "--"});
-  if (ours.empty()) return options;
-  return error(path + " cannot have " + ours)
-      .hint("each container is named for its worker, and runs in the foreground");
+  if (!contains(options.words_, "--")) return options;
+  return error(path + " cannot have --").hint("it takes only flags of `podman run`");
 }
 
-Strings RunOptions::select(bool for_pull) const {
+Strings RunOptions::select(Use use) const {
   const Strings kOnlyPull{"--authfile", "--cert-dir", "--creds", "--tls-verify"};
-  const Strings kBoth{"--arch", "--os", "--platform", "--variant"};
+  const Strings kPullAndRun{"--arch", "--os", "--platform", "--variant"};
+  // Each of these names one container, or says what follows its exit.
+  const Strings kOnlyWorker{"--name",           "--replace", "--cidfile", "--pidfile",
+                            "--conmon-pidfile", "--restart", "--rmi"};
+  const Strings kWithoutValue{"--tls-verify", "--replace", "--rmi"};
   Strings chosen;
   for (size_t i = 0; i < words_.size(); ++i) {
     const auto flag = flag_of(words_[i]);
-    const bool pulls = contains(kOnlyPull, flag) || contains(kBoth, flag);
-    const bool wanted = flag != "--pull" && (for_pull ? pulls : !contains(kOnlyPull, flag));
-    const bool value_follows = (pulls || flag == "--pull") && flag == words_[i] &&
-                               flag != "--tls-verify" && i + 1 < words_.size();
+    const bool pulls = contains(kOnlyPull, flag) || contains(kPullAndRun, flag);
+    const bool runs = !contains(kOnlyPull, flag) && flag != "--pull" &&
+                      (use == Use::kWorker || !contains(kOnlyWorker, flag));
+    const bool wanted = use == Use::kPull ? pulls : runs;
+    const bool value_follows = (pulls || !runs) && flag == words_[i] &&
+                               !contains(kWithoutValue, flag) && i + 1 < words_.size();
     if (wanted) chosen.push_back(words_[i]);
     if (value_follows) ++i;
     if (value_follows && wanted) chosen.push_back(words_[i]);

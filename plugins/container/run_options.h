@@ -12,21 +12,26 @@ using Variables = std::map<std::string, std::string>;
 class RunOptions {
  public:
   // As in Ray 2.61, an item is one argument, in which $NAME and ${NAME} expand and $$ is '$'. As in
-  // older ones, "--flag value" is split first, at spaces outside quotes.
+  // older ones, "--flag value" is split first, at spaces outside quotes. "--env=A=b --init" makes
+  // sense either way, and `ray_splits` says whether the node's Ray would have split it.
   static Result<RunOptions> parse(const Strings& items, const Variables& variables,
-                                  const std::string& path);
+                                  const std::string& path, bool ray_splits = false);
 
-  // For `podman run` of an image that is already there.
-  Strings for_run() const { return select(false); }
+  // For a worker's `podman run`, of an image that is already there.
+  Strings for_run() const { return select(Use::kWorker); }
+  // The same for a container that inspects the image or sets up the env.
+  Strings for_setup() const { return select(Use::kSetup); }
   // Those that are about getting the image.
-  Strings for_pull() const { return select(true); }
+  Strings for_pull() const { return select(Use::kPull); }
   // The values that these flags are given.
   Strings values(const Strings& flags) const;
   // The first of these flags that is given, or "".
   std::string first_of(const Strings& flags) const;
 
  private:
-  Strings select(bool for_pull) const;
+  enum class Use { kWorker, kSetup, kPull };
+
+  Strings select(Use use) const;
 
   Strings words_;
 };

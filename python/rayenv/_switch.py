@@ -10,11 +10,13 @@ from rayenv import StartError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
 SERVICES = "ray._private.services"
+SERIALIZATION = "ray._private.serialization"
+PUT_REPORTS = "RAYENV_PUT_REPORTS"  # Set for a worker that has a memory cap.
 PLUGIN_PREFIX = "RAY_RUNTIME_ENV_PLUGIN_"
 
 explicitly_on = False
@@ -47,8 +49,18 @@ def switch_on() -> None:
 def watch_for_ray() -> None:
     if SERVICES in sys.modules:
         wrap_process_starter(sys.modules[SERVICES])
-    elif not any(isinstance(finder, ServicesFinder) for finder in sys.meta_path):
-        sys.meta_path.insert(0, ServicesFinder())
+    elif not any(isinstance(finder, AfterImport) for finder in sys.meta_path):
+        sys.meta_path.insert(0, AfterImport(SERVICES, wrap_process_starter))
+        # The worker itself reports its puts through its entry script.
+        if PUT_REPORTS in os.environ and not sys.argv[0].endswith("_worker_entry.py"):
+            sys.meta_path.insert(0, AfterImport(SERIALIZATION, follow_child_puts))
+
+
+def follow_child_puts(serialization: "ModuleType") -> None:
+    from rayenv import _child_puts
+
+    if folder := os.environ.get(PUT_REPORTS):
+        _child_puts.follow_puts(serialization, folder)
 
 
 def wrap_process_starter(services: "ModuleType") -> None:
@@ -98,13 +110,17 @@ def prepare(command: list[str], process_type: str) -> list[str]:
         raise
 
 
-class ServicesFinder:
-    """An import hook that waits for one module, and then removes itself."""
+class AfterImport:
+    """An import hook that passes one module to `action` once it has run, and removes itself."""
+
+    def __init__(self, name: str, action: "Callable[[ModuleType], None]") -> None:
+        self.name = name
+        self.action = action
 
     def find_spec(
         self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        if name != SERVICES:
+        if name != self.name:
             return None
         from importlib.util import find_spec
 
@@ -115,7 +131,7 @@ class ServicesFinder:
 
             def exec_module(module: "ModuleType") -> None:
                 execute(module)
-                wrap_process_starter(module)
+                self.action(module)
 
             vars(spec.loader)["exec_module"] = exec_module
         return spec

@@ -68,7 +68,7 @@ BAD_ENVS = [
     ({"image": "--help"}, "image is not an image's name"),
     ({"image": "a", "image_uri": "b"}, "image and image_uri both name an image"),
     ({"container": {"image": "a", "run_options": "-t"}}, "container.run_options must be a list"),
-    ({"container": {"image": "a", "run_options": ["-d"]}}, "run_options cannot have -d"),
+    ({"container": {"image": "a", "run_options": ["--"]}}, "run_options cannot have --"),
     ({"a_later_field": "x"}, "no plugin on this node serves Ray's field 'a_later_field'"),
     ({"plugins": []}, "plugins must be a dict"),
     ({"plugins": {"pip": []}}, "one of Ray's own fields"),

@@ -74,14 +74,32 @@ def one_cluster():
         except ray.exceptions.ActorDiedError:
             return "dies"
 
+    def ratio(*amounts):
+        return " : ".join(f"{100 * amount / sum(amounts):.1f}" for amount in amounts)
+
+    controlled, plain = tenant(SOFT, 2), [tenant({}, 1) for _ in range(3)]
+    controlled_share, *plain_shares = shares(controlled, *plain)
+    start = time.time() + 0.5
+    beside_driver = controlled.share_of_a_core.remote(start)
+    driver_share = Tenant().share_of_a_core(start)
+    os.sched_setaffinity(0, os.sched_getaffinity(os.getppid()))
+    rows = {
+        "CPU soft: `num_cpus=2` and three actors of 1 CPU with no env, all busy on one core": ratio(
+            controlled_share, sum(plain_shares)
+        ),
+        "CPU soft: the same actor and the driver, on a node of 5 CPUs": ratio(
+            ray.get(beside_driver), driver_share
+        ),
+    }
+    for actor in (controlled, *plain):
+        ray.kill(actor)
+
     one, three = tenant(SOFT, 1), tenant(SOFT, 3)
     quarter, neighbour = tenant(STRICT, 0.25), tenant(STRICT, 0.75)
     split = shares(one, three)
     fate(neighbour, 40)
-    rows = {
-        "CPU soft: `num_cpus` 1 and 3, both busy on one core": " : ".join(
-            f"{100 * share / sum(split):.1f}" for share in split
-        ),
+    rows |= {
+        "CPU soft: `num_cpus` 1 and 3, both busy on one core": ratio(*split),
         "CPU soft: the first alone, in cores": f"{shares(one)[0]:.3f}",
         "CPU strict: `num_cpus=0.25`, in cores": f"{shares(quarter)[0]:.3f}",
         "Memory soft: asks for 150 MiB and takes 300": fate(one, 300),

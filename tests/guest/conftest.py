@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import pytest
 
 from support.guest import Shell, with_manager
+from support.images import IMAGE, configure, import_image
 
 
 @pytest.fixture(autouse=True)
@@ -10,6 +13,14 @@ def end_shells(start_agent):
     while Shell.started:
         with Shell.started.pop() as process:
             process.kill()
+
+
+@pytest.fixture(scope="module")
+def image_id():
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in configure(Path("/run/containers.conf")).items():
+            patch.setenv(name, value)
+        yield import_image(IMAGE)
 
 
 @pytest.fixture(params=["systemd", "cgroupfs"])

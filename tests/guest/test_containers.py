@@ -22,25 +22,23 @@ from support.guest import (
     unprivileged_agent,
     with_manager,
 )
-from support.images import OLD_VENV, PythonWorker, configure, containers, import_image, podman
+from support.images import (
+    IMAGE,
+    LOOK,
+    OLD_VENV,
+    STAY,
+    PythonWorker,
+    containers,
+    import_image,
+    podman,
+)
 
-pytestmark = in_guest
+pytestmark = [in_guest, pytest.mark.usefixtures("image_id")]
 
-IMAGE = "localhost/base"
-LOOK = """
-import json, os, time
-seen = {"image": open("/etc/image").read(), "cwd": os.getcwd(), "pid": os.getpid()}
-print(json.dumps({**seen, "uid": os.getuid(), "env": dict(os.environ)}), flush=True)
+DAEMON = """
+import subprocess
+print(subprocess.Popen(["/bin/sleep", "600"], env={}, start_new_session=True).pid)
 """
-STAY = LOOK + "time.sleep(600)"
-
-
-@pytest.fixture(scope="module", autouse=True)
-def image_id():
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in configure(Path("/run/containers.conf")).items():
-            patch.setenv(name, value)
-        yield import_image(IMAGE)
 
 
 def test_a_worker_runs_in_its_image_with_its_variables_and_any_plugins_paths(start_agent, folder):
@@ -177,8 +175,11 @@ def test_rootless():
     import_image(IMAGE, prefix=NOBODY, env=env)
     with unprivileged_agent(env) as agent:
         assert check_limits(agent, NOBODY, env=env)["uid"] == 65534
-        worker = PythonWorker(agent, {"image_uri": IMAGE}, STAY, NOBODY)
-        pid = worker.read()["pid"]
+        # With no limits it has no cgroup that would end its children.
+        env_with_rm = {"container": {"image": IMAGE, "run_options": ["--rm"]}}
+        worker = PythonWorker(agent, env_with_rm, DAEMON + STAY, NOBODY)
+        child, pid = worker.read(), worker.read()["pid"]
         worker.process.kill()
         until(lambda: not agent.workers())
+        assert not is_alive(child)
         assert not is_alive(pid) and containers(prefix=NOBODY, env=env) == []

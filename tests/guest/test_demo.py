@@ -20,7 +20,9 @@ def test_the_demo_shows_the_workers_cgroup_come_and_go():
         " -> rocprof_sys (37) -> cgroup (80)"
     ) in output
     assert "Hello from the working_dir, Ray!" in output
-    assert re.search(r"cgroup: +/rayenv-\w{8}-\w{56}.scope \(through systemd\)", output)
+    assert re.search(
+        r"cgroup: +/rayenv_(\w{8}).slice/rayenv-\1-\w{56}.scope \(through systemd\)", output
+    )
     assert "cpu.max = 50000 100000" in output
     assert "memory.max = 536870912" in output
     assert "its cgroup is gone" in output

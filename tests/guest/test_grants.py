@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from pathlib import Path
 
 import grpc
@@ -15,11 +16,14 @@ from support.guest import (
     STRICT,
     V2,
     Shell,
+    await_share,
+    busy_raylet,
     cgroup_of,
     config,
     folder_of,
     in_guest,
     with_manager,
+    with_raylet,
 )
 
 pytestmark = in_guest
@@ -36,6 +40,18 @@ def test_soft_is_a_weight_and_a_preference(managed_agent):
     assert (low == str(8 * MIB)) != dropped
     assert (worker.quota(), worker.cap()) == (None, None)
     assert worker.outgrow(32) == 0
+
+
+def test_the_rest_of_the_node_keeps_the_cpus_that_no_busy_worker_holds(manager, start_agent):
+    options = with_manager(manager)
+    agent = start_agent(**options | {"prefix": [*options.get("prefix", []), *with_raylet(8)]})
+    with busy_raylet(agent) as raylet:
+        worker = Shell(agent, SOFT)
+        worker.report({"CPU": 2})
+        worker.spin_on_cpu_1()
+        await_share(raylet, [worker.pid], 6 / 8)
+        worker.report({"CPU": 8})
+        await_share(raylet, [worker.pid], 1 / 9)  # Ray's own processes always count as one CPU.
 
 
 def test_strict_limits_follow_each_grant(managed_agent):
@@ -124,6 +140,36 @@ def test_the_cap_makes_room_for_the_stores_pages_and_no_more(managed_agent):
     worker.report(put_total_bytes=124 * MIB)
     assert worker.process.wait(60) == -signal.SIGKILL
     until(lambda: "Its memory limit was 24MiB" in managed_agent.all_logs())
+    store.unlink()
+
+
+# Puts as a driver does, into a file that stands for the store. Importing Ray takes too long here.
+CHILD = """
+import os, sys
+from pathlib import Path
+from rayenv._child_puts import PutReporter
+reporter, size = PutReporter(Path(os.environ["RAYENV_PUT_REPORTS"])), 20 * 2**20
+with open(sys.argv[1], "ab", buffering=0) as store:
+    for _ in range(3):
+        reporter.on_put(size, 0)
+        for _ in range(20):
+            store.write(bytes(2**20))
+        reporter.on_put(-size, size)
+reporter.on_put(5 * size, 0)
+"""
+
+
+def test_the_cap_makes_room_for_what_a_child_puts(managed_agent, folder):
+    worker = Shell(managed_agent, {"cgroup": {"memory": "32Mi"}})
+    reports = Path(worker.launch.env["RAYENV_PUT_REPORTS"].decode())
+    store = Path("/dev/shm", worker.id)
+    (folder / "child.py").write_text(CHILD)
+    child = f"RAYENV_PUT_REPORTS={reports} {sys.executable} {folder}/child.py {store}"
+    assert worker.run(f"{child}; echo $?") == "0"
+    # The room for the put that the child never finished is taken back.
+    assert worker.facts()["cgroup.limits"] == "memory 32MiB; plus 61MiB for the object store"
+    assert worker.outgrow(64) == -signal.SIGKILL
+    until(lambda: not reports.exists())
     store.unlink()
 
 

@@ -13,7 +13,18 @@ from support.agent import SetupFailed
 from support.cluster import run
 from support.common import is_alive, until
 from support.dashboard import fetch, metrics
-from support.guest import MIB, V2, Shell, cgroups_of_node, in_guest, only_v1, only_v2, sh, units
+from support.guest import (
+    MIB,
+    V2,
+    Shell,
+    cgroups_of_node,
+    folder_of,
+    in_guest,
+    only_v1,
+    only_v2,
+    sh,
+    units,
+)
 
 pytestmark = in_guest
 
@@ -102,8 +113,9 @@ def test_memory_high_reclaims_and_memory_low_protects(managed_agent):
     worker.send("dd if=/dev/zero of=/dev/null bs=16M count=1 &")
     until(lambda: "memory" in worker.facts()["cgroup.throttled"])
     assert worker.read("memory", "memory.low") == str(4 * MIB)
-    # Only a scope at the top has no ancestor that would have to share its protection.
+    # The workers' slice has no ancestor that would have to share its protection.
     nested = worker.facts()["cgroup.manager"] == "cgroupfs"
+    assert nested or (folder_of(worker.pid).parent / "memory.low").read_text() == f"{4 * MIB}\n"
     assert ("memory_low has no effect" in managed_agent.all_logs()) == nested
 
 

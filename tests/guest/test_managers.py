@@ -21,12 +21,14 @@ from support.guest import (
     cgroup_of,
     cgroups_of_node,
     config,
+    entering,
     folder_of,
     in_guest,
     only_v1,
     only_v2,
     scope,
     sh,
+    slice_of,
     units,
     unprivileged_agent,
 )
@@ -49,16 +51,13 @@ def check_enforcement(agent, prefix=()):
     return found
 
 
-def entering(*folders):
-    """A prefix that makes these cgroups, and joins them."""
-    moves = "".join(f"mkdir -p {folder}; echo 0 >{folder}/cgroup.procs; " for folder in folders)
-    return ["sh", "-ec", moves + 'exec "$@"', "sh"]
-
-
 def test_a_worker_is_a_transient_unit_until_it_dies(agent):
     worker = Shell(agent, LIMITS)
     unit = f"rayenv-{agent.node_id[:8]}-{worker.id}.scope"
-    assert (cgroup_of(worker.pid), units()) == (f"/{unit}", [unit])
+    assert (cgroup_of(worker.pid), units()) == (
+        str(slice_of(agent) / unit),
+        [unit, slice_of(agent).name],
+    )
     assert unit in sh("systemd-cgls --full --no-pager /")
     worker.kill()
     until(lambda: units() == [])
@@ -78,7 +77,10 @@ def test_a_node_that_root_starts_in_a_login_session(start_agent):
     agent = start_agent(prefix=scope(flags=["--slice=user-0.slice"]))
     assert sh("systemctl show --value -p StopWhenUnneeded user-0.slice") == "yes"
     manager, cgroup = check_enforcement(agent)
-    assert (manager, str(Path(cgroup).parent)) == ("systemd", "/user.slice/user-0.slice")
+    assert (manager, Path(cgroup).parent) == (
+        "systemd",
+        slice_of(agent, "/user.slice/user-0.slice"),
+    )
 
 
 def test_limits_outlast_a_reload_and_a_restart_of_the_bus(agent):
@@ -113,19 +115,24 @@ def test_a_cap_rises_while_the_bus_is_down_and_systemd_is_told_later(agent):
     until(lambda: sh(f"systemctl show --value -p MemoryMax {unit}") == str(53 * MIB))
 
 
-def test_a_trial_removes_the_trials_of_dead_agents_alone(managed_agent):
+@pytest.mark.parametrize("event", ["trial", "restart"])
+def test_the_trials_of_dead_agents_alone_are_removed(managed_agent, event):
     worker = Shell(managed_agent, LIMITS)
     parent = folder_of(worker.pid).parent
     # No process has the first pid.
     dead, live = (f"rayenv-00000000-trial-{pid}-1" for pid in (2**22, os.getpid()))
     if worker.facts()["cgroup.manager"] == "systemd":
+        parent = parent.parent
         dead, live = (name.replace("-", "_") + ".slice" for name in (dead, live))
         sh(f"systemctl start {dead} {live}")
         clean_up = f"systemctl stop {live}"
     else:
         sh(f"mkdir {parent / dead} {parent / live}")
         clean_up = f"rmdir {parent / live}"
-    managed_agent.create({"cgroup": {"memory": "64Mi"}})
+    if event == "trial":
+        managed_agent.create({"cgroup": {"memory": "64Mi"}})
+    else:
+        managed_agent.kill_host()
     assert [each.name for each in parent.glob("*trial*")] == [live]
     sh(clean_up)
     worker.kill()
@@ -155,14 +162,14 @@ def test_workers_nest_in_a_limited_unit_and_stay_there_over_a_reload(start_agent
 
 
 @only_v2
-def test_a_unit_that_would_stop_with_a_nested_worker_is_named(start_agent):
+def test_a_memory_limit_that_would_stop_the_nodes_unit_is_refused(start_agent):
     agent = start_agent(prefix=scope("MemoryMax=512M", flags=["--unit=brittle"]))
-    Shell(agent, {"cgroup": {"pids": 9}})
+    assert Shell(agent, {"cgroup": {"pids": 9}}).read("pids", "pids.max") == "9"
     assert "OOMPolicy" not in agent.all_logs()
-    worker = Shell(agent, LIMITS)
-    assert "ends the whole node, because brittle.scope has OOMPolicy=stop" in agent.all_logs()
-    assert worker.outgrow(64) == -signal.SIGKILL
-    until(lambda: agent.process.poll() is not None)
+    refusal = "(?s)brittle.scope has OOMPolicy=stop.*hint: .* with OOMPolicy=continue"
+    for env in (LIMITS, STRICT):
+        with pytest.raises(SetupFailed, match=refusal):
+            agent.create(env)
 
 
 @only_v1
@@ -184,10 +191,10 @@ def test_on_v1_workers_that_systemd_moves_out_are_brought_back(start_agent):
 def test_workers_join_a_limited_slice(start_agent):
     agent = start_agent(prefix=scope(flags=["--slice=team-a.slice"]))
     before = Shell(agent, LIMITS)
-    assert Path(cgroup_of(before.pid)).parent == Path("/")
+    assert Path(cgroup_of(before.pid)).parent == slice_of(agent)
     sh("systemctl set-property --runtime team.slice MemoryMax=512M")
     for env in (LIMITS, {"cgroup": {"pids": 9}}):
-        assert Path(cgroup_of(Shell(agent, env).pid)).parent == Path("/team.slice")
+        assert Path(cgroup_of(Shell(agent, env).pid)).parent == slice_of(agent, "/team.slice")
 
 
 def test_workers_stay_in_a_batch_jobs_cgroup_and_on_its_cpus(start_agent):
@@ -306,12 +313,14 @@ def test_an_unprivileged_user_uses_the_user_bus():
 
 
 @only_v2
-def test_a_users_own_unit_that_would_stop_with_a_nested_worker_is_named():
+def test_a_memory_limit_that_would_stop_a_users_own_unit_is_refused():
     sh("systemctl start user@65534.service")
     prefix = [*NOBODY, *scope("MemoryMax=512M", flags=["--user", "--unit=tender"])]
-    with unprivileged_agent({"XDG_RUNTIME_DIR": "/run/user/65534"}, prefix) as agent:
+    with (
+        unprivileged_agent({"XDG_RUNTIME_DIR": "/run/user/65534"}, prefix) as agent,
+        pytest.raises(SetupFailed, match="because tender.scope has OOMPolicy=stop"),
+    ):
         agent.create(LIMITS)
-        assert "because tender.scope has OOMPolicy=stop" in agent.all_logs()
 
 
 def test_an_unprivileged_user_uses_a_cgroup_that_was_handed_over():

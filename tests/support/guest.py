@@ -3,12 +3,16 @@
 import contextlib
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
+import time
 import uuid
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import ClassVar
 
+import psutil
 import pytest
 
 from support.agent import JOB, Agent
@@ -35,6 +39,12 @@ def sh(script):
 def scope(*properties, flags=()):
     """A prefix that runs the agent in a unit of its own."""
     return ["systemd-run", "--quiet", "--scope", *flags, *(f"-p{p}" for p in properties)]
+
+
+def entering(*folders):
+    """A prefix that makes these cgroups, and joins them."""
+    moves = "".join(f"mkdir -p {folder}; echo 0 >{folder}/cgroup.procs; " for folder in folders)
+    return ["sh", "-ec", moves + 'exec "$@"', "sh"]
 
 
 def config(**options):
@@ -66,6 +76,54 @@ def cgroup_of(pid, controller="memory"):
 
 def folder_of(pid, controller="memory"):
     return ROOT / ("" if V2 else controller) / cgroup_of(pid, controller)[1:]
+
+
+def cpu_seconds(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
+
+
+def slice_of(agent: Agent, parent: str = "/") -> Path:
+    """The cgroup in which the systemd manager puts the agent's workers."""
+    stem = Path(parent).stem + "-" if parent.endswith(".slice") else ""
+    return Path(parent, f"{stem}rayenv_{agent.node_id[:8]}.slice")
+
+
+def with_raylet(cpus: int) -> list[str]:
+    """A prefix that starts a process with a raylet's arguments beside the agent.
+
+    The process has no cgroup of its own, as Ray's processes and workers with no limits have none.
+    """
+    flag = f"--static_resource_list=node:127.0.0.1,1.0,CPU,{cpus},memory,1000"
+    raylet = f"taskset -c 1 sh -c 'kill -STOP $$; while :; do :; done' {flag}"
+    script = f'export RAY_RAYLET_PID=$({raylet} >/dev/null 2>&1 & echo $!); exec "$@"'
+    return ["sh", "-c", script, "sh"]
+
+
+def raylet_of(agent: Agent) -> psutil.Process:
+    return psutil.Process(int(psutil.Process(agent.host_pid).environ()["RAY_RAYLET_PID"]))
+
+
+@contextlib.contextmanager
+def busy_raylet(agent: Agent) -> Iterator[int]:
+    """Has the process of with_raylet() spin on CPU 1, and yields its pid."""
+    raylet = raylet_of(agent)
+    try:
+        until(lambda: raylet.status() == psutil.STATUS_STOPPED)
+        raylet.send_signal(signal.SIGCONT)
+        yield raylet.pid
+    finally:
+        raylet.kill()
+
+
+def await_share(pid: int, rivals: Sequence[int], expected: float) -> None:
+    """Waits until the process gets this part of the CPU time that it and its rivals use."""
+    seen: list[float] = []
+    while not seen or seen[-1] != pytest.approx(expected, abs=0.04):
+        assert len(seen) < 20, f"expected a share of {expected}, and measured {seen}"
+        before = [cpu_seconds(each) for each in (pid, *rivals)]
+        time.sleep(1)
+        used = [cpu_seconds(each) - was for each, was in zip((pid, *rivals), before, strict=True)]
+        seen.append(used[0] / sum(used))
 
 
 class Shell:
@@ -112,6 +170,10 @@ class Shell:
     def spin(self):
         self.send("while :; do :; done")
 
+    def spin_on_cpu_1(self) -> None:
+        os.sched_setaffinity(self.pid, {1})
+        self.spin()
+
     def report(self, grant=None, **activity):
         """Returns whether it is told to retire."""
         self.grant = self.grant if grant is None else grant
@@ -136,7 +198,7 @@ class Shell:
         return None if text in ("max", "-1") else int(text) / 100000
 
     def cpu_seconds(self):
-        return int(Path(f"/proc/{self.pid}/schedstat").read_text().split()[0]) / 1e9
+        return cpu_seconds(self.pid)
 
     def facts(self):
         return self.agent.workers()[self.id].facts

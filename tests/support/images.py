@@ -13,6 +13,13 @@ from support.agent import JOB
 from support.common import CHECKOUT, require
 
 OLD_VENV = CHECKOUT / "build/venv-oldest"
+IMAGE = "localhost/base"  # The fixture image_id imports it.
+LOOK = """
+import json, os, time
+seen = {"image": open("/etc/image").read(), "cwd": os.getcwd(), "pid": os.getpid()}
+print(json.dumps({**seen, "uid": os.getuid(), "env": dict(os.environ)}), flush=True)
+"""
+STAY = LOOK + "time.sleep(600)"
 
 
 def podman(*args, prefix=(), env=None):

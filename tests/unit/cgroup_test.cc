@@ -2,6 +2,7 @@
 #include "plugins/cgroup/request.h"
 #include "plugins/cgroup/reuse.h"
 #include "plugins/cgroup/settings.h"
+#include "plugins/cgroup/shares.h"
 #include "tests/unit/support.h"
 
 namespace rayenv::cgroup {
@@ -71,6 +72,40 @@ TEST(CgroupPolicy, ASwapCeilingOpensNoSwapToACappedWorker) {
 TEST(CgroupPolicy, ADefaultMemoryHighCanComeBackWithTheNextGrant) {
   EXPECT_TRUE((Policy{{limits(R"({"memory_high": "16Mi"})")}, {}}.cap_varies({{}, kSoft})));
   EXPECT_FALSE(Policy().cap_varies({{}, kSoft}));
+}
+
+TEST(CgroupPolicy, AWeightThatIsNotNamedFollowsTheGrant) {
+  const Request capped{limits(R"({"memory": "1Gi"})")};
+  EXPECT_EQ(Policy().decide(capped, kGrant).cpu_weight, 200);
+  EXPECT_EQ(Policy().decide(capped, {}).cpu_weight, 100);
+  EXPECT_EQ(Policy().decide({limits(R"({"cpu_weight": 7})")}, kGrant).cpu_weight, 7);
+  EXPECT_EQ((Policy{{}, limits(R"({"cpu_weight": 150})")}.decide(capped, kGrant).cpu_weight), 150);
+}
+
+TEST(CgroupShares, TheNodeKeepsTheCpusThatNoBusyWorkerHolds) {
+  using Weights = std::pair<uint64_t, uint64_t>;
+  ShareTable table(64);
+  const auto weights = [&](const char* worker, const Claim& claim) {
+    const auto shares = table.update(worker, claim);
+    return Weights(shares.workers_cpu_weight, shares.node_cpu_weight);
+  };
+  EXPECT_EQ(weights("a", {.granted_cpus = 8, .cpu_weight = 800}), Weights(800, 5600));
+  EXPECT_EQ(weights("no grant", {}), Weights(900, 5600));
+  table.remove("no grant");
+  EXPECT_EQ(weights("b", {.granted_cpus = 56, .cpu_weight = 5600}), Weights(6400, 300));
+  EXPECT_EQ(weights("b", {.granted_cpus = 56, .cpu_weight = 5600, .is_busy = false}),
+            Weights(800, 5600));
+  EXPECT_EQ(weights("a", {.granted_cpus = 8, .cpu_weight = 800, .is_busy = false}),
+            Weights(5600, 6400));
+}
+
+TEST(CgroupShares, ProtectionsAddUpAndTheLargestIoWeightCounts) {
+  ShareTable table(2);
+  EXPECT_EQ(table.update("a", {.memory_low = 5, .io_weight = 10}).workers_io_weight, 10);
+  const auto shares = table.update("b", {.memory_low = 7, .is_busy = false});
+  EXPECT_EQ(shares.workers_memory_low, 12);
+  EXPECT_EQ(shares.workers_io_weight, 100);
+  EXPECT_EQ(table.update("c", {.memory_low = UINT64_MAX}).workers_memory_low, INT64_MAX);
 }
 
 TEST(CgroupSettings, AFileMustShowTheVeryValue) {

@@ -29,10 +29,29 @@ TEST(RunOptions, WhatIsAboutTheImageGoesToThePull) {
   EXPECT_EQ(options->values({"--pull"}), Strings{"always"});
 }
 
+TEST(RunOptions, WhatNamesOneContainerGoesOnlyToTheWorkers) {
+  const Strings items{"--name", "a", "--replace", "--init", "--cidfile=/b", "--restart", "always"};
+  EXPECT_EQ(parse(items)->for_run(), items);
+  EXPECT_EQ(parse(items)->for_setup(), Strings{"--init"});
+  EXPECT_EQ(parse(items)->for_pull(), Strings());
+}
+
+TEST(RunOptions, AWorkerStaysInTheForeground) {
+  EXPECT_EQ(parse({"-d", "--detach=true", "-dit", "--detach-keys=a"})->for_run(),
+            (Strings{"-it", "--detach-keys=a"}));
+}
+
+TEST(RunOptions, AValueThatHoldsFlagsIsSplitOnlyWhereRaySplitsIt) {
+  const Strings items{"--env=ARGS=a --fast"};
+  EXPECT_EQ(parse(items)->for_run(), items);
+  EXPECT_EQ(RunOptions::parse(items, {}, "run_options", true)->for_run(),
+            (Strings{"--env=ARGS=a", "--fast"}));
+}
+
 TEST(RunOptions, BadOnesAreNamed) {
   EXPECT_THAT(parse({"--rm", "-e 'A"}).status(), FailsWith("run_options[1] has a quote"));
   EXPECT_THAT(parse({"-e", "${A:-b}"}).status(), FailsWith("run_options[1] has a ${"));
-  EXPECT_THAT(parse({"--name=x"}).status(), FailsWith("cannot have --name"));
+  EXPECT_THAT(parse({"--rm", "--"}).status(), FailsWith("cannot have --"));
   EXPECT_THAT(parse({"other/image"}).status(), FailsWith("must start with a flag"));
 }
 
