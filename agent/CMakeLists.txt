@@ -42,7 +42,7 @@ add_library(agent_core STATIC
   store/use_marks.cc
   supervisor/keeper.cc supervisor/suspects.cc
   warm/field.cc warm/fork.cc warm/inheritance.cc warm/reads.cc warm/recipe.cc
-  warm/template_process.cc warm/templates.cc
+  warm/sources.cc warm/template_process.cc warm/templates.cc
   workers/inspections.cc workers/records.cc workers/registry.cc workers/start_failures.cc
   workers/worker.cc)
 target_link_libraries(agent_core
@@ -61,9 +61,13 @@ add_executable(rayenv-launch launch/main.cc)
 target_link_libraries(rayenv-launch PRIVATE agent_wire)
 target_link_options(rayenv-launch PRIVATE -static-libstdc++ -static-libgcc)
 
-add_library(rayenv-getenv MODULE warm/getenv.cc)
-set_target_properties(rayenv-getenv PROPERTIES PREFIX "")
-target_compile_options(rayenv-getenv PRIVATE -fno-exceptions)
+add_library(rayenv-interposer MODULE
+  warm/interposer/environ.cc warm/interposer/files.cc warm/interposer/getenv.cc
+  warm/interposer/log.cc warm/interposer/threads.cc)
+set_target_properties(rayenv-interposer PROPERTIES PREFIX "")
+target_include_directories(rayenv-interposer PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_options(rayenv-interposer PRIVATE -fno-exceptions)
+target_link_libraries(rayenv-interposer PRIVATE ${CMAKE_DL_LIBS})
 
 add_executable(rayenv-runner runner/main.cc)
 target_link_libraries(rayenv-runner PRIVATE agent_loader Threads::Threads)
@@ -82,4 +86,4 @@ rayenv_compile_by_folder(agent_base agent_core rayenv-agent rayenv)
 
 install(TARGETS rayenv rayenv-agent rayenv-launch rayenv-runner DESTINATION rayenv/bin)
 install(DIRECTORY dashboard/page/ DESTINATION rayenv/share/dashboard)
-install(TARGETS rayenv-getenv DESTINATION rayenv/lib)
+install(TARGETS rayenv-interposer DESTINATION rayenv/lib)

@@ -4,6 +4,9 @@
 // hooks on this process, and then becomes the worker, or exits if the agent has forked one.
 //
 // rayenv-launch --reap is what is left of a template: the parent of its workers, until they end.
+//
+// rayenv-launch --interpose LIBRARY COMMAND... becomes a template, with LIBRARY first in
+// LD_PRELOAD.
 #include <sys/wait.h>
 
 #include <cstdio>
@@ -45,8 +48,22 @@ Status become_worker(const Strings& reply) {
   return status;
 }
 
+// Returns only on failure. _worker_interposer.py takes the library out of LD_PRELOAD again.
+Status run_with_library(std::string library, char** command) {
+  // LD_PRELOAD has no way to quote these characters.
+  if (library.find_first_of(": $") != std::string::npos) {
+    const int descriptor = ::open(library.c_str(), O_RDONLY);
+    if (descriptor < 0) return system_error("cannot open " + library);
+    library = "/proc/" + std::to_string(::getpid()) + "/fd/" + std::to_string(descriptor);
+  }
+  if (const char* others = std::getenv("LD_PRELOAD")) library += std::string(":") + others;
+  ::setenv("LD_PRELOAD", library.c_str(), 1);
+  ::execvp(command[0], command);
+  return system_error(std::string("cannot run ") + command[0]);
+}
+
 // With no agent to start a stand-in, this process has to fail the lease itself: the raylet
-// answers an early exit by trying again for ever.
+// answers an early exit only by waiting out its time-out and trying again.
 Status refuse(const WorkerCommand& command, const Strings& entry, const Status& cause) {
   if (command.language != "python") return error("this worker cannot start without the agent");
   ::setenv(kRefusalVariable, cause.message().c_str(), 1);
@@ -86,7 +103,9 @@ int main(int argc, char** argv) {
     }
     return 0;
   }
-  const auto status = rayenv::agent::launch({argv + 1, argv + argc});
+  const auto status = argc > 3 && std::string_view(argv[1]) == "--interpose"
+                          ? rayenv::agent::run_with_library(argv[2], argv + 3)
+                          : rayenv::agent::launch({argv + 1, argv + argc});
   if (!status.ok()) rayenv::agent::complain(status);
   return status.ok() ? 0 : 1;
 }

@@ -16,8 +16,10 @@
 //
 // A template and its forks each keep a connection. READS and CHANGED are names joined by '='.
 //
-//   template ID CAUSE READS FILE... it has imported these files. CAUSE: why it is unfit, or empty.
-//                                   The agent then sends one byte for each fork that it wants
+//   template ID CAUSE READS SOURCE...
+//                                   it has loaded from these sources (agent/warm/sources.h). CAUSE
+//                                   is why it is unfit, or empty. The agent then sends one byte for
+//                                   each fork that it wants
 //   fork ID                         for a child of that template, which says `spare PID READS`,
 //                                   gets `ok CWD MODE GROUP CHANGED N ARG{N} NAME=VALUE...`, says
 //                                   `ready` and gets `ok`. It may say `failed CAUSE` instead

@@ -80,8 +80,9 @@ Result<Strings> LaunchServer::answer(const Strings& request, pid_t peer) {
   if (request[0] == "start" || request[0] == "restart") return start_worker(request, peer);
   if (is("grant", 7)) return take_report(request);
   if (is("ready", 2)) {
-    if (const auto start = take_start(request[1]); start && start->reports)
-      note_registered(*start, false);
+    const auto start = take_start(request[1]);
+    if (start && start->reports) note_registered(*start, false);
+    if (start && start->when_registered) start->when_registered();
   } else if (is("failed", 3)) {
     const std::lock_guard lock(mutex_);
     if (starts_.contains(request[1])) starts_.at(request[1]).cause = request[2];
@@ -115,10 +116,12 @@ Result<Strings> LaunchServer::start_worker(const Strings& request, pid_t pid) {
   const auto job_id = lookup(*env, "RAY_JOB_ID");
   Start start{command, env, job_id == kNoJob ? "" : job_id};
   start.is_repeated = request[0] == "restart";
+  const auto launcher = open_pidfd(pid);
   auto reply = prepare(start, pid);
   if (!reply.ok()) {
     take_start(command.worker_id);
-    start_stand_in(start, reply.status().message());
+    const bool may_be_slow = !launcher.ok() || ends_within(*launcher, {});
+    start_stand_in(start, reply.status().message(), may_be_slow);
   }
   return reply;
 }
@@ -264,11 +267,13 @@ void LaunchServer::on_exit(const std::string& worker_id, const Strings& notices)
         "been slower than Ray's worker_register_timeout_seconds");
   }
   const std::chrono::duration<double> life = Clock::now() - start->began;
-  start_stand_in(*start, "its process ended before it registered, after " +
-                             format_number(life.count(), 1) + " s: " + join(causes, "\n"));
+  start_stand_in(*start,
+                 "its process ended before it registered, after " + format_number(life.count(), 1) +
+                     " s: " + join(causes, "\n"),
+                 start->cause.empty());
 }
 
-void LaunchServer::start_stand_in(const Start& start, const std::string& cause) {
+void LaunchServer::start_stand_in(const Start& start, const std::string& cause, bool may_be_slow) {
   const auto& command = start.command;
   const auto message = to_utf8("worker " + short_id(command.worker_id) +
                                " could not start: " + cause.substr(0, kLongestCause));
@@ -278,16 +283,27 @@ void LaunchServer::start_stand_in(const Start& start, const std::string& cause) 
   note_incident({"worker", message, start.runtime_env ? start.runtime_env->spec.id : "",
                  command.worker_id, start.job_id});
   if (command.language != "python") {
-    if (start.runtime_env) failures_.add_last(start.runtime_env->spec.id, message);
+    if (start.runtime_env && !may_be_slow) failures_.add_last(start.runtime_env->spec.id, message);
     return notifier_(start.job_id, message);
   }
-  if (start.runtime_env) failures_.add(start.runtime_env->spec.id, start.began, message);
+  const auto count_failure = [this, message, began = start.began,
+                              env_id = start.runtime_env ? start.runtime_env->spec.id : ""] {
+    failures_.add(env_id, began, message);
+  };
+  Start replacement{command, start.env, start.job_id};
+  // The raylet accepts a stand-in only within the worker's time-out, which shows that the start was
+  // not just slow. Ray alone decides how often a slow start is tried.
+  if (may_be_slow) {
+    replacement.when_registered = count_failure;
+  } else {
+    count_failure();
+  }
   ProcessSpec stand_in{{command.python}, *start.env, {}};
   append(stand_in.argv, command.args_through({settings_.entry_script, settings_.socket, "job"}));
   stand_in.env[kRefusalVariable] = message;
   {
     const std::lock_guard lock(mutex_);
-    starts_.insert_or_assign(command.worker_id, Start{command, start.env, start.job_id});
+    starts_.insert_or_assign(command.worker_id, std::move(replacement));
   }
   tasks_.post([this, stand_in, message, id = command.worker_id] {
     (void)run_process(stand_in, stop_.get_token(), [](std::string_view) {});

@@ -16,9 +16,9 @@ struct LaunchSettings {
   std::string ray_jars_dir;
 };
 
-// The raylet answers a worker that never registers by waiting a minute and trying again, for
-// ever. So when one cannot start, for any reason, this starts a stand-in under its id: a plain
-// worker that registers and then fails its lease with the cause.
+// The raylet answers a worker that never registers by waiting a minute and trying again, five
+// times or, in Ray 2.54, for ever. So when a worker cannot start, for any reason, this starts a
+// stand-in under its id: a plain worker that registers and then fails its lease with the cause.
 class LaunchServer {
  public:
   LaunchServer(LaunchSettings settings, EnvManager& envs, WorkerRegistry& workers,
@@ -40,6 +40,7 @@ class LaunchServer {
     bool reports = false;      // If not, it is known to have failed only if it says so.
     std::string cause = {};    // What it said before it exited.
     StartNote note = {.why_plain = "warm start is off on this node"};
+    std::function<void()> when_registered = {};
   };
 
   void serve(UniqueFd connection, pid_t peer);
@@ -55,7 +56,8 @@ class LaunchServer {
   std::optional<Start> take_start(const std::string& worker_id);
   void note_registered(const Start& start, bool warm);
   void on_exit(const std::string& worker_id, const Strings& notices);
-  void start_stand_in(const Start& start, const std::string& cause);
+  // `may_be_slow`: the raylet may have killed the worker's process for missing its time-out.
+  void start_stand_in(const Start& start, const std::string& cause, bool may_be_slow);
 
   const LaunchSettings settings_;
   EnvManager& envs_;

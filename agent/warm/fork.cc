@@ -35,17 +35,19 @@ Status Fork::become(const Recipe& recipe, const std::string& mode, const WorkerP
                     std::chrono::milliseconds patience) const {
   const Strings head{"ok", recipe.cwd, mode, std::to_string(recipe.inheritance.group),
                      join(changed, "=")};
-  auto status =
-      send_message(connection, pack_command(head, {recipe.args, to_entries(recipe.variables)}));
+  // Once it has registered, a fork whose score cannot be set could no longer give way.
+  auto status = copy_oom_score_adj(launcher.pid, pid);
+  if (status.ok()) {
+    status =
+        send_message(connection, pack_command(head, {recipe.args, to_entries(recipe.variables)}));
+  }
   if (status.ok()) status = await_ready(connection, launcher.pidfd, patience);
   if (!status.ok()) {
     send_signal(pidfd, SIGKILL);
     ends_within(pidfd, std::chrono::seconds(3));
     return status;
   }
-  if (const auto copied = copy_oom_score_adj(launcher.pid, pid); !copied.ok()) {
-    log(Level::kWarning, "a forked worker keeps the agent's oom_score_adj: " + copied.message());
-  }
+  (void)copy_oom_score_adj(launcher.pid, pid);
   (void)send_message(connection, {"ok"});
   return {};
 }

@@ -54,8 +54,10 @@ Status move_to_cgroup(pid_t pid, const std::string& cgroup) {
 }
 
 Status copy_oom_score_adj(pid_t from, pid_t to) {
-  RAYENV_ASSIGN(value, read_file(proc_file(from, "oom_score_adj")));
-  return write_file(proc_file(to, "oom_score_adj"), value);
+  const auto value = read_file(proc_file(from, "oom_score_adj"));
+  // Some sandboxes' /proc lacks the file, and then the raylet has set nothing either.
+  if (!value.ok() || *value == read_file(proc_file(to, "oom_score_adj")).value_or("")) return {};
+  return write_file(proc_file(to, "oom_score_adj"), *value);
 }
 
 }  // namespace rayenv::agent

@@ -21,7 +21,8 @@ struct Inheritance {
 // Ray's resource isolation keeps workers in one cgroup, and the agent in another.
 Status move_to_cgroup(pid_t pid, const std::string& cgroup);
 
-// The raylet sets it just after the spawn, so call this once the worker has registered.
+// The raylet sets the launcher's score just after the spawn, so only a copy that is made once the
+// worker has registered is sure to be final.
 Status copy_oom_score_adj(pid_t from, pid_t to);
 
 }  // namespace rayenv::agent

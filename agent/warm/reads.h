@@ -9,7 +9,8 @@ namespace rayenv::agent {
 
 class Reads {
  public:
-  // Starts with what is read where no tracer sees it: by the loader, libc, Python and Ray's core.
+  // Starts with what is read where the interposer does not see it: by the loader, libc, Python and
+  // Ray's core.
   Reads();
 
   // "NAME", or "PREFIX*".

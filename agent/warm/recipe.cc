@@ -32,7 +32,7 @@ Status check_command(const Edits& edits, const Recipe& recipe) {
   if (edits.interpreter().size() > 1 || !fs::path(name).filename().native().starts_with("python")) {
     return error("its interpreter is a command other than Python");
   }
-  if (recipe.wrapped) return {};
+  if (!recipe.wrapper.empty()) return {};
   RAYENV_ASSIGN(program, find_executable(name, recipe.variables, recipe.cwd));
   return is_binary(program) ? Status() : error("its interpreter is a script");
 }
@@ -49,6 +49,7 @@ std::string family_of(const Recipe& recipe) {
   for (const auto& [name, value] : recipe.variables) {
     if (kAlwaysRead.has(name)) append(words, {name, value});
   }
+  append(words, recipe.wrapper);
   append(words, recipe.python);
   std::ranges::remove_copy_if(recipe.args, std::back_inserter(words), is_per_worker);
   return join(words, std::string(1, '\0'));
@@ -66,12 +67,12 @@ Result<Recipe> Recipe::of(const WorkerCommand& command, const WorkerLaunch& laun
   const auto& edits = launch.edits;
   const auto script = command.args.begin() + static_cast<std::ptrdiff_t>(command.script_index);
   Recipe recipe;
-  recipe.python = edits.python_command(command.python);
+  recipe.wrapper = edits.wrapper();
+  recipe.python = edits.interpreter().empty() ? Strings{command.python} : edits.interpreter();
   recipe.python.insert(recipe.python.end(), command.args.begin(), script);
   recipe.args.assign(script, command.args.end());
   recipe.variables = edits.worker_env(*request.base_env);
   recipe.cwd = edits.cwd();
-  recipe.wrapped = !edits.wrapper().empty();
   recipe.runs_ahead = !launch.has_plugins;
   RAYENV_TRY(check_command(edits, recipe));
   RAYENV_ASSIGN(inheritance, Inheritance::of(launcher));

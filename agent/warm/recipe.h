@@ -15,13 +15,13 @@ struct Recipe {
 
   // Equal for workers that differ only in their ids, and in variables that may not matter.
   std::string family;
-  Strings python;  // The wrappers, the interpreter and its flags.
-  Strings args;    // Ray's worker script and its flags.
+  Strings wrapper;  // What runs in front of the interpreter. It may read any variable.
+  Strings python;   // The interpreter and its flags.
+  Strings args;     // Ray's worker script and its flags.
   Environ variables;
   std::string cwd;
   Strings preload;
   Inheritance inheritance;
-  bool wrapped = false;
   // A plugin that attaches to a process gets one that has a single thread and has done nothing.
   bool runs_ahead = false;
   std::string job_id;

@@ -1,7 +1,6 @@
 #include "agent/warm/template_process.h"
 
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include <csignal>
 #include <rayenv/value.hpp>
@@ -10,44 +9,25 @@
 #include "agent/runner/protocol.h"
 
 namespace rayenv::agent {
-namespace {
-
-std::string stamp_of(const std::string& path) {
-  struct stat file {};
-  if (::stat(path.c_str(), &file) != 0) return "";
-  return join({std::to_string(file.st_ino), std::to_string(file.st_size),
-               std::to_string(file.st_mtim.tv_sec), std::to_string(file.st_mtim.tv_nsec)},
-              " ");
-}
-
-// "" where it would not show all that is read, or where LD_PRELOAD cannot name it.
-std::string tracer_for(const Recipe& recipe) {
-  const std::string path = installation_root() / "lib/rayenv-getenv.so";
-  return recipe.wrapped || path.find_first_of(": $") != std::string::npos ? "" : path;
-}
-
-}  // namespace
 
 Status TemplateProcess::start(const std::string& id, const Recipe& recipe,
                               const TemplateSetup& setup) {
   const auto& given = recipe.inheritance;
-  const auto tracer = tracer_for(recipe);
+  const std::string launcher = installation_root() / "bin/rayenv-launch";
   const Json order{{"id", id},
                    {"preload", recipe.preload},
                    {"runs_ahead", recipe.runs_ahead},
-                   {"traced", !tracer.empty()},
-                   {"reaper", installation_root() / "bin/rayenv-launch"},
+                   {"reaper", launcher},
                    {"blocked_signals", given.blocked_signals},
                    {"ignored_signals", given.ignored_signals},
                    {"umask", given.umask},
                    {"open_files", given.open_files}};
-  ProcessSpec spec{recipe.python, recipe.variables, recipe.cwd};
+  ProcessSpec spec{recipe.wrapper, recipe.variables, recipe.cwd};
+  // After the wrappers, which could otherwise copy the interposer's path into other variables.
+  append(spec.argv, {launcher, "--interpose", installation_root() / "lib/rayenv-interposer.so"});
+  append(spec.argv, recipe.python);
   append(spec.argv, {setup.entry_script, setup.socket, to_json_text(order)});
   append(spec.argv, recipe.args);
-  if (!tracer.empty()) {
-    const auto [own, is_new] = spec.env.try_emplace("LD_PRELOAD", tracer);
-    if (!is_new) own->second.insert(0, tracer + ":");
-  }
   RAYENV_ASSIGN(tie, make_socket_pair());
   tie_ = std::move(tie.ours);
   RAYENV_ASSIGN(pid, spawn(spec, {tie.theirs.get(), setup.streams.out, setup.streams.err}));
@@ -62,24 +42,14 @@ Status TemplateProcess::start(const std::string& id, const Recipe& recipe,
   return {};
 }
 
-void TemplateProcess::on_loaded(UniqueFd connection, const Strings& files) {
+void TemplateProcess::on_loaded(UniqueFd connection, std::span<const std::string> sources) {
   orders_ = std::move(connection);
-  for (const auto& path : files) {
-    std::error_code ignored;
-    stamps_[path] = stamp_of(path);
-    const auto written = fs::last_write_time(path, ignored);
-    if (written > began_ && written <= fs::file_time_type::clock::now()) stamps_[path] = "unknown";
-  }
+  sources_ = std::make_shared<const TemplateSources>(sources, began_);
 }
 
 void TemplateProcess::order_fork() {
   has_forked_ = true;
   ::send(orders_.get(), "f", 1, MSG_NOSIGNAL | MSG_DONTWAIT);
-}
-
-bool TemplateProcess::is_stale() const {
-  return std::ranges::any_of(stamps_,
-                             [](const auto& file) { return stamp_of(file.first) != file.second; });
 }
 
 uint64_t TemplateProcess::resident_bytes() const {

@@ -3,6 +3,7 @@
 
 #include "agent/base/process.h"
 #include "agent/warm/recipe.h"
+#include "agent/warm/sources.h"
 
 namespace rayenv::agent {
 
@@ -15,12 +16,12 @@ struct TemplateSetup {
 class TemplateProcess {
  public:
   Status start(const std::string& id, const Recipe& recipe, const TemplateSetup& setup);
-  // It has imported `files`, and waits for orders on the connection.
-  void on_loaded(UniqueFd connection, const Strings& files);
+  // The template has loaded from `sources`, and waits for orders on the connection.
+  void on_loaded(UniqueFd connection, std::span<const std::string> sources);
 
   void order_fork();
-  // Whether one of the files has changed since it began to load.
-  bool is_stale() const;
+  // Null until the template has loaded.
+  std::shared_ptr<const TemplateSources> sources() const { return sources_; }
   uint64_t resident_bytes() const;
 
   // One that has forked frees its memory and stays to reap its workers. Any other is killed.
@@ -38,8 +39,8 @@ class TemplateProcess {
   UniqueFd tie_;  // While it loads, it dies if this closes.
   UniqueFd orders_;
   bool has_forked_ = false;
-  fs::file_time_type began_ = fs::file_time_type::clock::now();
-  std::map<std::string, std::string> stamps_;  // By path.
+  std::chrono::system_clock::time_point began_ = std::chrono::system_clock::now();
+  std::shared_ptr<const TemplateSources> sources_;
 };
 
 }  // namespace rayenv::agent

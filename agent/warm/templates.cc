@@ -73,15 +73,16 @@ Result<Fork> Templates::take(const Recipe& recipe, const UniqueFd& launcher_pidf
       RAYENV_TRY(await_change(lock, *source, deadline, launcher_pidfd));
       continue;
     }
-    if (source->process.is_stale()) {
-      retire(*source, "a file that it imported has changed");
-      continue;
-    }
     auto fork = std::move(source->spares.front());
     source->spares.pop_front();
-    if (fork.has_ended()) continue;
-    fork.changed = differences(source->recipe.variables, recipe.variables);
     source->last_used = Clock::now();
+    const auto sources = source->process.sources();
+    lock.unlock();  // The sources may be on a slow network file system.
+    const auto changed_path = sources->first_change();
+    lock.lock();
+    if (changed_path) retire(*source, recipe.redact(*changed_path) + " has changed");
+    if (changed_path || fork.has_ended()) continue;
+    fork.changed = differences(source->recipe.variables, recipe.variables);
     return fork;
   }
   return error("the node is stopping");
@@ -129,8 +130,9 @@ bool Templates::adopt(const Strings& request, UniqueFd& connection) {
   if (!source || source->state != State::kLoading) return true;
   source->reads = {};
   for (const auto& pattern : split(request[3], '=')) source->reads.add(pattern);
+  if (!source->recipe.wrapper.empty()) source->reads.add("*");
   source->state = State::kReady;
-  source->process.on_loaded(std::move(connection), {request.begin() + 4, request.end()});
+  source->process.on_loaded(std::move(connection), std::span(request).subspan(4));
   if (!request[2].empty()) {
     give_up(*source, request[2]);
     return true;
@@ -178,7 +180,7 @@ Result<Templates::TemplatePtr> Templates::start(const Recipe& recipe) {
   for (const auto& each : templates_) {
     if (each->recipe.family == recipe.family) fresh->reads.add(each->reads);
   }
-  if (recipe.wrapped) fresh->reads.add("*");
+  if (!recipe.wrapper.empty()) fresh->reads.add("*");
   if (!make_room()) return error("every template is busy, and there is no room for another");
   fresh->id = std::to_string(::getpid()) + "." + std::to_string(++last_id_);  // Not a dead host's.
   fresh->recipe = recipe;

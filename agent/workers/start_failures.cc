@@ -13,7 +13,7 @@ void StartFailures::add(const std::string& env_id, Clock::time_point began,
   const std::lock_guard lock(mutex_);
   drop_expired();
   auto& run = runs_[env_id];
-  // Slow starts that fail side by side, as on a busy node, are one try and not several.
+  // Starts that fail side by side, as on a busy node, are one try and not several.
   if (run.reported || began + 1s < run.last) return;
   ++run.count;
   run.cause = cause;

@@ -8,9 +8,9 @@
 
 namespace rayenv::agent {
 
-// Only a failed setup stops a task or an actor with unlimited retries, or a worker that outlasts
-// the raylet's registration time-out. So after three failed starts in a row, the raylet's next
-// requests for that env fail. That lasts a moment, and then the env gets a fresh try.
+// Only a failed setup stops a task or an actor with unlimited retries. So after three failed starts
+// in a row, the raylet's next requests for that env fail. That lasts a moment, and then the env
+// gets a fresh try. A start that only missed the raylet's time-out must not be added.
 class StartFailures {
  public:
   void add(const std::string& env_id, Clock::time_point began, const std::string& cause);

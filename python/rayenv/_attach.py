@@ -11,11 +11,12 @@ import tempfile
 from pathlib import Path
 
 import ray
+import ray._private.function_manager
 import ray._private.utils
 import ray._raylet
 
 from rayenv import StartError, _installed, _switch
-from rayenv._worker_entry import GRANT_HOOKS
+from rayenv._worker_entry import CODE_LOADERS, GRANT_HOOKS
 
 ROOT = Path(__file__).resolve().parent
 AGENT = ROOT / "bin" / "rayenv-agent"
@@ -42,6 +43,9 @@ def check_ray() -> None:
         raise unsupported("it needs {}.{} or later".format(*OLDEST_RAY))
     if not any(hasattr(ray._private.utils, name) for name in GRANT_HOOKS):
         raise unsupported("its workers have no known hook that runs before user code")
+    manager = ray._private.function_manager.FunctionActorManager
+    if not all(hasattr(manager, name) for name in CODE_LOADERS):
+        raise unsupported("its workers load user code in an unknown way")
     if os.environ.get("RAY_ENABLE_K8S_TOKEN_AUTH", "").lower() in ("1", "true"):
         raise unsupported("rayenv cannot check Kubernetes tokens (RAY_ENABLE_K8S_TOKEN_AUTH)")
 

@@ -16,6 +16,7 @@ if __name__ == "__main__" and sys.path[0] == os.path.dirname(os.path.realpath(__
     sys.path[0] = os.path.dirname(os.path.realpath(sys.argv[3]))  # As if that script were run.
 
 import contextlib
+import functools
 import gc
 import importlib.machinery
 import json
@@ -24,12 +25,14 @@ import struct
 import threading
 import traceback
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 # Ray calls one of these for every task and actor creation, before it unpickles anything of the
 # user's. The first is 2.54's name for it, the second 2.61's.
 GRANT_HOOKS = ("set_omp_num_threads_if_unset", "set_num_threads_env_vars_if_unset")
+# Ray's FunctionActorManager loads the user's code in these, after it has called a grant hook.
+CODE_LOADERS = ("get_execution_info", "load_actor_class")
 FOLDER = os.path.dirname(os.path.realpath(__file__))
 MOST_TRIES = 10
 SIZE = struct.Struct("=I")
@@ -47,6 +50,12 @@ def sibling(name: str) -> Any:
         sys.modules["_rayenv"].__path__ = [FOLDER]
         sys.modules["_rayenv._worker_entry"] = THIS_MODULE
     return importlib.import_module(f"_rayenv.{name}")
+
+
+def hide_own_modules() -> None:
+    """A task finds the same modules in sys.modules as under Ray's own agent."""
+    for name in [name for name in sys.modules if name.partition(".")[0] == "_rayenv"]:
+        del sys.modules[name]
 
 
 def flag(name: str) -> str:
@@ -83,13 +92,31 @@ def receive(connection: socket.socket) -> list[str]:
     return os.fsdecode(body).split("\0")[:-1] if len(body) == size else []
 
 
+class CheckedMethod:
+    """Runs a check whenever the method is looked up, and so adds no frame to a traceback."""
+
+    def __init__(self, method: types.FunctionType, check: Callable[[], None]) -> None:
+        self.method = method
+        self.check = check
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None:
+            return self.method
+        self.check()
+        return types.MethodType(self.method, instance)
+
+
 class Reporter:
+    """Tells the agent of a worker's registration, leases and activity."""
+
     def __init__(self, socket_path: str, worker_id: str, wanted: list[str]) -> None:
         self.socket_path = socket_path
         self.worker_id = worker_id
         self.wanted = wanted
         self.refusal = os.environ.pop("RAYENV_REFUSAL", None)
         self.registered = False
+        self.granted_task: object = None  # The id of the task for which a grant hook last ran.
+        self.is_actor = False
         self.lock = threading.RLock()  # Guards all below. A finalizer may report at any moment.
         self.lease: tuple[str, str] | None = None
         self.idle = False
@@ -146,8 +173,28 @@ class Reporter:
             if error is not None and wants_grants:
                 self.refusal = f"worker {self.worker_id[:12]} could not take its lease: {error}"
         if self.refusal is not None:
-            self.tell("refused", job_id, self.refusal)
-            raise WorkerRefusedError(f"rayenv: {self.refusal}")
+            self.refuse(self.refusal)
+
+    def require_grant_hook(self) -> None:
+        """Refuse a task for which Ray has called no grant hook, and so may have set no limit."""
+        import ray
+
+        if self.is_actor or threading.current_thread() is not threading.main_thread():
+            return
+        task_id = ray._private.worker.global_worker.current_task_id
+        # A setup hook runs outside any task, and may load the class of an actor that it looks up.
+        if not task_id.is_nil() and task_id != self.granted_task:
+            self.refuse(
+                self.refusal
+                or f"Ray {ray.__version__} began a task without calling the hook that rayenv needs"
+                "\nhint: use a Ray that rayenv supports, or start the node with RAYENV=0"
+            )
+
+    def refuse(self, cause: str) -> None:
+        import ray
+
+        self.tell("refused", ray.get_runtime_context().get_job_id(), cause)
+        raise WorkerRefusedError(f"rayenv: {cause}")
 
     def on_threads_set(self) -> None:
         """Ray has set OMP_NUM_THREADS for the lease."""
@@ -171,17 +218,18 @@ class Reporter:
             activity.follow_puts(self.on_put)
 
     def hook_into_ray(self) -> None:
+        import ray._private.function_manager
         import ray._private.utils
         import ray._private.worker
 
-        name = next(name for name in GRANT_HOOKS if hasattr(ray._private.utils, name))
-        set_thread_count = getattr(ray._private.utils, name)
         connect = ray._private.worker.connect
 
-        def grant_hook(*args: Any, **kwargs: Any) -> Any:
+        def grant_hook(set_thread_count: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             self.on_lease()
             result = set_thread_count(*args, **kwargs)
             self.on_threads_set()
+            worker = ray._private.worker.global_worker
+            self.granted_task, self.is_actor = worker.current_task_id, not worker.actor_id.is_nil()
             return result
 
         def connect_hook(*args: Any, **kwargs: Any) -> None:
@@ -189,10 +237,35 @@ class Reporter:
             connect(*args, **kwargs)
             self.on_registered()
 
-        setattr(ray._private.utils, name, grant_hook)
+        utils = vars(ray._private.utils)
+        for name in utils.keys() & GRANT_HOOKS:
+            utils[name] = functools.partial(grant_hook, utils[name])
         ray._private.worker.connect = connect_hook
         if "tasks" in self.wanted or "puts" in self.wanted:
             self.follow_activity()
+        manager = ray._private.function_manager.FunctionActorManager
+        for name in CODE_LOADERS:
+            setattr(manager, name, CheckedMethod(getattr(manager, name), self.require_grant_hook))
+        hide_own_modules()
+
+
+class PlainStart:
+    """A worker's start in a process of its own. _worker_fork.Fork is the other kind of start."""
+
+    def __init__(self, socket_path: str, mode: str) -> None:
+        self.reporter = Reporter(socket_path, flag("worker-id"), mode.split(","))
+
+    def prepare(self) -> types.CodeType:
+        """Return Ray's worker script, ready to run."""
+        with collector_paused():
+            self.reporter.hook_into_ray()
+        return compile_script(sys.argv[0])
+
+    def on_error(self) -> None:
+        if not self.reporter.registered:
+            with contextlib.suppress(Exception):  # The worker's own error matters more.
+                cause = traceback.format_exc(limit=-3)
+                self.reporter.tell("failed", self.reporter.worker_id, cause)
 
 
 @contextlib.contextmanager
@@ -201,9 +274,10 @@ def collector_paused() -> Iterator[None]:
     was_enabled = gc.isenabled()
     gc.disable()
     yield
-    # Together these put every object in the oldest generation, without visiting any.
-    gc.freeze()
-    gc.unfreeze()
+    if not gc.get_freeze_count():
+        # Together these put every object in the oldest generation, without visiting any.
+        gc.freeze()
+        gc.unfreeze()
     if was_enabled:
         gc.enable()
 
@@ -213,30 +287,36 @@ def compile_script(path: str) -> types.CodeType:
         return compile(file.read(), path, "exec", dont_inherit=True)
 
 
-def run_as_main(code: types.CodeType) -> None:
-    module = types.ModuleType("__main__")
-    module.__file__ = code.co_filename
-    module.__loader__ = importlib.machinery.SourceFileLoader("__main__", code.co_filename)
-    sys.modules["__main__"] = module
-    exec(code, vars(module))
+def replace_main_module(path: str) -> dict[str, Any]:
+    """Make the __main__ that Python would make for the script, and return its globals."""
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(module).update({name: value for name, value in globals().items() if name[:2] == "__"})
+    if "__annotations__" in vars(module):
+        module.__annotations__ = {}
+    module.__file__ = path
+    module.__loader__ = importlib.machinery.SourceFileLoader("__main__", path)
+    module.__doc__ = None
+    return vars(module)
+
+
+def set_arguments(arguments: list[str]) -> None:
+    """Show Ray's script and its flags as all that follows Python's own flags."""
+    sys.orig_argv[-len(sys.argv) :] = arguments
+    sys.argv[:] = arguments
 
 
 def main() -> None:
     socket_path, mode = sys.argv[1:3]
-    del sys.argv[:3]
+    set_arguments(sys.argv[3:])
     if mode.startswith("{"):
-        sibling("_worker_template").main(socket_path, json.loads(mode))
-        return
-    worker_id = flag("worker-id")
-    reporter = Reporter(socket_path, worker_id, mode.split(","))
+        start = sibling("_worker_template").serve_forks(socket_path, json.loads(mode))
+    else:
+        start = PlainStart(socket_path, mode)
     try:
-        with collector_paused():
-            reporter.hook_into_ray()
-        run_as_main(compile_script(sys.argv[0]))
+        script = start.prepare()
+        exec(script, replace_main_module(script.co_filename))
     except BaseException:
-        if not reporter.registered:
-            with contextlib.suppress(Exception):  # The worker's own error matters more.
-                reporter.tell("failed", worker_id, traceback.format_exc(limit=-3))
+        start.on_error()
         raise
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 import socket
 import sys
+import threading
 import time
 import traceback
 import types
@@ -13,11 +15,22 @@ from typing import Any
 
 from . import _worker_entry as entry
 from ._worker_reads import Reads
-from ._worker_state import ThreadPools, reseed
+from ._worker_threads import ThreadPools
 
 # The arguments of Ray's connect() that differ between a template's workers.
 IDENTITY = {"worker_id", "runtime_env_hash", "worker_launch_time_ms", "worker_launched_time_ms"}
 NO_JOB = "ffffffff"
+
+
+def renew_process_state() -> None:
+    """Replace what a new process would have of its own. Python reseeds `random` by itself."""
+    vars(threading.main_thread())["_native_id"] = threading.get_native_id()
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+    if "torch" in sys.modules:
+        sys.modules["torch"].default_generator.seed()
+    if "multiprocessing.process" in sys.modules:
+        sys.modules["multiprocessing.process"].current_process().authkey = os.urandom(32)
 
 
 class ForkReporter(entry.Reporter):
@@ -41,6 +54,8 @@ class ForkReporter(entry.Reporter):
 
 
 class Fork:
+    """A worker's start in a fork. _worker_entry.PlainStart is the other kind of start."""
+
     def __init__(
         self,
         socket_path: str,
@@ -48,29 +63,31 @@ class Fork:
         script: types.CodeType,
         reads: Reads,
         pools: ThreadPools,
+        runs_ahead: bool,
     ) -> None:
         self.socket_path = socket_path
         self.connection = connection
         self.script = script
         self.reads = reads
         self.pools = pools
+        self.runs_ahead = runs_ahead
         self.has_no_job = os.environ.get("RAY_JOB_ID", NO_JOB) == NO_JOB
         self.registered = False
 
-    def run(self, ahead: bool) -> None:
+    def prepare(self) -> types.CodeType:
+        """Return Ray's worker script, ready to run."""
         import ray._raylet
 
-        try:
-            ray._raylet.setproctitle("rayenv-spare")
-            reseed()
-            if ahead:
-                self.pause_before_connecting()
-            else:
-                self.wait_for_identity()
-            entry.run_as_main(self.script)
-        except BaseException:
-            if self.registered:
-                raise
+        ray._raylet.setproctitle("rayenv-spare")
+        renew_process_state()
+        if self.runs_ahead:
+            self.pause_before_connecting()
+        else:
+            self.wait_for_identity()
+        return self.script
+
+    def on_error(self) -> None:
+        if not self.registered:
             try:
                 entry.send(self.connection, "failed", traceback.format_exc(limit=-3))
             finally:
@@ -110,7 +127,7 @@ class Fork:
         os.setpgid(0, int(group))
         if cwd:
             os.chdir(cwd)
-        sys.argv[:] = args
+        entry.set_arguments(args)
         if changed:
             variables = dict(each.split("=", 1) for each in entries)
             for name in changed.split("="):
@@ -118,8 +135,7 @@ class Fork:
                     os.environ[name] = variables[name]
                 else:
                     os.environ.pop(name, None)
-            self.reads.show_in_proc([os.fsencode(each) for each in entries])
-        # A folder on the path that was missing then may be there now.
-        for path in [path for path, finder in sys.path_importer_cache.items() if finder is None]:
-            del sys.path_importer_cache[path]
+            self.reads.interposer.show_in_proc([os.fsencode(each) for each in entries])
+        importlib.invalidate_caches()  # Of the folders' contents, as the template saw them.
+        self.pools.follow_first_imports()
         ForkReporter(self, mode).hook_into_ray()

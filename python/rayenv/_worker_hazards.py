@@ -5,21 +5,39 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import signal
 import stat
-import sys
-import weakref
-from collections.abc import Callable
+from typing import NamedTuple
 
 GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/accel", "/dev/neuron", "/dev/dxg")
 HARMLESS_DEVICES = ("/dev/null", "/dev/urandom", "/dev/random")
 # Arrow's allocator has it, and does without it in a fork.
 HARMLESS_THREADS = ("jemalloc_bg_thd",)
+TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
 
 
 def read_text(path: str) -> str:
     with contextlib.suppress(OSError), open(path, errors="surrogateescape") as file:
         return file.read()
     return ""
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    permissions: str
+    path: str
+
+
+def mapped_files() -> list[Mapping]:
+    """The parts of this process's memory that hold a library or another file."""
+    mappings = []
+    for line in read_text("/proc/self/maps").split("\n"):
+        fields = line.split(maxsplit=5)
+        if len(fields) == 6 and fields[5].startswith("/"):
+            start, end = (int(address, 16) for address in fields[0].split("-"))
+            mappings.append(Mapping(start, end, fields[1], fields[5]))
+    return mappings
 
 
 def open_files() -> dict[str, str]:
@@ -51,20 +69,16 @@ def has_children() -> bool:
     return True
 
 
-def temporary_folders() -> list[Callable[[], object]]:
-    """The finalizers that remove them."""
-    registry = vars(weakref.finalize).get("_registry", {})
-    is_for_one = "TemporaryDirectory._cleanup".__eq__
-    return [f for f, info in registry.items() if is_for_one(getattr(info.func, "__qualname__", ""))]
-
-
 class Baseline:
     """This process before it imported anything."""
 
     def __init__(self) -> None:
         self.inherited = set(open_files())
+        self.folder = os.getcwd()
+        self.on_sigterm = signal.getsignal(signal.SIGTERM)
 
     def hazard(self) -> str:
+        """Return why the process, as it is now, must not be forked, or an empty text."""
         files = {n: path for n, path in open_files().items() if n not in self.inherited}
         if gpu := next((path for path in files.values() if path.startswith(GPU_DEVICES)), None):
             return f"it holds a GPU context ({gpu})"
@@ -81,23 +95,12 @@ class Baseline:
         for number, target in files.items():
             if not is_shareable(number, target):
                 return f"it holds {target} open, which all forks would share"
-        if folders := temporary_folders():
-            for folder in folders:
-                folder()
-            return "it has a temporary folder, which the first worker to exit would remove"
+        if os.getcwd() != self.folder:
+            return "it has changed the current folder"
+        if signal.getsignal(signal.SIGTERM) != self.on_sigterm:
+            return "it handles SIGTERM, and Ray would replace that handler in a fork"
+        if any(signal.getitimer(timer)[0] for timer in TIMERS):
+            return "it has set a timer, which a fork would lack"
         if " rw-s " in read_text("/proc/self/maps"):
             return "it has writable shared memory, which all forks would share"
         return ""
-
-
-def imported_files() -> list[str]:
-    """Those whose change makes the template stale: one for each installed package, and all else."""
-    library = os.path.dirname(os.__file__) + "/"
-    files = []
-    for name, module in list(sys.modules.items()):
-        path = getattr(module, "__dict__", {}).get("__file__")
-        if not isinstance(path, str):
-            continue
-        if "." not in name if "-packages/" in path else not path.startswith(library):
-            files.append(os.path.abspath(path))
-    return files

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
-import gc
 import importlib
 import os
-import re
 import resource
 import signal
 import socket
@@ -19,21 +17,17 @@ from typing import Any
 
 from . import _worker_entry as entry
 from ._worker_fork import Fork
-from ._worker_hazards import Baseline, imported_files
+from ._worker_hazards import Baseline
+from ._worker_interposer import Interposer
+from ._worker_preloads import Preloader
 from ._worker_reads import Reads
-from ._worker_state import ThreadPools
+from ._worker_serializers import defer_registrations
+from ._worker_sources import FailedImports, list_sources
+from ._worker_startup import StartupCode
+from ._worker_threads import ThreadPools
 
-# What Ray imports only once a worker has started. Not every Ray or node has each.
+# What Ray imports as every worker starts, but not with its script. Not every Ray or node has each.
 LATE_IMPORTS = ("ray._common.usage.usage_lib", "uvloop")
-SETUP_HOOK = "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR"
-GRANTED_VARIABLE = re.compile(r"_VISIBLE_(DEVICES|CORES|CHIPS|MODULES)$|^ONEAPI_DEVICE_SELECTOR$")
-
-
-class NoSerializers:
-    """Has Ray import the libraries for which it has serializers, and registers none."""
-
-    def __getattr__(self, name: str) -> Any:
-        return lambda *args, **kwargs: None
 
 
 def signals_in(mask: int) -> set[int]:
@@ -71,32 +65,16 @@ def import_ray(script: types.CodeType) -> None:
     for name in LATE_IMPORTS:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
-    # A plain worker imports pydantic and pyarrow after its setup hook, which may rely on that.
-    if SETUP_HOOK not in os.environ:
-        with contextlib.suppress(Exception):  # A worker will meet it again, and report it.
-            importlib.import_module("ray.util.serialization_addons").apply(NoSerializers())
+    defer_registrations()
 
 
-def refuse_node(*args: Any, **kwargs: Any) -> None:
-    raise RuntimeError("it calls Ray as it is imported, which only a worker can")
-
-
-def preload_module(name: str, reads: Reads) -> str:
-    """Return why it needs to be imported by each worker, or an empty text."""
-    import ray._private.node
+def unbuffer_output() -> None:
+    """Do as Ray's script does, since a preload may keep sys.stdout or sys.stderr."""
     import ray._private.utils
 
-    # As Ray's script does, since a module may keep these.
     sys.stdout, sys.stderr = (
         ray._private.utils.open_log(fd, unbuffered=True, closefd=False) for fd in (1, 2)
     )
-    node_class: Any = ray._private.node.Node
-    make_node, node_class.__init__ = node_class.__init__, refuse_node
-    with reads.of_unknown_code() as names:
-        importlib.import_module(name)
-    node_class.__init__ = make_node
-    granted = next(filter(GRANTED_VARIABLE.search, names), None)
-    return f"it has read {granted}, which Ray sets for each worker" if granted else ""
 
 
 def load(script: types.CodeType, preload: list[str], reads: Reads, pools: ThreadPools) -> str:
@@ -104,15 +82,23 @@ def load(script: types.CodeType, preload: list[str], reads: Reads, pools: Thread
     baseline = Baseline()
     step = "importing Ray"
     try:
-        with pools.of_one_thread(reads):
+        with entry.collector_paused():
             import_ray(script)
+        if not preload:
+            return baseline.hazard()
+        unbuffer_output()
+        with pools.of_one_thread():
+            preloader = Preloader(reads, pools)
             for name in preload:
                 step = f"importing {name}"
-                if hazard := preload_module(name, reads) or baseline.hazard():
+                own_hazard = preloader.load(name)
+                if hazard := baseline.hazard() or own_hazard:
                     return f"after {step}, {hazard}"
+            step = "finding the preloads' thread pools"
+            pools.find_pools()
     except BaseException as error:
         return f"{step} failed: {traceback.format_exception_only(error)[-1].strip()}"
-    return "" if preload else baseline.hazard()
+    return ""
 
 
 def serve(orders: socket.socket, socket_path: str, order: dict[str, Any]) -> socket.socket:
@@ -129,20 +115,27 @@ def serve(orders: socket.socket, socket_path: str, order: dict[str, Any]) -> soc
     os.execve(order["reaper"], [order["reaper"], "--reap"], {})
 
 
-def main(socket_path: str, order: dict[str, Any]) -> None:
+def serve_forks(socket_path: str, order: dict[str, Any]) -> Fork:
+    """Load the template. This returns only in its forks."""
     inherit(order)
-    reads, pools = Reads(order["traced"]), ThreadPools()
-    with tied_to_host(), entry.collector_paused():
+    interposer = Interposer()
+    startup = StartupCode(interposer)
+    reads, pools = Reads(interposer, startup.variables()), ThreadPools(order["preload"])
+    failed_imports = FailedImports()
+    with tied_to_host():
         script = entry.compile_script(sys.argv[0])
-        hazard = load(script, order["preload"], reads, pools)
-    gc.freeze()  # A collection in a worker would otherwise copy every page that has an object.
+        hazard = startup.hazard() or load(script, order["preload"], reads, pools)
+    failed_imports.stop()
+    sources = list_sources(interposer, startup, failed_imports)
+    if not interposer.is_complete:
+        hazard = hazard or "rayenv-interposer.so could not record what the template has read"
     on_child = signal.getsignal(signal.SIGCHLD)
     if on_child == signal.SIG_DFL and signal.SIGCHLD in signals_in(order["ignored_signals"]):
         on_child = signal.SIG_IGN
     sys.stdout.flush()
     sys.stderr.flush()
     with entry.connect_to(socket_path) as orders:
-        entry.send(orders, "template", order["id"], hazard, reads.patterns(), *imported_files())
+        entry.send(orders, "template", order["id"], hazard, reads.patterns(), *sources)
         connection = serve(orders, socket_path, order)
     signal.signal(signal.SIGCHLD, on_child)
-    Fork(socket_path, connection, script, reads, pools).run(order["runs_ahead"])
+    return Fork(socket_path, connection, script, reads, pools, order["runs_ahead"])

@@ -239,16 +239,20 @@ except ray.exceptions.ActorDiedError as error:
     assert run_driver(code, {"RAYENV": "1"}, init={"log_to_driver": False}) == "True"
 
 
-def test_a_worker_slower_than_the_raylets_patience_ends_in_an_error(folder):
+def test_a_worker_slower_than_the_raylets_patience_is_reported_to_the_driver(folder):
     (folder / "sitecustomize.py").write_text("import time; time.sleep(600)")
     code = f"""
+import threading
+told = threading.Event()
+def note(batch, *args, **kwargs):
+    if "slower than Ray's worker_register_timeout_seconds" in "".join(batch["lines"]):
+        told.set()
+ray._private.worker.print_to_stdstream = note
 task = ray.remote(lambda: 1).options(runtime_env={{"env_vars": {{"PYTHONPATH": "{folder}"}}}})
-try:
-    ray.get(task.remote(), timeout=120)
-except ray.exceptions.RuntimeEnvSetupError as error:
-    answer("worker_register_timeout_seconds" in str(error))
+waiting = task.remote()
+answer(told.wait(120))
 """
-    init = {"log_to_driver": False, "_system_config": {"worker_register_timeout_seconds": 5}}
+    init = {"_system_config": {"worker_register_timeout_seconds": 5}}
     assert run_driver(code, {"RAYENV": "1"}, init=init) == "True"
 
 

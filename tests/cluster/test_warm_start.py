@@ -1,11 +1,15 @@
 """Which workers are forked, from which template, and what happens when that goes wrong."""
 
 import ctypes
+import ctypes.util
+import importlib
 import os
+import random
 import signal
 import subprocess
 import sys
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -33,7 +37,7 @@ def logs(journal, tmp_path_factory):
         for name, value in {**journal.variables(), **conda}.items():
             patch.setenv(name, value)
         rayenv.enable()
-        yield logs_of(ray.init(address="local", **SMALL))
+        yield logs_of(ray.init(address="local", num_gpus=1, **SMALL))
         ray.shutdown()
 
 
@@ -80,6 +84,18 @@ def test_what_a_wrapper_makes_of_a_variable_is_not_shared():
     assert [each.ask(lambda: os.environ["GREETED"]) for each in workers] == ["2.0 me", "2.0 you"]
 
 
+def test_a_new_conda_activation_script_runs_and_one_that_uses_the_pid_runs_each_time():
+    env = {"conda": "named", "env_vars": {"CASE": "activation"}}
+    prefix = Path(start(env).ask(lambda: os.environ["CONDA_PREFIX"]))
+    script = prefix / "etc/conda/activate.d/later.sh"
+    script.write_text("export LATER=$$\n")
+    try:
+        workers = start_all([env, env])
+    finally:
+        script.unlink()
+    assert len({worker.ask(lambda: os.environ["LATER"]) for worker in workers}) == 2
+
+
 def test_a_wrapper_a_command_or_a_script_runs_for_each_worker(folder):
     script = folder / "python-logged"
     script.write_text(f'#!/bin/sh\necho ran >>{folder}/runs\nexec {sys.executable} "$@"\n')
@@ -119,23 +135,86 @@ print(ray.get(task.remote()), file=open("{folder}/parent", "w"))"""
 
 
 @pytest.mark.parametrize(
-    "expression",
+    ("expression", "is_forked"),
     [
-        "os.environ.get('MODE')",
-        "dict(os.environ).get('MODE')",
-        "(getenv(b'MODE') or b'').decode() or None",
-        "subprocess.getoutput('echo $MODE') or None",
+        ("os.environ.get('MODE')", True),
+        ("(getenv(b'MODE') or b'').decode() or None", True),
+        # These could just as well have read the worker's devices or its thread count.
+        ("dict(os.environ).get('MODE')", False),
+        ("subprocess.getoutput('echo $MODE') or None", False),
     ],
 )
-def test_a_variable_that_the_preload_reads_is_never_shared(expression, preloading):
+def test_a_variable_that_the_preload_reads_is_never_shared(expression, is_forked, preloading):
     env = preloading(
         "import ctypes, os, subprocess\n"
         "getenv = ctypes.CDLL(None).getenv; getenv.restype = ctypes.c_char_p\n"
         f"MODE = {expression}"
     )
     workers = start_all([env(), env(MODE="a"), env(MODE="b")])
-    assert all(worker.template for worker in workers)
-    assert [worker.ask(lambda: sys.modules["mine"].MODE) for worker in workers] == [None, "a", "b"]
+    assert [bool(worker.template) for worker in workers] == [is_forked] * 3
+    assert [worker.ask(lambda: __import__("mine").MODE) for worker in workers] == [None, "a", "b"]
+
+
+def test_a_preload_that_only_looks_for_a_library_or_its_own_variables_is_forked(preloading):
+    env = preloading("import ctypes.util, fsspec\nLIBRARY = ctypes.util.find_library('m')")
+    worker = start(env(FSSPEC_S3_ANON="yes"))
+    assert worker.template
+    assert worker.ask(lambda: sys.modules["fsspec"].config.conf) == {"s3": {"anon": "yes"}}
+
+
+COMPILED_READ = "getenv = ctypes.CDLL(None).getenv; getenv.restype = ctypes.c_char_p\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        COMPILED_READ + "SEEN = getenv(b'{name}').decode()",
+        "SEEN = os.environ['{name}']\nsubprocess.run(['uname'])",
+        "SEEN = os.environ.copy()['{name}']",
+        "SEEN = subprocess.getoutput('echo ${name}')",
+    ],
+    ids=["compiled", "and a command", "copy", "command"],
+)
+@pytest.mark.parametrize(
+    ("name", "grant"), [("CUDA_VISIBLE_DEVICES", "0"), ("OMP_NUM_THREADS", "2")]
+)
+def test_a_preload_never_keeps_another_gpu_or_thread_count(text, name, grant, preloading):
+    env = preloading("import ctypes, os, subprocess\n" + text.format(name=name))
+    worker = start(env(CUDA_VISIBLE_DEVICES="0,1"), num_gpus=1, num_cpus=2)
+    assert worker.ask(lambda: __import__("mine").SEEN) == grant
+    ray.kill(worker.actor)
+
+
+def test_a_preload_under_conda_never_keeps_another_gpu(preloading):
+    env = preloading(f"import ctypes\n{COMPILED_READ}SEEN = getenv(b'CUDA_VISIBLE_DEVICES')")
+    worker = start({**env(), "conda": "named"}, num_gpus=1)
+    assert worker.ask(lambda: __import__("mine").SEEN) == b"0"
+    ray.kill(worker.actor)
+
+
+@pytest.mark.parametrize("library", ["libgomp.so.1", "libomp.so.5"])
+def test_openmp_has_the_workers_cpus_in_every_thread(library, preloading):
+    require(ctypes.util.find_library(library[3:].partition(".")[0]), f"there is no {library}")
+    env = preloading(
+        f"import ctypes\ncount = ctypes.CDLL({library!r}).omp_get_max_threads\ncount()"
+    )
+
+    def look():
+        with ThreadPoolExecutor() as pool:
+            return sys.modules["mine"].count(), pool.submit(sys.modules["mine"].count).result()
+
+    for cpus in (2, 1):
+        worker = start(env(), num_cpus=cpus, max_concurrency=2)
+        assert worker.template and worker.ask(look) == (cpus, cpus)
+        ray.kill(worker.actor)
+
+
+@pytest.mark.parametrize("module", ["random", "numpy.random"])
+def test_a_seed_that_a_preload_sets_holds(module, preloading):
+    worker = start(preloading(f"import {module} as generator\ngenerator.seed(7)")())
+    generator = importlib.import_module(module)
+    expected = (random.Random if generator is random else generator.RandomState)(7).random()
+    assert worker.ask(lambda: __import__("mine").generator.random()) == expected
 
 
 @pytest.mark.parametrize("expression", ["os.environ['MODE']", "os.environ.copy()['MO' + 'DE']"])
@@ -215,6 +294,16 @@ def test_numpy_gets_its_grant_and_a_seed_of_its_own(variables, expected):
         ("import tempfile\nfolder = tempfile.TemporaryDirectory()", "has a temporary folder"),
         ("import ray\nkept = ray.put(1)", "it calls Ray as it is imported"),
         ("import os\nGPU = os.getenv('CUDA_VISIBLE_DEVICES')", "has read CUDA_VISIBLE_DEVICES"),
+        ("import os\nGPU = os.getenv('RBLN_DEVICES')", "has read RBLN_DEVICES"),
+        ("import tempfile\nfolder = tempfile.mkdtemp()", "has a temporary folder"),
+        ("import signal\nsignal.signal(signal.SIGTERM, print)", "it handles SIGTERM"),
+        ("import signal\nsignal.alarm(999)", "it has set a timer"),
+        ("import os\nos.chdir('/')", "it has changed the current folder"),
+        ("import pyarrow\npyarrow.set_cpu_count(1)", "it sets a thread count"),
+        (
+            "import numpy, os\nos.environ['OMP_NUM_THREADS'] = '2'",
+            "changed OMP_NUM_THREADS after a library had loaded its pool",
+        ),
         ("import no_such_module", "must be installed, or in the env's working_dir"),
         ("import os\nos.abort()", "ended while it loaded"),
         (
@@ -299,7 +388,7 @@ def test_a_setup_hook_runs_in_each_fork_before_rays_late_imports(folder):
         assert worker.template and worker.ask(lambda: sys.seen) == (worker.pid, False)
 
 
-def test_a_users_ld_preload_stays_and_the_tracer_does_not():
+def test_a_users_ld_preload_stays_and_the_interposer_leaves_the_variable():
     worker = start({"env_vars": {"LD_PRELOAD": "libresolv.so.2"}})
 
     def look():

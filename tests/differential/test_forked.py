@@ -13,23 +13,6 @@ from support.common import is_alive, make_zip, until
 
 HERE = Path(__file__).parent
 NODE = ["--num-cpus=3", "--num-gpus=2", "--include-dashboard=true"]
-TRAITS = [
-    "variables",
-    "variables in /proc",
-    "folder",
-    "sys.path",
-    "main",
-    "signals",
-    "handlers",
-    "process group",
-    "title",
-    "oom_score_adj",
-    "limits",
-    "collector",
-    "log files",
-    "CUDA_VISIBLE_DEVICES",
-    "OMP_NUM_THREADS",
-]
 
 
 def record(script, folder, *args):
@@ -72,9 +55,22 @@ def test_the_workers_compared_are_forks_and_rays_own(both):
     assert [set(seen["parents"]) for seen in both] == [{"raylet"}, {"rayenv-template"}]
 
 
-@pytest.mark.parametrize("trait", TRAITS)
-def test_each_trait_is_the_same(both, trait):
-    stock, ours = ({case: its[trait] for case, its in seen["traits"].items()} for seen in both)
+def test_every_trait_is_the_same(both):
+    stock, ours = (seen["traits"] for seen in both)
+    assert {case: its.keys() for case, its in ours.items()} == {
+        case: its.keys() for case, its in stock.items()
+    }
+    differences = {
+        (trait, case): {"stock": expected, "forked": ours[case][trait]}
+        for case, its in stock.items()
+        for trait, expected in its.items()
+        if ours[case][trait] != expected
+    }
+    assert not differences, "\n".join(f"{key}: {values}" for key, values in differences.items())
+
+
+def test_no_module_has_kept_the_templates_pid(both):
+    stock, ours = (seen["holders of the parent's pid"] for seen in both)
     assert ours == stock
 
 

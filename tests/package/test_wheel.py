@@ -22,7 +22,7 @@ ray.init(address="local", num_cpus=1, include_dashboard=False, object_store_memo
 def libraries(pid="self"):
     return {line.split()[-1] for line in open(f"/proc/{pid}/maps") if ".so" in line}
 own = ray.get(ray.remote(libraries).options(runtime_env={"env_vars": {"A": "1"}}).remote())
-assert [path.split("/")[-1] for path in own if "/rayenv" in path] == ["rayenv-getenv.so"], own
+assert [path.split("/")[-1] for path in own if "/rayenv" in path] == ["rayenv-interposer.so"], own
 status = json.loads(subprocess.check_output(["rayenv", "status", "--json"]))
 assert any("/rayenv.libs/libgrpc" in path for path in libraries(status["pid"]))
 assert any(worker["warm"] for worker in status["workers"])

@@ -2,6 +2,7 @@
 
 #include "agent/warm/field.h"
 #include "agent/warm/reads.h"
+#include "agent/warm/sources.h"
 #include "tests/unit/support.h"
 
 namespace rayenv::agent {
@@ -41,6 +42,66 @@ TEST(ReadsTest, MatchesNamesAndPrefixes) {
 TEST(ReadsTest, AnEmptyVariableDiffersFromAMissingOne) {
   EXPECT_THAT(differences({{"A", "1"}, {"B", "1"}, {"C", ""}}, {{"A", "1"}, {"B", "2"}, {"D", ""}}),
               UnorderedElementsAre("B", "C", "D"));
+}
+
+class TemplateSourcesTest : public FolderTest {
+ protected:
+  void write(const std::string& name, const std::string& text = "") {
+    ASSERT_THAT(write_file(folder / name, text), IsOk());
+  }
+  static TemplateSources loaded_from(const Strings& words) {
+    return {words, std::chrono::system_clock::now()};
+  }
+};
+
+TEST_F(TemplateSourcesTest, AFileChangesWhenItIsEditedRemovedOrMade) {
+  write("edited", "old");
+  write("removed");
+  for (const std::string name : {"edited", "removed", "made"}) {
+    const auto sources = loaded_from({folder / name, ""});
+    EXPECT_EQ(sources.first_change(), std::nullopt);
+    if (name == "removed") {
+      fs::remove(folder / name);
+    } else {
+      write(name, "newer");
+    }
+    EXPECT_EQ(sources.first_change(), (folder / name).string());
+  }
+}
+
+TEST_F(TemplateSourcesTest, ANewLinkToAFileIsNoChange) {
+  write("library.so");
+  const auto sources = loaded_from({folder / "library.so", ""});
+  fs::create_hard_link(folder / "library.so", folder / "copy.so");
+  EXPECT_EQ(sources.first_change(), std::nullopt);
+}
+
+TEST_F(TemplateSourcesTest, AFileThatWasWrittenDuringTheLoadHasChanged) {
+  write("module.py");
+  const Strings words{folder / "module.py", ""};
+  const TemplateSources sources(words, std::chrono::system_clock::now() - std::chrono::hours(1));
+  EXPECT_EQ(sources.first_change(), words[0]);
+}
+
+TEST_F(TemplateSourcesTest, OnlyTheNamedModulesMatterInAFolder) {
+  // A folder's time may not advance within one tick of the clock.
+  const auto load = [&](const char* modules) {
+    fs::last_write_time(folder, fs::file_time_type::clock::now() - std::chrono::hours(1));
+    return loaded_from({folder, modules});
+  };
+  const auto sources = load("json/yaml");
+  for (const char* name : {"json.txt", "model.pth", "other.py", "__pycache__"}) write(name);
+  EXPECT_EQ(sources.first_change(), std::nullopt);
+  for (const char* name : {"json", "json.py", "yaml.pyc", "yaml.cpython-311-x86_64-linux-gnu.so"}) {
+    const auto before = load("json/yaml");
+    write(name);
+    EXPECT_EQ(before.first_change(), folder.string()) << name;
+  }
+  const auto whole = load("*");
+  fs::remove(folder / "__pycache__");
+  EXPECT_EQ(whole.first_change(), std::nullopt);
+  write("new.pth");
+  EXPECT_EQ(whole.first_change(), folder.string());
 }
 
 }  // namespace

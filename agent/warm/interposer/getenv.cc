@@ -1,0 +1,42 @@
+// Logs the variables that compiled code reads, so that workers share a template only if they agree
+// on those. A record is 'v', the caller's address in 16 hexadecimal digits, and then the name.
+#include <unistd.h>
+
+#include <array>
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+
+#include "agent/warm/interposer/log.h"
+
+namespace rayenv::interposer {
+namespace {
+
+char* read_variable(std::string_view name, const void* caller) {
+  if (name.empty() || environ == nullptr) return nullptr;
+  if (!name.starts_with("RAY_")) {  // Ray reads hundreds of these, and all of them count anyway.
+    std::array<char, 17> prefix{'v'};
+    auto address = reinterpret_cast<uintptr_t>(caller);
+    for (size_t at = 16; at > 0; --at, address >>= 4) prefix[at] = "0123456789abcdef"[address & 15];
+    log_record({prefix.data(), prefix.size()}, name);
+  }
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (std::strncmp(*entry, name.data(), name.size()) == 0 && (*entry)[name.size()] == '=') {
+      return *entry + name.size() + 1;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+extern "C" char* getenv(const char* name) noexcept {
+  return read_variable(name, __builtin_return_address(0));
+}
+
+// The loader gives a set-user-id program no such library, so there is nothing more to check.
+extern "C" char* secure_getenv(const char* name) noexcept {
+  return read_variable(name, __builtin_return_address(0));
+}
+
+}  // namespace rayenv::interposer

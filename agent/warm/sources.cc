@@ -1,0 +1,93 @@
+#include "agent/warm/sources.h"
+
+#include <sys/stat.h>
+
+#include "agent/base/folders.h"
+
+namespace rayenv::agent {
+namespace {
+
+using WallTime = std::chrono::system_clock::time_point;
+
+struct FileVersion {
+  std::string stamp;  // Empty if the file is missing.
+  WallTime written = {};
+  WallTime created = {};
+};
+
+WallTime to_wall_time(const statx_timestamp& time) {
+  return WallTime(std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec));
+}
+
+// The time of birth tells a new file from an old one with the same inode number and the same
+// time from an archive. The time of the last status change would too, but a new link alters that.
+FileVersion version_of(const std::string& path) {
+  struct statx file {};
+  if (::statx(AT_FDCWD, path.c_str(), 0, STATX_BASIC_STATS | STATX_BTIME, &file) != 0) return {};
+  const auto written = to_wall_time(file.stx_mtime);
+  const auto created = (file.stx_mask & STATX_BTIME) != 0 ? to_wall_time(file.stx_btime) : written;
+  return {join({std::to_string(file.stx_ino), std::to_string(file.stx_size),
+                std::to_string(written.time_since_epoch().count()),
+                std::to_string(created.time_since_epoch().count())},
+               " "),
+          written, created};
+}
+
+// The module that Python would import from a folder's entry, or "".
+std::string_view module_of(std::string_view entry) {
+  const auto dot = entry.find('.');
+  if (dot == std::string_view::npos) return entry;
+  const auto ending = entry.substr(dot);
+  return ending == ".py" || ending == ".pyc" || ending.ends_with(".so") ? entry.substr(0, dot) : "";
+}
+
+}  // namespace
+
+TemplateSources::TemplateSources(std::span<const std::string> words, WallTime load_began) {
+  // A time in the future comes from an archive or another machine's clock, and proves nothing.
+  const auto is_recent = [&](WallTime time) {
+    return time > load_began && time <= std::chrono::system_clock::now();
+  };
+  for (; words.size() >= 2; words = words.subspan(2)) {
+    const auto version = version_of(words[0]);
+    const auto modules = split(words[1], '/');
+    Source source{words[0], version.stamp, {modules.begin(), modules.end()}, {}};
+    if (modules.empty()) {
+      if (is_recent(version.written) || is_recent(version.created)) {
+        changed_while_loading_ = source.path;
+      }
+    } else {
+      source.entries = entries_that_matter(source);
+      if (is_recent(version.written)) {
+        source.stamp = "recent";  // Another change within the clock's tick would not show.
+        for (const auto& entry : source.entries) {
+          if (is_recent(version_of(entry).created)) changed_while_loading_ = entry;
+        }
+      }
+    }
+    sources_.push_back(std::move(source));
+  }
+}
+
+std::optional<std::string> TemplateSources::first_change() const {
+  if (changed_while_loading_) return changed_while_loading_;
+  for (const auto& source : sources_) {
+    if (version_of(source.path).stamp == source.stamp) continue;
+    if (source.modules.empty() || entries_that_matter(source) != source.entries) return source.path;
+  }
+  return std::nullopt;
+}
+
+Strings TemplateSources::entries_that_matter(const Source& folder) {
+  Strings entries;
+  for (const auto& entry : list_folder(folder.path)) {
+    const std::string name = entry.filename();
+    if (name == "__pycache__") continue;
+    if (folder.modules.contains("*") || folder.modules.contains(module_of(name))) {
+      entries.push_back(entry);
+    }
+  }
+  return entries;
+}
+
+}  // namespace rayenv::agent

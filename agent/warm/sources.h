@@ -1,0 +1,41 @@
+// The files and folders from which a template has loaded. A new Python would differ from the
+// template's forks once any of them has changed.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <rayenv/files.hpp>
+#include <rayenv/text.hpp>
+#include <set>
+#include <span>
+
+namespace rayenv::agent {
+
+class TemplateSources {
+ public:
+  // `words` holds pairs of a path and what matters about it:
+  //   ""         it is a file, which may be missing
+  //   "*"        it is a folder, and all its entries matter
+  //   "a/b/..."  it is a folder, and only the entries that Python would import as these modules do
+  // Anything that was written after `load_began` counts as changed from the outset.
+  TemplateSources(std::span<const std::string> words,
+                  std::chrono::system_clock::time_point load_began);
+
+  // The path of a source that has changed, if there is one.
+  std::optional<std::string> first_change() const;
+
+ private:
+  struct Source {
+    std::string path;
+    std::string stamp;
+    std::set<std::string, std::less<>> modules;  // Empty for a file.
+    Strings entries;                             // Those of a folder that matter.
+  };
+
+  static Strings entries_that_matter(const Source& folder);
+
+  std::vector<Source> sources_;
+  std::optional<std::string> changed_while_loading_;
+};
+
+}  // namespace rayenv::agent

@@ -1,0 +1,63 @@
+"""Calls a function when a module is imported."""
+
+from __future__ import annotations
+
+import sys
+import types
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from typing import Any
+
+
+class ImportWatcher:
+    """A finder in sys.meta_path that calls back each time that one of some modules has loaded."""
+
+    def __init__(self, names: set[str], on_loaded: Callable[[], None]) -> None:
+        self.names = names
+        self.on_loaded = on_loaded
+        sys.meta_path.insert(0, self)
+
+    def remove(self) -> None:
+        """Not safe while another thread imports, which could then skip a finder."""
+        sys.meta_path.remove(self)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name not in self.names or self not in sys.meta_path:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
+                if spec.loader is not None:
+                    self.wrap_once(spec.loader)
+                return spec
+        return None
+
+    def wrap_once(self, loader: Any) -> None:
+        execute = loader.exec_module
+
+        def exec_module(module: types.ModuleType) -> None:
+            vars(loader).pop("exec_module", None)
+            execute(module)
+            self.on_loaded()
+
+        loader.exec_module = exec_module
+
+
+def on_next_import(module: types.ModuleType, callback: Callable[[], None]) -> None:
+    """Call back once, at the next `import` statement for a module that is already loaded.
+
+    Such an import consults no finder. It only asks the module's spec whether it is still loading.
+    """
+    spec = module.__spec__
+    if type(spec) is not ModuleSpec:
+        return
+
+    class WatchedSpec(ModuleSpec):
+        @property
+        def _initializing(self) -> bool:
+            self.__class__ = ModuleSpec  # type: ignore[assignment]
+            callback()
+            return False
+
+    spec.__class__ = WatchedSpec

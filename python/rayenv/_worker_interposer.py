@@ -1,0 +1,57 @@
+"""The Python side of rayenv-interposer.so, whose sources are in agent/warm/interposer."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from typing import NamedTuple
+
+
+class CompiledRead(NamedTuple):
+    name: str
+    caller: int  # The address from which getenv was called.
+
+
+class Interposer:
+    def __init__(self) -> None:
+        """Also hides the library from this process's variables, and so from its children."""
+        path, has_others, others = os.environ.pop("LD_PRELOAD", "").partition(":")
+        if has_others:
+            os.environ["LD_PRELOAD"] = others
+        if path.startswith(f"/proc/{os.getpid()}/fd/"):
+            os.close(int(os.path.basename(path)))
+        self.library = ctypes.PyDLL(None)
+        # False if the loader has passed the library over, or once its log has overflowed.
+        self.is_complete = hasattr(self.library, "rayenv_collect_records")
+        self.variable_reads: list[CompiledRead] = []
+        self.files_read: set[str] = set()
+        self.files_written: set[str] = set()
+
+    def collect(self) -> None:
+        """Add what the library has logged since the last call to the three collections."""
+        if not self.is_complete:
+            return
+        size = ctypes.c_size_t()
+        self.library.rayenv_collect_records.restype = ctypes.c_void_p
+        address = self.library.rayenv_collect_records(ctypes.byref(size))
+        if address is None:
+            self.is_complete = False
+            return
+        for record in os.fsdecode(ctypes.string_at(address, size.value)).split("\0"):
+            if record.startswith("v") and len(record) > 17:
+                self.variable_reads.append(CompiledRead(record[17:], int(record[1:17], 16)))
+            elif record.startswith("r"):
+                self.files_read.add(record[1:])
+            elif record.startswith("w"):
+                self.files_written.add(record[1:])
+
+    def stop_logging(self) -> None:
+        self.library.rayenv_stop_logging()
+
+    def show_in_proc(self, entries: list[bytes]) -> bool:
+        """Have /proc/PID/environ show these NAME=VALUE entries. False if that is not possible."""
+        if not self.is_complete:
+            return False
+        block = b"".join(entry + b"\0" for entry in entries)
+        self.library.rayenv_show_environ.restype = ctypes.c_bool
+        return bool(self.library.rayenv_show_environ(block, ctypes.c_size_t(len(block))))

@@ -1,0 +1,208 @@
+"""Imports a template's preloads, and notices when one does what only a worker can do correctly.
+
+A plain worker imports a module after Ray has set the variables for its accelerators and threads.
+A template does not know those values yet, so a preload that may have used them cannot be forked.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import os
+import re
+import resource
+import shutil
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ._worker_hazards import mapped_files
+from ._worker_imports import ImportWatcher
+from ._worker_reads import EVERYTHING, Reads
+from ._worker_serializers import import_for_preloaded_libraries
+from ._worker_threads import POOL_VARIABLES, ThreadPools, is_resizable, loaded_libraries
+
+# Besides the variables of Ray's accelerator classes: those that Ray sets with them for TPUs, and
+# other names for the same devices.
+DEVICE_VARIABLE = re.compile(
+    r"_VISIBLE_(DEVICES|CORES|CHIPS|MODULES)$|^ONEAPI_DEVICE_SELECTOR$|^TPU_\w+_BOUNDS$"
+)
+# Modules that go through all variables and use no device or thread count, with what they do use.
+HARMLESS_LISTINGS = {"ctypes.util": EVERYTHING, "fsspec.config": "FSSPEC*"}
+# Programs that libraries run as they are imported, whose output no grant changes.
+HARMLESS_PROGRAMS = {"file", "gcc", "git", "ld", "ldconfig", "lscpu", "objdump", "uname"}
+# The modules between os.environ and the code that uses it.
+ENVIRON_INTERNALS = ("os", "collections.abc", "_collections_abc", "_rayenv._worker_reads", __name__)
+
+SEEDS = "it seeds a random generator, which each fork seeds afresh"
+SETS_THREADS = "it sets a thread count, which each worker's grant would replace"
+RUNS_COMMAND = "it runs a command, which may depend on the worker's devices or thread count"
+# A module, a function in it, and what a call means.
+PER_WORKER_CALLS = (
+    ("random", "seed", SEEDS),
+    ("numpy.random", "seed", SEEDS),
+    ("torch", "manual_seed", SEEDS),
+    ("numexpr", "set_num_threads", SETS_THREADS),
+    ("pyarrow", "set_cpu_count", SETS_THREADS),
+    ("threadpoolctl", "threadpool_limits.__init__", SETS_THREADS),
+    ("torch", "set_num_threads", SETS_THREADS),
+)
+
+
+def accelerator_variables() -> set[str]:
+    from ray._private.accelerators import get_all_accelerator_managers
+
+    names = set()
+    for manager in get_all_accelerator_managers():
+        # AMD's raises for a node on which Ray could not set its variable either.
+        with contextlib.suppress(RuntimeError):
+            names.add(manager.get_visible_accelerator_ids_env_var())
+    return names
+
+
+def page_faults_of_children() -> int:
+    """This grows whenever a child process has ended."""
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
+
+
+def user_of_environ() -> types.FrameType:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__") in ENVIRON_INTERNALS:
+        frame = frame.f_back
+    return frame
+
+
+def refuse_node(*args: Any, **kwargs: Any) -> None:
+    raise RuntimeError("it calls Ray as it is imported, which only a worker can")
+
+
+class Preloader:
+    def __init__(self, reads: Reads, pools: ThreadPools) -> None:
+        self.reads = reads
+        self.pools = pools
+        self.device_variables = accelerator_variables()
+        self.hazards: list[str] = []
+        self.unwatched_calls = list(PER_WORKER_CALLS)
+        self.ran_harmless_program = False
+        self.temporary_folders: list[str] = []
+        self.undo = contextlib.ExitStack()
+
+    def load(self, name: str) -> str:
+        """Import a module. Return why each worker has to import it instead, or an empty text."""
+        interposer = self.reads.interposer
+        interposer.collect()
+        earlier_reads, earlier_faults = len(interposer.variable_reads), page_faults_of_children()
+        with self.watching():
+            importlib.import_module(name)
+            import_for_preloaded_libraries()
+        interposer.collect()
+        mappings = mapped_files()
+        for variable, caller in interposer.variable_reads[earlier_reads:]:
+            if self.is_device_variable(variable) or variable in self.pools.lease_variables:
+                paths = (each.path for each in mappings if each.start <= caller < each.end)
+                self.judge_read(variable, next(paths, "compiled code"))
+        if page_faults_of_children() != earlier_faults and not self.ran_harmless_program:
+            self.hazards.append(RUNS_COMMAND)
+        for folder in filter(os.path.isdir, self.temporary_folders):
+            shutil.rmtree(folder, ignore_errors=True)
+            self.hazards.append("it has a temporary folder, which all forks would share")
+        return next(iter(self.hazards), "")
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        import subprocess
+        import tempfile
+
+        import ray._private.node
+
+        self.unwatched_calls = list(PER_WORKER_CALLS)
+        self.ran_harmless_program = False
+        with self.undo:
+            self.replace(self.reads.watched, "listener", self)
+            self.replace(ray._private.node.Node, "__init__", refuse_node)
+            self.after_calls(tempfile, "mkdtemp", self.on_temporary_folder)
+            self.after_calls(subprocess.Popen, "__init__", self.on_command)
+            self.after_calls(os, "system", lambda *_: self.hazards.append(RUNS_COMMAND))
+            modules = {module for module, _, _ in PER_WORKER_CALLS}
+            self.undo.callback(ImportWatcher(modules, self.watch_loaded_modules).remove)
+            self.watch_loaded_modules()
+            yield
+
+    def replace(self, owner: object, name: str, replacement: object) -> None:
+        """Until the end of watching(), unless the preload replaces the attribute in its turn."""
+        original = getattr(owner, name)
+
+        def restore() -> None:
+            if getattr(owner, name) is replacement:
+                setattr(owner, name, original)
+
+        setattr(owner, name, replacement)
+        self.undo.callback(restore)
+
+    def after_calls(self, owner: object, name: str, callback: Callable[..., None]) -> None:
+        """The callback gets the call's result, its arguments and its keyword arguments."""
+        function = getattr(owner, name)
+
+        @functools.wraps(function)
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            result = function(*args, **kwargs)
+            if self.reads.watched.listener is self:  # A preload may keep this function for good.
+                callback(result, args, kwargs)
+            return result
+
+        self.replace(owner, name, watched)
+
+    def watch_loaded_modules(self) -> None:
+        for call in list(self.unwatched_calls):
+            module, function, hazard = call
+            *path, name = function.split(".")
+            with contextlib.suppress(KeyError, AttributeError):  # The module has not loaded yet.
+                owner = functools.reduce(getattr, path, sys.modules[module])
+                self.after_calls(owner, name, lambda *_, hazard=hazard: self.hazards.append(hazard))
+                self.unwatched_calls.remove(call)
+
+    def on_temporary_folder(self, folder: str, args: object, kwargs: object) -> None:
+        self.temporary_folders.append(folder)
+
+    def on_command(self, result: None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        words = args[0].args
+        has_words = isinstance(words, (list, tuple)) and not kwargs.get("shell")
+        if not has_words or os.path.basename(os.fsdecode(words[0])) not in HARMLESS_PROGRAMS:
+            self.hazards.append(RUNS_COMMAND)
+        self.ran_harmless_program = True
+        if kwargs.get("env") is None:
+            self.reads.names.add(EVERYTHING)
+
+    def is_device_variable(self, name: str) -> bool:
+        return name in self.device_variables or bool(DEVICE_VARIABLE.search(name))
+
+    def judge_read(self, name: str, reader_path: str) -> None:
+        if self.is_device_variable(name):
+            self.hazards.append(f"it has read {name}, which Ray sets for each worker")
+        elif name in self.pools.lease_variables and not is_resizable(reader_path):
+            self.hazards.append(f"{reader_path} has read {name}, which Ray sets for each worker")
+
+    def on_read(self, name: str) -> None:
+        frame = user_of_environ()
+        if frame.f_globals.get("__name__") not in HARMLESS_LISTINGS:
+            self.reads.on_read(name)
+            self.judge_read(name, frame.f_code.co_filename)
+
+    def on_write(self, name: str) -> None:
+        self.reads.on_write(name)
+        if self.is_device_variable(name):
+            self.hazards.append(f"it has changed {name}, which Ray sets for each worker")
+        elif name in POOL_VARIABLES and any(map(is_resizable, loaded_libraries())):
+            self.hazards.append(f"it has changed {name} after a library had loaded its pool")
+        self.pools.lease_variables.discard(name)
+
+    def on_listing(self) -> None:
+        module = user_of_environ().f_globals.get("__name__", "")
+        if module in HARMLESS_LISTINGS:
+            self.reads.names.add(HARMLESS_LISTINGS[module])
+        else:
+            self.hazards.append(
+                f"{module} has gone through all variables, some of which Ray sets for each worker"
+            )

@@ -1,0 +1,83 @@
+"""Has Ray register its serializers for a library only once the worker has imported that library.
+
+At a worker's first argument or result, Ray imports pyarrow (with NumPy), pydantic and starlette,
+only to register serializers for their classes. That takes several times as long as a fork's whole
+start. The template cannot import them instead, since user code may first set their variables or
+change sys.path. No object of those classes can exist before its library has been imported.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from typing import Any, NamedTuple
+
+from ._worker_imports import ImportWatcher
+
+
+class Registration(NamedTuple):
+    library: str
+    module: str  # The module of Ray's that has the function.
+    function: str
+
+    def is_due(self) -> bool:
+        # Ray's module may be importing the library at its top, and not have the function yet.
+        module = sys.modules.get(self.module)
+        return self.library in sys.modules and (module is None or hasattr(module, self.function))
+
+    def run(self, context: object) -> None:
+        getattr(importlib.import_module(self.module), self.function)(context)
+
+
+REGISTRATIONS = (
+    Registration("pydantic", "ray._common.pydantic_compat", "register_pydantic_serializers"),
+    Registration("starlette", "ray.util.serialization_addons", "register_starlette_serializer"),
+    Registration(
+        "pyarrow", "ray._private.arrow_serialization", "_register_custom_datasets_serializers"
+    ),
+)
+
+
+class PendingRegistrations:
+    def __init__(self, context: object) -> None:
+        self.context = context
+        self.pending = dict.fromkeys(REGISTRATIONS, True)
+        names = {name for each in REGISTRATIONS for name in (each.library, each.module)}
+        ImportWatcher(names, self.run_due)
+
+    def run_due(self) -> None:
+        for registration in REGISTRATIONS:
+            # pop() lets only one thread, and only the outermost of nested imports, run it.
+            if registration.is_due() and self.pending.pop(registration, False):
+                registration.run(self.context)
+
+
+def defer_registrations() -> None:
+    """Does nothing under a Ray that registers more than REGISTRATIONS lists."""
+    from ray.util import serialization_addons
+
+    register_all = serialization_addons.apply
+    known = {"sys", "platform", *(name for each in REGISTRATIONS for name in each)}
+    used = set(register_all.__code__.co_names)
+    if not {each.function for each in REGISTRATIONS} <= used <= known:
+        return
+
+    def register_later(context: object) -> None:
+        serialization_addons.apply = register_all
+        PendingRegistrations(context).run_due()
+
+    serialization_addons.apply = register_later
+
+
+class IgnoredContext:
+    """Takes the place of Ray's SerializationContext, and registers nothing."""
+
+    def __getattr__(self, name: str) -> Any:
+        return lambda *args, **kwargs: None
+
+
+def import_for_preloaded_libraries() -> None:
+    """Import the further parts of those libraries that each worker's registrations would."""
+    for registration in REGISTRATIONS:
+        if registration.is_due():
+            registration.run(IgnoredContext())

@@ -1,0 +1,76 @@
+"""Lists the files and folders whose change makes a template stale. See agent/warm/sources.h."""
+
+from __future__ import annotations
+
+import collections
+import os
+import site
+import sys
+import types
+from collections.abc import Sequence
+
+from . import _worker_entry as entry
+from ._worker_hazards import mapped_files
+from ._worker_interposer import Interposer
+from ._worker_startup import StartupCode
+
+ALL_ENTRIES = "*"
+NOT_STORED = ("/proc/", "/sys/", "/dev/")
+
+
+class FailedImports:
+    """The last finder in sys.meta_path, which only hears of the modules that no finder has."""
+
+    def __init__(self) -> None:
+        self.top_level = {"sitecustomize", "usercustomize"}  # Python has already looked for these.
+        self.by_folder: dict[str, set[str]] = collections.defaultdict(set)
+        sys.meta_path.append(self)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
+    ) -> None:
+        if path is None:
+            self.top_level.add(name)
+        for folder in path or ():
+            self.by_folder[folder].add(name.rpartition(".")[2])
+
+    def stop(self) -> None:
+        sys.meta_path.remove(self)
+
+
+def source_files(interposer: Interposer, startup: StartupCode) -> set[str]:
+    """Modules, libraries and data files, among them those that were looked for and not found."""
+    interposer.collect()
+    paths = {sys.executable, sys.argv[0], *interposer.files_read, *startup.conda_files}
+    paths.update(mapping.path for mapping in mapped_files())
+    for module in list(sys.modules.values()):
+        # A lazy module would load at any ordinary look at its attributes.
+        if issubclass(type(module), types.ModuleType):
+            path = object.__getattribute__(module, "__dict__").get("__file__")
+            if isinstance(path, str):
+                paths.add(path)
+    return {
+        path
+        for path in set(map(os.path.abspath, paths - interposer.files_written))
+        if not path.startswith((*NOT_STORED, entry.FOLDER + "/")) and not os.path.isdir(path)
+    }
+
+
+def list_sources(interposer: Interposer, startup: StartupCode, failed: FailedImports) -> list[str]:
+    """Return pairs of words, as the agent's TemplateSources takes them."""
+    sources = dict.fromkeys(source_files(interposer, startup), "")
+    for folder, names in failed.by_folder.items():
+        sources[os.path.abspath(folder)] = "/".join(names)
+    # A new module in a folder on the path may hide one that was imported, or supply a missing one.
+    top_level = failed.top_level | {name.partition(".")[0] for name in list(sys.modules)}
+    for folder in map(os.path.abspath, sys.path):
+        sources[folder] = "" if os.path.isfile(folder) else "/".join(top_level)
+        if os.path.isdir(folder):
+            for name in top_level.intersection(os.listdir(folder)):
+                sources[os.path.join(folder, name, "__init__.py")] = ""
+    # Any install shows in these as a new .pth file or a new .dist-info folder.
+    install_folders = [*site.getsitepackages(), *map(os.path.dirname, startup.pth_files)]
+    if site.ENABLE_USER_SITE:
+        install_folders.append(site.getusersitepackages())
+    sources.update(dict.fromkeys(install_folders + startup.conda_folders, ALL_ENTRIES))
+    return [word for pair in sources.items() for word in pair]

@@ -1,0 +1,92 @@
+"""Judges the code that ran before the template's own: .pth files, sitecustomize, conda's scripts.
+
+That code runs once for a template, but for every plain worker. Nothing can watch it run, so only
+its text can tell what it depends on.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import sys
+
+from ._worker_hazards import read_text
+from ._worker_interposer import Interposer
+from ._worker_reads import EVERYTHING
+
+# Ubuntu's sitecustomize imports the last of these, which only sets sys.excepthook.
+KNOWN_MODULES = {*sys.stdlib_module_names, "__main__", "rayenv", "_rayenv", "apport_python_hook"}
+
+QUOTED_NAME = re.compile(r"""["'](\w+)["']""")
+READ_BY_NAME = re.compile(
+    r"""(environ(\.get\(|\.setdefault\(|\[)|getenv\()\s*(["']\w+["']\s*[,)\]]|\w+\s*[,)\]])"""
+    r"""|["'] (not )?in os\.environ"""
+)
+ANY_READ = re.compile(r"\b(environb?|getenvb?|expandvars)\b")
+
+# What gives each process another value, or has an effect outside the process.
+PER_PROCESS_NAMES = (
+    "getpid|getppid|get_native_id|argv|orig_argv|urandom|random|secrets|uuid|tempfile|time|datetime"
+    "|open|print|stdout|stderr|write_text|write_bytes|touch|mkdir|makedirs|subprocess|system|popen"
+    "|socket|signal"
+)
+PER_PROCESS_PYTHON = re.compile(
+    rf"^\s*(?:import|from)\s[\w\s.,]*?\b({PER_PROCESS_NAMES})\b"
+    rf"|\.({PER_PROCESS_NAMES})\b|\b({PER_PROCESS_NAMES})(?:\(|\.\w)"
+    rf"|__import__\(.({PER_PROCESS_NAMES})\b"
+)
+PER_PROCESS_SHELL = re.compile(r"\$\$|\$\{?(S?RANDOM|BASHPID|PPID)\b|\b(mktemp|date|uuidgen)\b|>>")
+
+
+def conda_folders() -> list[str]:
+    """The folders of scripts and variables that activating this process's conda env has used."""
+    prefix = os.environ.get("CONDA_PREFIX")
+    return [f"{prefix}/etc/conda/{name}.d" for name in ("activate", "env_vars")] if prefix else []
+
+
+def conda_files() -> list[str]:
+    if not (folders := conda_folders()):
+        return []
+    files = [path for folder in folders for path in glob.glob(f"{glob.escape(folder)}/*")]
+    return [*files, f"{os.environ['CONDA_PREFIX']}/conda-meta/state"]
+
+
+class StartupCode:
+    def __init__(self, interposer: Interposer) -> None:
+        interposer.collect()
+        self.pth_files = [path for path in interposer.files_read if path.endswith(".pth")]
+        self.conda_folders, self.conda_files = conda_folders(), conda_files()
+        self.python_lines = {
+            path: [line for line in read_text(path).split("\n") if line.startswith("import")]
+            for path in self.pth_files
+        }
+        for name, module in list(sys.modules.items()):
+            path = getattr(module, "__file__", None)
+            if path and name.partition(".")[0] not in KNOWN_MODULES:
+                self.python_lines[path] = read_text(path).split("\n")
+
+    def variables(self) -> set[str]:
+        """The names of the variables that the Python code may have read."""
+        names = set()
+        for text in map("\n".join, self.python_lines.values()):
+            if ANY_READ.search(READ_BY_NAME.sub("", text)):
+                return {EVERYTHING}
+            if READ_BY_NAME.search(text):
+                names.update(QUOTED_NAME.findall(text))
+        return names
+
+    def hazard(self) -> str:
+        """Return why the code has to run in every worker, or an empty text."""
+        scripts = (path for path in self.conda_files if path.endswith(".sh"))
+        shell_lines = {path: read_text(path).split("\n") for path in scripts}
+        for pattern, files in (
+            (PER_PROCESS_PYTHON, self.python_lines),
+            (PER_PROCESS_SHELL, shell_lines),
+        ):
+            for path, lines in files.items():
+                for line in lines:
+                    if not line.lstrip().startswith("#") and (found := pattern.search(line)):
+                        use = found[0].strip()
+                        return f"{path} has `{use}`, so it has to run at each worker's start"
+        return ""
