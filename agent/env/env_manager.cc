@@ -387,7 +387,7 @@ void EnvManager::unpin(const EntryPtr& entry) {
   entry->stop.request_stop();
 }
 
-Result<EnvRef> EnvManager::find(const std::string& id, const std::string& /*job_id*/) {
+Result<EnvRef> EnvManager::find(const std::string& id) {
   const std::lock_guard lock(mutex_);
   const auto listed = entries_.find(id);
   if (listed != entries_.end() && listed->second->outcome) return pin(listed->second);

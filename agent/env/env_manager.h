@@ -50,7 +50,7 @@ class EnvManager {
   // What acquire() would give, if that is ready and the job has had it before. Otherwise null.
   EnvRef acquire_again(const std::string& id, const std::string& job_id);
   // The setup that a reference was added for.
-  Result<EnvRef> find(const std::string& id, const std::string& job_id);
+  Result<EnvRef> find(const std::string& id);
 
   // References that are held by count, for callers that cannot hold an EnvRef.
   void add_reference(const EnvRef& env);

@@ -144,7 +144,7 @@ Result<Strings> LaunchServer::prepare(Start& start, pid_t pid) {
   RAYENV_ASSIGN(pidfd, open_pidfd(pid));
   if (!command.context.empty()) {
     RAYENV_ASSIGN(env_id, read_handle(command.context));
-    RAYENV_ASSIGN(env, envs_.find(env_id, start.job_id));
+    RAYENV_ASSIGN(env, envs_.find(env_id));
     start.runtime_env = env;
   }
   const WorkerRequest request{

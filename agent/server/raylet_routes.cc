@@ -55,7 +55,7 @@ RayletAnswer RayletRoutes::handle(const HttpRequest& request, int64_t deaths) co
   }
   if (request.method == kPing) {
     // These look-ups take the locks that every worker's start needs, so a deadlock shows too.
-    (void)envs_.find("", "");
+    (void)envs_.find("");
     (void)status_.workers.info("");
     return {};
   }

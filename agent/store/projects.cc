@@ -16,11 +16,12 @@ constexpr uint64_t kRaysProjectLimit = uint64_t{10} << 30;
 constexpr const char* kMeasureAgain = " so far";
 
 // What rayenv knows of the projects in RESOURCES/PLUGIN_files is in RESOURCES/rayenv/PLUGIN_files:
-//   held/NAME          the size at unpacking. Users have a shared lock, and its time is the last
-//   use uris/KEY/lock      locked while the URI is being opened uris/KEY/HASH      the NAME that
-//   has this content. A NAME is never given to other content uris/KEY/latest    the NAME with the
-//   URI's content, unless that is known to be outdated uris/KEY/job-ID    the NAME that this job
-//   got first
+//
+// - held/NAME has the size at unpacking. Each user has a shared lock, and its time is the last use.
+// - uris/KEY/lock is locked while the URI is being opened.
+// - uris/KEY/HASH has the NAME with this content. A NAME is never given to other content.
+// - uris/KEY/latest has the NAME with the URI's content, unless that is known to be outdated.
+// - uris/KEY/job-ID has the NAME that this job got first.
 fs::path notes_of(const fs::path& projects_dir) {
   return projects_dir.parent_path() / "rayenv" / projects_dir.filename();
 }

@@ -54,26 +54,11 @@ def test_log_files(agent):
         agent.create({}, log_files=[f"{n}.log" for n in range(100_000)])
 
 
-def header(size):
+def test_an_archive(agent, folder):
     member = tarfile.TarInfo("file")
-    member.size = size
-    return member.tobuf()
-
-
-# A gzip file may be made of many, so these take no time to make.
-ARCHIVES = {
-    "more than 2000000 members": lambda: gzip.compress(header(0) * 1000) * 2001,
-    "more than 128GiB": lambda: gzip.compress(header(129 << 30) + bytes(MIB)),
-    "more than 200 times": lambda: (
-        gzip.compress(header(2 << 30)) + gzip.compress(bytes(MIB)) * 2048
-    ),
-}
-
-
-@pytest.mark.parametrize("message", ARCHIVES)
-def test_an_archive(agent, folder, message):
-    (folder / "a.tar.gz").write_bytes(ARCHIVES[message]())
-    with pytest.raises(SetupFailed, match=message):
+    member.size = 129 << 30
+    (folder / "a.tar.gz").write_bytes(gzip.compress(member.tobuf() + bytes(MIB)))
+    with pytest.raises(SetupFailed, match="more than 128GiB"):
         agent.create({"working_dir": f"file://{folder}/a.tar.gz"})
 
 

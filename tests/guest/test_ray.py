@@ -97,7 +97,7 @@ def test_limits_follow_a_reused_worker_and_one_that_has_grown_is_replaced():
 
 def test_an_actor_in_a_container_with_pip_a_working_dir_and_a_memory_limit(folder):
     @ray.remote(num_cpus=0)
-    class Tenant:
+    class Contained:
         def look(self):
             import app
             import packaged
@@ -118,7 +118,7 @@ def test_an_actor_in_a_container_with_pip_a_working_dir_and_a_memory_limit(folde
         "env_vars": {"ODD": "it's $HOME\n"},
         "cgroup": {"memory": "256Mi"},
     }
-    actor = Tenant.options(runtime_env=env).remote()
+    actor = Contained.options(runtime_env=env).remote()
     texts, worker_id = ray.get(actor.look.remote(), timeout=120)
     assert texts == ["localhost/base", "from the project", "4.2", "it's $HOME\n"]
     (name,) = containers()

@@ -10,7 +10,7 @@ import uuid
 from pathlib import Path
 
 from support.agent import JOB
-from support.common import CHECKOUT, require
+from support.common import CHECKOUT, require, small_python
 
 OLD_VENV = CHECKOUT / "build/venv-oldest"
 IMAGE = "localhost/base"  # The fixture image_id imports it.
@@ -37,14 +37,15 @@ def configure(file):
     An image that held them would take minutes to import under emulation.
     """
     require(os.path.exists("/usr/bin/podman"), "needs podman")
-    folders = {"/usr", sys.base_prefix, sys.prefix, str(OLD_VENV)}
+    folders = {"/usr", sys.base_prefix, sys.prefix, str(OLD_VENV), str(small_python().parents[1])}
     volumes = json.dumps([f"{folder}:{folder}:ro" for folder in sorted(folders)])
     file.write_text(f'[containers]\nvolumes = {volumes}\n[engine]\nevents_logger = "none"\n')
     return {"CONTAINERS_CONF": str(file)}
 
 
-def import_image(name, venv=sys.prefix, **options):
+def import_image(name, venv=None, **options):
     """Its /etc/image holds its name, and its python is the virtualenv's. Returns its id."""
+    venv = venv or small_python().parents[1]
     file = Path("/run", f"{uuid.uuid4().hex}.tar")
     with tarfile.open(file, "w") as archive:
         for link in ("bin", "lib", "lib64"):

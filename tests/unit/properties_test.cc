@@ -105,7 +105,7 @@ TEST(ReferenceProperties, ThreadsThatComeAndGoLeaveExactlyWhatTheyHold) {
         continue;
       }
       std::swap(held[dice.below(held.size())], held.back());
-      EXPECT_THAT(envs.find(held.back(), "").status(), IsOk());
+      EXPECT_THAT(envs.find(held.back()).status(), IsOk());
       EXPECT_THAT(envs.drop_reference(held.back()).status(), IsOk());
       held.pop_back();
     }
