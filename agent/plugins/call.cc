@@ -2,9 +2,11 @@
 
 #include <rayenv/value.hpp>
 
+#include "agent/env/spec.h"
 #include "agent/plugins/abi_text.h"
 #include "agent/plugins/enclosure.h"
 #include "agent/plugins/plugin.h"
+#include "agent/ray/submitted_jobs.h"
 #include "agent/store/fetch.h"
 
 namespace rayenv::agent {
@@ -246,8 +248,7 @@ Status HostCall::set_fact(const std::string& name, const std::string& value) {
 
 Result<std::string> HostCall::get_fact(const std::string& name) const {
   if (name == RAYENV_FACT_NODE_JOB_RUNTIME_ENV) {
-    RAYENV_TRY(raw_id(inputs_.job_id, kJobDigits).status());
-    RAYENV_ASSIGN(job, services_.gcs.find_job(inputs_.job_id));
+    RAYENV_ASSIGN(job, await_job(services_.gcs, inputs_.job_id));
     return job.runtime_env;
   }
   const auto& facts = name.starts_with("node.") ? services_.node_facts : scope_.facts;
@@ -344,6 +345,7 @@ Result<const Store::Lease*> HostCall::open_entry(const rayenv_entry& entry) {
     request.version = "for " + (inputs_.starts_job ? inputs_.env_id : inputs_.job_id);
     request.reuse_only_if_held = true;
   }
+  request.is_prepared = (entry.flags & RAYENV_ENTRY_PREPARED) != 0;
   request.may_build = (entry.flags & RAYENV_ENTRY_EXISTING) == 0;
   RAYENV_ASSIGN(lease, services_.store.open(request, inputs_.stop));
   if (!request.realm.empty() || request.reuse_only_if_held) scope_.outlasts_cluster = false;
@@ -378,11 +380,13 @@ Result<fs::path> HostCall::unpack(const std::string& uri, uint32_t flags) {
 Result<fs::path> HostCall::fetch_to_scope(const std::string& uri, uint32_t flags) {
   RAYENV_ASSIGN(source, locate(uri));
   const auto& facts = services_.node_facts;
+  auto request = store_request("", uri);
+  request.is_prepared = facts.contains(RAYENV_FACT_NODE_PREPARING);
   const FetchContext context{services_.store,
                              services_.gcs,
                              facts.at(RAYENV_FACT_NODE_PYTHON),
                              facts.contains(RAYENV_FACT_NODE_PREPARING),
-                             store_request("", uri),
+                             request,
                              inputs_.stop,
                              [this](const std::string& message) { notify(message); }};
   if ((flags & RAYENV_FETCH_PROJECT) == 0) {
@@ -392,7 +396,8 @@ Result<fs::path> HostCall::fetch_to_scope(const std::string& uri, uint32_t flags
   }
   RAYENV_ASSIGN(opened,
                 open_project(services_.projects, context,
-                             {source, flags, inputs_.job_id, facts.at(RAYENV_FACT_NODE_ID)}));
+                             {source, flags, inputs_.job_id, without_setup_number(inputs_.env_id),
+                              facts.at(RAYENV_FACT_NODE_ID)}));
   // `rayenv prepare` reports the download, and checks that it fits in the store.
   if (context.is_preparing && opened.download) scope_.leases.push_back(opened.download);
   const auto& folder = scope_.projects.emplace_back(opened.project)->folder();

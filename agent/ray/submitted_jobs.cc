@@ -40,7 +40,7 @@ bool SubmittedJobs::is_job_supervisor(const std::string& job_id, std::string_vie
   }
   lock.lock();
   if (is_dashboards_.size() >= kMostRemembered) is_dashboards_.clear();
-  return is_dashboards_[job_id] = job->ray_namespace == "_ray_internal_dashboard";
+  return is_dashboards_[job_id] = job->ray_namespace == kDashboardNamespace;
 }
 
 }  // namespace rayenv::agent

@@ -8,6 +8,8 @@
 
 namespace rayenv::agent {
 
+inline constexpr std::string_view kDashboardNamespace = "_ray_internal_dashboard";
+
 // Looks a job up in GCS. A job's eager install begins a moment before GCS hears of the job, so this
 // waits a few seconds for a job that GCS does not know.
 Result<Job> await_job(Gcs& gcs, const std::string& job_id);

@@ -21,6 +21,7 @@ std::optional<Record> KeyFolder::read_record() const {
   const Value fields(json, "");
   const auto text = [&](const char* name) { return fields[name].string().value_or(""); };
   Record record{text("copy"), text("version"), text("label"), {}};
+  record.is_prepared = fields["prepared"].json() != false;
   if (fields["format"].json() != kFormat || record.copy.size() != kCopyNameSize ||
       record.copy.find_first_not_of("0123456789abcdef") != std::string::npos) {
     return std::nullopt;
@@ -37,7 +38,8 @@ Status KeyFolder::write_record(const Record& record) const {
   Json json{{"format", kFormat},
             {"copy", record.copy},
             {"version", record.version},
-            {"label", record.label}};
+            {"label", record.label},
+            {"prepared", record.is_prepared}};
   if (record.key) json["key"] = boost::algorithm::hex(*record.key);
   return replace_file(record_file(), to_json_text(json) + "\n");
 }

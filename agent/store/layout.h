@@ -22,6 +22,8 @@ struct Record {
   std::string version;
   std::string label;
   std::optional<std::string> key;  // Kept only for an evict hook, since it may hold a secret.
+  // Other entries are evicted first. A record that does not say, as release 0.1.0's, may be.
+  bool is_prepared = false;
 };
 
 // One key's folder. Changing anything in it needs an exclusive lock on lock_file().

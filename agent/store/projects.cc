@@ -22,6 +22,7 @@ constexpr const char* kMeasureAgain = " so far";
 // - uris/KEY/HASH has the NAME with this content. A NAME is never given to other content.
 // - uris/KEY/latest has the NAME with the URI's content, unless that is known to be outdated.
 // - uris/KEY/job-ID has the NAME that this job got first.
+// - uris/KEY/job-ID-ENV has the NAME that this env of the job got.
 fs::path notes_of(const fs::path& projects_dir) {
   return projects_dir.parent_path() / "rayenv" / projects_dir.filename();
 }
@@ -80,7 +81,8 @@ class ProjectOpener {
   }
 
   Result<OpenProject> open() {
-    RAYENV_ASSIGN(turn, FileLock::take(notes_ / "lock", FileLock::Kind::kExclusive, context_.stop));
+    const auto turn = FileLock::take(notes_ / "lock", FileLock::Kind::kExclusive, context_.stop);
+    RAYENV_TRY(turn.status());
     const auto latest = held("latest");
     const auto& source = request_.source;
     if (latest && source.scheme == "gcs" && names_fixed_content(source)) {
@@ -89,6 +91,9 @@ class ProjectOpener {
     const auto job_note = "job-" + request_.job_id;
     const auto first = request_.job_id.empty() ? nullptr : held(job_note);
     if (first && is_in_jobs_own_env()) return OpenProject{first, nullptr};
+    const auto env_note = job_note + "-" + request_.env_id;
+    const auto earlier = held(env_note);
+    if (earlier && has_running_driver()) return OpenProject{earlier, nullptr};
 
     auto current = check_for_change(latest);
     // A submitted job's entrypoint and its workers must run the same code.
@@ -96,6 +101,7 @@ class ProjectOpener {
       if (const auto inherited = folder_of_driver()) current = OpenProject{inherited, nullptr};
     }
     if (current.ok() && !first) RAYENV_TRY(note(job_note, *current->project));
+    if (current.ok()) RAYENV_TRY(note(env_note, *current->project));
     return current;
   }
 
@@ -189,6 +195,12 @@ class ProjectOpener {
   bool is_in_jobs_own_env() const {
     const auto job = context_.gcs.find_job(request_.job_id);
     return job.ok() ? names_uri(*job) : job.status().code() != RAYENV_NOT_FOUND;
+  }
+
+  // Serve's replicas belong to a job that has ended, or to the dashboard's, which never ends.
+  bool has_running_driver() const {
+    const auto job = context_.gcs.find_job(request_.job_id);
+    return job.ok() && !job->is_dead && job->ray_namespace != kDashboardNamespace;
   }
 
   Strings content_notes() const {

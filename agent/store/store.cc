@@ -175,7 +175,8 @@ Result<std::unique_ptr<Store::Lease>> Store::open(const Request& request,
   metrics::count_store_request(false);
   lease->previous_ = record;
   // The hold comes before the folder, so that no other machine takes the build for a leftover.
-  RAYENV_TRY(lease->take({new_copy_name(), request.version, request.label, {}}));
+  RAYENV_TRY(
+      lease->take({new_copy_name(), request.version, request.label, {}, request.is_prepared}));
   if (request.has_evict_hook) lease->record_.key = request.key;
   RAYENV_TRY(make_private_folder(lease->path()));
   return lease;

@@ -26,7 +26,8 @@ class Store {
     std::string realm = {};    // Equal keys of different realms are different entries.
     // Replaces the stored copy too, unless this Store holds that copy now.
     bool reuse_only_if_held = false;
-    bool may_build = true;  // If not, a missing entry gives RAYENV_NOT_FOUND.
+    bool may_build = true;     // If not, a missing entry gives RAYENV_NOT_FOUND.
+    bool is_prepared = false;  // See Record.
     bool has_evict_hook = false;
     std::function<void(const std::string&)> on_damage = {};
   };

@@ -84,13 +84,22 @@ bool evict_item(const Stored& item) {
 
 void shrink(std::vector<Stored> pool, uint64_t limit_bytes, const EvictHook& before_eviction,
             const std::stop_token& stop, Swept& swept) {
+  const auto is_prepared = [](const Stored& stored) {
+    return stored.record && stored.record->is_prepared;
+  };
   uint64_t used_bytes = 0;
-  for (const auto& stored : pool) used_bytes += stored.size_bytes;
+  uint64_t prepared_bytes = 0;
+  for (const auto& stored : pool) {
+    used_bytes += stored.size_bytes;
+    if (is_prepared(stored)) prepared_bytes += stored.size_bytes;
+  }
   // Removing an entry may leave a shelf's item as the last link to its files, hence more rounds.
   for (size_t before = SIZE_MAX; std::exchange(before, swept.removed) != swept.removed;) {
     for (auto& stored : pool) {
       if (used_bytes <= limit_bytes || stop.stop_requested()) return;
       if (stored.in_use || stored.path.empty()) continue;
+      // A node with no network could not build these again, so half of the size is theirs.
+      if (is_prepared(stored) && limit_bytes > 0 && prepared_bytes <= limit_bytes / 2) continue;
       measure(stored);
       // An item that entries share would free little, and the next entry could not share it.
       if (!stored.record && limit_bytes > 0 && stored.unshared_bytes * 2 < stored.size_bytes) {
@@ -100,6 +109,7 @@ void shrink(std::vector<Stored> pool, uint64_t limit_bytes, const EvictHook& bef
       swept.sizes.erase(stored.path);
       log(Level::kInfo, "evicted " + std::exchange(stored.path, {}).string());
       ++swept.removed;
+      if (is_prepared(stored)) prepared_bytes -= std::min(prepared_bytes, stored.size_bytes);
       swept.freed_bytes += stored.unshared_bytes;
       // With a size of 0 everything goes, whatever the rounding.
       if (limit_bytes > 0) used_bytes -= std::min(used_bytes, stored.unshared_bytes);

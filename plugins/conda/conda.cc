@@ -83,27 +83,33 @@ class Conda {
     request.pip_lines = take_pip_lines(request.environment);
     request.environment.erase("prefix");
     request.environment.erase("name");
-    RAYENV_ASSIGN(entry, find_or_build(call, tool, request));
-    RAYENV_TRY(call.mount(entry / "env"));
-    return (entry / "env").string();
+    RAYENV_ASSIGN(python, shared::base_python(call));
+    RAYENV_ASSIGN(install, shared::install_of_job(call, kInfo.name, python, [&] {
+                    return find_or_build(call, tool, request, python);
+                  }));
+    RAYENV_TRY(call.mount(install.entry / "env"));
+    return (install.entry / "env").string();
   }
 
-  static Result<fs::path> find_or_build(const Call& call, const Tool& tool,
-                                        const Request& request) {
-    RAYENV_ASSIGN(python, shared::base_python(call));
+  static Result<shared::Install> find_or_build(const Call& call, const Tool& tool,
+                                               const Request& request, const Strings& python) {
     RAYENV_ASSIGN(wanted, request_for(call, tool, request, shared::KeyFormat::kCurrent));
     const auto specs = Value(request.environment, "")["dependencies"].strings().value_or({});
     const auto label = specs.empty() ? "python" : join(specs, ", ");
-    RAYENV_ASSIGN(installs, shared::Installs::open(call, kInfo.name, label, wanted, python));
+    RAYENV_ASSIGN(installs, shared::Installs::open(call, label, wanted, python));
     auto install = installs.find();
-    if (install.status().code() == RAYENV_NOT_FOUND) {
-      if (auto old = first_releases_env(call, tool, request, wanted); old.ok()) return old;
-      install = installs.build([&](const fs::path& empty, const std::string&) {
-        return build(call, tool, request, wanted, empty);
-      });
-    }
-    RAYENV_TRY(install.status());
-    return install->entry;
+    if (install.status().code() != RAYENV_NOT_FOUND) return install;
+    auto old = first_releases_env(call, tool, request, wanted);
+    // pip may have built a source package there, with variables that are not known.
+    if (old.ok() && request.pip_lines.empty()) return old;
+    install = installs.build([&](const fs::path& empty, const std::string&) {
+      return build(call, tool, request, wanted, empty);
+    });
+    const auto& status = install.status();
+    if (!old.ok() || status.code() != RAYENV_FAILED || shared::is_build_failure(status))
+      return install;
+    call.notify("using the env that rayenv 0.1.0 stored, as " + status.message());
+    return old;
   }
 
   static Result<shared::InstallReport> describe(const Call& call, const shared::Scratch& scratch,
@@ -114,16 +120,16 @@ class Conda {
   }
 
   // It is a complete env, and so serves as it is.
-  static Result<fs::path> first_releases_env(const Call& call, const Tool& tool,
-                                             const Request& request,
-                                             const shared::InstallRequest& wanted) {
+  static Result<shared::Install> first_releases_env(const Call& call, const Tool& tool,
+                                                    const Request& request,
+                                                    const shared::InstallRequest& wanted) {
     RAYENV_ASSIGN(old, request_for(call, tool, request, shared::KeyFormat::kFirstRelease));
     RAYENV_ASSIGN(entry, shared::existing_entry(call, old.key));
     RAYENV_TRY(call.shelf().status());  // So that an enclosed command sees the entry.
     RAYENV_ASSIGN(scratch, shared::Scratch::make(call));
     RAYENV_ASSIGN(report, describe(call, *scratch, wanted, entry));
     if (!report.lines_are_pinned) return error("its lines are not pinned for this Python");
-    return entry;
+    return shared::Install{entry, report};
   }
 
   static Result<shared::InstallReport> build(const Call& call, const Tool& tool,

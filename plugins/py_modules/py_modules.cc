@@ -32,8 +32,7 @@ Result<UniqueFd> lock_wheel(const Call& call, const fs::path& wheel) {
 Result<fs::path> install_beside(const Call& call, const fs::path& wheel, const Strings& python) {
   RAYENV_ASSIGN(key, shared::key_for_python(call, python, shared::KeyFormat::kCurrent));
   const auto request = key.finish();
-  const shared::InstallInputs inputs(call, request,
-                                     call.runtime_env().value("env_vars", Json::object()));
+  const shared::InstallInputs inputs(call, request);
   RAYENV_ASSIGN(variables, inputs.all_variables());
   RAYENV_ASSIGN(cluster, shared::cluster_name(call));
   const auto project = wheel.parent_path();

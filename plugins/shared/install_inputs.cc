@@ -7,8 +7,8 @@ namespace rayenv::shared {
 // NOLINTNEXTLINE(misc-use-anonymous-namespace): they must be beside the type.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(InstallReport, format, packages_dir, records,
                                                 file_prefixes, lines_are_pinned, all_are_pinned,
-                                                has_builds, projects, editables, files, node_files,
-                                                inputs)
+                                                has_builds, projects, editables, files,
+                                                has_only_packages, node_files, inputs)
 
 namespace {
 
@@ -140,10 +140,8 @@ Result<std::string> InstallInputs::value_of(const std::string& name) const {
 
 Result<std::string> InstallInputs::node_variables() const {
   RAYENV_ASSIGN(variables, call_.job_env());
-  const auto own = call_.runtime_env().value("env_vars", Json::object());
   std::erase_if(variables, [&](const auto& variable) {
-    return own.contains(variable.first) || env_vars_.contains(variable.first) ||
-           is_passing_variable(variable.first);
+    return env_vars_.contains(variable.first) || is_passing_variable(variable.first);
   });
   return to_json_text(variables);
 }

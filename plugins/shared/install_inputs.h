@@ -20,8 +20,9 @@ struct InstallReport {
   Strings editables;
   Strings files;
 
-  std::string node_files = {};  // See node_files_stamp.
-  Variables inputs = {};        // Each input's name, with a hash of its value at the install.
+  bool has_only_packages = false;  // No worker can run in it: its packages go onto a virtualenv.
+  std::string node_files = {};     // See node_files_stamp.
+  Variables inputs = {};           // Each input's name, with a hash of its value at the install.
 };
 
 struct DescribeRequest {
@@ -43,11 +44,13 @@ inline constexpr const char* kClusterInput = "cluster";
 // this cluster.
 Result<std::string> cluster_name(const Call& call);
 
-// Gives the inputs' present values, for an env with these env_vars.
+// Gives the inputs' present values.
 class InstallInputs {
  public:
-  InstallInputs(const Call& call, const InstallRequest& request, Json env_vars)
-      : call_(call), request_(request), env_vars_(std::move(env_vars)) {}
+  InstallInputs(const Call& call, const InstallRequest& request)
+      : call_(call),
+        request_(request),
+        env_vars_(call.runtime_env().value("env_vars", Json::object())) {}
 
   // Those that an install with this report has. What `rayenv prepare` installs keeps the versions
   // and builds that it got, and does not depend on the node's other variables.

@@ -37,52 +37,67 @@ Result<fs::path> existing_entry(const Call& call, const std::string& key, uint32
   return call.store_entry({key, "", flags | RAYENV_ENTRY_EXISTING}, leave_empty);
 }
 
-Installs::Installs(const Call& call, std::string field, std::string label, InstallRequest request)
-    : call_(call),
-      field_(std::move(field)),
-      label_(std::move(label)),
-      request_(std::move(request)),
-      env_vars_(call.runtime_env().value("env_vars", Json::object())) {}
+Result<Install> install_of_job(const Call& call, const std::string& field, const Strings& python,
+                               const std::function<Result<Install>()>& find_or_build) {
+  const auto job =
+      Json::parse(call.fact(RAYENV_FACT_NODE_JOB_RUNTIME_ENV).value_or(""), nullptr, false);
+  if (!job.contains(field) || job[field] != call.spec().json()) return find_or_build();
+  const Json key{"install of a job", job[field], python,
+                 call.fact(RAYENV_FACT_WORKING_DIR).value_or(""),
+                 call.fact(RAYENV_FACT_PLATFORM).value_or("")};
+  std::optional<Install> first;
+  const Entry note{to_json_text(key), "", RAYENV_ENTRY_THIS_USE};
+  RAYENV_ASSIGN(folder, call.store_entry(note, [&](const fs::path& empty) -> Status {
+    RAYENV_ASSIGN(install, find_or_build());
+    first = install;
+    return write_file(empty / "key", install.key);
+  }));
+  if (first) return *first;
+  RAYENV_ASSIGN(install_key, read_file(folder / "key"));
+  const auto entry = existing_entry(call, install_key);
+  if (!entry.ok()) return find_or_build();
+  RAYENV_ASSIGN(report, read_report(*entry));
+  return Install{*entry, report, install_key};
+}
 
-Result<Installs> Installs::open(const Call& call, std::string field, std::string label,
-                                InstallRequest request, const Strings& python) {
+bool is_build_failure(const Status& status) {
+  const Strings signs{"metadata-generation-failed", "Failed building wheel",
+                      "requirements to build wheel did not run", "build backend returned an error"};
+  return std::ranges::any_of(
+      signs, [&](const auto& sign) { return status.message().find(sign) != std::string::npos; });
+}
+
+Installs::Installs(const Call& call, std::string label, InstallRequest request)
+    : call_(call), label_(std::move(label)), request_(std::move(request)) {}
+
+Result<Installs> Installs::open(const Call& call, std::string label, InstallRequest request,
+                                const Strings& python) {
   if (!request.unhashed_urls.empty()) {
     RAYENV_ASSIGN(versions, url_versions(call, request.unhashed_urls, python));
     request.key += versions;
   }
-  return Installs(call, std::move(field), std::move(label), std::move(request));
+  request.key = hash_text(request.key);  // It may hold a secret, and install_of_job stores it.
+  return Installs(call, std::move(label), std::move(request));
 }
 
 Result<Install> Installs::find() const {
-  std::vector<Json> choices{env_vars_};
-  // A task that adds a variable to its job's env runs in the job's install, as under Ray's agent.
-  if (!env_vars_.empty()) {
-    const auto job =
-        Json::parse(call_.fact(RAYENV_FACT_NODE_JOB_RUNTIME_ENV).value_or(""), nullptr, false);
-    if (job.contains(field_) && job[field_] == call_.spec().json()) {
-      choices.insert(choices.begin(), job.value("env_vars", Json::object()));
-    }
+  auto install = search({request_.key + kPrepared, nullptr, true});
+  if (is_missing(install) && !call_.fact(RAYENV_FACT_NODE_PREPARING).ok()) {
+    install = search({request_.key, nullptr, false});
   }
-  for (const auto& env_vars : choices) {
-    const InstallInputs inputs(call_, request_, env_vars);
-    auto install = search({request_.key + kPrepared, inputs, nullptr, true});
-    if (is_missing(install) && !call_.fact(RAYENV_FACT_NODE_PREPARING).ok()) {
-      install = search({request_.key, inputs, nullptr, false});
-    }
-    if (!is_missing(install)) return install;
-  }
+  if (!is_missing(install)) return install;
   RAYENV_TRY(
       existing_entry(call_, request_.key + kCannotInstall, RAYENV_ENTRY_THIS_CLUSTER).status());
   return earlier_clusters_install();
 }
 
 Result<Install> Installs::build_prepared(const BuildInstall& fill) const {
-  return search({request_.key + kPrepared, {call_, request_, env_vars_}, &fill, true});
+  return search({request_.key + kPrepared, &fill, true});
 }
 
 Result<Install> Installs::build(const BuildInstall& fill) const {
   if (call_.fact(RAYENV_FACT_NODE_PREPARING).ok()) return build_prepared(fill);
-  auto install = search({request_.key, {call_, request_, env_vars_}, &fill, false});
+  auto install = search({request_.key, &fill, false});
   if (install.status().code() != RAYENV_FAILED) return install;
   auto earlier = earlier_clusters_install();
   if (!earlier.ok()) return install;
@@ -99,8 +114,7 @@ Result<Install> Installs::search(Search wanted) const {
   for (int step = 0; step < kLongestChain; ++step) {
     bool was_built = false;
     std::optional<Install> install;
-    const Entry beside{wanted.key + kItsReport, "",
-                       wanted.fill != nullptr ? 0 : RAYENV_ENTRY_EXISTING};
+    const Entry beside{wanted.key + kItsReport, "", wanted.flags()};
     RAYENV_ASSIGN(folder, call_.store_entry(beside, [&](const fs::path& empty) -> Status {
       RAYENV_ASSIGN(opened, open_install(wanted, was_built));
       install = opened;
@@ -108,12 +122,12 @@ Result<Install> Installs::search(Search wanted) const {
     }));
     if (was_built) return *install;
     RAYENV_ASSIGN(report, read_report(folder));
-    RAYENV_ASSIGN(now, wanted.inputs.like(report.inputs));
+    RAYENV_ASSIGN(now, inputs().like(report.inputs));
     if (now == report.inputs) {
       // The install may have been evicted and built again since, and so have other inputs.
       RAYENV_ASSIGN(opened, open_install(wanted, was_built));
       if (was_built || opened.report.inputs == now) return opened;
-      RAYENV_ASSIGN(own, wanted.inputs.like(opened.report.inputs));
+      RAYENV_ASSIGN(own, inputs().like(opened.report.inputs));
       if (own == opened.report.inputs) return opened;
       now = own;
     }
@@ -123,16 +137,16 @@ Result<Install> Installs::search(Search wanted) const {
 }
 
 Result<Install> Installs::open_install(const Search& wanted, bool& was_built) const {
-  const Entry entry{wanted.key, label_, wanted.fill != nullptr ? 0 : RAYENV_ENTRY_EXISTING};
+  const Entry entry{wanted.key, label_, wanted.flags()};
   RAYENV_ASSIGN(folder, call_.store_entry(entry, [&](const fs::path& empty) -> Status {
-    RAYENV_ASSIGN(variables, wanted.inputs.all_variables());
+    RAYENV_ASSIGN(variables, inputs().all_variables());
     RAYENV_ASSIGN(session_dir, call_.fact(RAYENV_FACT_NODE_SESSION_DIR));
     auto report = (*wanted.fill)(empty, hash_text(request_.build_key + variables + session_dir));
     // To the caller, RAYENV_NOT_FOUND would mean that the store has no such install.
     if (report.status().code() == RAYENV_NOT_FOUND) return error(report.status().message());
     RAYENV_TRY(report.status());
-    RAYENV_ASSIGN(inputs, wanted.inputs.of(*report, wanted.is_prepared));
-    report->inputs = inputs;
+    RAYENV_ASSIGN(values, inputs().of(*report, wanted.is_prepared));
+    report->inputs = values;
     was_built = true;
     return write_report(empty, *report);
   }));
@@ -141,7 +155,7 @@ Result<Install> Installs::open_install(const Search& wanted, bool& was_built) co
     RAYENV_ASSIGN(note, latest_note());
     RAYENV_TRY(write_file(note, wanted.key.substr(request_.key.size())));
   }
-  return Install{folder, report};
+  return Install{folder, report, wanted.key};
 }
 
 // It holds the ending of the key of the latest install that only its own cluster may use.
@@ -157,9 +171,9 @@ Result<Install> Installs::earlier_clusters_install() const {
   RAYENV_ASSIGN(report, read_report(folder));
   auto others = report.inputs;
   others.erase(kClusterInput);
-  RAYENV_ASSIGN(now, InstallInputs(call_, request_, env_vars_).like(others));
+  RAYENV_ASSIGN(now, inputs().like(others));
   if (now != others || !report.lines_are_pinned) return Status(RAYENV_NOT_FOUND, "there is none");
-  return Install{folder, report};
+  return Install{folder, report, request_.key + ending};
 }
 
 }  // namespace rayenv::shared

@@ -14,6 +14,7 @@ namespace rayenv::shared {
 struct Install {
   fs::path entry;
   InstallReport report;
+  std::string key = {};  // The entry's, if the key holds no secret.
 };
 
 // Fills an empty entry. Its second argument is equal only where every input of a source build is.
@@ -21,9 +22,9 @@ using BuildInstall = std::function<Result<InstallReport>(const fs::path&, const 
 
 class Installs {
  public:
-  // `field` is the runtime_env field that asks for the install. `python` has the node's pip.
-  static Result<Installs> open(const Call& call, std::string field, std::string label,
-                               InstallRequest request, const Strings& python);
+  // `python` has the node's pip.
+  static Result<Installs> open(const Call& call, std::string label, InstallRequest request,
+                               const Strings& python);
 
   // RAYENV_NOT_FOUND if the store has none.
   Result<Install> find() const;
@@ -39,24 +40,35 @@ class Installs {
  private:
   struct Search {
     std::string key;
-    const InstallInputs& inputs;
     const BuildInstall* fill;  // Null: only look.
     bool is_prepared;
+
+    uint32_t flags() const {
+      return (fill == nullptr ? RAYENV_ENTRY_EXISTING : 0) |
+             (is_prepared ? RAYENV_ENTRY_PREPARED : 0);
+    }
   };
 
-  Installs(const Call& call, std::string field, std::string label, InstallRequest request);
+  Installs(const Call& call, std::string label, InstallRequest request);
 
+  InstallInputs inputs() const { return {call_, request_}; }
   Result<Install> search(Search wanted) const;
   Result<Install> open_install(const Search& wanted, bool& was_built) const;
   Result<Install> earlier_clusters_install() const;
   Result<fs::path> latest_note() const;
 
   const Call& call_;
-  std::string field_;
   std::string label_;
   InstallRequest request_;
-  Json env_vars_;
 };
+
+// As under Ray's agent, all the envs of a job that inherit its `field` run in one install, whatever
+// variables they add. Only the first of those envs calls `find_or_build`.
+Result<Install> install_of_job(const Call& call, const std::string& field, const Strings& python,
+                               const std::function<Result<Install>()>& find_or_build);
+
+// Whether an install failed in a source package's own build, and not for want of an index.
+bool is_build_failure(const Status& status);
 
 // The entry with this key, or RAYENV_NOT_FOUND.
 Result<fs::path> existing_entry(const Call& call, const std::string& key, uint32_t flags = 0);

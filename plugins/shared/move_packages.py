@@ -1,6 +1,7 @@
-"""Installs the packages of one virtualenv in another, by copying the files that their records list.
+"""Moves installed packages between virtualenvs, by the files that their records list.
 
-python move_packages.py OLD NEW RECORD...
+python move_packages.py keep VIRTUALENV RECORD...    removes all other files
+python move_packages.py copy OLD NEW RECORD...       installs them in NEW
 """
 
 from __future__ import annotations
@@ -45,7 +46,23 @@ def uninstall(virtualenv: str, packages: str, record: str) -> None:
                 os.removedirs(folder)
 
 
-def main(old: str, new: str, *records: str) -> None:
+def keep(virtualenv: str, *records: str) -> None:
+    packages = packages_of(virtualenv)
+    kept = {
+        virtualenv + name for record in records for name in files_of(virtualenv, packages, record)
+    }
+    kept_bytecode = {f"{os.path.dirname(path)}/__pycache__" for path in kept}
+    for folder, subfolders, files in os.walk(virtualenv, topdown=False):
+        if folder in kept_bytecode:
+            continue
+        for path in (f"{folder}/{name}" for name in files + subfolders):
+            if path not in kept and (os.path.islink(path) or os.path.isfile(path)):
+                os.unlink(path)
+        if folder != packages and not os.listdir(folder):
+            os.rmdir(folder)
+
+
+def copy(old: str, new: str, *records: str) -> None:
     old_packages, new_packages = packages_of(old), packages_of(new)
     replaced = set(map(package_name, records))
     for record in records_in(new_packages):
@@ -63,4 +80,7 @@ def main(old: str, new: str, *records: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    if sys.argv[1] == "keep":
+        keep(*sys.argv[2:])
+    else:
+        copy(*sys.argv[2:])

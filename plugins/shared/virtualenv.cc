@@ -23,7 +23,9 @@ Status check_ray_unchanged(const Call& call, const InstallReport& report) {
 // The packages, without the options and comments among them.
 std::string label_of(const Strings& requirements) {
   auto lines = logical_lines(join(requirements, "\n"));
-  std::erase_if(lines, [](const auto& line) { return line.starts_with("--"); });
+  std::erase_if(lines, [](const auto& line) {
+    return line.starts_with("--") || line.starts_with("-i") || line.starts_with("-f");
+  });
   return lines.empty() ? "no packages" : join(lines, ", ");
 }
 
@@ -52,29 +54,65 @@ struct VirtualenvSetup {
   Result<Install> find_or_build() const {
     auto install = installs.find();
     if (install.status().code() != RAYENV_NOT_FOUND) return install;
-    const auto old = first_releases_install();
-    const auto migrate = [&](const fs::path& empty, const std::string&) {
-      return with_packages_of(*old, empty);
-    };
-    if (old.ok() && !old->report.has_builds) return installs.build_prepared(migrate);
+    auto old = first_releases_install();
+    if (old.ok() && !old->report.has_builds) {
+      return installs.build_prepared([&](const fs::path& empty, const std::string&) {
+        return keep_only_packages(empty, with_packages_of(*old, empty));
+      });
+    }
     install = installs.build([&](const fs::path& empty, const std::string& digest) {
-      return run_installer(empty, digest);
+      auto report = run_installer(empty, digest);
+      return is_preparing() ? keep_only_packages(empty, report) : report;
     });
-    // The variables of an old source build are not known, so it serves only if no new one can.
-    if (!old.ok() || install.status().code() != RAYENV_FAILED) return install;
-    call.notify("using the install that rayenv 0.1.0 stored, as " + install.status().message());
-    return installs.build_prepared(migrate);
+    // The variables of an old source build are not known, so it serves only if no build can begin.
+    const auto& status = install.status();
+    if (!old.ok() || status.code() != RAYENV_FAILED || is_build_failure(status)) return install;
+    call.notify("using the install that rayenv 0.1.0 stored, as " + status.message());
+    return old;
+  }
+
+  bool is_preparing() const { return call.fact(RAYENV_FACT_NODE_PREPARING).ok(); }
+
+  // A prepared install may not be possible to repeat, so it is kept small, and where no worker
+  // writes to it. A source build may name any path of the virtualenv, which must then stay whole.
+  Result<InstallReport> keep_only_packages(const fs::path& entry,
+                                           Result<InstallReport> report) const {
+    if (!report.ok() || !report->lines_are_pinned || report->has_builds) return report;
+    RAYENV_ASSIGN(scratch, Scratch::make(call));
+    Strings args{"keep", entry / "virtualenv"};
+    append(args, report->records);
+    RAYENV_TRY(call.run(scratch->script_command(python, "move_packages.py", args))
+                   .context("cannot store the packages"));
+    report->has_only_packages = true;
+    return report;
+  }
+
+  // As under Ray's agent, an edit to the node's virtualenv does not reach an install that this
+  // cluster has used.
+  Result<std::string> node_files_for(const Install& install) const {
+    if (is_preparing()) return node_files_stamp(call, python);
+    const Entry note{"node's files for " + install.entry.native(), "", RAYENV_ENTRY_THIS_CLUSTER};
+    RAYENV_ASSIGN(folder, call.store_entry(note, [&](const fs::path& empty) -> Status {
+      RAYENV_ASSIGN(stamp, node_files_stamp(call, python));
+      return write_file(empty / "stamp", stamp);
+    }));
+    return read_file(folder / "stamp");
   }
 
   // The node's virtualenv may have been edited since it was copied, or rayenv upgraded in it. The
   // install's packages then go onto a new copy, which needs no network.
-  Result<fs::path> with_present_node_files(const Install& install) const {
+  Result<Install> with_node_files(const Install& install) const {
     const auto& report = install.report;
-    if (report.node_files == node_files || report.inputs.contains(kClusterInput))
-      return install.entry;
-    return call.store_entry(
-        {"on " + node_files + " " + install.entry.native(), installs.label()},
-        [&](const fs::path& empty) { return with_packages_of(install, empty).status(); });
+    if (report.inputs.contains(kClusterInput)) return install;
+    RAYENV_ASSIGN(node_files, node_files_for(install));
+    if (report.node_files == node_files && !report.has_only_packages) return install;
+    const auto key = "on " + node_files + " " + install.entry.native();
+    const auto fill = [&](const fs::path& empty) -> Status {
+      RAYENV_ASSIGN(copied, with_packages_of(install, empty));
+      return write_report(empty, copied);
+    };
+    RAYENV_ASSIGN(entry, call.store_entry({key, installs.label()}, fill));
+    return Install{entry, report, key};
   }
 
   Status make_virtualenv(const Scratch& scratch, const fs::path& entry) const {
@@ -92,6 +130,7 @@ struct VirtualenvSetup {
   Result<InstallReport> run_installer(const fs::path& entry,
                                       const std::string& build_digest) const {
     RAYENV_ASSIGN(scratch, Scratch::make(call));
+    RAYENV_ASSIGN(node_files, node_files_stamp(call, python));
     RAYENV_TRY(make_virtualenv(*scratch, entry));
     Virtualenv venv{call, *scratch, entry, build_digest, installs.request().start_dir};
     RAYENV_TRY(installer.run(venv));
@@ -102,16 +141,15 @@ struct VirtualenvSetup {
     return report;
   }
 
-  Result<InstallReport> with_packages_of(Install source, const fs::path& entry) const {
+  Result<InstallReport> with_packages_of(const Install& source, const fs::path& entry) const {
     RAYENV_TRY(call.shelf().status());  // So that an enclosed command sees the other entry.
     RAYENV_ASSIGN(scratch, Scratch::make(call));
     RAYENV_TRY(make_virtualenv(*scratch, entry));
-    Strings args{source.entry / "virtualenv", entry / "virtualenv"};
+    Strings args{"copy", source.entry / "virtualenv", entry / "virtualenv"};
     append(args, source.report.records);
     RAYENV_TRY(call.run(scratch->script_command(python, "move_packages.py", args))
                    .context("cannot copy the stored packages"));
     copy_compile_list(source.entry, entry);
-    source.report.node_files = node_files;
     return source.report;
   }
 
@@ -124,6 +162,7 @@ struct VirtualenvSetup {
     RAYENV_ASSIGN(report, describe(*scratch, entry));
     if (!report.lines_are_pinned) return error("its lines are not pinned for this Python");
     report.has_builds = report.has_builds || shelf_has_build_of(shelf, report.records);
+    report.has_only_packages = true;
     return Install{entry, report};
   }
 
@@ -131,7 +170,6 @@ struct VirtualenvSetup {
   const Installer& installer;
   const Strings& python;
   const Installs& installs;
-  const std::string& node_files;
 };
 
 }  // namespace
@@ -158,15 +196,17 @@ Result<fs::path> Virtualenv::write_requirements(Strings lines) const {
 
 Status use_virtualenv(const Call& call, const Installer& installer) {
   RAYENV_ASSIGN(python, base_python(call));
-  RAYENV_ASSIGN(request, request_for(call, installer, python, KeyFormat::kCurrent));
-  RAYENV_ASSIGN(installs, Installs::open(call, installer.name, label_of(installer.requirements),
-                                         request, python));
-  RAYENV_ASSIGN(node_files, node_files_stamp(call, python));
-  const VirtualenvSetup setup{call, installer, python, installs, node_files};
-  RAYENV_ASSIGN(install, setup.find_or_build());
-  RAYENV_ASSIGN(entry, setup.with_present_node_files(install));
-  const auto root = entry / "virtualenv";
-  RAYENV_TRY(compile_later(call, {root / "bin/python"}, entry, root / install.report.packages_dir));
+  RAYENV_ASSIGN(install, install_of_job(call, installer.name, python, [&]() -> Result<Install> {
+                  RAYENV_ASSIGN(request, request_for(call, installer, python, KeyFormat::kCurrent));
+                  RAYENV_ASSIGN(installs, Installs::open(call, label_of(installer.requirements),
+                                                         request, python));
+                  const VirtualenvSetup setup{call, installer, python, installs};
+                  RAYENV_ASSIGN(stored, setup.find_or_build());
+                  return setup.with_node_files(stored);
+                }));
+  const auto root = install.entry / "virtualenv";
+  RAYENV_TRY(compile_later(call, {root / "bin/python"}, install.entry,
+                           root / install.report.packages_dir));
   return activate(call, root);
 }
 

@@ -113,7 +113,11 @@ class UvRun {
     if (verb == "install" && !has_option(options, "--link-mode"))
       result.args.emplace_back("--link-mode=copy");
     append(result.args, options);
-    if (!venv_.start_dir.empty()) result.cwd = venv_.start_dir;
+    if (!venv_.start_dir.empty()) {
+      // Relative paths start in the working_dir, but its settings do not apply, as under Ray.
+      if (!has_option(options, "--project")) append(result.args, {"--project", result.cwd});
+      result.cwd = venv_.start_dir;
+    }
     return result;
   }
 
@@ -181,6 +185,8 @@ struct Uv {
 
   Status create(Call& call) const {
     RAYENV_ASSIGN(spec, read_spec(call));
+    RAYENV_ASSIGN(shelf, call.shelf());
+    remove_first_releases_caches(shelf);
     const auto add_to_key = [&](shared::InstallKey& key) {
       key.add_text(spec.check ? "checked" : "");
       if (!spec.uv_version.empty()) key.add_requirements({"uv" + spec.uv_version});

@@ -27,12 +27,30 @@ std::vector<fs::path> folders_named(const fs::path& parent, std::string_view sta
   return found;
 }
 
-bool may_hold_secret(const std::string& pointer, const Strings& secrets) {
+// A private index may have its token in the path. A short name, a word, the package's name and the
+// hash in PyPI's paths are no tokens.
+bool may_be_token(const std::string& folder, const std::string& package) {
+  constexpr size_t kShortestToken = 12;
+  constexpr size_t kPypiHashDigits = 60;
+  const auto has_only = [&](const char* letters) {
+    return folder.find_first_not_of(letters) == std::string::npos;
+  };
+  return folder.size() >= kShortestToken && folder != package &&
+         !has_only("abcdefghijklmnopqrstuvwxyz-_.") &&
+         !(folder.size() == kPypiHashDigits && has_only("0123456789abcdef"));
+}
+
+bool may_hold_secret(const std::string& pointer, const std::string& package,
+                     const Strings& secrets) {
   const auto is_text = [](char c) { return c > ' ' && c <= '~'; };
   for (size_t at = pointer.find("://"); at != std::string::npos; at = pointer.find("://", at + 1)) {
-    const auto start = pointer.begin() + static_cast<std::ptrdiff_t>(at);
+    const auto start = pointer.begin() + static_cast<std::ptrdiff_t>(at) + 3;
     const std::string url(start, std::find_if_not(start, pointer.end(), is_text));
     if (url.find_first_of("?@") != std::string::npos) return true;
+    const auto parts = split(url, '/');  // The host, the folders and the file.
+    for (size_t i = 1; i + 1 < parts.size(); ++i) {
+      if (may_be_token(parts[i], package)) return true;
+    }
   }
   return std::ranges::any_of(
       secrets, [&](const auto& secret) { return pointer.find(secret) != std::string::npos; });
@@ -50,11 +68,13 @@ void keep_wheel(const fs::path& cache, const fs::path& link, const fs::path& she
   const Json about{{"format", kFormat},
                    {"link", link.lexically_relative(cache).native()},
                    {"archive", archive.lexically_relative(cache).native()}};
-  const auto item = shelf / (std::string(kItemStart) + link.parent_path().filename().native() +
-                             "-" + shared::hash_text(to_json_text(about)));
+  const std::string package = link.parent_path().filename();
+  const auto item =
+      shelf / (std::string(kItemStart) + package + "-" + shared::hash_text(to_json_text(about)));
   const auto url = read_file(link.native() + kUrlEnding);
   const auto metadata = read_file(link.native() + kMetadataEnding).value_or("");
-  if (fs::exists(item) || !url.ok() || may_hold_secret(*url + '\0' + metadata, secrets)) return;
+  if (fs::exists(item) || !url.ok() || may_hold_secret(*url + '\0' + metadata, package, secrets))
+    return;
   const auto draft = shelf / ("." + shared::hash_text(cache.native()));
   fs::create_directory(draft);
   if (::rename(archive.c_str(), (draft / "archive").c_str()) != 0) {
@@ -121,6 +141,11 @@ void keep_wheels(const fs::path& cache, const fs::path& shelf, const Strings& se
       if (entry.is_symlink()) keep_wheel(cache, entry.path(), shelf, secrets);
     }
   }
+}
+
+void remove_first_releases_caches(const fs::path& shelf) {
+  std::error_code ignored;
+  for (const auto& cache : folders_named(shelf, "cache-")) fs::remove_all(cache, ignored);
 }
 
 bool has_source_builds(const fs::path& cache) {

@@ -21,4 +21,7 @@ void keep_wheels(const fs::path& cache, const fs::path& shelf, const Strings& se
 
 bool has_source_builds(const fs::path& cache);
 
+// Release 0.1.0 kept uv's own caches on the shelf, and they may hold signed URLs.
+void remove_first_releases_caches(const fs::path& shelf);
+
 }  // namespace rayenv::uv

@@ -183,7 +183,7 @@ def unpack_tar(archive: str, tree: Tree) -> str | None:
             elif member.isfile() and (source := opened.extractfile(member)):
                 tree.add_file(path, source, member.mode)
         read_to_checksum(opened.fileobj)  # type: ignore[arg-type]
-    return lone_top_folder([name for name in names if not name.startswith(MAC_EXTRAS + "/")])
+    return lone_top_folder(names)
 
 
 def unpacker_for(archive: str) -> Callable[[str, Tree], str | None]:

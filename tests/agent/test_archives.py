@@ -49,6 +49,11 @@ def test_a_desktop_zip_unpacks_as_the_project(agent, folder):
     assert agent.shell({"working_dir": uri}, "./run.sh") == "ran"
 
 
+def test_a_tar_with_a_mac_folder_has_two_top_folders_as_under_ray(agent, folder):
+    files = {"__MACOSX/app/._x": "", "app/x": "1"}
+    assert unpacked(agent, make_tar(folder / "a.tar.gz", files)) == files
+
+
 def test_an_empty_zip_is_an_empty_folder(agent, folder):
     assert unpacked(agent, make_zip(folder / "empty.zip", {})) == {}
 

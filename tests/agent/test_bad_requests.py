@@ -2,11 +2,11 @@
 
 import os
 import socket
-import sys
 
 import pytest
 
 from support.agent import SetupFailed
+from support.common import small_python
 
 BAD_ENVS = [
     ({"py_modules": "file:///a.zip"}, "py_modules must be a list"),
@@ -143,7 +143,9 @@ def test_a_node_without_podman_says_so(start_agent):
     agent = start_agent(config={"plugins": {"container": {"options": {"podman": ["/no/podman"]}}}})
     with pytest.raises(SetupFailed, match="(?s)cannot run '/no/podman'.*install podman"):
         agent.create({"image_uri": "a"})
-    assert agent.create_worker("w", {"image_uri": "", "container": {}}).argv == [sys.executable]
+    assert agent.create_worker("w", {"image_uri": "", "container": {}}).argv == [
+        str(small_python())
+    ]
 
 
 def test_the_port_needs_rays_token_when_that_is_on(start_agent):

@@ -21,28 +21,35 @@ def remount(folder):
     subprocess.run(["umount", "--lazy", cache], check=True)
 
 
-def large_env(field, folder):
+def served_zip(web, folder, files):
+    """Only an archive that is downloaded goes through the store."""
+    make_zip(folder / "a.zip", files)
+    web.files["/a.zip"] = (folder / "a.zip").read_bytes()
+    return f"{web.http}/a.zip"
+
+
+def large_env(field, web, folder):
     """An env with a module `big` whose BUILD takes 2 MiB."""
     text = os.urandom(MIB).hex()
     if field == "working_dir":
-        return {field: make_zip(folder / "a.zip", {"big.py": f"BUILD = {text!r}"})}
+        return {field: served_zip(web, folder, {"big.py": f"BUILD = {text!r}"})}
     make_wheel(folder, "big", build=text)
     return {field: from_folder(folder, "big==1.0")}
 
 
 @pytest.mark.parametrize("field", ["working_dir", "pip", "uv"])
-def test_a_full_disk_fails_the_setup_and_the_next_try_is_whole(remount, agent, folder, field):
-    env = large_env(field, folder)
+def test_a_full_disk_fails_the_setup_and_the_next_try_is_whole(remount, agent, web, folder, field):
+    env = large_env(field, web, folder)
     with pytest.raises(SetupFailed, match="No space left on device"):
         agent.create(env)
     until(lambda: not agent.stored())
     assert agent.shell({"env_vars": {"A": "up"}}, "echo $A") == "up"
-    remount("size=64m")
+    remount("size=256m")
     assert agent.python(env, "import big; print(len(big.BUILD))") == str(2 * MIB)
 
 
-def test_a_read_only_disk_fails_the_setup_and_the_next_try_works(remount, agent, folder):
-    env = {"working_dir": make_zip(folder / "a.zip", {"file": "whole"})}
+def test_a_read_only_disk_fails_the_setup_and_the_next_try_works(remount, agent, web, folder):
+    env = {"working_dir": served_zip(web, folder, {"file": "whole"})}
     until(lambda: subprocess.run(["mount", "-o", "remount,ro", agent.cache]).returncode == 0)
     with pytest.raises(SetupFailed, match="Read-only file system"):
         agent.create(env)

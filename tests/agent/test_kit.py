@@ -56,7 +56,7 @@ def test_the_check_finds_each_mistake(fault, name, problem):
 
 def test_the_check_explains_what_it_cannot_try():
     result = run("rayenv", "plugin", "check", BUILT / "future.so")
-    assert "built for plugin ABI 7.2, and this rayenv has ABI 1.3" in result.stdout
+    assert "built for plugin ABI 7.3, and this rayenv has ABI 1.3" in result.stdout
     assert result.stdout.startswith("failed   ABI") and "skipped  leaks" in result.stdout
     result = run("rayenv", "plugin", "check", BUILT / "first.so", "--options", "a=1")
     assert (result.returncode, "--options must be a JSON object" in result.stderr) == (1, True)
@@ -83,7 +83,7 @@ def test_options_are_checked_and_listed_without_secrets(folder):
 
     listed = with_config(folder, section + "      api_key: hunter2\n      every_worker: yes").stdout
     row = next(line for line in listed.splitlines() if " first " in line).split()
-    assert row == ["10", "first", "2.5", "1.2", "first", "runner", f"{folder}/node.yaml:2", row[-1]]
+    assert row == ["10", "first", "2.5", "1.3", "first", "runner", f"{folder}/node.yaml:2", row[-1]]
     assert "option level (default 3): how loud\n" in listed
     assert 'option api_key = "***"' in listed and "option every_worker = true" in listed
     assert "hunter2" not in listed

@@ -10,7 +10,16 @@ import pytest
 
 from support.agent import SetupFailed
 from support.cluster import run
-from support.common import WORKING_DIR, from_folder, make_wheel, make_zip, small_python, write_files
+from support.common import (
+    INSTALLERS,
+    WORKING_DIR,
+    from_folder,
+    make_wheel,
+    make_zip,
+    small_python,
+    until,
+    write_files,
+)
 from support.projects import make_sdist
 
 
@@ -35,6 +44,29 @@ def test_a_node_uses_what_was_prepared_with_no_network(rayenv, start_agent, web,
     env = {"working_dir": edited, "pip": [f"-r {WORKING_DIR}/r.txt"]}
     assert Path(start_agent({"POD": "1"}).job(env, "import tool; print(tool.__cached__)")).exists()
     assert web.requests == []
+
+
+@INSTALLERS
+def test_a_prepared_install_outlasts_a_write_and_a_full_store_with_no_network(
+    rayenv, start_agent, web, folder, field
+):
+    index = web.publish(make_wheel(folder, "tool", requires=["dep"]), make_wheel(folder, "dep"))
+    env = {field: [f"-i {index}", "tool==1.0"]}
+    (folder / "env.json").write_text(json.dumps(env))
+    prepared = rayenv("prepare", folder / "env.json", "--json")
+    assert prepared.returncode == 0, prepared.stderr
+    assert json.loads(prepared.stdout)["pinned"]
+    web.files.clear()
+    spoil = """import dep, os, subprocess, sys
+print(subprocess.getoutput("tool"), dep.VERSION, os.path.exists(sys.prefix + "/log"))
+open(sys.prefix + "/log", "w")
+open(dep.__file__, "w")"""
+    for size in ("10Gi", "10Gi", "2Mi", "2Mi"):
+        agent = start_agent(config={"store_size": size})
+        assert agent.job(env, spoil) == "1.0 1.0 False"
+        if size == "2Mi":  # Less than one copy of the node's virtualenv.
+            until(lambda: not list(folder.glob("cache/store/v1/*/*/*/virtualenv/log")))
+        agent.stop()
 
 
 def test_a_prepared_archive_serves_with_no_server_until_it_is_outdated(

@@ -47,7 +47,8 @@ def test_a_cache_size_bounds_its_own_field_alone(start_agent, folder):
     uri = make_zip(folder / "a.zip", {"file": "content"})
     env = {"working_dir": uri, "py_modules": [uri]}
     agent.create(env)
-    assert len(agent.stored()) == 2
+    resources = agent.folder / "resources"
+    assert len(list(resources.glob("*_files/*/file"))) == 2
     agent.delete(env)
-    until(lambda: not agent.stored("working_dir*"))
-    assert len(agent.stored("py_modules*")) == 1
+    until(lambda: not list(resources.glob("working_dir_files/*")))
+    assert len(list(resources.glob("py_modules_files/*/file"))) == 1

@@ -252,6 +252,21 @@ def test_a_copy_that_is_known_to_be_outdated_never_runs(agent, web, folder):
         agent.create(env, job="02000000")
 
 
+@pytest.mark.parametrize("fault", ["drops", "stalls"])
+def test_a_new_cluster_fails_if_the_get_of_a_new_version_does(start_agent, web, folder, fault):
+    env, release = {"working_dir": f"{web.http}/a.zip"}, threading.Event()
+    web.files["/a.zip"] = zip_of(folder, "old")
+    assert start_agent().job(env, LOOK) == "old"
+    new, web.sent_bytes = zip_of(folder, "new"), 10
+    web.requests.clear()
+    web.files["/a.zip"] = lambda: (
+        release.wait() and 404 if web.requests and fault == "stalls" else new
+    )
+    with pytest.raises(SetupFailed, match="timed out" if fault == "stalls" else "cut short"):
+        start_agent().create(env, setup_timeout_seconds=3)
+    release.set()
+
+
 def test_fixed_content_serves_a_new_cluster_with_no_server(start_agent, folder, archive):
     with WebServer(folder) as web:
         web.files["*.zip"] = archive

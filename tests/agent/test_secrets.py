@@ -6,6 +6,7 @@ import pytest
 
 from support.agent import SetupFailed
 from support.common import INSTALLERS, make_wheel, write_files
+from support.dashboard import fetch
 from support.servers import free_port
 
 WHEEL = "tool-1.0-py3-none-any.whl"
@@ -40,8 +41,18 @@ def test_the_store_keeps_no_secret(agent, web, folder, field, given):
 
 
 @INSTALLERS
+def test_the_store_keeps_no_token_from_an_indexs_path(agent, web, folder, field):
+    web.files["/hunter2TokenInPath/tool/"] = f'<a href="{WHEEL}">tool</a>'.encode()
+    web.files[f"/hunter2TokenInPath/tool/{WHEEL}"] = make_wheel(folder, "tool").read_bytes()
+    env = {field: [f"-i {web.http}/hunter2TokenInPath", "tool==1.0"]}
+    assert agent.job(env, "import tool; print(tool.VERSION)") == "1.0"
+    assert files_with_the_secret(agent) == []
+
+
+@INSTALLERS
 def test_a_failed_install_shows_no_secret(agent, web, folder, field):
     web.sign_in = "Basic bWU6aHVudGVyMg=="
+    page = agent.call("GetNode").dashboard_url
     for text in (
         f"lib @ http://127.0.0.1:{free_port()}/lib-1.0-py3-none-any.whl?signature=hunter2",
         f"-i {web.http.replace('//', '//me:hunter2@')}/simple\nabsent",
@@ -51,5 +62,6 @@ def test_a_failed_install_shows_no_secret(agent, web, folder, field):
         with pytest.raises(SetupFailed, match="install` failed") as failure:
             agent.create({field: [f"-r {folder}/r.txt"], "env_vars": retries})
         shown = [failure.value, agent.all_logs(), agent.call("ListEnvironments"), agent.info()]
+        shown += [fetch(page, path)[1] for path in ("/page.json", "/metrics")]
         assert "hunter2" not in str(shown)
     assert files_with_the_secret(agent) == []

@@ -93,6 +93,23 @@ def test_what_the_node_keeps_outside_site_packages_is_there_and_uses_the_env(nod
     assert agent_lines(node.agent, env, script) == ["1.0"] * 4 + ["ran", "data", "True"]
 
 
+def test_lines_added_to_the_nodes_activate_script_take_effect(node, folder):
+    with open(node.prefix / "bin/activate", "a") as activate:
+        activate.write('export PATH="/cuda/bin:/mpi/bin:$PATH:/last"\nunset HOME\n')
+    env = {"pip": [str(make_wheel(folder, "tool"))]}
+    home, prefix, path = agent_lines(
+        node.agent, env, r'printf "%s\n" "${HOME-unset}" $VIRTUAL_ENV "$PATH"'
+    )
+    assert (home, path) == ("unset", f"/cuda/bin:/mpi/bin:{prefix}/bin:{os.environ['PATH']}:/last")
+
+
+def test_uv_makes_copies_whatever_link_mode_a_variable_asks_for(agent, folder):
+    look = "import os, tool; print(os.lstat(tool.__file__).st_nlink, os.path.islink(tool.__file__))"
+    for mode in ("copy", "hardlink", "symlink"):
+        env = {"uv": [str(make_wheel(folder, "tool"))], "env_vars": {"UV_LINK_MODE": mode}}
+        assert agent.job(env, look) == "1 False"
+
+
 @pytest.mark.parametrize("field", ["pip", "uv", "py_modules"])
 def test_each_installed_file_has_one_link_and_a_write_stays_in_its_env(node, web, folder, field):
     write_files(node.packages, package_files("base", {"base.py": "VERSION = '1.0'"}))
@@ -144,6 +161,13 @@ def test_only_the_settings_that_apply_under_ray_steer_uv(node, folder):
     env = {
         "working_dir": make_zip(folder / "a.zip", {"pyproject.toml": override}),
         "uv": [f"--find-links {folder}/wheels", "tool==2.0"],
+    }
+    assert node.agent.shell(env, "tool") == "2.0"
+    wheel = make_wheel(folder, "other")
+    files = {"pyproject.toml": override, f"wheels/{wheel.name}": wheel.read_bytes()}
+    env = {
+        "working_dir": make_zip(folder / "b.zip", files),
+        "uv": [*env["uv"], f"./wheels/{wheel.name}"],
     }
     assert node.agent.shell(env, "tool") == "2.0"
 
@@ -216,6 +240,13 @@ def test_a_new_cluster_sees_an_edit_to_the_nodes_packages_with_no_network(node, 
     (node.packages / "rayenv-0.1.0.dist-info").rename(node.packages / "rayenv-9.0.dist-info")
     shutil.rmtree(node.home / ".cache/rayenv/store/v1/pip/shelf")
     assert agent_lines(node.start(), env, script) == ["1.0", "edited", "tool 1.0"]
+
+
+def test_a_cluster_keeps_its_install_when_the_nodes_virtualenv_is_written_to(node, folder):
+    env = {"pip": [str(make_wheel(folder, "tool"))]}
+    node.agent.job(env, "import sys; print(open(sys.prefix + '/data', 'w').write('kept'))")
+    (node.packages / "some.cache").write_text("")
+    assert node.agent.job(env, "import sys; print(open(sys.prefix + '/data').read())") == "kept"
 
 
 def test_on_the_systems_python_the_env_is_a_virtualenv_that_sees_its_packages(start_agent, folder):

@@ -1,11 +1,10 @@
 """The launcher and the gRPC service give a Python worker the same command."""
 
 import subprocess
-import sys
 
 import pytest
 
-from support.common import SAMPLE_PLUGINS, write_files
+from support.common import SAMPLE_PLUGINS, small_python, write_files
 
 
 @pytest.fixture
@@ -27,7 +26,7 @@ def test_a_plugins_entry_point_takes_the_place_of_the_script(agent, folder):
     }
     for number, (args, expected) in enumerate(commands.items()):
         launch = agent.create_worker(f"w{number}", env, args=args.split())
-        assert list(launch.argv) == [sys.executable, *expected.split()]
+        assert list(launch.argv) == [str(small_python()), *expected.split()]
 
 
 def test_the_launcher_runs_a_plugins_entry_point(agent, folder):

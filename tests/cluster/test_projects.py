@@ -68,6 +68,7 @@ def test_a_file_lasts_for_a_jobs_later_tasks_and_for_the_next_job(tmp_path):
     with ray.init(ADDRESS):
         evaluate("open('model', 'w').write('weights')", env)
         until(has_no_envs, 90)
+        make_zip(tmp_path / "a.zip", {"main.py": "# A running job's env keeps its archive."})
         assert evaluate("open('model').read()", env) == "weights"
     upload = {"working_dir": str(write_files(tmp_path / "app", {"main.py": "# uploaded"}))}
     for eager, expression in (
@@ -119,7 +120,8 @@ def test_a_submitted_job_has_one_install_for_its_entrypoint_its_hook_and_its_tas
 open(sys.prefix + "/downloaded", "w")
 see = lambda: (os.environ["HOOK"], os.path.exists(sys.prefix + "/downloaded"))
 look = ray.remote(num_cpus=0)(see)
-for env in ({}, {"env_vars": {"TRIAL": "2"}}):
+for name in ("TRIAL", "HTTPS_PROXY", "LD_LIBRARY_PATH", None):
+    env = {"env_vars": {name: "added"}} if name else {}
     assert ray.get(look.options(runtime_env=env).remote()) == ("ok", True)
 """,
     }

@@ -99,9 +99,11 @@ def test_a_store_of_the_first_release_opens_and_its_pinned_envs_start(folder):
     stored = {item["path"] for item in rayenv("cache")["items"]}
 
     install("build/dist")
+    assert list(folder.glob("store/store/v1/uv/shelf/cache-*")) != []
     assert {item["path"] for item in rayenv("cache")["items"]} == stored
     assert rayenv("cache", "verify")["damaged"] == []
     expected = {name: value for name, (_, _, value) in cases.items()}
     for _ in range(2):  # The first cluster migrates, and the second finds the result.
         assert json.loads(run_driver(LOOK.format(cases=cases), **on_node)) == expected
+    assert list(folder.glob("store/store/v1/uv/shelf/cache-*")) == []
     assert len(list(folder.glob("store/store/v1/conda/*/*/env"))) == 1

@@ -228,7 +228,7 @@ class Agent(Client):
         # Unlike Path.glob, this bears a folder that goes meanwhile.
         names = glob.glob(f"store/v1/{owner}/*/{'[0-9a-f]' * 8}", root_dir=self.cache)
         copies = [self.cache / name for name in names]
-        notes = ([], ["install.json"], ["python.json"], ["versions"])
+        notes = ([], ["install.json"], ["python.json"], ["versions"], ["key"], ["stamp"])
         kept = []
         for copy in copies:
             with contextlib.suppress(FileNotFoundError):

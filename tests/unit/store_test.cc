@@ -89,6 +89,14 @@ TEST_F(StoreTest, EvictsTheLeastRecentlyUsedThatNobodyHolds) {
   EXPECT_EQ(evicted, (Strings{"b", "a", "e"}));
 }
 
+TEST_F(StoreTest, PreparedEntriesStayWhileTheyTakeHalfOfTheSizeOrLess) {
+  use(*store, {.owner = "plugin", .key = "first", .is_prepared = true});
+  for (const char* key : {"a", "b", "c"}) use(key);
+  EXPECT_EQ(evicted, (Strings{"a", "b"}));
+  use(*store, {.owner = "plugin", .key = "second", .is_prepared = true});
+  EXPECT_EQ(evicted, (Strings{"a", "b", "first"}));
+}
+
 TEST_F(StoreTest, WhatAnotherAgentHoldsIsSharedAndNotEvicted) {
   const auto other = another_agent();
   auto theirs = use(*other, {"plugin", "a"});

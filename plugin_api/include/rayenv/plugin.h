@@ -222,6 +222,8 @@ typedef struct rayenv_ext_run {
 #define RAYENV_ENTRY_THIS_USE 2u     /* It is built again unless the job is using it. */
 /* Since 1.3. Only looks: an entry that is not in the store gives RAYENV_NOT_FOUND. */
 #define RAYENV_ENTRY_EXISTING 4u
+/* Since 1.3. The node may be unable to build it again, so other entries are evicted first. */
+#define RAYENV_ENTRY_PREPARED 8u
 
 /* Since 1.2. */
 typedef struct rayenv_entry {
