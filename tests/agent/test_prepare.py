@@ -61,10 +61,11 @@ def test_a_prepared_install_outlasts_a_write_and_a_full_store_with_no_network(
 print(subprocess.getoutput("tool"), dep.VERSION, os.path.exists(sys.prefix + "/log"))
 open(sys.prefix + "/log", "w")
 open(dep.__file__, "w")"""
-    for size in ("10Gi", "10Gi", "2Mi", "2Mi"):
+    for size in ("10Gi", "2Mi", "10Gi"):
         agent = start_agent(config={"store_size": size})
         assert agent.job(env, spoil) == "1.0 1.0 False"
-        if size == "2Mi":  # Less than one copy of the node's virtualenv.
+        if size == "2Mi":
+            agent.job({field: [str(make_wheel(folder, "big", build="x" * 2**22))]}, "print()")
             until(lambda: not list(folder.glob("cache/store/v1/*/*/*/virtualenv/log")))
         agent.stop()
 
