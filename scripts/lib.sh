@@ -50,6 +50,13 @@ beside_ray() {
   python_packages "$1" "ray[default,data,serve,tune,cpp]==$2" boto3 psutil pytest pytest-timeout uv "${@:3}"
 }
 
+# make_small_venv FOLDER: an empty virtualenv that sees the packages of the main one.
+make_small_venv() {
+  "$VENV/bin/python" -m venv --without-pip "$1"
+  echo "import site; site.addsitedir(r'''$(echo "$VENV"/lib/*/site-packages)''')" \
+    >"$(echo "$1"/lib/*/site-packages)/main.pth"
+}
+
 ray_version() { "$VENV/bin/pip" show ray | sed -n 's/^Version: //p'; }
 
 install_wheel() { "$1/bin/pip" install --quiet --no-deps --no-index --force-reinstall build/dist/*.whl; }

@@ -18,6 +18,7 @@ constexpr const char* kMeasureAgain = " so far";
 // What rayenv knows of the projects in RESOURCES/PLUGIN_files is in RESOURCES/rayenv/PLUGIN_files:
 //
 // - held/NAME has the size at unpacking. Each user has a shared lock, and its time is the last use.
+// - unpacked/NAME is empty. Its time is when the last file of the archive had been written.
 // - uris/KEY/lock is locked while the URI is being opened.
 // - uris/KEY/HASH has the NAME with this content. A NAME is never given to other content.
 // - uris/KEY/latest has the NAME with the URI's content, unless that is known to be outdated.
@@ -31,6 +32,10 @@ fs::path hold_file_of(const fs::path& folder) {
   return notes_of(folder.parent_path()) / "held" / folder.filename();
 }
 
+fs::path unpacked_note_of(const fs::path& folder) {
+  return notes_of(folder.parent_path()) / "unpacked" / folder.filename();
+}
+
 // As in Ray, what jobs write to a project does not count.
 uint64_t unpacked_size(const fs::path& hold_file) {
   return std::strtoull(read_file(hold_file).value_or("").c_str(), nullptr, 10);
@@ -42,6 +47,19 @@ uint64_t measure_project(const fs::path& folder) {
     size += static_cast<uint64_t>(std::max<off_t>(S_ISREG(info.st_mode) ? info.st_size : 0, 1));
   });
   return size;
+}
+
+// Whether a job has left a file there, other than Python's bytecode.
+bool has_written_files(const fs::path& folder) {
+  struct stat note {};
+  if (::stat(unpacked_note_of(folder).c_str(), &note) != 0) return true;
+  const auto time_of = [](const timespec& time) { return std::pair(time.tv_sec, time.tv_nsec); };
+  bool found = false;
+  walk_tree(folder, [&](const fs::path& path, const struct stat& info) {
+    found = found || (!S_ISDIR(info.st_mode) && path.parent_path().filename() != "__pycache__" &&
+                      time_of(info.st_ctim) > time_of(note.st_mtim));
+  });
+  return found;
 }
 
 void evict_projects(const fs::path& projects_dir, uint64_t limit_bytes) {
@@ -93,7 +111,9 @@ class ProjectOpener {
     if (first && is_in_jobs_own_env()) return OpenProject{first, nullptr};
     const auto env_note = job_note + "-" + request_.env_id;
     const auto earlier = held(env_note);
-    if (earlier && has_running_driver()) return OpenProject{earlier, nullptr};
+    if (earlier && has_running_driver() && has_written_files(earlier->folder())) {
+      return OpenProject{earlier, nullptr};
+    }
 
     auto current = check_for_change(latest);
     // A submitted job's entrypoint and its workers must run the same code.
@@ -159,7 +179,8 @@ class ProjectOpener {
   Result<std::shared_ptr<Project>> unpack(const Content& content) const {
     const auto draft = notes_ / "draft";
     RAYENV_TRY(remove_tree(draft));
-    for (const auto& folder : {draft, projects_dir_, notes_of(projects_dir_) / "held"}) {
+    const auto notes = notes_of(projects_dir_);
+    for (const auto& folder : {draft, projects_dir_, notes / "held", notes / "unpacked"}) {
       std::error_code problem;
       fs::create_directories(folder, problem);
       if (problem) return system_error("cannot make " + folder.string(), problem.value());
@@ -177,6 +198,7 @@ class ProjectOpener {
     RAYENV_TRY(
         write_file(hold_file_of(project->folder()),
                    std::to_string(measure_project(draft)) + (keeps_file() ? kMeasureAgain : "")));
+    RAYENV_TRY(replace_file(unpacked_note_of(project->folder()), ""));
     // If Ray's own agent has made the folder meanwhile, it has unpacked the same URI there.
     if (::rename(draft.c_str(), project->folder().c_str()) != 0 && errno != ENOTEMPTY) {
       return system_error("cannot make " + project->folder().string());

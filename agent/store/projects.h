@@ -47,9 +47,9 @@ struct OpenProject {
   std::shared_ptr<Store::Lease> download;  // Null unless the URI was checked with its server.
 };
 
-// A job whose own runtime_env names the URI keeps the content that it first got, and so does each
-// env of a job whose driver runs. For anyone else the URI is checked for change, and the latest
-// folder serves if the URI cannot be read.
+// A job whose own runtime_env names the URI keeps the content that it first got, and so does an env
+// whose folder was written to, while its job's driver runs. For anyone else the URI is checked for
+// change, and the latest folder serves if the URI cannot be read.
 Result<OpenProject> open_project(const ProjectSettings& settings, const FetchContext& context,
                                  const ProjectRequest& request);
 

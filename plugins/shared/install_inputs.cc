@@ -15,9 +15,10 @@ namespace {
 constexpr const char* kReportFile = "install.json";
 constexpr std::string_view kInWorkingDir = "<working_dir>";
 
-// Ray gives these to the supervisor of a submitted job, and not to the job's own workers.
-bool is_supervisors_variable(const std::string& name) {
-  return name == "RAY_worker_niceness" || name.starts_with("RAY_EXPERIMENTAL_NOSET_");
+// Ray adds these either to the env of a submitted job's supervisor or to that of the job's workers.
+bool is_added_by_ray(const std::string& name) {
+  return name == "RAY_worker_niceness" || name.starts_with("RAY_EXPERIMENTAL_NOSET_") ||
+         name == "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR";
 }
 
 // These differ between two starts of one node.
@@ -120,7 +121,7 @@ Result<std::string> InstallInputs::value_of(const std::string& name) const {
   if (name == "env_vars") {
     std::string text;
     for (const auto& item : env_vars_.items()) {
-      if (!is_supervisors_variable(item.key())) text += to_json_text({item.key(), item.value()});
+      if (!is_added_by_ray(item.key())) text += to_json_text({item.key(), item.value()});
     }
     return text.find(kWorkingDirVariable) == std::string::npos ? text : text + working_dir();
   }

@@ -181,9 +181,9 @@ class Reporter:
 
         if self.is_actor or threading.current_thread() is not threading.main_thread():
             return
-        task_id = ray._private.worker.global_worker.current_task_id
+        worker = ray._private.worker.global_worker
         # A setup hook runs outside any task, and may load the class of an actor that it looks up.
-        if not task_id.is_nil() and task_id != self.granted_task:
+        if worker.current_task_name and worker.current_task_id != self.granted_task:
             self.refuse(
                 self.refusal
                 or f"Ray {ray.__version__} began a task without calling the hook that rayenv needs"

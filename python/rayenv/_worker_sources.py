@@ -41,8 +41,9 @@ class FailedImports:
 def source_files(interposer: Interposer, startup: StartupCode) -> set[str]:
     """Modules, libraries and data files, among them those that were looked for and not found."""
     interposer.collect()
-    paths = {sys.executable, sys.argv[0], *interposer.files_read, *startup.conda_files}
-    paths.update(mapping.path for mapping in mapped_files())
+    paths = {sys.executable, sys.argv[0], *startup.conda_files}
+    paths.update(interposer.files_read, (mapping.path for mapping in mapped_files()))
+    paths -= interposer.files_written  # The template's own output, unless it is a module.
     for module in list(sys.modules.values()):
         # A lazy module would load at any ordinary look at its attributes.
         if issubclass(type(module), types.ModuleType):
@@ -51,7 +52,7 @@ def source_files(interposer: Interposer, startup: StartupCode) -> set[str]:
                 paths.add(path)
     return {
         path
-        for path in set(map(os.path.abspath, paths - interposer.files_written))
+        for path in set(map(os.path.abspath, paths))
         if not path.startswith((*NOT_STORED, entry.FOLDER + "/")) and not os.path.isdir(path)
     }
 

@@ -8,20 +8,25 @@ import pickle
 import shutil
 import subprocess
 import sys
-import sysconfig
 import threading
 import venv
-from pathlib import Path
 
 import pytest
 import ray
 
 import rayenv
 from support.cluster import SMALL
-from support.common import CHECKOUT, PATIENCE_S, is_alive, make_zip, require, until, write_files
+from support.common import (
+    CHECKOUT,
+    NODE_PACKAGES,
+    PATIENCE_S,
+    is_alive,
+    make_zip,
+    require,
+    until,
+    write_files,
+)
 from support.warm import name_of, start
-
-NODE_PACKAGES = Path(sysconfig.get_path("purelib"))
 
 
 @pytest.fixture(scope="module", autouse=True)

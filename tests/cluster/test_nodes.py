@@ -88,7 +88,7 @@ def write(path, text):
     ("variable", "value", "message"),
     [
         (PLUGIN + "MINE", "/no/mine.so", "PLUGIN_MINE: cannot load the plugin /no/mine.so: cannot"),
-        (PLUGIN + "FUTURE", BUILT / "future.so", "ABI 7.2, and this rayenv has ABI 1.2"),
+        (PLUGIN + "FUTURE", BUILT / "future.so", "ABI 7.3, and this rayenv has ABI 1.3"),
         ("RAYENV_CONFIG", "\nlog_levl: info", "node.yaml:2: unknown key 'log_levl'"),
         ("RAYENV", "maybe", "RAYENV cannot be 'maybe'"),
     ],

@@ -11,7 +11,7 @@ import ray
 from ray.job_submission import JobSubmissionClient
 
 from support.cluster import head, run
-from support.common import from_folder, make_wheel, make_zip, small_python, until, write_files
+from support.common import from_folder, make_wheel, make_zip, until, write_files
 from support.projects import make_sdist
 
 ADDRESS = "127.0.0.1:6379"
@@ -26,18 +26,12 @@ def node():
         "RAY_RUNTIME_ENV_TEMPORARY_REFERENCE_EXPIRATION_S": "5",
         "GRPC_ENABLE_FORK_SUPPORT": "0",
     }
-    with tempfile.TemporaryDirectory(**place) as name:
-        command = {"command": write_command(Path(name)), "env": variables}
-        with head(Path(name, "ray"), "--include-dashboard=true", **command) as start:
-            assert start.returncode == 0, start.stderr
-            yield
-
-
-def write_command(folder):
-    """A `rayenv` command in the small virtualenv."""
-    (folder / "rayenv").write_text(f'#!/bin/sh\nexec {small_python()} -m rayenv "$@"\n')
-    (folder / "rayenv").chmod(0o755)
-    return folder / "rayenv"
+    with (
+        tempfile.TemporaryDirectory(**place) as name,
+        head(Path(name, "ray"), "--include-dashboard=true", env=variables) as start,
+    ):
+        assert start.returncode == 0, start.stderr
+        yield
 
 
 def evaluate(expression, runtime_env=None):

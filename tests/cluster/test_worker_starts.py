@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from support.cluster import head, run, run_driver
-from support.common import COMMANDS, make_wheel, make_zip, write_files
+from support.common import COMMANDS, NODE_PACKAGES, make_wheel, make_zip, write_files
 
 ADDRESS = "127.0.0.1:6379"
 REGISTER_TIMEOUT_S = 6
@@ -38,7 +38,7 @@ def wheels():
         wheels = Path(name) / "wheels"
         info = "ray_link-1.0.dist-info"
         files = {
-            "ray_link.pth": f"import site; site.addsitedir('{sysconfig.get_path('purelib')}')\n",
+            "ray_link.pth": f"import site; site.addsitedir('{NODE_PACKAGES}')\n",
             f"{info}/METADATA": "Metadata-Version: 2.1\nName: ray_link\nVersion: 1.0\n",
             f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
             f"{info}/RECORD": "",
@@ -155,7 +155,7 @@ payload = RunsWhenUnpickled()
 class Actor:
     held = payload
 errors = []
-for env in [{{"env_vars": {{"A": "1"}}}}, {{"py_executable": "/no/python"}}]:
+for env in [{{"env_vars": {{"A": "1"}}}}, {{"py_executable": "/bin/false"}}]:
     task = ray.remote(runtime_env=env, max_retries=0)(lambda: payload)
     actor = ray.remote(runtime_env=env)(Actor)
     for start in (task.remote, lambda: actor.remote().__ray_ready__.remote()):
@@ -163,7 +163,7 @@ for env in [{{"env_vars": {{"A": "1"}}}}, {{"py_executable": "/no/python"}}]:
             ray.get(start(), timeout=60)
         except (ray.exceptions.WorkerCrashedError, ray.exceptions.ActorDiedError) as error:
             errors.append(str(error))
-answer(len(errors), "without calling the hook" in errors[1], "/no/python" in errors[3])
+answer(len(errors), "without calling the hook" in errors[1], "before it registered" in errors[3])
 """
     variables = {"RAYENV": "1", "PYTHONPATH": str(folder)}
     assert run_driver(code, variables, init={"log_to_driver": False}) == "4 True True"

@@ -3,7 +3,6 @@ import io
 import os
 import stat
 import sys
-import sysconfig
 import tarfile
 import tempfile
 import time
@@ -19,6 +18,7 @@ import rayenv
 CHECKOUT = Path(__file__).resolve().parents[2]
 BUILT = CHECKOUT / "build/dev/tests"
 INSTALLED = Path(rayenv.__file__).parent
+NODE_PACKAGES = INSTALLED.parent
 COMMANDS = Path(sys.executable).parent
 SAMPLE_PLUGINS = CHECKOUT / "tests/plugins/python"
 PATIENCE_S = 60
@@ -39,7 +39,7 @@ def make_node_venv(folder):
     """
     venv.create(folder, symlinks=True)
     (packages,) = folder.glob("lib/*/site-packages")
-    link = f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})\n"
+    link = f"import site; site.addsitedir({str(NODE_PACKAGES)!r})\n"
     (packages / "outer.pth").write_text(link)
     return packages
 

@@ -7,15 +7,13 @@ import os
 import platform
 import subprocess
 import sys
-import sysconfig
 import tarfile
 from importlib.metadata import version
 from pathlib import Path
 
-from support.common import CHECKOUT, make_zip, require
+from support.common import CHECKOUT, NODE_PACKAGES, make_zip, require
 
 CONDA_HOME = CHECKOUT / "build/conda"
-NODE_PACKAGES = Path(sysconfig.get_path("purelib"))
 PACKAGES = f"lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages"
 
 
@@ -58,7 +56,7 @@ def make_channel(folder):
     packages = {
         ("python", platform.python_version()): {
             "bin/python": f'#!/bin/bash\nexec -a "$0" {python} "$@"\n',
-            "pyvenv.cfg": f"home = {python.parent}\n",
+            "pyvenv.cfg": f"home = {python.parent}\ninclude-system-site-packages = false\n",
         },
         ("pip", "99"): {f"{PACKAGES}/pip.pth": f"{folder}/lent\n"},
         ("node-ray", "1"): {f"{PACKAGES}/node.pth": f"{NODE_PACKAGES}\n"},
