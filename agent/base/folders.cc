@@ -1,18 +1,26 @@
 #include "agent/base/folders.h"
 
+#include <fts.h>
+
+#include <array>
+#include <memory>
+
 #include <algorithm>
 
 namespace rayenv::agent {
 
 void walk_tree(const fs::path& root,
-               const std::function<void(const fs::path&, const struct stat&)>& visit) {
-  for (std::vector<fs::path> pending{root}; !pending.empty();) {
-    const auto path = std::move(pending.back());
-    pending.pop_back();
-    struct stat info {};
-    if (::lstat(path.c_str(), &info) != 0) continue;
-    visit(path, info);
-    if (S_ISDIR(info.st_mode)) std::ranges::move(list_folder(path), std::back_inserter(pending));
+               const std::function<void(std::string_view, const struct stat&)>& visit) {
+  std::string start = root;
+  const std::array<char*, 2> roots{start.data(), nullptr};
+  const std::unique_ptr<FTS, int (*)(FTS*)> tree(
+      ::fts_open(roots.data(), FTS_PHYSICAL | FTS_NOCHDIR, nullptr), ::fts_close);
+  while (const auto* entry = tree ? ::fts_read(tree.get()) : nullptr) {
+    const auto kind = entry->fts_info;
+    // A folder comes a second time, as FTS_DP or FTS_DNR.
+    if (kind == FTS_D || kind == FTS_F || kind == FTS_SL || kind == FTS_DEFAULT) {
+      visit(entry->fts_path, *entry->fts_statp);
+    }
   }
 }
 

@@ -20,7 +20,7 @@ std::vector<fs::path> list_folder(const fs::path& folder);
 
 // Visits `root` and then, without following links, all that is under it.
 void walk_tree(const fs::path& root,
-               const std::function<void(const fs::path&, const struct stat&)>& visit);
+               const std::function<void(std::string_view, const struct stat&)>& visit);
 
 // Readers see the old content or the new, never a part.
 Status replace_file(const fs::path& path, std::string_view data, mode_t mode = 0600);

@@ -6,11 +6,13 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <atomic>
 #include <charconv>
 #include <future>
 #include <memory>
 #include <rayenv/text.hpp>
 #include <span>
+#include <thread>
 
 #include "agent/base/folders.h"
 
@@ -21,6 +23,7 @@ constexpr std::string_view kHeader = "rayenv files 1\n";
 constexpr int64_t kSecond = 1'000'000'000;
 constexpr size_t kMostThreads = 4;
 constexpr size_t kFewestFoldersForThread = 16;
+constexpr size_t kFewestFilesForThread = 100;
 
 // In the manifest: the numbers, the hash and the path, with spaces between and a NUL after.
 struct File {
@@ -178,7 +181,16 @@ Result<std::string> file_hash(const fs::path& file) {
 
 Status write_manifest(const fs::path& folder, const fs::path& manifest) {
   RAYENV_ASSIGN(files, list_tree(folder));
-  for (auto& file : files) file.hash = hash_of(folder, file);
+  std::atomic<size_t> next = 0;
+  const auto hash_files = [&folder, &next, all = std::span(files)] {
+    for (size_t at = next++; at < all.size(); at = next++) all[at].hash = hash_of(folder, all[at]);
+  };
+  std::vector<std::jthread> helpers;
+  while (helpers.size() + 1 < std::min(kMostThreads, files.size() / kFewestFilesForThread)) {
+    helpers.emplace_back(hash_files);
+  }
+  hash_files();
+  helpers.clear();
   return save(files, manifest);
 }
 

@@ -43,7 +43,7 @@ uint64_t unpacked_size(const fs::path& hold_file) {
 
 uint64_t measure_project(const fs::path& folder) {
   uint64_t size = 0;
-  walk_tree(folder, [&](const fs::path&, const struct stat& info) {
+  walk_tree(folder, [&](std::string_view, const struct stat& info) {
     size += static_cast<uint64_t>(std::max<off_t>(S_ISREG(info.st_mode) ? info.st_size : 0, 1));
   });
   return size;
@@ -55,8 +55,8 @@ bool has_written_files(const fs::path& folder) {
   if (::stat(unpacked_note_of(folder).c_str(), &note) != 0) return true;
   const auto time_of = [](const timespec& time) { return std::pair(time.tv_sec, time.tv_nsec); };
   bool found = false;
-  walk_tree(folder, [&](const fs::path& path, const struct stat& info) {
-    found = found || (!S_ISDIR(info.st_mode) && path.parent_path().filename() != "__pycache__" &&
+  walk_tree(folder, [&](std::string_view path, const struct stat& info) {
+    found = found || (!S_ISDIR(info.st_mode) && !path.ends_with(".pyc") &&
                       time_of(info.st_ctim) > time_of(note.st_mtim));
   });
   return found;

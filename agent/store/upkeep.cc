@@ -16,7 +16,7 @@ constexpr uint64_t kBlockBytes = 512;
 void measure(Stored& stored) {
   stored.size_bytes = stored.unshared_bytes = 0;
   const auto whole = stored.record ? stored.path.parent_path() : stored.path;
-  walk_tree(whole, [&](const fs::path&, const struct stat& info) {
+  walk_tree(whole, [&](std::string_view, const struct stat& info) {
     const auto bytes = static_cast<uint64_t>(info.st_blocks) * kBlockBytes;
     const uint64_t links = S_ISDIR(info.st_mode) ? 1 : std::max<uint64_t>(info.st_nlink, 1);
     stored.size_bytes += bytes / links;
@@ -142,7 +142,7 @@ std::vector<Stored> survey_store(const fs::path& root, const std::stop_token& st
   }
   for (auto& stored : all) {
     if (stop.stop_requested()) return {};
-    if (stored.record && !stored.in_use && known.contains(stored.path)) {
+    if (known.contains(stored.path)) {
       stored.size_bytes = known.at(stored.path);
     } else {
       measure(stored);

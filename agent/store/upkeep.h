@@ -30,7 +30,7 @@ using EvictHook = std::function<void(const Stored&)>;
 
 using SizesByPath = std::map<fs::path, uint64_t>;  // In bytes.
 
-// The least recently used first. An entry that is in `known` and not in use is not measured again.
+// The least recently used first. What is in `known` is not measured again.
 std::vector<Stored> survey_store(const fs::path& root, const std::stop_token& stop = {},
                                  const SizesByPath& known = {});
 

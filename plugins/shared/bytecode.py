@@ -15,7 +15,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 
-IMPORT = re.compile(r"^(?:from (\.*)([\w.]*) import (\([^)]*|.*)|import ([\w.]+))", re.MULTILINE)
+IMPORT = re.compile(r"\n(?:from (\.*)([\w.]*) import (\([^)]*|.*)|import ([\w.]+))")
 Module = tuple[str, str, int, int]  # The arguments of compile_once.
 
 
@@ -51,7 +51,7 @@ def imports_of(name: str, source: str) -> Iterator[str]:
     """The names that a module's top level seems to import, some of which are no modules."""
     package = name.split(".")[: None if source.endswith("/__init__.py") else -1]
     with contextlib.suppress(OSError), open(source, encoding="latin-1") as file:
-        for dots, origin, members, plain in IMPORT.findall(file.read()):
+        for dots, origin, members, plain in IMPORT.findall("\n" + file.read()):
             parts = package[: len(package) + 1 - len(dots)] if dots else []
             parts += filter(None, (origin or plain).split("."))
             yield from (".".join(parts[: count + 1]) for count in range(len(parts)))

@@ -27,6 +27,7 @@ from file_copies import copy_file, link_or_copy, share_bytecode
 
 FORMAT = 1
 CHUNK_BYTES = 2**20
+LARGE_FILE_BYTES = 2**18
 MOST_THREADS = 8
 known_hashes: dict[tuple[int, ...], str] = {}
 
@@ -103,6 +104,16 @@ class Item:
         return target
 
 
+def thread_pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(MOST_THREADS, len(os.sched_getaffinity(0))))
+
+
+def in_batches(sizes: dict[str, int]) -> list[list[str]]:
+    """Only large files gain from threads: the others would mostly wait for the interpreter."""
+    large = [[name] for name, size in sizes.items() if size > LARGE_FILE_BYTES]
+    return [[name for name, size in sizes.items() if size <= LARGE_FILE_BYTES], *large]
+
+
 def is_shared(member: zipfile.ZipInfo) -> bool:
     """pip rewrites or moves the others, or refuses them."""
     parts = member.filename.split("/")
@@ -135,8 +146,8 @@ def unpack(item: Item, wheel_path: str) -> None:
         for folder in {os.path.dirname(name) for name in members}:
             os.makedirs(f"{draft}/files/{folder}", exist_ok=True)
 
-        def write(share_of_members: list[zipfile.ZipInfo]) -> None:
-            for member in share_of_members:
+        def write(names: list[str]) -> None:
+            for member in map(members.__getitem__, names):
                 mode = 0o777 if member.external_attr >> 16 & 0o111 else 0o666
                 fd = os.open(f"{draft}/files/{member.filename}", os.O_WRONLY | os.O_CREAT, mode)
                 with wheel.open(member) as source, open(fd, "wb") as target:
@@ -145,11 +156,9 @@ def unpack(item: Item, wheel_path: str) -> None:
                     os.utime(fd, (about["time"], about["time"]))
                     about["files"][member.filename] = [member.file_size, os.fstat(fd).st_mode]
 
-        # Only large members gain from threads: the others would mostly wait for the interpreter.
-        large = [[member] for member in members.values() if member.file_size > CHUNK_BYTES // 4]
-        small = [member for member in members.values() if member.file_size <= CHUNK_BYTES // 4]
-        with ThreadPoolExecutor(min(MOST_THREADS, len(os.sched_getaffinity(0)))) as pool:
-            list(pool.map(write, [small, *large]))
+        sizes = {name: member.file_size for name, member in members.items()}
+        with thread_pool() as pool:
+            list(pool.map(write, in_batches(sizes)))
         write_rest(wheel, list(members), f"{draft}/rest.zip")
 
 
@@ -162,7 +171,7 @@ class Unpackers:
 
     def __init__(self, shelf: str) -> None:
         self.shelf = shelf
-        self.pool = ThreadPoolExecutor(min(MOST_THREADS, len(os.sched_getaffinity(0))))
+        self.pool = thread_pool()
 
     def offer(self, path: str) -> None:
         if not path.endswith(".whl") or os.path.getsize(path) < 2 * CHUNK_BYTES:
@@ -181,16 +190,23 @@ def copy_files(item: Item, packages: str, with_bytecode: bool) -> bool:
         os.makedirs(f"{packages}/{folder}", exist_ok=True)
         if with_bytecode:
             share_bytecode(f"{item.path}/files/{folder}", f"{packages}/{folder}")
-    try:
-        for name, (size, mode) in about["files"].items():
+
+    def copy(names: list[str]) -> bool:
+        for name in names:
+            size, mode = about["files"][name]
             info = copy_file(f"{item.path}/files/{name}", f"{packages}/{name}")
             if (info.st_size, info.st_mtime) != (size, about["time"]) or (
                 (info.st_mode ^ mode) & 0o170700
             ):
                 return False
+        return True
+
+    try:
+        with thread_pool() as pool:
+            sizes = {name: size for name, (size, _) in about["files"].items()}
+            return all(pool.map(copy, in_batches(sizes)))
     except FileNotFoundError:
         return False
-    return True
 
 
 def install_shared(item: Item, wheel_path: str, packages: str, with_bytecode: bool) -> str:
