@@ -76,7 +76,7 @@ def traits():
         __import__(library)
     me, raylet = psutil.Process(), int(os.environ["RAY_RAYLET_PID"])
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    identity = f"{ray.get_runtime_context().get_worker_id()}|\\b{me.pid}\\b"
+    identity = f"{ray.get_runtime_context().get_worker_id()}|(?<![^_-]){me.pid}\\b"
     groups = {me.pid: "own", os.getpgid(raylet): "the raylet's"}
 
     def relative(path):
@@ -92,7 +92,10 @@ def traits():
 
     return {
         "modules": module_names(),
-        "serializers": sorted(map(repr, ray.cloudpickle.CloudPickler.dispatch)),
+        "serializers": sorted(
+            f"{each.__module__}.{each.__qualname__}"
+            for each in ray.cloudpickle.CloudPickler.dispatch
+        ),
         "Python's threads": sorted((each.name, each.daemon) for each in threading.enumerate()),
         "main thread": [threading.main_thread().native_id == me.pid, threading.stack_size()],
         "native threads": native_threads(),
