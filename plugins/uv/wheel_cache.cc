@@ -102,10 +102,10 @@ std::vector<StoredWheel> stored_wheels(const fs::path& shelf, const fs::path& ca
   std::set<std::string> links;
   for (const auto& [time, item] : newest_first) {
     const auto about = Json::parse(read_file(item / "about.json").value_or(""), nullptr, false);
-    if (Value(about, "")["format"].json() != kFormat || !links.insert(about["link"]).second)
-      continue;
-    wheels.push_back({item, cache / about["link"].get<std::string>(),
-                      cache / about["archive"].get<std::string>()});
+    if (Value(about, "")["format"].json() != kFormat) continue;
+    const auto link = about["link"].get<std::string>();
+    if (!links.insert(link).second) continue;
+    wheels.push_back({item, cache / link, cache / about["archive"].get<std::string>()});
   }
   return wheels;
 }

@@ -40,12 +40,14 @@ int open(const char* path, int flags, ...) {
 }
 [[gnu::alias("open")]] int open64(const char* path, int flags, ...);
 
-void* fopen(const char* path, const char* mode) {
+// A C++ header may declare libc's own fopen, so these have its name only for the linker.
+void* logged_fopen(const char* path, const char* mode) __asm__("fopen");
+void* logged_fopen(const char* path, const char* mode) {
   static std::atomic<void* (*)(const char*, const char*)> next;
   log_file(path, mode[0] == 'r' && std::strchr(mode, '+') == nullptr);
   return next_definition("fopen64", next)(path, mode);
 }
-[[gnu::alias("fopen")]] void* fopen64(const char* path, const char* mode);
+[[gnu::alias("fopen")]] void* logged_fopen64(const char* path, const char* mode) __asm__("fopen64");
 
 }  // extern "C"
 
