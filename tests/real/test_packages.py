@@ -93,7 +93,7 @@ def test_two_jobs_build_an_extension_against_their_own_numpy(folder, switch):
 ray.init(sys.argv[1], runtime_env=eval(sys.argv[2]))
 def look():
     import numpy, ramp
-    return ramp.BUILT_WITH, numpy.__version__, ramp.VALUES.sum()
+    return ramp.BUILT_WITH, numpy.__version__, int(ramp.VALUES.sum())
 print("seen", *ray.get(ray.remote(look).remote()))"""
     script = f"""import re, subprocess, sys
 command = [sys.executable, "-c", {job!r}, ray.get_runtime_context().gcs_address]
