@@ -21,10 +21,11 @@ from support.projects import make_sdist
 from support.servers import WebServer
 
 LOOK = """
-import json, os, subprocess
+import json
 def look(expression):
+    import subprocess
     from importlib import import_module
-    return eval(expression)
+    return eval(expression, locals())
 results = {{
     name: ray.get(ray.remote(look).options(runtime_env=env).remote(expression))
     for name, (env, expression, _) in {cases!r}.items()
