@@ -2,10 +2,9 @@
 
 #include <fts.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
-
-#include <algorithm>
 
 namespace rayenv::agent {
 

@@ -277,15 +277,17 @@ void LaunchServer::start_stand_in(const Start& start, const std::string& cause, 
   const auto& command = start.command;
   const auto message = to_utf8("worker " + short_id(command.worker_id) +
                                " could not start: " + cause.substr(0, kLongestCause));
+  const bool is_python = command.language == "python";
+  // Before any report of the failure, so that a request which follows the report is refused.
+  if (!is_python && start.runtime_env && !may_be_slow) {
+    failures_.add_last(start.runtime_env->spec.id, message);
+  }
   log(Level::kError, message);
   if (stop_.stop_requested()) return;
   metrics::count_start(metrics::Start::kFailed);
   note_incident({"worker", message, start.runtime_env ? start.runtime_env->spec.id : "",
                  command.worker_id, start.job_id});
-  if (command.language != "python") {
-    if (start.runtime_env && !may_be_slow) failures_.add_last(start.runtime_env->spec.id, message);
-    return notifier_(start.job_id, message);
-  }
+  if (!is_python) return notifier_(start.job_id, message);
   const auto count_failure = [this, message, began = start.began,
                               env_id = start.runtime_env ? start.runtime_env->spec.id : ""] {
     failures_.add(env_id, began, message);

@@ -12,7 +12,6 @@
 #include <memory>
 #include <rayenv/text.hpp>
 #include <span>
-#include <thread>
 
 #include "agent/base/folders.h"
 
@@ -185,12 +184,12 @@ Status write_manifest(const fs::path& folder, const fs::path& manifest) {
   const auto hash_files = [&folder, &next, all = std::span(files)] {
     for (size_t at = next++; at < all.size(); at = next++) all[at].hash = hash_of(folder, all[at]);
   };
-  std::vector<std::jthread> helpers;
+  std::vector<std::future<void>> helpers;
   while (helpers.size() + 1 < std::min(kMostThreads, files.size() / kFewestFilesForThread)) {
-    helpers.emplace_back(hash_files);
+    helpers.push_back(std::async(std::launch::async, hash_files));
   }
   hash_files();
-  helpers.clear();
+  for (auto& helper : helpers) helper.get();
   return save(files, manifest);
 }
 
