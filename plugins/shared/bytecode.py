@@ -6,6 +6,7 @@ at any point, and a wheel may be evicted meanwhile.
 
 import contextlib
 import importlib.util
+import itertools
 import json
 import os
 import py_compile
@@ -15,6 +16,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 
+BATCH_MODULES = 128
 IMPORT = re.compile(r"\n(?:from (\.*)([\w.]*) import (\([^)]*|.*)|import ([\w.]+))")
 Module = tuple[str, str, int, int]  # The arguments of compile_once.
 
@@ -58,15 +60,21 @@ def imports_of(name: str, source: str) -> Iterator[str]:
             yield from (".".join([*parts, member]) for member in re.findall(r"\w+", members))
 
 
-def likeliest_first(modules: dict[str, Module]) -> list[Module]:
-    """Against the order of their import: a worker that has started compiles from the other end."""
+def in_import_order(modules: dict[str, Module]) -> Iterator[Module]:
+    """What the top-level packages seem to import, and then the other modules, with tests last."""
     wanted = [name for name in modules if "." not in name]  # pip installs a dependency first.
-    found = []
     while wanted:
         if module := modules.pop(name := wanted.pop(), None):
-            found.append(module)
+            yield module
             wanted += reversed(list(imports_of(name, module[0])))
-    return found[::-1] + [modules[name] for name in sorted(modules, key=lambda n: ".tests." in n)]
+    yield from (modules[name] for name in sorted(modules, key=lambda name: ".tests." in name))
+
+
+def in_compile_order(modules: dict[str, Module]) -> Iterator[Module]:
+    """Each batch is reversed, since a worker that has started compiles it from its first module."""
+    ordered = in_import_order(modules)
+    while batch := list(itertools.islice(ordered, BATCH_MODULES)):
+        yield from reversed(batch)
 
 
 def main(listing: str, packages: str, done: str) -> None:
@@ -82,7 +90,7 @@ def main(listing: str, packages: str, done: str) -> None:
                     name = path[:-3].removesuffix("/__init__").replace("/", ".")
                     places = (f"{packages}/{path}", f"{wheel}/files/{path}")
                     modules[name] = (*places, about["time"], size)
-    for module in likeliest_first(modules):
+    for module in in_compile_order(modules):
         with contextlib.suppress(OSError, py_compile.PyCompileError):
             compile_once(*module)
     os.makedirs(os.path.dirname(done), exist_ok=True)

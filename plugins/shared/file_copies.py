@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
-import traceback
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 FICLONE = 0x40049409
 MOST_PROCESSES = 8
-FEWEST_ITEMS_FOR_PROCESS = 400
+FEWEST_ITEMS_FOR_PROCESS = 100
 Item = TypeVar("Item")
 devices_with_no_clones: set[int] = set()
 
@@ -71,19 +70,29 @@ def share_bytecode(source_folder: str, target_folder: str) -> None:
 
 
 def in_parallel(work: Callable[[Item], object], items: Sequence[Item]) -> None:
-    """Threads would mostly wait for the interpreter, so this forks. The caller has one thread."""
+    """Threads would mostly wait for the interpreter, so this forks. `work` may take no lock.
+
+    The share of a child that fails is done again here, so that the caller gets the exception.
+    """
     most = min(MOST_PROCESSES, len(os.sched_getaffinity(0)))
     count = max(1, min(most, len(items) // FEWEST_ITEMS_FOR_PROCESS))
-    children = []
-    for number in range(count):
-        if (child := os.fork()) == 0:
-            try:
-                for item in items[number::count]:
-                    work(item)
-                os._exit(0)
-            except BaseException:
-                traceback.print_exc(limit=0)
-                os._exit(1)
-        children.append(child)
-    if any([os.waitpid(child, 0)[1] for child in children]):
-        raise SystemExit(1)
+
+    def do_share(number: int) -> None:
+        for item in items[number::count]:
+            work(item)
+
+    children = {}
+    try:
+        for number in range(1, count):
+            if (child := os.fork()) == 0:
+                try:
+                    do_share(number)
+                    os._exit(0)
+                finally:
+                    os._exit(1)
+            children[number] = child
+        do_share(0)
+    finally:
+        failed = [number for number, child in children.items() if os.waitpid(child, 0)[1]]
+    for number in failed:
+        do_share(number)

@@ -148,4 +148,5 @@ def main(folder: str, scratch: str) -> None:
 
 
 if __name__ == "__main__":
+    sys.tracebacklimit = 0  # The user gets the output, and needs only the cause.
     main(*sys.argv[1:])

@@ -23,7 +23,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from file_copies import copy_file, link_or_copy, share_bytecode
+from file_copies import copy_file, in_parallel, link_or_copy, share_bytecode
 
 FORMAT = 1
 CHUNK_BYTES = 2**20
@@ -182,6 +182,10 @@ class Unpackers:
             self.pool.submit(subprocess.run, command, stderr=subprocess.DEVNULL)
 
 
+class DamagedFileError(Exception):
+    """A file on the shelf is not as it was unpacked."""
+
+
 def copy_files(item: Item, packages: str, with_bytecode: bool) -> bool:
     """False if the item is missing or damaged."""
     if not (about := item.about()) or not zipfile.is_zipfile(f"{item.path}/rest.zip"):
@@ -191,22 +195,19 @@ def copy_files(item: Item, packages: str, with_bytecode: bool) -> bool:
         if with_bytecode:
             share_bytecode(f"{item.path}/files/{folder}", f"{packages}/{folder}")
 
-    def copy(names: list[str]) -> bool:
-        for name in names:
-            size, mode = about["files"][name]
-            info = copy_file(f"{item.path}/files/{name}", f"{packages}/{name}")
-            if (info.st_size, info.st_mtime) != (size, about["time"]) or (
-                (info.st_mode ^ mode) & 0o170700
-            ):
-                return False
-        return True
+    def copy(name: str) -> None:
+        size, mode = about["files"][name]
+        info = copy_file(f"{item.path}/files/{name}", f"{packages}/{name}")
+        if (info.st_size, info.st_mtime) != (size, about["time"]) or (
+            (info.st_mode ^ mode) & 0o170700
+        ):
+            raise DamagedFileError(name)
 
     try:
-        with thread_pool() as pool:
-            sizes = {name: size for name, (size, _) in about["files"].items()}
-            return all(pool.map(copy, in_batches(sizes)))
-    except FileNotFoundError:
+        in_parallel(copy, list(about["files"]))
+    except (FileNotFoundError, DamagedFileError):
         return False
+    return True
 
 
 def install_shared(item: Item, wheel_path: str, packages: str, with_bytecode: bool) -> str:
