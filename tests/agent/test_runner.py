@@ -35,6 +35,16 @@ def test_only_a_bundled_or_trusted_plugin_runs_in_the_agent(start_agent, journal
     assert not is_alive(runner)
 
 
+def test_an_exception_that_reaches_the_agent_fails_the_setup_each_time(start_agent, journal):
+    agent = start_agent(config={"plugins": {"second": {"in_process": True}}})
+    host = agent.host_pid
+    for _ in range(2):
+        with pytest.raises(SetupFailed, match="failed during the setup: told to throw past the"):
+            agent.create({"first": {}, "second": {"throw_past_sdk": True}})
+    assert journal.calls(hook="delete_env") == ["second.delete_env", "first.delete_env"] * 2
+    assert agent.host_pid == host
+
+
 @pytest.mark.parametrize("hook", ["create", "create_for_worker"])
 @pytest.mark.parametrize(
     ("manner", "fate"),

@@ -75,6 +75,16 @@ def test_a_failing_hook_is_undone_and_the_worker_never_runs(agent, journal, hook
     assert not agent.workers()
 
 
+def test_a_workers_start_does_not_set_up_a_released_env_again(agent, journal):
+    context = agent.create(TWO)
+    agent.delete(TWO)
+    journal.wait_for(plugin="first", hook="delete_env")
+    calls = journal.calls()
+    output, errors = agent.launch("w", context, "echo ran").communicate()
+    assert output == "" and "was released before its worker started" in errors
+    assert journal.calls() == calls
+
+
 def test_a_hook_that_hangs_times_out_and_is_undone_when_it_returns(start_agent, journal, folder):
     agent = start_agent(config={"worker_hook_timeout_seconds": 1})
     env = {"first": {}, "last": {"stick": ["create_for_worker", str(folder / "go")]}}

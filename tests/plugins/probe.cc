@@ -1,5 +1,6 @@
 // A plugin that writes each call to the file $PROBE_JOURNAL, and does what its spec says:
 //   "fail", "throw": HOOK         fail there
+//   "throw_past_sdk": true        throw in create, where the SDK does not catch it
 //   "crash", "exit": HOOK         end the process there
 //   "wait": [HOOK, FILE]          wait there until the file exists, or until cancelled
 //   "stick": [HOOK, FILE]         the same, but deaf to cancelling
@@ -135,4 +136,12 @@ extern "C" void probe_fill(rayenv_plugin* table, const char* name) {
   rayenv::Probe::kInfo.name = name;
   rayenv::Probe::kInfo.field_schemas = kSchemas.c_str();
   *table = rayenv::detail::make_table<rayenv::Probe>();
+  static const auto kCreate = table->create;
+  table->create = [](void* self, const rayenv_call* call) {
+    if (std::string_view(call->spec.data, call->spec.size).find("throw_past_sdk") !=
+        std::string_view::npos) {
+      throw std::runtime_error("told to throw past the SDK");
+    }
+    return kCreate(self, call);
+  };
 }
