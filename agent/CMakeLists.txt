@@ -41,8 +41,8 @@ add_library(agent_core STATIC
   store/manifest.cc store/projects.cc store/source.cc store/store.cc store/upkeep.cc
   store/use_marks.cc
   supervisor/keeper.cc supervisor/suspects.cc
-  warm/field.cc warm/fork.cc warm/inheritance.cc warm/reads.cc warm/recipe.cc
-  warm/sources.cc warm/template_process.cc warm/templates.cc
+  warm/exiting_forks.cc warm/field.cc warm/fork.cc warm/inheritance.cc warm/reads.cc
+  warm/recipe.cc warm/sources.cc warm/template_process.cc warm/templates.cc
   workers/inspections.cc workers/records.cc workers/registry.cc workers/start_failures.cc
   workers/worker.cc)
 target_link_libraries(agent_core

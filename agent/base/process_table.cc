@@ -22,7 +22,8 @@ std::optional<Process> Process::read(pid_t pid) {
       std::stoll(fields[19]),
       line.substr(open + 1, close - open - 1),
       (std::stod(fields[11]) + std::stod(fields[12])) / static_cast<double>(::sysconf(_SC_CLK_TCK)),
-      std::stoll(fields[21]) * ::sysconf(_SC_PAGESIZE)};
+      std::stoll(fields[21]) * ::sysconf(_SC_PAGESIZE),
+      fields[0] == "R"};
 }
 
 Strings Process::args() const { return split(read_file(folder() / "cmdline").value_or(""), '\0'); }

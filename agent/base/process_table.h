@@ -30,6 +30,7 @@ struct Process {
   std::string name;
   double cpu_seconds = 0;
   int64_t resident_bytes = 0;
+  bool is_runnable = false;  // Its first thread has a CPU, or waits for one.
 };
 
 std::vector<Process> own_processes();

@@ -10,6 +10,7 @@
 //   grant WORKER_ID JOB_ID JSON IDLE PENDING TOTAL
 //                                   its lease or its activity has changed, and user code waits
 //   refused JOB_ID CAUSE            it is about to fail a lease
+//   exiting                         a forked worker has left Ray's script, and reads no reply
 //
 // The reply is `error MESSAGE` or `ok`; to start, `ok CWD N ARG{N} NAME=VALUE...` or
 // `forked`; to grant, it may be `ok retire`.

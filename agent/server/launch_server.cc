@@ -1,6 +1,7 @@
 #include "agent/server/launch_server.h"
 
 #include <rayenv/quantity.hpp>
+#include <thread>
 
 #include "agent/base/process.h"
 #include "agent/env/context.h"
@@ -12,6 +13,9 @@ namespace {
 
 constexpr std::string_view kNoJob = "ffffffff";
 constexpr size_t kLongestCause = 16384;
+constexpr size_t kExitingForksPerCpu = 5;
+// About what a start takes under Ray's own agent.
+constexpr auto kLongestWaitForExits = std::chrono::seconds(1);
 
 Result<UniqueFd> duplicate(const UniqueFd& original) {
   UniqueFd copy(::fcntl(original.get(), F_DUPFD_CLOEXEC, 0));
@@ -48,7 +52,8 @@ LaunchServer::LaunchServer(LaunchSettings settings, EnvManager& envs, WorkerRegi
       templates_(templates),
       failures_(failures),
       tasks_(tasks),
-      notifier_(std::move(notifier)) {}
+      notifier_(std::move(notifier)),
+      exiting_forks_(kExitingForksPerCpu * std::max(1U, std::thread::hardware_concurrency())) {}
 
 void LaunchServer::start(UniqueFd listener) {
   door_.open(std::move(listener), "launch", [this](UniqueFd connection, pid_t peer) {
@@ -86,6 +91,8 @@ Result<Strings> LaunchServer::answer(const Strings& request, pid_t peer) {
   } else if (is("failed", 3)) {
     const std::lock_guard lock(mutex_);
     if (starts_.contains(request[1])) starts_.at(request[1]).cause = request[2];
+  } else if (is("exiting", 1)) {
+    exiting_forks_.add(peer);
   } else if (is("refused", 3)) {
     notifier_(request[1], to_utf8(request[2]));
   } else {
@@ -189,6 +196,7 @@ Result<bool> LaunchServer::try_fork(Start& start, const WorkerRequest& request,
   const auto& id = request.id;
   const auto recipe = Recipe::of(start.command, launch, request, launcher.pid);
   const auto fork = timed(start.note.for_template, [&] {
+    if (recipe.ok()) exiting_forks_.wait_for_room(kLongestWaitForExits, stop_.get_token());
     return recipe.ok() ? templates_.take(*recipe, launcher.pidfd) : recipe.status();
   });
   auto pidfd = fork.ok() ? duplicate(fork->pidfd) : fork.status();

@@ -4,6 +4,7 @@
 #include "agent/launch/wire.h"
 #include "agent/launch/worker_command.h"
 #include "agent/server/door.h"
+#include "agent/warm/exiting_forks.h"
 #include "agent/warm/templates.h"
 #include "agent/workers/registry.h"
 #include "agent/workers/start_failures.h"
@@ -66,6 +67,7 @@ class LaunchServer {
   StartFailures& failures_;
   Tasks& tasks_;
   const Notifier notifier_;
+  ExitingForks exiting_forks_;
   std::stop_source stop_;
   std::mutex mutex_;  // Guards starts_.
   std::map<std::string, Start> starts_;

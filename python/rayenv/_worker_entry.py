@@ -267,6 +267,9 @@ class PlainStart:
                 cause = traceback.format_exc(limit=-3)
                 self.reporter.tell("failed", self.reporter.worker_id, cause)
 
+    def on_exit(self) -> None:
+        """A plain start takes longer than an exit, so the agent need not pace such starts."""
+
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
@@ -318,6 +321,8 @@ def main() -> None:
     except BaseException:
         start.on_error()
         raise
+    finally:
+        start.on_exit()
 
 
 if __name__ == "__main__":

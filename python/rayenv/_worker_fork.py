@@ -93,6 +93,11 @@ class Fork:
             finally:
                 os._exit(1)
 
+    def on_exit(self) -> None:
+        # The job may have patched or forbidden sockets, and its own exit status matters more.
+        with contextlib.suppress(Exception), entry.connect_to(self.socket_path) as connection:
+            entry.send(connection, "exiting")
+
     def pause_before_connecting(self) -> None:
         """Up to there, Ray's script only asks GCS about the node."""
         import ray._private.worker

@@ -24,10 +24,11 @@ def test_no_worker_aborts_or_loses_an_unflushed_file(folder):
     rayenv.enable()
     logs = logs_of(ray.init(address="local", **SMALL))
     try:
-        workers = []
+        workers, most_alive = [], 0
         for first in range(0, WORKERS, AT_ONCE):
             batch = [leave_a_file_open.remote(first + offset) for offset in range(AT_ONCE)]
             workers += ray.get(batch, timeout=PATIENCE_S)
+            most_alive = max(most_alive, sum(is_alive(pid) for pid, _ in workers[-100:]))
         assert {name_of(parent) for _, parent in workers} == {"rayenv-template"}
         for pid, _ in workers[-100:]:
             until(lambda pid=pid: not is_alive(pid))
@@ -36,4 +37,6 @@ def test_no_worker_aborts_or_loses_an_unflushed_file(folder):
     lost = [number for number in range(WORKERS) if (folder / str(number)).read_text() != "done"]
     aborted = [log.name for log in logs.glob("python-core-worker*") if "SIGABRT" in log.read_text()]
     print(f"of {len(workers)} workers, {len(lost)} lost their file and {len(aborted)} aborted")
+    print(f"at most {most_alive} had finished their task and were still exiting")
     assert (lost, aborted) == ([], [])
+    assert most_alive <= 5 * os.cpu_count() + 5 * AT_ONCE

@@ -1,5 +1,7 @@
 #include <rayenv/value.hpp>
 
+#include "agent/base/process.h"
+#include "agent/warm/exiting_forks.h"
 #include "agent/warm/field.h"
 #include "agent/warm/reads.h"
 #include "agent/warm/sources.h"
@@ -102,6 +104,26 @@ TEST_F(TemplateSourcesTest, OnlyTheNamedModulesMatterInAFolder) {
   EXPECT_EQ(whole.first_change(), std::nullopt);
   write("new.pth");
   EXPECT_EQ(whole.first_change(), folder.string());
+}
+
+TEST(ExitingForksTest, OnlyRunnableProcessesTakeRoom) {
+  const auto start = [](const char* script) {
+    return *spawn({{"/bin/sh", "-c", script}, {}, {}}, {-1, STDOUT_FILENO, STDERR_FILENO});
+  };
+  const auto long_wait = std::chrono::seconds(30);
+  ExitingForks exiting(1);
+  const auto stopped = start("kill -STOP $$");
+  exiting.add(stopped);
+  EXPECT_TRUE(exiting.wait_for_room(long_wait, {}));
+  exiting.add(::getpid());  // It runs whenever it looks.
+  EXPECT_FALSE(exiting.wait_for_room(std::chrono::milliseconds(50), {}));
+  kill_and_reap(stopped);
+
+  ExitingForks others(1);
+  const auto busy = start("while :; do :; done");
+  others.add(busy);
+  kill_and_reap(busy);
+  EXPECT_TRUE(others.wait_for_room(long_wait, {}));
 }
 
 }  // namespace
