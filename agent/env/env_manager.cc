@@ -453,7 +453,8 @@ EnvInfo EnvManager::describe(const Entry& entry, std::string state) const {
                .state = std::move(state),
                .setup_time = entry.outcome ? entry.setup_time : since(entry.start),
                .job_ids = entry.jobs,
-               .trace = entry.trace};
+               .trace = entry.trace,
+               .starts_job = entry.starts_job};
   info.job_ids.erase("");
   if (info.state == "building") info.references = static_cast<int>(entry.pins);
   if (info.state != "ready") return info;

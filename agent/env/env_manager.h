@@ -29,6 +29,7 @@ struct EnvInfo {
   std::set<std::string> job_ids = {};
   std::vector<fs::path> stored = {};  // The store entries that it holds.
   std::shared_ptr<const SetupTrace> trace = {};
+  bool starts_job = false;
 };
 
 // Jobs share one setup of an env, unless it has an install or a project. Then a file or an archive

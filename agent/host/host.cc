@@ -9,6 +9,7 @@
 #include "agent/base/installation.h"
 #include "agent/base/orphans.h"
 #include "agent/base/process.h"
+#include "agent/base/process_table.h"
 #include "agent/check/findings.h"
 #include "agent/dashboard/dashboard.h"
 #include "agent/node/node.h"
@@ -63,7 +64,7 @@ std::vector<Edit> node_mounts(const Flags& flags) {
 }
 
 NodeSettings node_settings(const Flags& flags, const HostSetup& setup, Keeper& keeper,
-                           Suspects* suspects) {
+                           Suspects* suspects, SupervisorLookup supervisor_env_of) {
   return {.cache_dir = setup.cache_dir,
           .facts = {{RAYENV_FACT_NODE_ID, flags.node_id},
                     {RAYENV_FACT_NODE_PYTHON, flags.python},
@@ -79,7 +80,8 @@ NodeSettings node_settings(const Flags& flags, const HostSetup& setup, Keeper& k
           .mounts = node_mounts(flags),
           .resources_dir = flags.resources_dir,
           .keeper = &keeper,
-          .suspects = suspects};
+          .suspects = suspects,
+          .supervisor_env_of = std::move(supervisor_env_of)};
 }
 
 NodeInfo node_info(const Flags& flags, const HostSetup& setup, uint16_t port) {
@@ -99,7 +101,10 @@ class Host {
         records_root_(records_root(setup.cache_dir)),
         bequest_(std::move(succession.bequest)),
         keeper_(std::move(succession.socket)),
-        node_(setup.config, node_settings(flags, setup, keeper_, succession.suspects)),
+        node_(setup.config, node_settings(flags, setup, keeper_, succession.suspects,
+                                          [this](const std::string& job_id) {
+                                            return supervisor_env_of(job_id);
+                                          })),
         envs_(plugins_, {flags.ray_fields, setup.config.unknown_fields_fail}, setup.config.retries,
               tasks_, notifier(), keeper_, flags.node_address),
         workers_(
@@ -197,6 +202,24 @@ class Host {
       });
       ::malloc_trim(0);  // Or each thread's heap would stay as large as it has ever been.
     }
+  }
+
+  // The supervisor is the worker from which the job's driver descends.
+  std::optional<std::string> supervisor_env_of(const std::string& job_id) {
+    std::set<std::string> env_ids;
+    for (const auto& env : envs_.list()) {
+      if (env.starts_job && env.state == "ready") env_ids.insert(env.spec.id);
+    }
+    if (env_ids.empty()) return std::nullopt;
+    const auto job = await_job(node_.gcs(), job_id);
+    if (!job.ok() || job->is_dead || job->driver_node != flags_.node_id) return std::nullopt;
+    const auto workers = workers_.last_seen();
+    for (auto process = Process::read(static_cast<pid_t>(job->driver_pid)); process;
+         process = Process::read(process->parent)) {
+      const auto worker = std::ranges::find(workers, process->pid, &WorkerInfo::pid);
+      if (worker != workers.end() && env_ids.contains(worker->env_id)) return worker->env_id;
+    }
+    return std::nullopt;
   }
 
   Notifier notifier() {

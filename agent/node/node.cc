@@ -76,7 +76,8 @@ Node::Node(const Config& config, const NodeSettings& settings)
                 config.worker_hook_timeout,
                 settings.cluster,
                 project_settings(config, settings),
-                settings.suspects} {}
+                settings.suspects,
+                settings.supervisor_env_of} {}
 
 Node::~Node() { stop(); }
 

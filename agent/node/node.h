@@ -19,8 +19,9 @@ struct NodeSettings {
   Credentials credentials = {};
   std::vector<Edit> mounts = {};
   fs::path resources_dir = {};  // Empty: runtime_resources in the session folder.
-  Keeper* keeper = nullptr;     // These two are the agent's.
+  Keeper* keeper = nullptr;     // These three are the agent's.
   Suspects* suspects = nullptr;
+  SupervisorLookup supervisor_env_of = {};
 };
 
 // For a command. The facts that only Ray knows are empty.

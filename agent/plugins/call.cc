@@ -248,6 +248,7 @@ Status HostCall::set_fact(const std::string& name, const std::string& value) {
 
 Result<std::string> HostCall::get_fact(const std::string& name) const {
   if (name == RAYENV_FACT_NODE_JOB_RUNTIME_ENV) {
+    if (inputs_.starts_job) return inputs_.runtime_env;
     RAYENV_ASSIGN(job, await_job(services_.gcs, inputs_.job_id));
     return job.runtime_env;
   }
@@ -332,6 +333,14 @@ Store::Request HostCall::store_request(const std::string& key, const std::string
           }};
 }
 
+// A submitted job's entrypoint and its workers are one use. The id of the supervisor's env names
+// it, since all supervisors belong to one job of the dashboard's.
+static std::string name_of_use(const Services& services, const CallInputs& inputs) {
+  if (inputs.starts_job) return inputs.env_id;
+  if (!services.supervisor_env_of) return inputs.job_id;
+  return services.supervisor_env_of(inputs.job_id).value_or(inputs.job_id);
+}
+
 Result<const Store::Lease*> HostCall::open_entry(const rayenv_entry& entry) {
   RAYENV_TRY(only_in({Hook::kCreate, Hook::kCreateForWorker}, "the store"));
   if (!RAYENV_HAS_MEMBER(entry, flags)) return error("rayenv_entry.struct_size is not set");
@@ -341,8 +350,7 @@ Result<const Store::Lease*> HostCall::open_entry(const rayenv_entry& entry) {
   request.has_evict_hook = has_evict_hook_;
   if ((entry.flags & RAYENV_ENTRY_THIS_CLUSTER) != 0) request.realm = services_.cluster;
   if ((entry.flags & RAYENV_ENTRY_THIS_USE) != 0) {
-    // All submitted jobs' supervisors belong to one job of the dashboard's.
-    request.version = "for " + (inputs_.starts_job ? inputs_.env_id : inputs_.job_id);
+    request.version = "for " + name_of_use(services_, inputs_);
     request.reuse_only_if_held = true;
   }
   request.is_prepared = (entry.flags & RAYENV_ENTRY_PREPARED) != 0;

@@ -45,6 +45,9 @@ struct Activity {
   uint64_t put_total_bytes = 0;
 };
 
+// Gives the id of the env in which this node runs a submitted job's entrypoint, if it does.
+using SupervisorLookup = std::function<std::optional<std::string>(const std::string& job_id)>;
+
 // What the node offers every call.
 struct Services {
   Store& store;
@@ -56,6 +59,7 @@ struct Services {
   std::string cluster;
   ProjectSettings projects;
   Suspects* suspects = nullptr;
+  SupervisorLookup supervisor_env_of = {};
 };
 
 // The members up to activity are those of rayenv_call.

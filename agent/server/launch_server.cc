@@ -32,6 +32,15 @@ std::string report_mode(const WorkerLaunch& launch) {
   return join(words, ",");
 }
 
+// Ray starts a worker that has an env through bash, which makes PWD name the working folder.
+void correct_pwd(Environ& variables, pid_t launcher) {
+  std::error_code ignored;
+  const auto cwd = fs::read_symlink("/proc/" + std::to_string(launcher) + "/cwd", ignored);
+  const fs::path inherited = lookup(variables, "PWD");
+  if (cwd.empty() || (inherited.is_absolute() && fs::equivalent(inherited, cwd, ignored))) return;
+  variables["PWD"] = cwd;
+}
+
 // Adds the time of the work to `total`.
 template <class Work>
 auto timed(Clock::duration& total, const Work& work) {
@@ -119,7 +128,9 @@ Result<Strings> LaunchServer::start_worker(const Strings& request, pid_t pid) {
   RAYENV_ASSIGN(stock, unpack_command(request, 1));
   RAYENV_ASSIGN(command, WorkerCommand::parse(stock.argv));
   if (request[0] == "restart" && was_forked(command.worker_id, pid)) return Strings{"forked"};
-  const auto env = std::make_shared<const Environ>(parse_environ(stock.env));
+  auto variables = parse_environ(stock.env);
+  if (!command.context.empty()) correct_pwd(variables, pid);
+  const auto env = std::make_shared<const Environ>(std::move(variables));
   const auto job_id = lookup(*env, "RAY_JOB_ID");
   Start start{command, env, job_id == kNoJob ? "" : job_id};
   start.is_repeated = request[0] == "restart";

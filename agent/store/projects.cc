@@ -110,7 +110,8 @@ class ProjectOpener {
     const auto first = request_.job_id.empty() ? nullptr : held(job_note);
     if (first && is_in_jobs_own_env()) return OpenProject{first, nullptr};
     const auto env_note = job_note + "-" + request_.env_id;
-    const auto earlier = held(env_note);
+    auto earlier = held(env_note);
+    if (!earlier) earlier = first;
     if (earlier && has_running_driver() && has_written_files(earlier->folder())) {
       return OpenProject{earlier, nullptr};
     }

@@ -51,7 +51,14 @@ Result<fs::path> install_beside(const Call& call, const fs::path& wheel, const S
                      "--no-cache-dir", wheel,
                      "--target",       draft / "modules"};
   const auto digest = shared::hash_text(request.build_key + variables + cluster);
-  const auto status = shared::run_pip(call, *scratch, {python, args, draft, digest});
+  auto status = shared::run_pip(call, *scratch, {python, args, draft, digest});
+  // Ray's agent installs without the job's env_vars, which may be meant for its pip field alone.
+  if (status.code() == RAYENV_FAILED && call.runtime_env().contains("env_vars")) {
+    fs::remove_all(draft / "modules");
+    const auto nodes_digest = shared::hash_text(digest + " without env_vars");
+    const shared::PipRun as_ray{python, args, draft, nodes_digest, {}, false};
+    if (shared::run_pip(call, *scratch, as_ray).ok()) status = {};
+  }
   if (!status.ok()) fs::remove_all(draft);
   RAYENV_TRY(status.context("cannot install " + wheel.filename().string()));
   const auto& folder = shared::pip_has_built(*scratch) ? with_builds : of_wheels;

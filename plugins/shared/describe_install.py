@@ -114,12 +114,15 @@ def describe(question: dict[str, Any], before: dict[str, list[int]]) -> dict[str
     tools = needed_by(question["tools"], new)
     # A package from an old installer, or an editable one, has no list of files to be copied by.
     is_movable = all(each.record.endswith(".dist-info") and not each.is_editable for each in new)
+    # With --target or --prefix, the packages are in a folder that the store does not keep.
+    may_be_elsewhere = bool(question["lines"]) and not new
+    all_are_pinned = all(each.is_pinned(pins, hashed) or each.name in tools for each in new)
     return {
         "packages_dir": os.path.relpath(PACKAGES, sys.prefix),
         "records": [each.record for each in new],
         "file_prefixes": [f"{p.name}-{p.version if p.name in pins else ''}" for p in new],
         "lines_are_pinned": lines_are_pinned and is_movable,
-        "all_are_pinned": all(each.is_pinned(pins, hashed) or each.name in tools for each in new),
+        "all_are_pinned": all_are_pinned and not may_be_elsewhere,
         "has_builds": any(p.is_project or os.path.exists(f"{p.folder}/uv_build.json") for p in new),
         "projects": [each.path for each in new if each.is_project and not each.is_editable],
         "editables": [each.path for each in new if each.is_editable],

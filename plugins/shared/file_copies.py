@@ -82,17 +82,18 @@ def in_parallel(work: Callable[[Item], object], items: Sequence[Item]) -> None:
             work(item)
 
     children = {}
+    for number in range(1, count):
+        with contextlib.suppress(OSError):  # As at a limit on processes.
+            children[number] = os.fork()
+        if children.get(number) == 0:
+            try:
+                do_share(number)
+                os._exit(0)
+            finally:
+                os._exit(1)
     try:
-        for number in range(1, count):
-            if (child := os.fork()) == 0:
-                try:
-                    do_share(number)
-                    os._exit(0)
-                finally:
-                    os._exit(1)
-            children[number] = child
         do_share(0)
     finally:
-        failed = [number for number, child in children.items() if os.waitpid(child, 0)[1]]
-    for number in failed:
+        done = {number for number, child in children.items() if os.waitpid(child, 0)[1] == 0}
+    for number in set(range(1, count)) - done:
         do_share(number)

@@ -100,7 +100,10 @@ void InstallKey::add_variables() {
     if (steers_compiler(name) || option.find("build") != kNone || option == "config-settings") {
       add_build_text(name + "=" + value);
     }
-    if (to_lower(name).ends_with("_proxy") || name == "NETRC") add_text(name + "=" + value);
+    // A proxy changes no result, but the keys that release 0.1.0 stored have it.
+    const bool is_old_proxy =
+        format_ == KeyFormat::kFirstRelease && to_lower(name).ends_with("_proxy");
+    if (is_old_proxy || name == "NETRC") add_text(name + "=" + value);
     if (option.empty()) continue;
     add_text(name);
     for (const auto& word : option == "config-file" ? Strings{value} : split(value, ' ')) {

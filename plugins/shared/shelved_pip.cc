@@ -22,6 +22,7 @@ Status run_pip(const Call& call, const Scratch& scratch, const PipRun& run) {
                                       {"temp_dir", scratch.temp().native()},
                                       {"start_dir", run.start_dir.native()}})));
   auto command = scratch.command(run.python);
+  command.job_env = run.with_env_vars;
   command.args.push_back(scratch.script("run_pip.py"));
   append(command.args, run.args);
   return call.run(command);

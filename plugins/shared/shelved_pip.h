@@ -11,6 +11,7 @@ struct PipRun {
   fs::path entry;            // The folder that the install is for.
   std::string build_digest;  // Equal only where every input of a source build is.
   fs::path start_dir = {};   // Where relative paths start. Empty: in an empty folder, as under Ray.
+  bool with_env_vars = true;  // Otherwise pip has only the node's variables.
 };
 
 Status run_pip(const Call& call, const Scratch& scratch, const PipRun& run);

@@ -93,16 +93,23 @@ def receive(connection: socket.socket) -> list[str]:
 
 
 class CheckedMethod:
-    """Runs a check whenever the method is looked up, and so adds no frame to a traceback."""
+    """Runs checks whenever the method is looked up, and so adds no frame to a traceback."""
 
-    def __init__(self, method: types.FunctionType, check: Callable[[], None]) -> None:
+    def __init__(self, method: types.FunctionType) -> None:
         self.method = method
-        self.check = check
+        self.checks: list[Callable[[], None]] = []
+
+    @classmethod
+    def add(cls, owner: type, name: str, check: Callable[[], None]) -> None:
+        if not isinstance(vars(owner).get(name), cls):
+            setattr(owner, name, cls(getattr(owner, name)))
+        vars(owner)[name].checks.append(check)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:
             return self.method
-        self.check()
+        for check in self.checks:
+            check()
         return types.MethodType(self.method, instance)
 
 
@@ -245,7 +252,7 @@ class Reporter:
             self.follow_activity()
         manager = ray._private.function_manager.FunctionActorManager
         for name in CODE_LOADERS:
-            setattr(manager, name, CheckedMethod(getattr(manager, name), self.require_grant_hook))
+            CheckedMethod.add(manager, name, self.require_grant_hook)
         hide_own_modules()
 
 

@@ -4,14 +4,20 @@ At a worker's first argument or result, Ray imports pyarrow (with NumPy), pydant
 only to register serializers for their classes. That takes several times as long as a fork's whole
 start. The template cannot import them instead, since user code may first set their variables or
 change sys.path. No object of those classes can exist before its library has been imported.
+
+Two threads can fail if they import parts of such a library at once for the first time. Under Ray
+that import is already done, so the delay ends before a second thread runs the user's code.
 """
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
+import threading
 from typing import Any, NamedTuple
 
+from ._worker_entry import CheckedMethod
 from ._worker_imports import ImportWatcher
 
 
@@ -38,12 +44,42 @@ REGISTRATIONS = (
 )
 
 
+def is_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
+
+
 class PendingRegistrations:
     def __init__(self, context: object) -> None:
         self.context = context
         self.pending = dict.fromkeys(REGISTRATIONS, True)
         names = {name for each in REGISTRATIONS for name in (each.library, each.module)}
         ImportWatcher(names, self.run_due)
+        self.finish_before_other_threads()
+
+    def finish_before_other_threads(self) -> None:
+        from ray._private.function_manager import FunctionActorManager
+
+        start, lock = threading.Thread.start, threading.RLock()
+
+        @functools.wraps(start)
+        def start_after_imports(thread: threading.Thread) -> None:
+            if threading.main_thread().is_alive():  # Imports can fail once Python is exiting.
+                self.run_all()
+            start(thread)
+
+        def check_thread() -> None:
+            if not is_main_thread():
+                with lock:  # The other threads wait until the imports are done.
+                    self.run_all()
+
+        threading.Thread.start = start_after_imports  # type: ignore[method-assign,assignment]
+        # The threads of a threaded actor are Ray's own, and look each method up before they run it.
+        CheckedMethod.add(FunctionActorManager, "get_execution_info", check_thread)
+
+    def run_all(self) -> None:
+        for registration in REGISTRATIONS:
+            if self.pending.pop(registration, False):
+                registration.run(self.context)
 
     def run_due(self) -> None:
         for registration in REGISTRATIONS:
@@ -64,7 +100,10 @@ def defer_registrations() -> None:
 
     def register_later(context: object) -> None:
         serialization_addons.apply = register_all
-        PendingRegistrations(context).run_due()
+        if is_main_thread() and threading.active_count() == 1:
+            PendingRegistrations(context).run_due()
+        else:
+            register_all(context)
 
     serialization_addons.apply = register_later
 

@@ -69,6 +69,10 @@ def list_sources(interposer: Interposer, startup: StartupCode, failed: FailedImp
         if os.path.isdir(folder):
             for name in top_level.intersection(os.listdir(folder)):
                 sources[os.path.join(folder, name, "__init__.py")] = ""
+    # The dynamic loader never looks again in a folder that it has found to be missing.
+    for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":"):
+        if os.path.isabs(folder) and not os.path.exists(folder):
+            sources[os.path.abspath(folder)] = ""
     # Any install shows in these as a new .pth file or a new .dist-info folder.
     install_folders = [*site.getsitepackages(), *map(os.path.dirname, startup.pth_files)]
     if site.ENABLE_USER_SITE:

@@ -1,5 +1,7 @@
 """An install or a build is reused only where every input is equal, and is then always reused."""
 
+import shutil
+
 import pytest
 
 from support.agent import SetupFailed
@@ -22,6 +24,16 @@ def test_any_variable_may_steer_a_source_build(start_agent, folder, field):
     assert agent.job(envs[0], value_of("lib")) == "off"
     assert len(agent.stored(field)) == 3
     assert start_agent({"BUILD_OPS": "node"}).job(envs[0], value_of("lib")) == "node"
+
+
+def test_a_new_cluster_fills_a_target_folder_again(start_agent, folder):
+    make_wheel(folder / "wheels", "lib")
+    lines, target = from_folder(folder / "wheels", "lib==1.0"), folder / "target"
+    env = {"pip": {"packages": lines, "pip_install_options": ["--target", str(target)]}}
+    for _ in range(2):
+        start_agent().create(env)
+        assert (target / "lib-1.0.dist-info").exists()
+        shutil.rmtree(target)
 
 
 def test_a_source_build_gets_the_jobs_own_build_tools(agent, web, folder):

@@ -142,6 +142,15 @@ def test_a_stored_file_is_no_way_round_a_hash_or_a_sign_in(agent, web, folder):
         agent.create({"pip": [index, "tool>=1"], "env_vars": {"PIP_NO_INPUT": "1"}})
 
 
+def test_a_wheel_in_py_modules_can_use_the_nodes_settings_instead(start_agent, web, folder):
+    agent = start_agent({"PIP_INDEX_URL": web.publish(make_wheel(folder, "dep"))})
+    env = {
+        "py_modules": [make_wheel(folder, "app", requires=["dep"]).as_uri()],
+        "env_vars": {"PIP_INDEX_URL": web.http + "/another"},
+    }
+    assert agent.python(env, "import dep; print(dep.VERSION)") == "1.0"
+
+
 def test_a_wheel_in_py_modules_gets_the_jobs_settings(agent, web, folder):
     variables = {"PIP_INDEX_URL": web.publish(make_wheel(folder, "dep"))}
     env = {"py_modules": [make_wheel(folder, "app", requires=["dep"]).as_uri()]}

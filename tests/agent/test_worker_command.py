@@ -39,3 +39,16 @@ def test_the_launcher_runs_a_plugins_entry_point(agent, folder):
     words = subprocess.check_output(command, text=True).split()
     assert words[0] == "-s" and words[1].endswith("_worker_entry.py")
     assert words[-2:] == ["/own.py", "--worker-id=w"]
+
+
+def test_pwd_names_the_workers_folder(agent, folder):
+    (folder / "link").symlink_to(folder)
+    context = agent.create({"env_vars": {"A": "1"}})
+    # A shell would correct the variable by itself.
+    command = ["python", "setup_worker.py", "/usr/bin/awk", 'BEGIN { print ENVIRON["PWD"] }']
+    command += ["--language=CPP", f"--serialized-runtime-env-context={context}"]
+    cases = [({}, folder), ({"PWD": "/"}, folder), ({"PWD": f"{folder}/link"}, folder / "link")]
+    for number, (variables, expected) in enumerate(cases):
+        words = [*agent.launcher, *command, f"--ray_worker_id=w{number}"]
+        output = subprocess.check_output(words, env=variables, cwd=folder, text=True)
+        assert output == f"{expected}\n"

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import venv
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import ray
@@ -127,6 +128,26 @@ def test_rays_serializers_are_registered_as_their_libraries_are_imported(first_i
     assert registered >= {"Table", "Schema", "ReadOptions", "ModelField", "State"}
 
 
+@pytest.mark.parametrize("kind", ["a threaded actor", "the actor's own thread"])
+def test_rays_libraries_are_imported_before_a_second_thread_could_race_for_them(kind):
+    def loaded():
+        return sys.modules.keys() & {"numpy", "pyarrow", "pydantic", "starlette"}
+
+    def loaded_in_a_thread():
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(loaded).result()
+
+    env = {"env_vars": {"CASE": "threads"}}
+    if kind == "a threaded actor":
+        worker = start(env, max_concurrency=2)
+        found = worker.ask(loaded)
+    else:
+        worker = start(env)
+        assert worker.ask(loaded) == set()
+        found = worker.ask(loaded_in_a_thread)
+    assert worker.template and found == {"numpy", "pyarrow", "pydantic", "starlette"}
+
+
 def test_the_main_thread_has_the_workers_own_native_id():
     def ids():
         return threading.main_thread().native_id, os.getpid()
@@ -209,6 +230,14 @@ def test_a_new_worker_sees_each_change_to_site_packages(packages, folder):
 
     (packages / "__editable__.project.pth").write_text(f"{folder}/two\n")
     assert run_forked(env, attribute_of("moved", "MARK")) == "two", "an edited .pth file"
+
+
+def test_a_new_worker_searches_a_library_folder_that_was_made_later(folder):
+    env = {"env_vars": {"LD_LIBRARY_PATH": str(folder / "libs")}}
+    run_forked(env, os.getpid)
+    source = write_files(folder, {"libs/a.c": "int answer(void) { return 42; }"}) / "libs/a.c"
+    subprocess.run(["cc", "-shared", source, "-o", folder / "libs/libanswer.so"], check=True)
+    assert run_forked(env, lambda: ctypes.CDLL("libanswer.so").answer()) == 42
 
 
 def test_a_new_module_on_the_path_replaces_the_template_and_other_new_files_do_not(folder):

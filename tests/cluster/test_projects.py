@@ -64,6 +64,8 @@ def test_a_file_lasts_for_a_jobs_later_tasks_and_for_the_next_job(tmp_path):
         until(has_no_envs, 90)
         make_zip(tmp_path / "a.zip", {"main.py": "# A running job's env keeps its archive."})
         assert evaluate("open('model').read()", env) == "weights"
+        next_stage = {**env, "env_vars": {"STAGE": "eval"}}
+        assert evaluate("open('model').read()", next_stage) == "weights"
     upload = {"working_dir": str(write_files(tmp_path / "app", {"main.py": "# uploaded"}))}
     for eager, expression in (
         (True, "open('result', 'w').write('kept')"),
@@ -112,6 +114,7 @@ def test_a_submitted_job_has_one_install_for_its_entrypoint_its_hook_and_its_tas
         "hooks.py": "import lib, os\ndef start():\n    os.environ['HOOK'] = lib.VALUE\n",
         "main.py": """import os, ray, sys
 open(sys.prefix + "/downloaded", "w")
+ray.init(runtime_env={"env_vars": {"SET_BY_THE_DRIVER": "1"}})
 see = lambda: (os.environ["HOOK"], os.path.exists(sys.prefix + "/downloaded"))
 look = ray.remote(num_cpus=0)(see)
 for name in ("TRIAL", "HTTPS_PROXY", "LD_LIBRARY_PATH", None):

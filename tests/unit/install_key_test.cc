@@ -69,11 +69,12 @@ TEST_F(InstallKeyTest, StillGivesTheKeyOfTheFirstRelease) {
 
 TEST_F(InstallKeyTest, CoversTheVariablesThatSteerAnInstallAndNoOthers) {
   const Strings lines{"a==${WANTED}", "# ${READ_BY_ITS_BUILD}"};
-  for (const char* name : {"WANTED", "READ_BY_ITS_BUILD", "PIP_PRE", "UV_INDEX_URL", "https_proxy",
+  for (const char* name : {"WANTED", "READ_BY_ITS_BUILD", "PIP_PRE", "UV_INDEX_URL", "NETRC",
                            "CFLAGS", "CMAKE_ARGS"}) {
     EXPECT_NE(entry(lines, {{name, "1"}}).key, entry(lines, {{name, "2"}}).key) << name;
   }
-  for (const char* name : {"TRIAL", "HOME", "TMPDIR", "PATH", "PIP_CACHE_DIR", "PIP_TIMEOUT"}) {
+  for (const char* name :
+       {"TRIAL", "HOME", "TMPDIR", "PATH", "PIP_CACHE_DIR", "PIP_TIMEOUT", "https_proxy"}) {
     EXPECT_EQ(entry(lines, {{name, "/1"}}).key, entry(lines, {{name, "/2"}}).key) << name;
   }
 }
