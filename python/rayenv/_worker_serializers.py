@@ -48,6 +48,12 @@ def is_main_thread() -> bool:
     return threading.get_ident() == threading.main_thread().ident
 
 
+def has_user_threads() -> bool:
+    """Ray has a thread that only collects garbage."""
+    others = set(threading.enumerate()) - {threading.main_thread()}
+    return any(type(thread).__name__ != "PythonGCThread" for thread in others)
+
+
 class PendingRegistrations:
     def __init__(self, context: object) -> None:
         self.context = context
@@ -100,7 +106,7 @@ def defer_registrations() -> None:
 
     def register_later(context: object) -> None:
         serialization_addons.apply = register_all
-        if is_main_thread() and threading.active_count() == 1:
+        if is_main_thread() and not has_user_threads():
             PendingRegistrations(context).run_due()
         else:
             register_all(context)
