@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import _worker_entry as entry
+from ._worker_addresses import vary_actor_address
 from ._worker_fork import Fork
 from ._worker_hazards import Baseline
 from ._worker_interposer import Interposer
@@ -66,6 +67,7 @@ def import_ray(script: types.CodeType) -> None:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
     defer_registrations()
+    vary_actor_address()
 
 
 def unbuffer_output() -> None:

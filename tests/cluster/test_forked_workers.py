@@ -148,6 +148,18 @@ def test_rays_libraries_are_imported_before_a_second_thread_could_race_for_them(
     assert worker.template and found == {"numpy", "pyarrow", "pydantic", "starlette"}
 
 
+def test_actors_differ_in_their_own_addresses():
+    @ray.remote(num_cpus=0, runtime_env={"env_vars": {"CASE": "addresses"}})
+    class Writer:
+        def identity(self):
+            return id(self), os.getppid()
+
+    actors = [Writer.remote() for _ in range(8)]
+    addresses, parents = zip(*ray.get([actor.identity.remote() for actor in actors]), strict=True)
+    assert {name_of(parent) for parent in parents} == {"rayenv-template"}
+    assert len(set(addresses)) >= 7  # Two may be equal by chance.
+
+
 def test_the_main_thread_has_the_workers_own_native_id():
     def ids():
         return threading.main_thread().native_id, os.getpid()
