@@ -189,7 +189,10 @@ class Host {
     const auto envs = envs_.resume(bequest_, node_.store());
     workers_.resume(bequest_, envs, node_.store());
     mixed_cluster_.resume(bequest_);
-    for (const auto& [name, hold] : bequest_.take(kKeptHolds)) keeper_.drop(kKeptHolds + name);
+    const auto holds = bequest_.take(kKeptHolds);
+    // The cluster's number may be among the holds, and must not be free meanwhile.
+    if (!holds.empty()) (void)node_.store().cluster_number(node_.cluster());
+    for (const auto& [name, hold] : holds) keeper_.drop(kKeptHolds + name);
     bequest_ = {};
   }
 

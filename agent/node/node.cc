@@ -25,6 +25,19 @@ ProjectSettings project_settings(const Config& config, const NodeSettings& setti
       config.own_store_sizes};
 }
 
+// python-dotenv and its like search upward from the calling package for a file named .env. From the
+// store they would reach ~/.env, so the store gives what they would find from Ray's own installs.
+void stop_dotenv_search(const fs::path& store, const fs::path& resources_dir) {
+  std::error_code ignored;
+  auto folder = fs::absolute(resources_dir, ignored);
+  while (folder.has_relative_path() && !fs::is_regular_file(folder / ".env", ignored)) {
+    folder = folder.parent_path();
+  }
+  if (!fs::is_regular_file(folder / ".env", ignored)) return (void)replace_file(store / ".env", "");
+  fs::remove(store / ".env", ignored);
+  fs::create_symlink(folder / ".env", store / ".env", ignored);
+}
+
 }  // namespace
 
 Result<fs::path> find_cache_dir(const Config& config, const fs::path& temp_dir) {
@@ -77,7 +90,11 @@ Node::Node(const Config& config, const NodeSettings& settings)
                 settings.cluster,
                 project_settings(config, settings),
                 settings.suspects,
-                settings.supervisor_env_of} {}
+                settings.supervisor_env_of} {
+  if (!settings.resources_dir.empty()) {
+    stop_dotenv_search(store_root(settings.cache_dir), settings.resources_dir);
+  }
+}
 
 Node::~Node() { stop(); }
 

@@ -40,6 +40,7 @@ class Node {
 
   Tasks& tasks() { return tasks_; }
   Gcs& gcs() { return gcs_; }
+  const std::string& cluster() const { return services_.cluster; }
   Store& store() { return store_; }
   IdleWork& idle_work() { return idle_work_; }
   const PluginSet& plugins() const { return plugins_; }

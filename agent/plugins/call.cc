@@ -252,6 +252,11 @@ Result<std::string> HostCall::get_fact(const std::string& name) const {
     RAYENV_ASSIGN(job, await_job(services_.gcs, inputs_.job_id));
     return job.runtime_env;
   }
+  if (name == RAYENV_FACT_NODE_CLUSTER_NUMBER) {
+    if (services_.node_facts.contains(RAYENV_FACT_NODE_PREPARING)) return std::string("0");
+    RAYENV_ASSIGN(number, services_.store.cluster_number(services_.cluster));
+    return std::to_string(number);
+  }
   const auto& facts = name.starts_with("node.") ? services_.node_facts : scope_.facts;
   if (const auto fact = facts.find(name); fact != facts.end()) return fact->second;
   return Status(RAYENV_NOT_FOUND, "nothing has published the fact '" + name + "'");

@@ -307,6 +307,9 @@ void Store::stop() {
   std::unique_lock lock(mutex_);
   swept_.wait_for(lock, kLastSweepPatience, [this] { return !sweeping_; });
   stop_.request_stop();
+  lock.unlock();
+  const std::lock_guard guard(number_mutex_);
+  number_hold_ = nullptr;
 }
 
 }  // namespace rayenv::agent

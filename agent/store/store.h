@@ -95,6 +95,8 @@ class Store {
   Result<std::unique_ptr<Lease>> reopen(const fs::path& copy, const std::string& version);
   // See rayenv_ext_store.
   Result<Shelf> open_shelf(const std::string& owner);
+  // See RAYENV_FACT_NODE_CLUSTER_NUMBER. This Store holds the number until it stops.
+  Result<size_t> cluster_number(const std::string& cluster);
 
   // Has the store brought within its size, soon.
   void sweep();
@@ -125,6 +127,9 @@ class Store {
   std::atomic<uint64_t> last_hold_ = 0;
   std::stop_source hurry_;
   std::stop_source stop_;
+  std::mutex number_mutex_;  // Guards the next two.
+  std::shared_ptr<Hold> number_hold_;
+  size_t number_ = 0;
   std::mutex sweep_mutex_;  // Held through a sweep.
   std::mutex mutex_;        // Guards all below.
   std::condition_variable swept_;

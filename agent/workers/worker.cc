@@ -3,6 +3,7 @@
 #include "agent/observe/incidents.h"
 #include "agent/observe/metrics.h"
 #include "agent/plugins/saved_scope.h"
+#include "agent/workers/bash_env.h"
 
 namespace rayenv::agent {
 namespace {
@@ -155,6 +156,10 @@ Result<WorkerLaunch> Worker::create() {
   if (removed_) return error("the worker has been deleted");
   WorkerLaunch launch{scope_.edits, !steps_.empty(), has_hook(Hook::kUpdateForWorker)};
   for (const auto& [plugin, flags] : scope_.follows) launch.follows |= flags;
+  if (!info().env_id.empty()) {
+    const auto& base = inputs_.base_env;
+    RAYENV_TRY(add_bash_if_needed(launch.edits, base ? *base : node_environ()));
+  }
   return launch;
 }
 

@@ -85,18 +85,40 @@ class Conda {
     request.environment.erase("name");
     RAYENV_ASSIGN(python, shared::base_python(call));
     RAYENV_ASSIGN(install, shared::install_of_job(call, kInfo.name, python, [&] {
-                    return find_or_build(call, tool, request, python);
+                    return env_of_cluster(call, tool, request, python);
                   }));
     RAYENV_TRY(call.mount(install.entry / "env"));
     return (install.entry / "env").string();
   }
 
-  static Result<shared::Install> find_or_build(const Call& call, const Tool& tool,
-                                               const Request& request, const Strings& python) {
-    RAYENV_ASSIGN(wanted, request_for(call, tool, request, shared::KeyFormat::kCurrent));
+  static std::string label_of(const Request& request) {
     const auto specs = Value(request.environment, "")["dependencies"].strings().value_or({});
-    const auto label = specs.empty() ? "python" : join(specs, ", ");
-    RAYENV_ASSIGN(installs, shared::Installs::open(call, label, wanted, python));
+    return specs.empty() ? "python" : join(specs, ", ");
+  }
+
+  // Clusters that run at the same time must not see each other's writes, and a conda env cannot be
+  // copied to another path. So each builds its own, and shares an env only if it cannot.
+  static Result<shared::Install> env_of_cluster(const Call& call, const Tool& tool,
+                                                const Request& request, const Strings& python) {
+    RAYENV_ASSIGN(wanted, request_for(call, tool, request, shared::KeyFormat::kCurrent));
+    RAYENV_ASSIGN(installs, shared::Installs::open(call, label_of(request), wanted, python));
+    RAYENV_ASSIGN(number, call.fact(RAYENV_FACT_NODE_CLUSTER_NUMBER));
+    if (number == "0") return find_or_build(call, tool, request, wanted, installs);
+    wanted.key += " for cluster " + number;
+    RAYENV_ASSIGN(own, shared::Installs::open(call, label_of(request), wanted, python));
+    auto install = find_or_build(call, tool, request, wanted, own);
+    const auto& status = install.status();
+    if (status.code() != RAYENV_FAILED || shared::is_build_failure(status)) return install;
+    auto others = installs.find();
+    if (!others.ok()) return install;
+    call.notify("sharing a stored env with another running cluster, as " + status.message());
+    return others;
+  }
+
+  static Result<shared::Install> find_or_build(const Call& call, const Tool& tool,
+                                               const Request& request,
+                                               const shared::InstallRequest& wanted,
+                                               const shared::Installs& installs) {
     auto install = installs.find();
     if (install.status().code() != RAYENV_NOT_FOUND) return install;
     auto old = first_releases_env(call, tool, request, wanted);
@@ -155,7 +177,8 @@ class Conda {
     RAYENV_ASSIGN(python, shared::base_python(call));
     append(python, {"-c", kRayForEnv});
     RAYENV_ASSIGN(answer, call.output({.args = python, .cwd = scratch, .in_env = true}));
-    const auto ray = Json::parse(answer);
+    // A .pth file or sitecustomize may have printed something first.
+    const auto ray = Json::parse(split(answer, '\n').back());
     Strings pip_lines = request.links_ray ? Strings() : ray["requirements"].get<Strings>();
     append(pip_lines, request.pip_lines);
     auto& dependencies = request.environment["dependencies"];

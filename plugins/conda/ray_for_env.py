@@ -26,4 +26,4 @@ def folders() -> list[str]:
 
 
 if __name__ == "__main__":
-    print(json.dumps({"requirements": requirements(), "folders": folders()}))
+    print("\n" + json.dumps({"requirements": requirements(), "folders": folders()}))

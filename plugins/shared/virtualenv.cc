@@ -100,13 +100,17 @@ struct VirtualenvSetup {
   }
 
   // The node's virtualenv may have been edited since it was copied, or rayenv upgraded in it. The
-  // install's packages then go onto a new copy, which needs no network.
+  // install's packages then go onto a new copy, which needs no network. So they do for each further
+  // cluster that runs at the same time, which must not see the writes of another's jobs.
   Result<Install> with_node_files(const Install& install) const {
     const auto& report = install.report;
     if (report.inputs.contains(kClusterInput)) return install;
     RAYENV_ASSIGN(node_files, node_files_for(install));
-    if (report.node_files == node_files && !report.has_only_packages) return install;
-    const auto key = "on " + node_files + " " + install.entry.native();
+    RAYENV_ASSIGN(number, call.fact(RAYENV_FACT_NODE_CLUSTER_NUMBER));
+    if (number == "0" && report.node_files == node_files && !report.has_only_packages) {
+      return install;
+    }
+    const auto key = join({"on", node_files, "for cluster", number, install.entry}, " ");
     const auto fill = [&](const fs::path& empty) -> Status {
       RAYENV_ASSIGN(copied, with_packages_of(install, empty));
       return write_report(empty, copied);

@@ -127,7 +127,8 @@ def test_pinned_lines_start_with_no_index_on_the_last_resolution(start_agent, we
 def test_only_the_wheels_that_an_install_could_take_count(start_agent, folder, field):
     make_wheel(folder / "wheels", "tool")
     env = {field: from_folder(folder / "wheels", "tool==1.0")}
-    before = start_agent().job(env, PREFIX)
+    before = (agent := start_agent()).job(env, PREFIX)
+    agent.stop()
     make_wheel(folder / "wheels", "unrelated")
     make_wheel(folder / "wheels", "tool", "2.0")
     assert (agent := start_agent()).job(env, PREFIX) == before

@@ -106,8 +106,14 @@ def test_conda_failures_name_the_cause_and_leave_nothing(start_agent, channel, f
 def test_a_pinned_conda_env_outlasts_the_node_and_a_write_to_it_does_not(start_agent, channel):
     env = {"conda": {"dependencies": ["greeter==1.0"]}, "_inject_current_ray": True}
     look = "import greeter; print(greeter.VERSION, greeter.__file__)"
-    seen = start_agent(channel).job(env, look)
+    first = start_agent(channel)
+    seen = first.job(env, look)
+    first.stop()
     later = start_agent(channel)
     assert later.job(env, look) == seen
     later.job(env, "import greeter; open(greeter.__file__, 'r+').write(\"VERSION = '6.6'\")")
+    beside = start_agent(channel)
+    assert beside.job(env, look).startswith("1.0 ")
+    assert later.job(env, look).startswith("6.6 ")
+    later.stop()
     assert start_agent(channel).job(env, look).startswith("1.0 ")

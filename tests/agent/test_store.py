@@ -12,7 +12,16 @@ import psutil
 import pytest
 
 from support.cluster import run
-from support.common import INSTALLERS, WORKING_DIR, from_folder, make_wheel, make_zip, until
+from support.common import (
+    INSTALLERS,
+    WORKING_DIR,
+    from_folder,
+    make_wheel,
+    make_zip,
+    until,
+    wheel_of,
+    write_files,
+)
 
 LOOK = "import sys, tool; print(tool.VERSION, sys.prefix)"
 
@@ -39,7 +48,7 @@ def test_agents_build_once_and_take_over_from_one_that_was_killed(start_agent, w
     env = {"pip": ["--index-url " + web.publish(make_wheel(folder, "tool")), "tool==1.0"]}
     page, release = web.files["/simple/tool/"], threading.Event()
     web.files["/simple/tool/"] = lambda: release.wait() and page
-    doomed, *others = (start_agent() for _ in range(3))
+    doomed, *others = (start_agent(flags=[f"--cluster-id-hex={'ab' * 28}"]) for _ in range(3))
     with ThreadPoolExecutor() as pool:
         pool.submit(doomed.create, env)
         until(lambda: web.requests)
@@ -55,6 +64,34 @@ def test_agents_build_once_and_take_over_from_one_that_was_killed(start_agent, w
         assert waiting[0].result() == waiting[1].result()
     assert web.downloads() == ["tool-1.0-py3-none-any.whl"]
     until(lambda: not half.exists())
+
+
+@INSTALLERS
+def test_clusters_that_run_at_once_do_not_see_each_others_writes(start_agent, web, folder, field):
+    env = {field: ["--index-url " + web.publish(make_wheel(folder, "tool")), "tool==1.0"]}
+    write = """import tool; open(tool.__file__, "a").write("VERSION += {!r}\\n")""".format
+    first, second = start_agent(), start_agent()
+    first.job(env, "")
+    web.requests.clear()
+    second.job(env, write("-second"))
+    assert web.requests == []
+    first.job(env, write("-first"))
+    assert first.job(env, LOOK).startswith("1.0-first ")
+    assert second.job(env, LOOK).startswith("1.0-second ")
+
+
+def test_an_installed_package_finds_the_dotenv_file_that_it_would_under_ray(start_agent, folder):
+    search = "import dotenv; VALUES = dict(dotenv.dotenv_values(dotenv.find_dotenv()))"
+    env = {"pip": [str(wheel_of(folder, "tool", {"tool.py": search}))]}
+    write_files(folder, {"home/.env": "KEY=of-the-user", "node/.env": "KEY=of-the-node"})
+    (folder / "main.py").write_text("import tool; print(tool.VALUES)")
+
+    def values_on(node):
+        agent = start_agent({"RAYENV_CACHE_DIR": f"{folder}/home/cache"}, folder=folder / node)
+        return agent.shell(env, f"python {folder}/main.py")
+
+    assert values_on("other") == "{}"
+    assert values_on("node") == "{'KEY': 'of-the-node'}"
 
 
 def test_what_another_agents_worker_uses_is_never_evicted(start_agent, folder):

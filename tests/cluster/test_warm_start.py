@@ -395,3 +395,16 @@ def test_a_users_ld_preload_stays_and_the_interposer_leaves_the_variable():
         return os.environ["LD_PRELOAD"], "libresolv" in Path("/proc/self/maps").read_text()
 
     assert worker.template and worker.ask(look) == ("libresolv.so.2", True)
+
+
+def test_the_file_in_bash_env_runs_before_the_envs_folder_and_virtualenv(folder):
+    write_files(folder, {"rc": 'export GREETING="hello $WHO" PATH=/first:$PATH; cd /'})
+    env = {
+        "working_dir": make_zip(folder / "a.zip", {"data": ""}),
+        "pip": [str(make_wheel(folder, "tool"))],
+    }
+    for who in ("you", "me"):
+        worker = start({**env, "env_vars": {"BASH_ENV": f"{folder}/rc", "WHO": who}})
+        variables, files = worker.ask(lambda: (dict(os.environ), os.listdir()))
+        assert (variables["GREETING"], files) == (f"hello {who}", ["data"])
+        assert variables["PATH"].startswith(f"{variables['VIRTUAL_ENV']}/bin:/first:")

@@ -166,6 +166,10 @@ struct rayenv_host {
  * secrets. The host asks GCS each time, so reading this fact may block for a few seconds or fail.
  */
 #define RAYENV_FACT_NODE_JOB_RUNTIME_ENV "node.job_runtime_env"
+/* Since 1.3. A number that no other running cluster has in this store, and the lowest that was
+ * free: "0" for a cluster that runs alone. Put it in the key of an entry that workers may write to.
+ */
+#define RAYENV_FACT_NODE_CLUSTER_NUMBER "node.cluster_number"
 /* Facts that any plugin may publish under an agreed name. */
 #define RAYENV_FACT_WORKING_DIR "working_dir" /* The job's unpacked folder. */
 /* The worker's own cgroup, as in /proc/PID/cgroup. A wrapper may make cgroups below it. */
