@@ -25,17 +25,23 @@ ProjectSettings project_settings(const Config& config, const NodeSettings& setti
       config.own_store_sizes};
 }
 
-// python-dotenv and its like search upward from the calling package for a file named .env. From the
-// store they would reach ~/.env, so the store gives what they would find from Ray's own installs.
+// python-dotenv and its like search upward from the calling package for a file named .env. If that
+// would lead from the store to a file that is not above Ray's own installs, as ~/.env is not, the
+// store gets a .env that ends the search.
 void stop_dotenv_search(const fs::path& store, const fs::path& resources_dir) {
   std::error_code ignored;
-  auto folder = fs::absolute(resources_dir, ignored);
-  while (folder.has_relative_path() && !fs::is_regular_file(folder / ".env", ignored)) {
+  bool must_hide = false;
+  fs::path shared;  // The nearest that is above both.
+  for (auto folder = store; shared.empty() && folder.has_relative_path();) {
     folder = folder.parent_path();
+    if (!fs::is_regular_file(folder / ".env", ignored)) continue;
+    const bool is_above_ray = resources_dir.native().starts_with((folder / "").native());
+    if (is_above_ray) shared = folder / ".env";
+    must_hide = must_hide || !is_above_ray;
   }
-  if (!fs::is_regular_file(folder / ".env", ignored)) return (void)replace_file(store / ".env", "");
+  if (must_hide && shared.empty()) return (void)replace_file(store / ".env", "");
   fs::remove(store / ".env", ignored);
-  fs::create_symlink(folder / ".env", store / ".env", ignored);
+  if (must_hide) fs::create_symlink(shared, store / ".env", ignored);
 }
 
 }  // namespace

@@ -50,7 +50,8 @@ bool has_use_mark(const fs::path& lock_file) {
     if (!file.native().starts_with(prefix)) continue;
     const auto parts = split(file.native().substr(prefix.size()), '.');
     if (parts.size() == 3 && is_live_mark(file, parts[0], parts[1])) {
-      found = true;
+      // On this machine the lock itself tells, and a pid may belong to another process by now.
+      found = found || parts[0] != this_machine();
     } else {
       ::unlink(file.c_str());
     }

@@ -22,6 +22,9 @@ bool is_binary(const fs::path& program) {
 Status check_command(const Edits& edits, const Recipe& recipe) {
   if (edits.enclosed()) return error("a plugin encloses it");
   if (!edits.entrypoint().empty()) return error("it has an entry point of its own");
+  if (!recipe.wrapper.empty() && !lookup(recipe.variables, "BASH_ENV").empty()) {
+    return error("the file that BASH_ENV names runs for each worker");
+  }
   for (const auto& edit : edits.list()) {
     if (edit.kind == RAYENV_EDIT_WRAP && (edit.flags & RAYENV_EDIT_FORKABLE) == 0) {
       return error("the plugin " + edit.owner + " wraps it");

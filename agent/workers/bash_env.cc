@@ -4,10 +4,12 @@
 
 namespace rayenv::agent {
 
-// Under Ray's agent, the env's folder and virtualenv take effect after the file has run.
+// Takes FOLDER FIRST_ON_PATH VIRTUALENV COMMAND... A bash with --posix does not run the file. It
+// quotes the arguments into the text of a second bash, so that the file gets none, as under Ray's
+// agent. As there, the env's folder and virtualenv take effect after the file has run.
 constexpr const char* kAfterBashEnv =
-    R"([ -z "$1" ] || cd -- "$1"; PATH=$2$PATH; [ -z "$3" ] || export VIRTUAL_ENV=$3; )"
-    R"(shift 3; exec "$@")";
+    R"sh(exec bash -c "$([ -z "$1" ] || printf 'cd -- %q; ' "$1"; printf 'PATH=%q$PATH; ' "$2"; )sh"
+    R"sh([ -z "$3" ] || printf 'export VIRTUAL_ENV=%q; ' "$3"; printf '%q ' exec "${@:4}")")sh";
 
 Status add_bash_if_needed(Edits& edits, const Environ& base) {
   const auto wrapper = edits.wrapper();
@@ -20,11 +22,10 @@ Status add_bash_if_needed(Edits& edits, const Environ& base) {
     }
   }
   const auto virtualenv = lookup(edits.worker_env({}), "VIRTUAL_ENV");
-  return edits.add(
-      {.owner = "BASH_ENV",
-       .kind = RAYENV_EDIT_WRAP,
-       .flags = RAYENV_EDIT_FORKABLE,
-       .args = {"bash", "-c", kAfterBashEnv, "bash", edits.cwd(), first_on_path, virtualenv}});
+  return edits.add({.owner = "BASH_ENV",
+                    .kind = RAYENV_EDIT_WRAP,
+                    .args = {"bash", "--posix", "-c", kAfterBashEnv, "bash", edits.cwd(),
+                             first_on_path, virtualenv}});
 }
 
 }  // namespace rayenv::agent

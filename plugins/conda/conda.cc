@@ -85,51 +85,34 @@ class Conda {
     request.environment.erase("name");
     RAYENV_ASSIGN(python, shared::base_python(call));
     RAYENV_ASSIGN(install, shared::install_of_job(call, kInfo.name, python, [&] {
-                    return env_of_cluster(call, tool, request, python);
+                    return find_or_build(call, tool, request, python);
                   }));
     RAYENV_TRY(call.mount(install.entry / "env"));
     return (install.entry / "env").string();
   }
 
-  static std::string label_of(const Request& request) {
-    const auto specs = Value(request.environment, "")["dependencies"].strings().value_or({});
-    return specs.empty() ? "python" : join(specs, ", ");
-  }
-
-  // Clusters that run at the same time must not see each other's writes, and a conda env cannot be
-  // copied to another path. So each builds its own, and shares an env only if it cannot.
-  static Result<shared::Install> env_of_cluster(const Call& call, const Tool& tool,
-                                                const Request& request, const Strings& python) {
-    RAYENV_ASSIGN(wanted, request_for(call, tool, request, shared::KeyFormat::kCurrent));
-    RAYENV_ASSIGN(installs, shared::Installs::open(call, label_of(request), wanted, python));
-    RAYENV_ASSIGN(number, call.fact(RAYENV_FACT_NODE_CLUSTER_NUMBER));
-    if (number == "0") return find_or_build(call, tool, request, wanted, installs);
-    wanted.key += " for cluster " + number;
-    RAYENV_ASSIGN(own, shared::Installs::open(call, label_of(request), wanted, python));
-    auto install = find_or_build(call, tool, request, wanted, own);
-    const auto& status = install.status();
-    if (status.code() != RAYENV_FAILED || shared::is_build_failure(status)) return install;
-    auto others = installs.find();
-    if (!others.ok()) return install;
-    call.notify("sharing a stored env with another running cluster, as " + status.message());
-    return others;
-  }
-
   static Result<shared::Install> find_or_build(const Call& call, const Tool& tool,
-                                               const Request& request,
-                                               const shared::InstallRequest& wanted,
-                                               const shared::Installs& installs) {
+                                               const Request& request, const Strings& python) {
+    RAYENV_ASSIGN(wanted, request_for(call, tool, request, shared::KeyFormat::kCurrent));
+    const auto specs = Value(request.environment, "")["dependencies"].strings().value_or({});
+    const auto label = specs.empty() ? "python" : join(specs, ", ");
+    RAYENV_ASSIGN(installs, shared::Installs::open(call, label, wanted, python));
     auto install = installs.find();
     if (install.status().code() != RAYENV_NOT_FOUND) return install;
     auto old = first_releases_env(call, tool, request, wanted);
     // pip may have built a source package there, with variables that are not known.
-    if (old.ok() && request.pip_lines.empty()) return old;
+    if (old.ok() && request.pip_lines.empty() && installs.is_first_cluster()) return old;
     install = installs.build([&](const fs::path& empty, const std::string&) {
       return build(call, tool, request, wanted, empty);
     });
     const auto& status = install.status();
-    if (!old.ok() || status.code() != RAYENV_FAILED || shared::is_build_failure(status))
-      return install;
+    if (status.code() != RAYENV_FAILED || shared::is_build_failure(status)) return install;
+    // A conda env cannot be copied to another path.
+    if (auto first = installs.find_first_clusters(); first.ok()) {
+      call.notify("sharing a stored env with another running cluster, as " + status.message());
+      return first;
+    }
+    if (!old.ok()) return install;
     call.notify("using the env that rayenv 0.1.0 stored, as " + status.message());
     return old;
   }

@@ -5,6 +5,7 @@ namespace {
 
 // Ray's own order, and then mamba's.
 constexpr const char* kFind = R"sh(
+printf '\0'
 if [ -n "$RAY_CONDA_HOME" ]; then set -- "$RAY_CONDA_HOME/bin/conda"
 else set -- "${CONDA_EXE:+${CONDA_EXE%/*}/conda}" conda "$MAMBA_EXE" mamba micromamba; fi
 for name; do
@@ -24,7 +25,9 @@ constexpr const char* kActivateMamba =
 }  // namespace
 
 Result<Tool> Tool::find(const Call& call) {
-  RAYENV_ASSIGN(found, call.output({.args = {"bash", "-c", kFind}, .in_env = true}));
+  // The file that BASH_ENV names may print, and may put conda on PATH.
+  RAYENV_ASSIGN(output, call.output({.args = {"bash", "-c", kFind}, .in_env = true}));
+  const auto found = output.substr(output.rfind('\0') + 1);
   if (!trim(found).empty()) return Tool(trim(found));
   const bool has_home = std::getenv("RAY_CONDA_HOME") != nullptr;
   return error(has_home ? "RAY_CONDA_HOME has no bin/conda"

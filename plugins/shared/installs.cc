@@ -77,7 +77,17 @@ Result<Installs> Installs::open(const Call& call, std::string label, InstallRequ
     request.key += versions;
   }
   request.key = hash_text(request.key);  // It may hold a secret, and install_of_job stores it.
-  return Installs(call, std::move(label), std::move(request));
+  Installs installs(call, std::move(label), std::move(request));
+  RAYENV_ASSIGN(number, call.fact(RAYENV_FACT_NODE_CLUSTER_NUMBER));
+  if (number != "0") installs.request_.key += " for cluster " + number;
+  return installs;
+}
+
+Result<Install> Installs::find_first_clusters() const {
+  if (is_first_cluster()) return Status(RAYENV_NOT_FOUND, "this cluster is the first");
+  auto first = *this;
+  first.request_.key = first_clusters_key_;
+  return first.find();
 }
 
 Result<Install> Installs::find() const {

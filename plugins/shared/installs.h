@@ -28,6 +28,10 @@ class Installs {
 
   // RAYENV_NOT_FOUND if the store has none.
   Result<Install> find() const;
+  // Clusters that run at the same time have installs of their own, so that none sees another's
+  // writes. For all but the first of those clusters, this gives the first's install if nothing has
+  // written to it and any cluster may reuse it. Otherwise RAYENV_NOT_FOUND.
+  Result<Install> find_first_clusters() const;
   // If the lines are pinned and the installer fails, as it does with no network, this gives an
   // earlier cluster's install whose other inputs are equal.
   Result<Install> build(const BuildInstall& fill) const;
@@ -36,6 +40,7 @@ class Installs {
 
   const InstallRequest& request() const { return request_; }
   const std::string& label() const { return label_; }
+  bool is_first_cluster() const { return first_clusters_key_ == request_.key; }
 
  private:
   struct Search {
@@ -60,6 +65,7 @@ class Installs {
   const Call& call_;
   std::string label_;
   InstallRequest request_;
+  std::string first_clusters_key_ = request_.key;
 };
 
 // As under Ray's agent, all the envs of a job that inherit its `field` run in one install, whatever

@@ -54,6 +54,11 @@ struct VirtualenvSetup {
   Result<Install> find_or_build() const {
     auto install = installs.find();
     if (install.status().code() != RAYENV_NOT_FOUND) return install;
+    if (const auto first = installs.find_first_clusters(); first.ok()) {
+      return installs.build([&](const fs::path& empty, const std::string&) {
+        return complete_copy_of(*first, empty);
+      });
+    }
     auto old = first_releases_install();
     if (old.ok() && !old->report.has_builds) {
       return installs.build_prepared([&](const fs::path& empty, const std::string&) {
@@ -100,17 +105,13 @@ struct VirtualenvSetup {
   }
 
   // The node's virtualenv may have been edited since it was copied, or rayenv upgraded in it. The
-  // install's packages then go onto a new copy, which needs no network. So they do for each further
-  // cluster that runs at the same time, which must not see the writes of another's jobs.
+  // install's packages then go onto a new copy, which needs no network.
   Result<Install> with_node_files(const Install& install) const {
     const auto& report = install.report;
     if (report.inputs.contains(kClusterInput)) return install;
     RAYENV_ASSIGN(node_files, node_files_for(install));
-    RAYENV_ASSIGN(number, call.fact(RAYENV_FACT_NODE_CLUSTER_NUMBER));
-    if (number == "0" && report.node_files == node_files && !report.has_only_packages) {
-      return install;
-    }
-    const auto key = join({"on", node_files, "for cluster", number, install.entry}, " ");
+    if (report.node_files == node_files && !report.has_only_packages) return install;
+    const auto key = "on " + node_files + " " + install.entry.native();
     const auto fill = [&](const fs::path& empty) -> Status {
       RAYENV_ASSIGN(copied, with_packages_of(install, empty));
       return write_report(empty, copied);
@@ -155,6 +156,14 @@ struct VirtualenvSetup {
                    .context("cannot copy the stored packages"));
     copy_compile_list(source.entry, entry);
     return source.report;
+  }
+
+  Result<InstallReport> complete_copy_of(const Install& source, const fs::path& entry) const {
+    RAYENV_ASSIGN(node_files, node_files_stamp(call, python));
+    RAYENV_ASSIGN(report, with_packages_of(source, entry));
+    report.node_files = node_files;
+    report.has_only_packages = false;
+    return report;
   }
 
   // Its virtualenv holds only the installed packages, on top of the node's.

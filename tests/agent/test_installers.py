@@ -89,6 +89,13 @@ def test_micromamba_serves_where_there_is_no_conda(start_agent, channel):
         agent.create({"conda": "unnamed"})
 
 
+def test_conda_is_found_though_the_file_in_bash_env_prints(start_agent, channel, folder):
+    (folder / "rc").write_text("echo Welcome")
+    agent = start_agent({**channel, "BASH_ENV": f"{folder}/rc"})
+    output = agent.python({"conda": "named"}, "import greeter; print(greeter.VERSION)")
+    assert set(output.split()) == {"Welcome", "2.0"}
+
+
 def test_conda_failures_name_the_cause_and_leave_nothing(start_agent, channel, folder):
     agent = start_agent(channel)
     for field, message in [

@@ -70,28 +70,33 @@ def test_agents_build_once_and_take_over_from_one_that_was_killed(start_agent, w
 def test_clusters_that_run_at_once_do_not_see_each_others_writes(start_agent, web, folder, field):
     env = {field: ["--index-url " + web.publish(make_wheel(folder, "tool")), "tool==1.0"]}
     write = """import tool; open(tool.__file__, "a").write("VERSION += {!r}\\n")""".format
-    first, second = start_agent(), start_agent()
+    agents = first, second, third = [start_agent() for _ in range(3)]
     first.job(env, "")
     web.requests.clear()
     second.job(env, write("-second"))
     assert web.requests == []
     first.job(env, write("-first"))
-    assert first.job(env, LOOK).startswith("1.0-first ")
-    assert second.job(env, LOOK).startswith("1.0-second ")
+    third.job(env, write("-third"))
+    seen = [agent.job(env, LOOK).split()[0] for agent in agents]
+    assert seen == ["1.0-first", "1.0-second", "1.0-third"]
 
 
 def test_an_installed_package_finds_the_dotenv_file_that_it_would_under_ray(start_agent, folder):
-    search = "import dotenv; VALUES = dict(dotenv.dotenv_values(dotenv.find_dotenv()))"
+    search = "from dotenv import *\nPATH = find_dotenv() or find_dotenv(usecwd=True)"
+    (folder / "main.py").write_text("import dotenv, tool; print(*dotenv.dotenv_values(tool.PATH))")
     env = {"pip": [str(wheel_of(folder, "tool", {"tool.py": search}))]}
-    write_files(folder, {"home/.env": "KEY=of-the-user", "node/.env": "KEY=of-the-node"})
-    (folder / "main.py").write_text("import tool; print(tool.VALUES)")
+    env["working_dir"] = make_zip(folder / "a.zip", {".env": "OF_PROJECT=1"})
 
-    def values_on(node):
-        agent = start_agent({"RAYENV_CACHE_DIR": f"{folder}/home/cache"}, folder=folder / node)
-        return agent.shell(env, f"python {folder}/main.py")
+    def names_with(files):
+        write_files(folder, files)
+        agent = start_agent({"RAYENV_CACHE_DIR": f"{folder}/home/cache"})
+        names = agent.shell(env, f"python {folder}/main.py")
+        agent.stop()
+        return names
 
-    assert values_on("other") == "{}"
-    assert values_on("node") == "{'KEY': 'of-the-node'}"
+    assert names_with({}) == "OF_PROJECT"
+    assert "OF_USER" not in names_with({"home/.env": "OF_USER=1"})
+    assert names_with({".env": "ABOVE_BOTH=1"}) == "ABOVE_BOTH"
 
 
 def test_what_another_agents_worker_uses_is_never_evicted(start_agent, folder):

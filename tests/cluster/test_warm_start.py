@@ -397,8 +397,9 @@ def test_a_users_ld_preload_stays_and_the_interposer_leaves_the_variable():
     assert worker.template and worker.ask(look) == ("libresolv.so.2", True)
 
 
-def test_the_file_in_bash_env_runs_before_the_envs_folder_and_virtualenv(folder):
-    write_files(folder, {"rc": 'export GREETING="hello $WHO" PATH=/first:$PATH; cd /'})
+def test_the_file_in_bash_env_runs_for_each_worker_as_under_ray(folder):
+    script = 'export GREETING="$WHO $# $$" PATH=/first:$PATH; cd /; umask 002; set -- other'
+    write_files(folder, {"rc": script})
     env = {
         "working_dir": make_zip(folder / "a.zip", {"data": ""}),
         "pip": [str(make_wheel(folder, "tool"))],
@@ -406,5 +407,6 @@ def test_the_file_in_bash_env_runs_before_the_envs_folder_and_virtualenv(folder)
     for who in ("you", "me"):
         worker = start({**env, "env_vars": {"BASH_ENV": f"{folder}/rc", "WHO": who}})
         variables, files = worker.ask(lambda: (dict(os.environ), os.listdir()))
-        assert (variables["GREETING"], files) == (f"hello {who}", ["data"])
+        assert (variables["GREETING"], files) == (f"{who} 0 {worker.pid}", ["data"])
+        assert worker.ask(lambda: os.umask(0)) == 0o002
         assert variables["PATH"].startswith(f"{variables['VIRTUAL_ENV']}/bin:/first:")
