@@ -7,6 +7,7 @@ namespace {
 
 // Endings of keys.
 constexpr const char* kPrepared = " prepared";
+constexpr const char* kForCluster = " for cluster ";
 constexpr const char* kItsReport = " report";
 constexpr const char* kCannotInstall = " cannot install";
 
@@ -79,8 +80,13 @@ Result<Installs> Installs::open(const Call& call, std::string label, InstallRequ
   request.key = hash_text(request.key);  // It may hold a secret, and install_of_job stores it.
   Installs installs(call, std::move(label), std::move(request));
   RAYENV_ASSIGN(number, call.fact(RAYENV_FACT_NODE_CLUSTER_NUMBER));
-  if (number != "0") installs.request_.key += " for cluster " + number;
+  if (number != "0") installs.request_.key += kForCluster + number + ".";
   return installs;
+}
+
+bool Installs::is_own(const Install& install) const {
+  return install.key.starts_with(request_.key) &&
+         !install.key.starts_with(request_.key + kForCluster);
 }
 
 Result<Install> Installs::find_first_clusters() const {
@@ -163,7 +169,7 @@ Result<Install> Installs::open_install(const Search& wanted, bool& was_built) co
   RAYENV_ASSIGN(report, read_report(folder));
   if (was_built && report.lines_are_pinned && report.inputs.contains(kClusterInput)) {
     RAYENV_ASSIGN(note, latest_note());
-    RAYENV_TRY(write_file(note, wanted.key.substr(request_.key.size())));
+    RAYENV_TRY(write_file(note, wanted.key.substr(first_clusters_key_.size())));
   }
   return Install{folder, report, wanted.key};
 }
@@ -171,19 +177,19 @@ Result<Install> Installs::open_install(const Search& wanted, bool& was_built) co
 // It holds the ending of the key of the latest install that only its own cluster may use.
 Result<fs::path> Installs::latest_note() const {
   RAYENV_ASSIGN(shelf, call_.shelf());
-  return shelf / ("latest-" + hash_text(request_.key));
+  return shelf / ("latest-" + hash_text(first_clusters_key_));
 }
 
 Result<Install> Installs::earlier_clusters_install() const {
   RAYENV_ASSIGN(note, latest_note());
   RAYENV_ASSIGN(ending, read_file(note));
-  RAYENV_ASSIGN(folder, existing_entry(call_, request_.key + ending));
+  RAYENV_ASSIGN(folder, existing_entry(call_, first_clusters_key_ + ending));
   RAYENV_ASSIGN(report, read_report(folder));
   auto others = report.inputs;
   others.erase(kClusterInput);
   RAYENV_ASSIGN(now, inputs().like(others));
   if (now != others || !report.lines_are_pinned) return Status(RAYENV_NOT_FOUND, "there is none");
-  return Install{folder, report, request_.key + ending};
+  return Install{folder, report, first_clusters_key_ + ending};
 }
 
 }  // namespace rayenv::shared

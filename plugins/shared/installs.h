@@ -40,6 +40,8 @@ class Installs {
 
   const InstallRequest& request() const { return request_; }
   const std::string& label() const { return label_; }
+  // False for an earlier cluster's install that a running cluster may be using.
+  bool is_own(const Install& install) const;
   bool is_first_cluster() const { return first_clusters_key_ == request_.key; }
 
  private:

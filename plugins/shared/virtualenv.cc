@@ -105,13 +105,15 @@ struct VirtualenvSetup {
   }
 
   // The node's virtualenv may have been edited since it was copied, or rayenv upgraded in it. The
-  // install's packages then go onto a new copy, which needs no network.
+  // install's packages then go onto a new copy, which needs no network. So do the packages of an
+  // install in which another cluster may be running.
   Result<Install> with_node_files(const Install& install) const {
     const auto& report = install.report;
-    if (report.inputs.contains(kClusterInput)) return install;
+    const bool is_own = installs.is_own(install);
+    if (is_own && report.inputs.contains(kClusterInput)) return install;
     RAYENV_ASSIGN(node_files, node_files_for(install));
-    if (report.node_files == node_files && !report.has_only_packages) return install;
-    const auto key = "on " + node_files + " " + install.entry.native();
+    if (is_own && report.node_files == node_files && !report.has_only_packages) return install;
+    const auto key = join({"on", node_files, install.entry, installs.request().key}, " ");
     const auto fill = [&](const fs::path& empty) -> Status {
       RAYENV_ASSIGN(copied, with_packages_of(install, empty));
       return write_report(empty, copied);

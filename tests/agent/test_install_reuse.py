@@ -111,11 +111,12 @@ def test_pinned_lines_start_with_no_index_on_the_last_resolution(start_agent, we
     pinned, loose = ({field: [index, line], "env_vars": NO_RETRIES} for line in ("app==1.0", "app"))
     for version in ("1.0", "2.0"):
         web.publish(make_wheel(folder, "tool", version))
-        assert (agent := start_agent()).shell(pinned, "tool") == version
-    agent.create(loose)
+        assert (earlier := start_agent()).shell(pinned, "tool") == version
+    earlier.create(loose)
     web.files.clear()
     assert (agent := start_agent()).shell(pinned, "tool") == "2.0"
     assert "using an earlier cluster's install" in agent.all_logs()
+    assert agent.job(pinned, PREFIX) != earlier.job(pinned, PREFIX)  # Both clusters are running.
     web.requests.clear()
     agent.create(pinned, job="02000000")
     assert web.requests == []
