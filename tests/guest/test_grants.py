@@ -48,7 +48,7 @@ def test_the_rest_of_the_node_keeps_the_cpus_that_no_busy_worker_holds(manager, 
     with busy_raylet(agent) as raylet:
         worker = Shell(agent, SOFT)
         worker.report({"CPU": 2})
-        worker.spin_on_cpu_1()
+        worker.spin()
         await_share(raylet, [worker.pid], 6 / 8)
         worker.report({"CPU": 8})
         await_share(raylet, [worker.pid], 1 / 9)  # Ray's own processes always count as one CPU.

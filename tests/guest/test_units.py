@@ -162,8 +162,8 @@ def check_shares(agent: Agent, worker_prefix: Sequence[str] = ()) -> None:
         for worker, cpus in zip(workers, (1, 3, 4), strict=True):
             worker.report({"CPU": cpus})
         controlled, capped, idle = workers
-        controlled.spin_on_cpu_1()
-        capped.spin_on_cpu_1()
+        controlled.spin()
+        capped.spin()
         await_share(raylet, [controlled.pid, capped.pid], 4 / 8)
         await_share(capped.pid, [controlled.pid], 3 / 4)
         capped.kill()
@@ -229,10 +229,11 @@ def test_a_users_node_keeps_its_share_in_a_login_session() -> None:
             worker.report({"CPU": 1})
             worker.spin()
         plain = Shell(agent, {}, [*entering(folder_of(raylet)), *NOBODY])
-        os.sched_setaffinity(plain.pid, {0})
         plain.spin()
         quota = folder_of(workers[0].pid).parent / "cpu.max"
         until(lambda: quota.read_text() == "50000 100000\n")
+        os.sched_setaffinity(plain.pid, {0})
+        os.sched_setaffinity(raylet, {1})
         pids = [raylet, plain.pid, *(worker.pid for worker in workers)]
         before = [cpu_seconds(pid) for pid in pids]
         time.sleep(3)

@@ -94,7 +94,7 @@ def with_raylet(cpus: int) -> list[str]:
     The process has no cgroup of its own, as Ray's processes and workers with no limits have none.
     """
     flag = f"--static_resource_list=node:127.0.0.1,1.0,CPU,{cpus},memory,1000"
-    raylet = f"taskset -c 1 sh -c 'kill -STOP $$; while :; do :; done' {flag}"
+    raylet = f"sh -c 'kill -STOP $$; while :; do :; done' {flag}"
     script = f'export RAY_RAYLET_PID=$({raylet} >/dev/null 2>&1 & echo $!); exec "$@"'
     return ["sh", "-c", script, "sh"]
 
@@ -105,7 +105,7 @@ def raylet_of(agent: Agent) -> psutil.Process:
 
 @contextlib.contextmanager
 def busy_raylet(agent: Agent) -> Iterator[int]:
-    """Has the process of with_raylet() spin on CPU 1, and yields its pid."""
+    """Has the process of with_raylet() spin, and yields its pid."""
     raylet = raylet_of(agent)
     try:
         until(lambda: raylet.status() == psutil.STATUS_STOPPED)
@@ -116,10 +116,14 @@ def busy_raylet(agent: Agent) -> Iterator[int]:
 
 
 def await_share(pid: int, rivals: Sequence[int], expected: float) -> None:
-    """Waits until the process gets this part of the CPU time that it and its rivals use."""
+    """Waits until the process gets this part of a CPU that it shares with its rivals."""
     seen: list[float] = []
     while not seen or seen[-1] != pytest.approx(expected, abs=0.04):
         assert len(seen) < 20, f"expected a share of {expected}, and measured {seen}"
+        # Linux 6.1 resets each affinity when systemd switches the cpuset controller off, as
+        # systemd does some time after an earlier test's delegated unit has ended.
+        for each in (pid, *rivals):
+            os.sched_setaffinity(each, {1})
         before = [cpu_seconds(each) for each in (pid, *rivals)]
         time.sleep(1)
         used = [cpu_seconds(each) - was for each, was in zip((pid, *rivals), before, strict=True)]
@@ -169,10 +173,6 @@ class Shell:
 
     def spin(self):
         self.send("while :; do :; done")
-
-    def spin_on_cpu_1(self) -> None:
-        os.sched_setaffinity(self.pid, {1})
-        self.spin()
 
     def report(self, grant=None, **activity):
         """Returns whether it is told to retire."""
