@@ -39,7 +39,7 @@ add_library(agent_core STATIC
   server/http_client.cc server/status_route.cc
   store/archive.cc store/content.cc store/download.cc store/fetch.cc store/layout.cc store/lock.cc
   store/manifest.cc store/projects.cc store/source.cc store/store.cc store/upkeep.cc
-  store/cluster_number.cc store/use_marks.cc
+  store/cluster_number.cc store/dotenv.cc store/use_marks.cc
   supervisor/keeper.cc supervisor/suspects.cc
   warm/exiting_forks.cc warm/field.cc warm/fork.cc warm/inheritance.cc warm/reads.cc
   warm/recipe.cc warm/sources.cc warm/template_process.cc warm/templates.cc

@@ -39,11 +39,12 @@ Status check_shape(std::string_view text) {
       .hint("put data in a file in the working_dir");
 }
 
-// Moves {"plugins": {NAME: ...}} to the top level.
+// Moves {"plugins": {NAME: ...}} to the top level. With any other value, "plugins" is a field of
+// the user's own, as it is under Ray's agent.
 Status lift_plugins(Json& env, const Strings& ray_fields) {
   const Json nested = env.value("plugins", Json());
+  if (!nested.is_object()) return {};
   env.erase("plugins");
-  if (nested.is_null()) return {};
   RAYENV_ASSIGN(names, Value(nested, "plugins").keys());
   for (const auto& name : names) {
     if (contains(ray_fields, name)) {

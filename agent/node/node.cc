@@ -2,6 +2,7 @@
 
 #include "agent/base/folders.h"
 #include "agent/base/installation.h"
+#include "agent/store/dotenv.h"
 
 namespace rayenv::agent {
 namespace {
@@ -23,25 +24,6 @@ ProjectSettings project_settings(const Config& config, const NodeSettings& setti
   return {
       settings.resources_dir.empty() ? session_dir / "runtime_resources" : settings.resources_dir,
       config.own_store_sizes};
-}
-
-// python-dotenv and its like search upward from the calling package for a file named .env. If that
-// would lead from the store to a file that is not above Ray's own installs, as ~/.env is not, the
-// store gets a .env that ends the search.
-void stop_dotenv_search(const fs::path& store, const fs::path& resources_dir) {
-  std::error_code ignored;
-  bool must_hide = false;
-  fs::path shared;  // The nearest that is above both.
-  for (auto folder = store; shared.empty() && folder.has_relative_path();) {
-    folder = folder.parent_path();
-    if (!fs::is_regular_file(folder / ".env", ignored)) continue;
-    const bool is_above_ray = resources_dir.native().starts_with((folder / "").native());
-    if (is_above_ray) shared = folder / ".env";
-    must_hide = must_hide || !is_above_ray;
-  }
-  if (must_hide && shared.empty()) return (void)replace_file(store / ".env", "");
-  fs::remove(store / ".env", ignored);
-  if (must_hide) fs::create_symlink(shared, store / ".env", ignored);
 }
 
 }  // namespace

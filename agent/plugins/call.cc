@@ -334,7 +334,7 @@ Store::Request HostCall::store_request(const std::string& key, const std::string
           .key = key,
           .label = to_utf8(scope_.redact(label).substr(0, kLongestLabel)),
           .on_damage = [this](const std::string& change) {
-            log(Level::kWarning, "the stored copy is made again, as " + change);
+            log(Level::kWarning, "a stored copy is not reused, as " + change);
           }};
 }
 

@@ -24,9 +24,4 @@ Result<size_t> Store::cluster_number(const std::string& cluster) {
   return number_;
 }
 
-bool Store::is_beside_another_cluster() {
-  const std::lock_guard guard(number_mutex_);
-  return number_ > 0;
-}
-
 }  // namespace rayenv::agent

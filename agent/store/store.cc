@@ -161,9 +161,9 @@ Result<std::unique_ptr<Store::Lease>> Store::open(const Request& request,
   if (record) {
     RAYENV_TRY(lease->take(*record));
     if (const auto intact = check_copy(key, record->copy); !intact.ok()) {
-      // The writes may be those of a running cluster's jobs, which must go on finding them.
-      if (!request.may_build && is_beside_another_cluster()) return missing;
       if (request.on_damage) request.on_damage(intact.message());
+      // The writes may be those of a running cluster's jobs, which must go on finding them.
+      if (!request.may_build) return missing;
       key.retire();
       record.reset();
     }

@@ -109,7 +109,6 @@ class Store {
 
  private:
   Result<std::shared_ptr<Hold>> hold(const fs::path& file, std::optional<KeyFolder> key);
-  bool is_beside_another_cluster();
   KeyFolder folder_of(const Request& request) const;
   bool share_held_copy(Lease& lease, const std::string& version);
   Status check_copy(const KeyFolder& key, const std::string& copy);

@@ -2,18 +2,12 @@
 
 #include <sys/stat.h>
 
+#include <future>
+
 #include "agent/base/folders.h"
 
 namespace rayenv::agent {
 namespace {
-
-using WallTime = std::chrono::system_clock::time_point;
-
-struct FileVersion {
-  std::string stamp;  // Empty if the file is missing.
-  WallTime written = {};
-  WallTime created = {};
-};
 
 WallTime to_wall_time(const statx_timestamp& time) {
   return WallTime(std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec));
@@ -26,11 +20,7 @@ FileVersion version_of(const std::string& path) {
   if (::statx(AT_FDCWD, path.c_str(), 0, STATX_BASIC_STATS | STATX_BTIME, &file) != 0) return {};
   const auto written = to_wall_time(file.stx_mtime);
   const auto created = (file.stx_mask & STATX_BTIME) != 0 ? to_wall_time(file.stx_btime) : written;
-  return {join({std::to_string(file.stx_ino), std::to_string(file.stx_size),
-                std::to_string(written.time_since_epoch().count()),
-                std::to_string(created.time_since_epoch().count())},
-               " "),
-          written, created};
+  return {file.stx_ino, file.stx_size, written, created};
 }
 
 // The module that Python would import from a folder's entry, or "".
@@ -51,7 +41,7 @@ TemplateSources::TemplateSources(std::span<const std::string> words, WallTime lo
   for (; words.size() >= 2; words = words.subspan(2)) {
     const auto version = version_of(words[0]);
     const auto modules = split(words[1], '/');
-    Source source{words[0], version.stamp, {modules.begin(), modules.end()}, {}};
+    Source source{words[0], version, {modules.begin(), modules.end()}, {}};
     if (modules.empty()) {
       if (is_recent(version.written) || is_recent(version.created)) {
         changed_while_loading_ = source.path;
@@ -59,7 +49,7 @@ TemplateSources::TemplateSources(std::span<const std::string> words, WallTime lo
     } else {
       source.entries = entries_that_matter(source);
       if (is_recent(version.written)) {
-        source.stamp = "recent";  // Another change within the clock's tick would not show.
+        source.version.reset();  // Another change within the clock's tick would not show.
         for (const auto& entry : source.entries) {
           if (is_recent(version_of(entry).created)) changed_while_loading_ = entry;
         }
@@ -71,8 +61,16 @@ TemplateSources::TemplateSources(std::span<const std::string> words, WallTime lo
 
 std::optional<std::string> TemplateSources::first_change() const {
   if (changed_while_loading_) return changed_while_loading_;
-  for (const auto& source : sources_) {
-    if (version_of(source.path).stamp == source.stamp) continue;
+  // Each forked start waits for these thousand or so calls of statx, so two threads share them.
+  const std::span all(sources_);
+  auto in_second_half = std::async(first_change_in, all.subspan(all.size() / 2));
+  const auto in_first_half = first_change_in(all.first(all.size() / 2));
+  return in_first_half ? in_first_half : in_second_half.get();
+}
+
+std::optional<std::string> TemplateSources::first_change_in(std::span<const Source> sources) {
+  for (const auto& source : sources) {
+    if (version_of(source.path) == source.version) continue;
     if (source.modules.empty() || entries_that_matter(source) != source.entries) return source.path;
   }
   return std::nullopt;

@@ -11,6 +11,18 @@
 
 namespace rayenv::agent {
 
+using WallTime = std::chrono::system_clock::time_point;
+
+// All zero if the file is missing.
+struct FileVersion {
+  uint64_t inode = 0;
+  uint64_t size = 0;
+  WallTime written = {};
+  WallTime created = {};
+
+  bool operator==(const FileVersion&) const = default;
+};
+
 class TemplateSources {
  public:
   // `words` holds pairs of a path and what matters about it:
@@ -18,8 +30,7 @@ class TemplateSources {
   //   "*"        it is a folder, and all its entries matter
   //   "a/b/..."  it is a folder, and only the entries that Python would import as these modules do
   // Anything that was written after `load_began` counts as changed from the outset.
-  TemplateSources(std::span<const std::string> words,
-                  std::chrono::system_clock::time_point load_began);
+  TemplateSources(std::span<const std::string> words, WallTime load_began);
 
   // The path of a source that has changed, if there is one.
   std::optional<std::string> first_change() const;
@@ -27,11 +38,12 @@ class TemplateSources {
  private:
   struct Source {
     std::string path;
-    std::string stamp;
+    std::optional<FileVersion> version;  // None for a folder that has to be listed each time.
     std::set<std::string, std::less<>> modules;  // Empty for a file.
     Strings entries;                             // Those of a folder that matter.
   };
 
+  static std::optional<std::string> first_change_in(std::span<const Source> sources);
   static Strings entries_that_matter(const Source& folder);
 
   std::vector<Source> sources_;

@@ -105,9 +105,12 @@ class Conda {
     install = installs.build([&](const fs::path& empty, const std::string&) {
       return build(call, tool, request, wanted, empty);
     });
+    // A conda env cannot be copied to another path.
+    if (install.ok() && !installs.is_own(*install)) {
+      call.notify("that stored env is shared with the cluster that made it, if it still runs");
+    }
     const auto& status = install.status();
     if (status.code() != RAYENV_FAILED || shared::is_build_failure(status)) return install;
-    // A conda env cannot be copied to another path.
     if (auto first = installs.find_first_clusters(); first.ok()) {
       call.notify("sharing a stored env with another running cluster, as " + status.message());
       return first;
@@ -159,9 +162,7 @@ class Conda {
     RAYENV_ASSIGN(python_version, call.fact(RAYENV_FACT_NODE_PYTHON_VERSION));
     RAYENV_ASSIGN(python, shared::base_python(call));
     append(python, {"-c", kRayForEnv});
-    RAYENV_ASSIGN(answer, call.output({.args = python, .cwd = scratch, .in_env = true}));
-    // A .pth file or sitecustomize may have printed something first.
-    const auto ray = Json::parse(split(answer, '\n').back());
+    RAYENV_ASSIGN(ray, shared::ask_python(call, {.args = python, .cwd = scratch, .in_env = true}));
     Strings pip_lines = request.links_ray ? Strings() : ray["requirements"].get<Strings>();
     append(pip_lines, request.pip_lines);
     auto& dependencies = request.environment["dependencies"];

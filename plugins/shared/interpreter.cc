@@ -37,11 +37,8 @@ Result<Json> describe(const Call& call, const Strings& python) {
   RAYENV_ASSIGN(folder, call.store_entry(entry, [&](const fs::path& empty) -> Status {
     auto command = python;
     append(command, {"-c", kDescribe});
-    RAYENV_ASSIGN(output, call.output({.args = command, .env = {"PYTHONPATH"}, .cwd = empty}));
-    const auto lines = split(output, '\n');
-    if (lines.empty() || !Json::accept(lines.back()))
-      return error("cannot query " + python.front());
-    return write_file(empty / "python.json", lines.back());
+    RAYENV_ASSIGN(about, ask_python(call, {.args = command, .env = {"PYTHONPATH"}, .cwd = empty}));
+    return write_file(empty / "python.json", to_json_text(about));
   }));
   RAYENV_ASSIGN(text, read_file(folder / "python.json"));
   return Json::parse(text);
@@ -68,6 +65,15 @@ std::string packages_in(const fs::path& folder, KeyFormat format) {
 }
 
 }  // namespace
+
+Result<Json> ask_python(const Call& call, const Command& command) {
+  RAYENV_ASSIGN(output, call.output(command));
+  const auto lines = split(output, '\n');
+  if (lines.empty() || !Json::accept(lines.back())) {
+    return error("cannot query " + command.args.front());
+  }
+  return Json::parse(lines.back());
+}
 
 Result<Strings> python_so_far(const Call& call) {
   return or_node_python(call, call.launch()["interpreter"]);

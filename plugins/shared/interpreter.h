@@ -5,6 +5,9 @@
 
 namespace rayenv::shared {
 
+// Runs a Python whose last line of output is JSON. A .pth file or sitecustomize may print first.
+Result<Json> ask_python(const Call& call, const Command& command);
+
 // The interpreter that earlier plugins chose, such as an image's, or else the node's.
 Result<Strings> python_so_far(const Call& call);
 // The same, for installing with.

@@ -54,8 +54,10 @@ def sibling(name: str) -> Any:
 
 def hide_own_modules() -> None:
     """A task finds the same modules in sys.modules as under Ray's own agent."""
-    for name in [name for name in sys.modules if name.partition(".")[0] == "_rayenv"]:
-        del sys.modules[name]
+    # Going through all of sys.modules would make a fork copy each page that holds a name.
+    if package := sys.modules.pop("_rayenv", None):
+        for name in ("_worker_entry", *vars(package)):
+            sys.modules.pop(f"_rayenv.{name}", None)
 
 
 def flag(name: str) -> str:

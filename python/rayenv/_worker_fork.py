@@ -123,6 +123,7 @@ class Fork:
         ray._private.worker.connect = pause
 
     def wait_for_identity(self) -> None:
+        importlib.invalidate_caches()  # Of the folders' contents, as the template saw them.
         entry.send(self.connection, "spare", str(os.getpid()), self.reads.patterns())
         self.reads.stop()
         if not (reply := entry.receive(self.connection)):
@@ -141,6 +142,5 @@ class Fork:
                 else:
                     os.environ.pop(name, None)
             self.reads.interposer.show_in_proc([os.fsencode(each) for each in entries])
-        importlib.invalidate_caches()  # Of the folders' contents, as the template saw them.
         self.pools.follow_first_imports()
         ForkReporter(self, mode).hook_into_ray()

@@ -70,7 +70,6 @@ BAD_ENVS = [
     ({"container": {"image": "a", "run_options": "-t"}}, "container.run_options must be a list"),
     ({"container": {"image": "a", "run_options": ["--"]}}, "run_options cannot have --"),
     ({"a_later_field": "x"}, "no plugin on this node serves Ray's field 'a_later_field'"),
-    ({"plugins": []}, "plugins must be a dict"),
     ({"plugins": {"pip": []}}, "one of Ray's own fields"),
     ({"plugins": {"first": {}}, "first": {}}, "both at the top level and under 'plugins'"),
     ({"first": {"fail": "validate"}}, "first: told to fail in validate"),

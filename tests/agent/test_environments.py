@@ -158,6 +158,11 @@ def test_a_field_may_be_given_under_plugins(agent):
     assert launch.env["X"] == b"1"
 
 
+def test_a_list_named_plugins_is_a_field_of_the_users_own(agent):
+    assert agent.shell({"plugins": ["first"], "env_vars": {"X": "1"}}, "echo $X") == "1"
+    assert "no plugin knows the runtime_env field 'plugins'" in agent.all_logs()
+
+
 def test_ray_client_gets_a_context_that_rays_shim_can_run(agent, folder):
     place = folder / "it's a $place"
     place.mkdir()

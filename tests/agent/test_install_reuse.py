@@ -124,6 +124,19 @@ def test_pinned_lines_start_with_no_index_on_the_last_resolution(start_agent, we
         agent.create(loose)
 
 
+def test_a_cluster_with_no_index_leaves_a_running_clusters_writes_alone(start_agent, web, folder):
+    index = "-i " + web.publish(make_wheel(folder, "app", requires=["tool"]))
+    web.publish(make_wheel(folder, "tool"))
+    env = {"pip": [index, "app==1.0"], "env_vars": NO_RETRIES}
+    first, second = start_agent(), start_agent()
+    first.create({"pip": [index, "tool==1.0"]})
+    second.job(env, """import tool; open(tool.__file__, "a").write("VERSION = 'edited'")""")
+    web.files.clear()
+    with pytest.raises(SetupFailed, match="No matching distribution"):
+        first.create(env)
+    assert second.job(env, "import tool; print(tool.VERSION)") == "edited"
+
+
 @INSTALLERS
 def test_only_the_wheels_that_an_install_could_take_count(start_agent, folder, field):
     make_wheel(folder / "wheels", "tool")

@@ -64,7 +64,9 @@ def channel(tmp_path_factory):
 
 def test_a_conda_env_follows_the_jobs_requirements_and_is_shared(start_agent, channel, folder):
     make_ray_wheel(folder)
-    agent = start_agent({**channel, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(folder)})
+    (make_node_venv(folder / "node") / "noisy.pth").write_text("import sys; print('Hello')")
+    variables = {**channel, "PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(folder)}
+    agent = start_agent(variables, python=folder / "node/bin/python")
     look = "import ray, sys, tool; print(tool.VERSION, sys.prefix)"
     for version in ("1.0", "2.0"):
         make_wheel(folder, "tool", version)

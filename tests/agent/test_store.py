@@ -81,6 +81,14 @@ def test_clusters_that_run_at_once_do_not_see_each_others_writes(start_agent, we
     assert seen == ["1.0-first", "1.0-second", "1.0-third"]
 
 
+def test_a_cluster_keeps_its_installs_to_itself_after_its_hosts_death(start_agent, folder):
+    env = {"pip": from_folder(make_wheel(folder, "tool").parent, "tool==1.0")}
+    seen = (first := start_agent()).job(env, LOOK)
+    first.kill_host()
+    assert start_agent().job(env, LOOK) != seen
+    assert first.job(env, LOOK) == seen
+
+
 def test_an_installed_package_finds_the_dotenv_file_that_it_would_under_ray(start_agent, folder):
     search = "from dotenv import *\nPATH = find_dotenv() or find_dotenv(usecwd=True)"
     (folder / "main.py").write_text("import dotenv, tool; print(*dotenv.dotenv_values(tool.PATH))")

@@ -148,9 +148,10 @@ def test_rays_libraries_are_imported_before_a_second_thread_could_race_for_them(
     assert worker.template and found == {"numpy", "pyarrow", "pydantic", "starlette"}
 
 
-def test_actors_differ_in_their_own_addresses():
+@pytest.mark.parametrize("base", [object, dict])
+def test_actors_differ_in_their_own_addresses(base):
     @ray.remote(num_cpus=0, runtime_env={"env_vars": {"CASE": "addresses"}})
-    class Writer:
+    class Writer(base):
         def identity(self):
             return id(self), os.getppid()
 
