@@ -128,7 +128,11 @@ Status check_launchable(const Edits& edits, const Environ& base) {
   const auto wrapper = edits.wrapper();
   const auto command = wrapper.empty() ? edits.interpreter() : wrapper;
   if (command.empty()) return {};
-  return find_executable(command.front(), edits.worker_env(base), edits.cwd())
+  const auto variables = edits.worker_env(base);
+  // The file that BASH_ENV names runs first, and may add to PATH.
+  const bool is_on_path = command.front().find('/') == std::string::npos;
+  if (is_on_path && !lookup(variables, "BASH_ENV").empty()) return {};
+  return find_executable(command.front(), variables, edits.cwd())
       .status()
       .context(wrapper.empty() ? "the env's interpreter" : "the env's wrapper");
 }

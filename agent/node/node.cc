@@ -2,7 +2,6 @@
 
 #include "agent/base/folders.h"
 #include "agent/base/installation.h"
-#include "agent/store/dotenv.h"
 
 namespace rayenv::agent {
 namespace {
@@ -78,11 +77,7 @@ Node::Node(const Config& config, const NodeSettings& settings)
                 settings.cluster,
                 project_settings(config, settings),
                 settings.suspects,
-                settings.supervisor_env_of} {
-  if (!settings.resources_dir.empty()) {
-    stop_dotenv_search(store_root(settings.cache_dir), settings.resources_dir);
-  }
-}
+                settings.supervisor_env_of} {}
 
 Node::~Node() { stop(); }
 

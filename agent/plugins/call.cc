@@ -7,6 +7,7 @@
 #include "agent/plugins/enclosure.h"
 #include "agent/plugins/plugin.h"
 #include "agent/ray/submitted_jobs.h"
+#include "agent/store/dotenv.h"
 #include "agent/store/fetch.h"
 
 namespace rayenv::agent {
@@ -233,6 +234,11 @@ Status HostCall::edit(const rayenv_edit& edit) {
   if (edit.kind == RAYENV_EDIT_SET_ENV && (edit.flags & RAYENV_EDIT_SETUP_ONLY) == 0) {
     scope_.redact.add(change.name, change.value);
   }
+  // Workers run in an entry that an edit names. Any other entry may be another cluster's.
+  for (const auto& lease : scope_.leases) {
+    if (!change.value.starts_with(lease->path().native())) continue;
+    redirect_dotenv_search(lease->path().parent_path(), services_.projects.resources_dir);
+  }
   return scope_.edits.add(std::move(change));
 }
 
@@ -360,6 +366,7 @@ Result<const Store::Lease*> HostCall::open_entry(const rayenv_entry& entry) {
   }
   request.is_prepared = (entry.flags & RAYENV_ENTRY_PREPARED) != 0;
   request.may_build = (entry.flags & RAYENV_ENTRY_EXISTING) == 0;
+  request.must_be_unchanged = (entry.flags & RAYENV_ENTRY_UNCHANGED) != 0;
   RAYENV_ASSIGN(lease, services_.store.open(request, inputs_.stop));
   if (!request.realm.empty() || request.reuse_only_if_held) scope_.outlasts_cluster = false;
   if (lease->ready()) return scope_.leases.emplace_back(std::move(lease)).get();

@@ -1,21 +1,28 @@
 #include "agent/store/dotenv.h"
 
 namespace rayenv::agent {
+namespace {
 
-void stop_dotenv_search(const fs::path& store, const fs::path& resources_dir) {
+fs::path dotenv_above(fs::path folder) {
   std::error_code ignored;
-  bool must_hide = false;
-  fs::path shared;  // The nearest that is above both.
-  for (auto folder = store; shared.empty() && folder.has_relative_path();) {
+  while (folder.is_absolute() && folder.has_relative_path()) {
     folder = folder.parent_path();
-    if (!fs::is_regular_file(folder / ".env", ignored)) continue;
-    const bool is_above_ray = resources_dir.native().starts_with((folder / "").native());
-    if (is_above_ray) shared = folder / ".env";
-    must_hide = must_hide || !is_above_ray;
+    if (fs::is_regular_file(folder / kDotenv, ignored)) return folder / kDotenv;
   }
-  if (must_hide && shared.empty()) return (void)replace_file(store / ".env", "");
-  fs::remove(store / ".env", ignored);
-  if (must_hide) fs::create_symlink(shared, store / ".env", ignored);
+  return {};
+}
+
+}  // namespace
+
+void redirect_dotenv_search(const fs::path& key_folder, const fs::path& resources_dir) {
+  const auto own = key_folder / kDotenv;
+  const auto wanted = dotenv_above(resources_dir);
+  const bool differs = wanted != dotenv_above(key_folder);
+  std::error_code ignored;
+  if (!differs || fs::read_symlink(own, ignored) != wanted) fs::remove(own, ignored);
+  if (!differs) return;
+  if (!wanted.empty()) return fs::create_symlink(wanted, own, ignored);
+  const UniqueFd empty(::open(own.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
 }
 
 }  // namespace rayenv::agent

@@ -10,6 +10,7 @@
 #include "agent/base/digest.h"
 #include "agent/base/folders.h"
 #include "agent/base/log.h"
+#include "agent/store/dotenv.h"
 
 namespace rayenv::agent {
 
@@ -68,6 +69,7 @@ void KeyFolder::tidy() const {
   for (const auto& file : files) {
     if (file.extension() == ".hold" && is_held(copy_of(file))) kept.insert(copy_of(file));
   }
+  if (!kept.empty()) kept.insert(kDotenv);
   for (const auto& file : files) {
     if (kept.contains(copy_of(file)) || file == lock_file()) continue;
     // What stays is tried again at the next sweep.

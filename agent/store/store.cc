@@ -150,17 +150,18 @@ Result<std::unique_ptr<Store::Lease>> Store::open(const Request& request,
   const auto key = folder_of(request);
   const Status missing(RAYENV_NOT_FOUND, "the store has no such entry");
   auto lease = std::make_unique<Lease>(*this, key);
-  if (share_held_copy(*lease, request.version)) return lease;
+  if (share_held_copy(*lease, request)) return lease;
   if (!request.may_build && ::access(key.path().c_str(), F_OK) != 0) return missing;
   RAYENV_TRY(make_private_folder(root_));
   RAYENV_ASSIGN(turn, FileLock::take(key.lock_file(), FileLock::Kind::kExclusive, stop));
-  if (share_held_copy(*lease, request.version)) return lease;
+  if (share_held_copy(*lease, request)) return lease;
   lease->turn_ = std::move(turn);
 
   auto record = key.read_record();
   if (record) {
     RAYENV_TRY(lease->take(*record));
-    if (const auto intact = check_copy(key, record->copy); !intact.ok()) {
+    if (const auto intact = check_copy(key, record->copy, request.must_be_unchanged);
+        !intact.ok()) {
       if (request.on_damage) request.on_damage(intact.message());
       // The writes may be those of a running cluster's jobs, which must go on finding them.
       if (!request.may_build) return missing;
@@ -184,12 +185,12 @@ Result<std::unique_ptr<Store::Lease>> Store::open(const Request& request,
   return lease;
 }
 
-Status Store::check_copy(const KeyFolder& key, const std::string& copy) {
+Status Store::check_copy(const KeyFolder& key, const std::string& copy, bool even_if_checked) {
   // An eviction removes the record before it looks for holders, and the caller already holds the
   // copy. So if the record is still there, no machine will remove the copy.
   if (key.read_record().value_or(Record()).copy != copy) return error("another machine evicted it");
   std::unique_lock lock(mutex_);
-  const bool was_checked = handed_out_.contains(key.content(copy));
+  const bool was_checked = !even_if_checked && handed_out_.contains(key.content(copy));
   lock.unlock();
   if (was_checked && ::access(key.content(copy).c_str(), F_OK) == 0) return {};
   return check_manifest(key.content(copy), key.manifest(copy), Check::kQuick);
@@ -210,11 +211,12 @@ void Store::keep_marks_fresh(const std::stop_token& stop) {
   }
 }
 
-bool Store::share_held_copy(Lease& lease, const std::string& version) {
+bool Store::share_held_copy(Lease& lease, const Request& request) {
+  if (request.must_be_unchanged) return false;
   const std::lock_guard lock(mutex_);
   const auto [first, last] = leases_.equal_range(lease.key_.path());
   const auto own = std::find_if(first, last, [&](const auto& item) {
-    return item.second->hold_ && item.second->record_.version == version;
+    return item.second->hold_ && item.second->record_.version == request.version;
   });
   if (own == last) return false;
   lease.record_ = own->second->record_;

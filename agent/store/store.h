@@ -26,8 +26,9 @@ class Store {
     std::string realm = {};    // Equal keys of different realms are different entries.
     // Replaces the stored copy too, unless this Store holds that copy now.
     bool reuse_only_if_held = false;
-    bool may_build = true;     // If not, a missing entry gives RAYENV_NOT_FOUND.
-    bool is_prepared = false;  // See Record.
+    bool may_build = true;           // If not, a missing entry gives RAYENV_NOT_FOUND.
+    bool is_prepared = false;        // See Record.
+    bool must_be_unchanged = false;  // Checks even a copy that this Store has handed out.
     bool has_evict_hook = false;
     std::function<void(const std::string&)> on_damage = {};
   };
@@ -110,8 +111,8 @@ class Store {
  private:
   Result<std::shared_ptr<Hold>> hold(const fs::path& file, std::optional<KeyFolder> key);
   KeyFolder folder_of(const Request& request) const;
-  bool share_held_copy(Lease& lease, const std::string& version);
-  Status check_copy(const KeyFolder& key, const std::string& copy);
+  bool share_held_copy(Lease& lease, const Request& request);
+  Status check_copy(const KeyFolder& key, const std::string& copy, bool even_if_checked);
   void keep_marks_fresh(const std::stop_token& stop);
   // If the store is nearly full, evicts before it returns, as Ray's agent does after a setup. So
   // setups that follow each other cannot outrun the sweeps and fill the disk.

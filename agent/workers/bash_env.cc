@@ -4,17 +4,18 @@
 
 namespace rayenv::agent {
 
-// Takes FOLDER FIRST_ON_PATH VIRTUALENV COMMAND... A bash with --posix does not run the file. It
-// quotes the arguments into the text of a second bash, so that the file gets none, as under Ray's
-// agent. As there, the env's folder and virtualenv take effect after the file has run.
+// Takes FILE FOLDER FIRST_ON_PATH VIRTUALENV COMMAND..., and has to run with no BASH_ENV. It quotes
+// the arguments into the text of a second bash, so that the file gets none, as under Ray's agent.
+// As there, the env's folder and virtualenv take effect after the file has run.
 constexpr const char* kAfterBashEnv =
-    R"sh(exec bash -c "$([ -z "$1" ] || printf 'cd -- %q; ' "$1"; printf 'PATH=%q$PATH; ' "$2"; )sh"
-    R"sh([ -z "$3" ] || printf 'export VIRTUAL_ENV=%q; ' "$3"; printf '%q ' exec "${@:4}")")sh";
+    R"sh(export BASH_ENV="$1"; exec bash -c "$([ -z "$2" ] || printf 'cd -- %q; ' "$2"; printf 'PATH=%q$PATH; ' "$3"; )sh"
+    R"sh([ -z "$4" ] || printf 'export VIRTUAL_ENV=%q; ' "$4"; printf '%q ' exec "${@:5}")")sh";
 
-Status add_bash_if_needed(Edits& edits, const Environ& base) {
-  const auto wrapper = edits.wrapper();
-  if (!wrapper.empty() && wrapper.front() == "bash") return {};
-  if (edits.enclosed() || lookup(edits.worker_env(base), "BASH_ENV").empty()) return {};
+Status add_bash_if_needed(Edits& edits, const Environ& base, bool is_python) {
+  const auto command = is_python ? edits.python_command("") : edits.wrapper();
+  if (edits.enclosed() || (!command.empty() && command.front() == "bash")) return {};
+  const auto file = lookup(edits.worker_env(base), "BASH_ENV");
+  if (file.empty()) return {};
   std::string first_on_path;
   for (const auto& edit : edits.list()) {
     if (edit.kind == RAYENV_EDIT_PREPEND_PATH && edit.name == "PATH") {
@@ -24,8 +25,8 @@ Status add_bash_if_needed(Edits& edits, const Environ& base) {
   const auto virtualenv = lookup(edits.worker_env({}), "VIRTUAL_ENV");
   return edits.add({.owner = "BASH_ENV",
                     .kind = RAYENV_EDIT_WRAP,
-                    .args = {"bash", "--posix", "-c", kAfterBashEnv, "bash", edits.cwd(),
-                             first_on_path, virtualenv}});
+                    .args = {"env", "-u", "BASH_ENV", "bash", "-c", kAfterBashEnv, "bash", file,
+                             edits.cwd(), first_on_path, virtualenv}});
 }
 
 }  // namespace rayenv::agent

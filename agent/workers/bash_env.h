@@ -7,6 +7,6 @@
 namespace rayenv::agent {
 
 // Puts bash in front of a worker whose variables include BASH_ENV.
-Status add_bash_if_needed(Edits& edits, const Environ& base);
+Status add_bash_if_needed(Edits& edits, const Environ& base, bool is_python);
 
 }  // namespace rayenv::agent

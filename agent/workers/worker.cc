@@ -158,7 +158,8 @@ Result<WorkerLaunch> Worker::create() {
   for (const auto& [plugin, flags] : scope_.follows) launch.follows |= flags;
   if (!info().env_id.empty()) {
     const auto& base = inputs_.base_env;
-    RAYENV_TRY(add_bash_if_needed(launch.edits, base ? *base : node_environ()));
+    RAYENV_TRY(add_bash_if_needed(launch.edits, base ? *base : node_environ(),
+                                  inputs_.language == "python"));
   }
   return launch;
 }

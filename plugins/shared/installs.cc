@@ -167,14 +167,14 @@ Result<Install> Installs::open_install(const Search& wanted, bool& was_built) co
     return write_report(empty, *report);
   }));
   RAYENV_ASSIGN(report, read_report(folder));
-  if (was_built && report.lines_are_pinned && report.inputs.contains(kClusterInput)) {
+  if (was_built && report.lines_are_pinned) {
     RAYENV_ASSIGN(note, latest_note());
     RAYENV_TRY(write_file(note, wanted.key.substr(first_clusters_key_.size())));
   }
   return Install{folder, report, wanted.key};
 }
 
-// It holds the ending of the key of the latest install that only its own cluster may use.
+// It holds the ending of the key of the latest install, whichever cluster made that install.
 Result<fs::path> Installs::latest_note() const {
   RAYENV_ASSIGN(shelf, call_.shelf());
   return shelf / ("latest-" + hash_text(first_clusters_key_));

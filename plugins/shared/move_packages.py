@@ -2,6 +2,8 @@
 
 python move_packages.py keep VIRTUALENV RECORD...    removes all other files
 python move_packages.py copy OLD NEW RECORD...       installs them in NEW
+
+`copy-with-extras` also copies the files that no record lists, which a setup.py may have made.
 """
 
 from __future__ import annotations
@@ -79,8 +81,24 @@ def copy(old: str, new: str, *records: str) -> None:
             relocate_file(new + name, {old}, new)
 
 
+def copy_extras(old: str, new: str) -> None:
+    packages = packages_of(old)
+    listed = set()
+    for record in records_in(packages):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            listed.update(files_of(old, packages, record))
+    for folder, subfolders, files in os.walk(old):
+        subfolders[:] = set(subfolders) - {"__pycache__"}
+        for name in (f"{folder[len(old) :]}/{file}" for file in files):
+            if name not in listed and not os.path.lexists(new + name):
+                os.makedirs(os.path.dirname(new + name), exist_ok=True)
+                shutil.copy2(old + name, new + name, follow_symlinks=False)
+
+
 if __name__ == "__main__":
     if sys.argv[1] == "keep":
         keep(*sys.argv[2:])
     else:
         copy(*sys.argv[2:])
+    if sys.argv[1] == "copy-with-extras":
+        copy_extras(*sys.argv[2:4])

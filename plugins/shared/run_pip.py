@@ -143,6 +143,18 @@ def names_this_install(wheel_path: str) -> bool:
         return any(os.fsencode(sys.prefix) in wheel.read(name) for name in wheel.namelist())
 
 
+def list_this_install() -> set[tuple[str, int]]:
+    """Each file with its time of change. A setup.py may add data or packages to the virtualenv."""
+    found: set[tuple[str, int]] = set()
+    for folder, subfolders, files in os.walk(sys.prefix):
+        subfolders[:] = set(subfolders) - {"__pycache__"}
+        found.update((f"{folder}/{name}", 0) for name in subfolders)
+        for path in (f"{folder}/{name}" for name in files):
+            with contextlib.suppress(FileNotFoundError):
+                found.add((path, os.lstat(path).st_ctime_ns))
+    return found
+
+
 def share_builds(shelf: str, build_digest: str) -> None:
     """`build_digest` covers the cluster, the Python, the node's packages and all variables."""
     if not (build := inner("wheel_builder", "_build_one")):
@@ -159,8 +171,9 @@ def share_builds(shelf: str, build_digest: str) -> None:
         key = (sha256_of(source), req.link.subdirectory_fragment, build_digest, flags, settings)
         with Item(shelf, "built", req.name, *key, tools) as item:
             if not (path := item.take_file(output_dir)):
+                before = list_this_install()
                 path = build(req, output_dir, *args, **kwargs)
-                if path and not names_this_install(path):
+                if path and not names_this_install(path) and list_this_install() == before:
                     item.keep_file(path)
             return path
 

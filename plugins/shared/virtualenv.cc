@@ -55,8 +55,10 @@ struct VirtualenvSetup {
     auto install = installs.find();
     if (install.status().code() != RAYENV_NOT_FOUND) return install;
     if (const auto first = installs.find_first_clusters(); first.ok()) {
-      return installs.build([&](const fs::path& empty, const std::string&) {
-        return complete_copy_of(*first, empty);
+      return installs.build([&](const fs::path& empty, const std::string& digest) {
+        if (auto report = complete_copy_of(*first, empty); report.ok()) return report;
+        for (const auto& item : fs::directory_iterator(empty)) fs::remove_all(item);
+        return run_installer(empty, digest);
       });
     }
     auto old = first_releases_install();
@@ -152,11 +154,17 @@ struct VirtualenvSetup {
     RAYENV_TRY(call.shelf().status());  // So that an enclosed command sees the other entry.
     RAYENV_ASSIGN(scratch, Scratch::make(call));
     RAYENV_TRY(make_virtualenv(*scratch, entry));
-    Strings args{"copy", source.entry / "virtualenv", entry / "virtualenv"};
+    Strings args{source.report.has_builds ? "copy-with-extras" : "copy",
+                 source.entry / "virtualenv", entry / "virtualenv"};
     append(args, source.report.records);
     RAYENV_TRY(call.run(scratch->script_command(python, "move_packages.py", args))
                    .context("cannot copy the stored packages"));
     copy_compile_list(source.entry, entry);
+    if (!source.report.has_only_packages && !installs.is_own(source)) {
+      RAYENV_TRY(existing_entry(call, source.key, RAYENV_ENTRY_UNCHANGED)
+                     .status()
+                     .context("another cluster wrote to its install while that was being copied"));
+    }
     return source.report;
   }
 

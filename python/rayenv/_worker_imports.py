@@ -12,7 +12,7 @@ from typing import Any
 class ImportWatcher:
     """A finder in sys.meta_path that calls back each time that one of some modules has loaded."""
 
-    def __init__(self, names: set[str], on_loaded: Callable[[], None]) -> None:
+    def __init__(self, names: set[str], on_loaded: Callable[[str], None]) -> None:
         self.names = names
         self.on_loaded = on_loaded
         sys.meta_path.insert(0, self)
@@ -39,9 +39,40 @@ class ImportWatcher:
         def exec_module(module: types.ModuleType) -> None:
             vars(loader).pop("exec_module", None)
             execute(module)
-            self.on_loaded()
+            self.on_loaded(module.__name__)
 
         loader.exec_module = exec_module
+
+
+class SingleImports(ImportWatcher):
+    """Gives code that imports one of these packages again, from the same file, the first import.
+
+    Code such as mock.patch.dict(sys.modules) drops the modules that were imported while it ran. A
+    compiled package fails at its second import.
+    """
+
+    def __init__(self, names: set[str]) -> None:
+        super().__init__(names, self.keep_modules)
+        self.kept: dict[str, dict[str, types.ModuleType]] = {}
+
+    def keep_modules(self, package: str) -> None:
+        modules = sys.modules.copy().items()
+        self.kept[package] = {n: m for n, m in modules if n.partition(".")[0] == package}
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = super().find_spec(name, path, target)
+        first = self.kept.get(name, {}).get(name)
+        if spec and target is None and first and spec.origin == getattr(first, "__file__", None):
+            spec.loader = self  # type: ignore[assignment]
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        """Python makes a module, and returns whatever exec_module() has put in its place."""
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        sys.modules.update(self.kept[module.__name__])
 
 
 def on_next_import(module: types.ModuleType, callback: Callable[[], None]) -> None:

@@ -126,7 +126,8 @@ class Preloader:
             self.after_calls(subprocess.Popen, "__init__", self.on_command)
             self.after_calls(os, "system", lambda *_: self.hazards.append(RUNS_COMMAND))
             modules = {module for module, _, _ in PER_WORKER_CALLS}
-            self.undo.callback(ImportWatcher(modules, self.watch_loaded_modules).remove)
+            watcher = ImportWatcher(modules, lambda _: self.watch_loaded_modules())
+            self.undo.callback(watcher.remove)
             self.watch_loaded_modules()
             yield
 

@@ -6,19 +6,21 @@ start. The template cannot import them instead, since user code may first set th
 change sys.path. No object of those classes can exist before its library has been imported.
 
 Two threads can fail if they import parts of such a library at once for the first time. Under Ray
-that import is already done, so the delay ends before a second thread runs the user's code.
+that import is already done, so the delay ends before a second thread runs the user's code. It
+also ends before a fork, whose child may be a sandbox in which those imports would fail.
 """
 
 from __future__ import annotations
 
 import functools
 import importlib
+import os
 import sys
 import threading
 from typing import Any, NamedTuple
 
 from ._worker_entry import CheckedMethod
-from ._worker_imports import ImportWatcher
+from ._worker_imports import ImportWatcher, SingleImports
 
 
 class Registration(NamedTuple):
@@ -42,6 +44,8 @@ REGISTRATIONS = (
         "pyarrow", "ray._private.arrow_serialization", "_register_custom_datasets_serializers"
     ),
 )
+# Those that the registrations import, and that cannot be imported twice.
+COMPILED_PACKAGES = {"numpy", "pyarrow", "pydantic_core"}
 
 
 def is_main_thread() -> bool:
@@ -59,7 +63,9 @@ class PendingRegistrations:
         self.context = context
         self.pending = dict.fromkeys(REGISTRATIONS, True)
         names = {name for each in REGISTRATIONS for name in (each.library, each.module)}
-        ImportWatcher(names, self.run_due)
+        ImportWatcher(names, lambda _: self.run_due())
+        SingleImports(COMPILED_PACKAGES)
+        os.register_at_fork(before=self.run_all)
         self.finish_before_other_threads()
 
     def finish_before_other_threads(self) -> None:

@@ -5,7 +5,16 @@ import shutil
 import pytest
 
 from support.agent import SetupFailed
-from support.common import INSTALLERS, WORKING_DIR, from_folder, make_wheel, make_zip, write_files
+from support.common import (
+    INSTALLERS,
+    WORKING_DIR,
+    from_folder,
+    make_tar,
+    make_wheel,
+    make_zip,
+    source_project,
+    write_files,
+)
 from support.projects import make_sdist, project_files, value_of
 
 READ_FLAG = "import os\nVALUE = os.environ.get('BUILD_OPS', 'off')"
@@ -24,6 +33,21 @@ def test_any_variable_may_steer_a_source_build(start_agent, folder, field):
     assert agent.job(envs[0], value_of("lib")) == "off"
     assert len(agent.stored(field)) == 3
     assert start_agent({"BUILD_OPS": "node"}).job(envs[0], value_of("lib")) == "node"
+
+
+def test_what_a_source_build_adds_to_its_virtualenv_is_in_each_install(start_agent, web, folder):
+    files = source_project("lib", "", folder / "journal")
+    files["backend.py"] += """
+import sys
+if "build_wheel" in sys.argv:
+    open(sys.prefix + "/corpus", "w").write("words")"""
+    make_tar(sdist := folder / "lib-1.0.tar.gz", {f"lib/{name}": files[name] for name in files})
+    lines = ["-i " + web.publish(sdist, make_wheel(folder, "other")), "lib==1.0"]
+    envs = [{"pip": each, "env_vars": NO_RETRIES} for each in (lines, [*lines, "other==1.0"])]
+    look, agent = "import sys; print(open(sys.prefix + '/corpus').read())", start_agent()
+    assert [agent.job(env, look) for env in envs] == ["words", "words"]
+    web.files.clear()  # A second cluster then has to copy the first cluster's install.
+    assert start_agent().job(envs[1], look) == "words"
 
 
 def test_a_new_cluster_fills_a_target_folder_again(start_agent, folder):

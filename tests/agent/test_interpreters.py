@@ -38,3 +38,11 @@ def test_a_profiler_that_fails_or_is_missing_fails_the_setup(start_agent, profil
 def test_a_plain_py_executable_needs_no_shell(agent):
     launch = agent.create_worker("w", {"py_executable": f"'{sys.executable}' -X \"a b\" -X c\\ d"})
     assert launch.argv == [sys.executable, "-X", "a b", "-X", "c d"]
+
+
+@pytest.mark.parametrize("command", ["own-python", "$BIN/own-python"])
+def test_the_file_in_bash_env_runs_once_before_a_py_executable(start_agent, folder, command):
+    (folder / "own-python").symlink_to(sys.executable)
+    (folder / "rc").write_text(f"export RUNS=x$RUNS BIN={folder} PATH={folder}:$PATH")
+    agent = start_agent({"BASH_ENV": f"{folder}/rc", "SHELLOPTS": "braceexpand"})
+    assert agent.python({"py_executable": command}, "import os; print(os.environ['RUNS'])") == "x"

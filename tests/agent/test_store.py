@@ -16,6 +16,7 @@ from support.common import (
     INSTALLERS,
     WORKING_DIR,
     from_folder,
+    make_node_venv,
     make_wheel,
     make_zip,
     until,
@@ -81,6 +82,31 @@ def test_clusters_that_run_at_once_do_not_see_each_others_writes(start_agent, we
     assert seen == ["1.0-first", "1.0-second", "1.0-third"]
 
 
+def test_a_write_while_another_cluster_copies_the_install_stays_out_of_the_copy(
+    start_agent, folder
+):
+    env = {"pip": from_folder(make_wheel(folder / "wheels", "tool").parent, "tool==1.0")}
+    hook = f"import os, sys; 'copy' in sys.orig_argv and os.system('/bin/sh {folder}/write')"
+    (make_node_venv(folder / "python") / "hook.pth").write_text(hook)
+    first, second = (start_agent(python=folder / "python/bin/python") for _ in range(2))
+    file = first.job(env, "import tool; print(tool.__file__)")
+    (folder / "write").write_text(f"echo 'VERSION = 6.6' >{file}")
+    assert second.job(env, LOOK).startswith("1.0 ")
+    assert first.job(env, LOOK).startswith("6.6 ")
+
+
+def test_what_a_second_cluster_installed_starts_with_no_index(start_agent, web, folder):
+    index = "-i " + web.publish(make_wheel(folder, "tool"), make_wheel(folder, "other"))
+    env = {"pip": [index, "tool==1.0"], "env_vars": {"PIP_RETRIES": "0"}}
+    agents = [start_agent(), start_agent()]
+    agents[0].create({"pip": [index, "other==1.0"]})
+    agents[1].create(env)
+    for agent in agents:
+        agent.stop()
+    web.files.clear()
+    assert start_agent().shell(env, "tool") == "1.0"
+
+
 def test_a_cluster_keeps_its_installs_to_itself_after_its_hosts_death(start_agent, folder):
     env = {"pip": from_folder(make_wheel(folder, "tool").parent, "tool==1.0")}
     seen = (first := start_agent()).job(env, LOOK)
@@ -105,6 +131,18 @@ def test_an_installed_package_finds_the_dotenv_file_that_it_would_under_ray(star
     assert names_with({}) == "OF_PROJECT"
     assert "OF_USER" not in names_with({"home/.env": "OF_USER=1"})
     assert names_with({".env": "ABOVE_BOTH=1"}) == "ABOVE_BOTH"
+    assert (folder / ".env").read_text() == "ABOVE_BOTH=1"
+
+
+def test_a_dotenv_file_above_one_nodes_session_is_found_by_that_node_alone(start_agent, folder):
+    search = "import dotenv\nprint(*dotenv.dotenv_values())"
+    env = {"pip": [str(wheel_of(folder, "tool", {"tool.py": search}))]}
+    write_files(folder, {"main.py": "import tool"})
+    agents = [start_agent({"RAYENV_CACHE_DIR": f"{folder}/home/cache"}) for _ in range(2)]
+    write_files(folder, {"home/.env": "OF_USER=1"})
+    write_files(agents[1].folder, {".env": "OF_NODE=1"})
+    for _ in range(2):
+        assert [each.shell(env, f"python {folder}/main.py") for each in agents] == ["", "OF_NODE"]
 
 
 def test_what_another_agents_worker_uses_is_never_evicted(start_agent, folder):

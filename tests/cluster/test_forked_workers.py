@@ -148,6 +148,37 @@ def test_rays_libraries_are_imported_before_a_second_thread_could_race_for_them(
     assert worker.template and found == {"numpy", "pyarrow", "pydantic", "starlette"}
 
 
+def test_rays_libraries_are_imported_before_a_task_forks():
+    def import_in_a_sandbox():
+        if (child := os.fork()) == 0:
+            try:
+                os.putenv = None  # As HumanEval's grader does. NumPy calls it as it is imported.
+                os._exit(importlib.import_module("numpy").zeros(7).size)
+            finally:
+                os._exit(1)
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+    worker = start({"env_vars": {"CASE": "sandbox"}})
+    assert worker.template and worker.ask(import_in_a_sandbox) == 7
+
+
+def test_rays_libraries_survive_code_that_restores_sys_modules():
+    def import_twice():
+        from unittest import mock
+
+        results = []
+        for _ in range(2):
+            with mock.patch.dict(sys.modules):
+                names = ("numpy.linalg", "pyarrow", "pydantic")
+                linalg, pyarrow, pydantic = map(importlib.import_module, names)
+                length = pydantic.TypeAdapter(int).validate_python(linalg.norm([3, 4]))
+                results += pyarrow.array([length]).to_numpy().tolist()
+        return results
+
+    worker = start({"env_vars": {"CASE": "restored"}})
+    assert worker.template and worker.ask(import_twice) == [5, 5]
+
+
 @pytest.mark.parametrize("base", [object, dict])
 def test_actors_differ_in_their_own_addresses(base):
     @ray.remote(num_cpus=0, runtime_env={"env_vars": {"CASE": "addresses"}})

@@ -228,6 +228,8 @@ typedef struct rayenv_ext_run {
 #define RAYENV_ENTRY_EXISTING 4u
 /* Since 1.3. The node may be unable to build it again, so other entries are evicted first. */
 #define RAYENV_ENTRY_PREPARED 8u
+/* Since 1.3. An entry that has been written to counts as missing, even if this node has used it. */
+#define RAYENV_ENTRY_UNCHANGED 16u
 
 /* Since 1.2. */
 typedef struct rayenv_entry {
