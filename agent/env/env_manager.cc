@@ -40,10 +40,15 @@ struct EnvManager::Entry {
   bool starts_job = false;     // It is for one process alone, which starts a job's driver.
   bool has_timed_out = false;
   Strings notices;
+  Strings known_notices;  // What its job has heard from the setup that it first waited for.
   Clock::time_point start = Clock::now();
   Clock::time_point touched = Clock::now();  // When its holders last changed or were checked.
   Clock::time_point next_progress = start + kFirstProgress;
   std::chrono::milliseconds setup_time = {};
+
+  bool serves_one_job() const {
+    return outcome && !(env.scope.leases.empty() && env.scope.projects.empty());
+  }
 };
 
 EnvManager::EnvManager(const PluginSet& plugins, FieldRules rules, RetryRules retries, Tasks& tasks,
@@ -148,9 +153,16 @@ EnvRef EnvManager::acquire_again(const std::string& id, const std::string& job_i
 EnvManager::Attempt EnvManager::attempt(const EnvSpec& spec, const EnvRequest& request,
                                         const JobLog& job_log) {
   std::unique_lock lock(mutex_);
-  const auto entry = join(spec, request, job_log);
-  const auto env = entry.ok() ? pin(*entry) : nullptr;
-  const auto status = entry.ok() ? await(lock, **entry, request) : entry.status();
+  auto entry = join(spec, request, job_log, {});
+  auto env = entry.ok() ? pin(*entry) : nullptr;
+  auto status = entry.ok() ? await(lock, **entry, request) : entry.status();
+  EnvRef other_jobs;  // While it is held, usable_setup() knows that the env serves one job.
+  if (status.ok() && !(*entry)->jobs.contains(request.job_id)) {
+    other_jobs = std::move(env);
+    entry = join(spec, request, job_log, (*entry)->notices);
+    env = entry.ok() ? pin(*entry) : nullptr;
+    status = entry.ok() ? await(lock, **entry, request) : entry.status();
+  }
   const bool logged_by_build = entry.ok() && (*entry)->outcome;
   const bool worth_retrying = entry.ok() && !request.stop.stop_requested() &&
                               (!(*entry)->outcome || (*entry)->env.create_failed);
@@ -174,18 +186,19 @@ std::vector<EnvManager::EntryPtr> EnvManager::setups_of(const std::string& id) c
 
 EnvManager::EntryPtr EnvManager::usable_setup(const std::string& id,
                                               const std::string& job_id) const {
-  EntryPtr usable;
+  EntryPtr latest;
+  bool is_shared = true;
   for (const auto& entry : setups_of(id)) {
     if (entry->starts_job) continue;
     if (entry->jobs.contains(job_id)) return entry;
-    const auto& scope = entry->env.scope;
-    if (!entry->outcome || (scope.leases.empty() && scope.projects.empty())) usable = entry;
+    is_shared = is_shared && !entry->serves_one_job();
+    latest = entry;
   }
-  return usable;
+  return is_shared ? latest : nullptr;
 }
 
 Result<EnvManager::EntryPtr> EnvManager::join(const EnvSpec& spec, const EnvRequest& request,
-                                              const JobLog& job_log) {
+                                              const JobLog& job_log, const Strings& known_notices) {
   if (stopping_) return error("the node is stopping");
   const auto& job_id = request.job_id;
   auto entry = request.starts_job ? nullptr : usable_setup(spec.id, job_id);
@@ -212,6 +225,7 @@ Result<EnvManager::EntryPtr> EnvManager::join(const EnvSpec& spec, const EnvRequ
     entry->env.steps = std::move(plan->steps);
     entry->env.warm = std::move(plan->warm);
     entry->notices = std::move(plan->notices);
+    entry->known_notices = known_notices;
     entry->starts_job = request.starts_job;
     if (request.starts_job) entry->env.warm.enabled = false;  // A template would serve one worker.
     auto& id = entry->env.spec.id;
@@ -222,7 +236,7 @@ Result<EnvManager::EntryPtr> EnvManager::join(const EnvSpec& spec, const EnvRequ
   }
   if (entry->jobs.insert(job_id).second) {
     if (entry->outcome) keep_entry(*entry);
-    for (const auto& notice : entry->notices) notifier_(job_id, notice);
+    for (const auto& notice : entry->notices) tell(*entry, job_id, notice);
     if (entry->outcome && !job_id.empty()) {
       const auto log = std::make_shared<JobLog>(spec.id);
       log->include(job_log);
@@ -263,6 +277,10 @@ Status EnvManager::await(std::unique_lock<std::mutex>& lock, Entry& entry,
   return status;
 }
 
+void EnvManager::tell(const Entry& entry, const std::string& job_id, const std::string& notice) {
+  if (std::ranges::count(entry.known_notices, notice) == 0) notifier_(job_id, notice);
+}
+
 void EnvManager::tell_progress(Entry& entry) {
   const auto now = Clock::now();
   if (now < entry.next_progress) return;  // Another waiter has told.
@@ -288,7 +306,7 @@ void EnvManager::build(const EntryPtr& entry, const std::string& job_id) {
   inputs.notify = [&](const std::string& notice) {
     const std::lock_guard lock(mutex_);
     entry->notices.push_back(notice);
-    for (const auto& job : entry->jobs) notifier_(job, notice);
+    for (const auto& job : entry->jobs) tell(*entry, job, notice);
   };
   std::unique_lock lock(mutex_);
   // The hooks of one env never overlap, so an earlier life of it has to end first.
@@ -323,6 +341,8 @@ void EnvManager::build(const EntryPtr& entry, const std::string& job_id) {
                         format_number(in_seconds(entry->setup_time), 0) + " s";
       for (const auto& job : entry->jobs) notifier_(job, text);
     }
+    // The other jobs that waited now run the plugins for themselves: see attempt().
+    if (entry->serves_one_job()) entry->jobs = {job_id};
     keep_entry(*entry);
     if (entry->pins == 0) tasks_.post([this, entry] { destroy(*entry); });
   } else {

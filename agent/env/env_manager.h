@@ -34,8 +34,8 @@ struct EnvInfo {
 
 // Jobs share one setup of an env, unless it has an install or a project. Then a file or an archive
 // behind the same text may have changed, so the plugins run again for each later job, and give it
-// the same folders if nothing has. The raylet's references are counted for the env, whatever the
-// setup.
+// the same folders if nothing has. That includes a job that asked during the first setup. The
+// raylet's references are counted for the env, whatever the setup.
 class EnvManager {
  public:
   EnvManager(const PluginSet& plugins, FieldRules rules, RetryRules retries, Tasks& tasks,
@@ -90,11 +90,12 @@ class EnvManager {
   Attempt attempt(const EnvSpec& spec, const EnvRequest& request, const JobLog& job_log);
 
   // Those marked * need mutex_, and so write no log: a job chooses where its log goes.
-  Result<EntryPtr> join(const EnvSpec& spec, const EnvRequest& request,
-                        const JobLog& job_log);                  // *
+  Result<EntryPtr> join(const EnvSpec& spec, const EnvRequest& request, const JobLog& job_log,
+                        const Strings& known_notices);           // *
   std::vector<EntryPtr> setups_of(const std::string& id) const;  // *, the oldest first.
   EntryPtr usable_setup(const std::string& id, const std::string& job_id) const;              // *
   Status await(std::unique_lock<std::mutex>& lock, Entry& entry, const EnvRequest& request);  // *
+  void tell(const Entry& entry, const std::string& job_id, const std::string& notice);        // *
   void tell_progress(Entry& entry);                                                           // *
   EnvInfo describe(const Entry& entry, std::string state) const;                              // *
   void record_failure(const Entry& entry, const Status& status);                              // *

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -64,6 +65,24 @@ def test_a_later_job_gets_the_new_archive_while_an_earlier_one_runs(agent, folde
     for _ in range(2):
         agent.delete(env)
     until(lambda: not agent.envs_in_use())
+
+
+def test_jobs_that_ask_during_another_jobs_setup_get_the_new_archive(agent, journal, folder):
+    env = {
+        "working_dir": make_zip(folder / "latest.zip", {"v": "old"}),
+        "last": {"wait": ["create", str(folder / "go")]},
+    }
+    with ThreadPoolExecutor(5) as pool:
+        earlier = pool.submit(agent.create, env)
+        until(lambda: list(agent.folder.glob("resources/working_dir_files/*/v")))
+        make_zip(folder / "latest.zip", {"v": "new"})
+        later = [pool.submit(agent.create, env, job) for job in ["02000000", "03000000"] * 2]
+        until(lambda: [env.references for env in agent.envs_in_use()] == [5])
+        (folder / "go").touch()
+    contexts = [request.result() for request in (earlier, *later)]
+    seen = [agent.launch(f"w{n}", c, "cat v").communicate()[0] for n, c in enumerate(contexts)]
+    assert seen == ["old"] + ["new"] * 4
+    assert len(journal.calls(hook="create")) == 3
 
 
 def test_only_unused_projects_go_and_only_above_rays_size(start_agent, folder):
