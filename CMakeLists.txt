@@ -26,13 +26,26 @@ if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
 endif()
 
-# Compiles a target's sources as one unit for each folder, since most of a file's time goes to
-# headers and their templates. So the files of a folder must not give two things one name.
+# Sets `variable` to the .cc files in the given folders.
+function(rayenv_sources_in variable)
+  list(TRANSFORM ARGN APPEND "/*.cc")
+  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${ARGN})
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
+# Compiles a target's sources as one unit, since most of a file's compile time goes to headers and
+# their templates. So two files of one unit must not define the same name.
+function(rayenv_compile_as_one target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  # g++ takes an included source for a header, where a class must not hold a file's own types.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endfunction()
+
+# Like rayenv_compile_as_one, but with one unit for each folder.
 function(rayenv_compile_by_folder)
   foreach(target IN LISTS ARGN)
-    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-    # g++ takes an included source for a header, where a class must not hold a file's own types.
-    target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+    rayenv_compile_as_one(${target})
+    set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
     get_target_property(sources ${target} SOURCES)
     foreach(source IN LISTS sources)
       get_filename_component(folder ${source} DIRECTORY)

@@ -3,7 +3,7 @@ set(RAYENV_SKIP_PLUGINS "" CACHE STRING "Bundled plugins to leave out, with comm
 function(rayenv_add_bundled_plugin name)
   rayenv_add_plugin(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE plugins_shared)
-  rayenv_compile_by_folder(${name})
+  rayenv_compile_as_one(${name})
   install(TARGETS ${name} DESTINATION rayenv/plugins)
 endfunction()
 
@@ -19,18 +19,14 @@ function(rayenv_embed_python target)
 endfunction()
 
 # Code that is compiled into several plugins. Like them, it sees only plugin_api.
-add_library(plugins_shared STATIC
-  shared/activation.cc shared/fingerprint.cc shared/install_inputs.cc shared/install_key.cc
-  shared/installs.cc shared/interpreter.cc shared/packages.cc shared/profiler.cc
-  shared/requirements.cc shared/scratch.cc shared/shell.cc shared/shelved_pip.cc
-  shared/virtualenv.cc)
+rayenv_sources_in(sources shared/*)
+add_library(plugins_shared STATIC ${sources})
 target_link_libraries(plugins_shared PUBLIC rayenv::plugin_api)
 target_include_directories(plugins_shared PUBLIC shared)
 set_target_properties(plugins_shared PROPERTIES CXX_VISIBILITY_PRESET hidden)
-rayenv_compile_by_folder(plugins_shared)
-rayenv_embed_python(plugins_shared shared/bytecode.py shared/describe_install.py
-  shared/describe_python.py shared/file_copies.py shared/make_virtualenv.py shared/move_packages.py
-  shared/pip_shelf.py shared/run_pip.py shared/url_versions.py)
+rayenv_compile_as_one(plugins_shared)
+file(GLOB scripts CONFIGURE_DEPENDS shared/scripts/*.py)
+rayenv_embed_python(plugins_shared ${scripts})
 
 # Every other folder is one plugin.
 file(GLOB plugins CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)

@@ -5,7 +5,7 @@
 #include "agent/cli/python.h"
 #include "agent/cli/table.h"
 #include "agent/config/values.h"
-#include "agent/node/node.h"
+#include "agent/node/plugin_runtime.h"
 
 namespace rayenv::agent {
 namespace {

@@ -7,7 +7,7 @@
 #include "agent/cli/python.h"
 #include "agent/cli/table.h"
 #include "agent/cli/trial.h"
-#include "agent/node/node.h"
+#include "agent/node/plugin_runtime.h"
 
 namespace rayenv::agent {
 namespace {

@@ -9,7 +9,7 @@
 #include "agent/cli/progress.h"
 #include "agent/cli/python.h"
 #include "agent/env/env.h"
-#include "agent/node/node.h"
+#include "agent/node/plugin_runtime.h"
 
 namespace rayenv::agent {
 namespace {

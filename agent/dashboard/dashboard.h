@@ -1,7 +1,7 @@
 // The read-only page, and /metrics.
 #pragma once
 
-#include "agent/server/http_server.h"
+#include "agent/http/server.h"
 #include "agent/server/status.h"
 
 namespace rayenv::agent {

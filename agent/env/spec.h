@@ -1,8 +1,8 @@
 // A runtime env as it arrives, and its division among the plugins.
 #pragma once
 
+#include "agent/env/warm_start_spec.h"
 #include "agent/plugins/plugin_set.h"
-#include "agent/warm/field.h"
 
 namespace rayenv::agent {
 

@@ -12,11 +12,11 @@
 #include "agent/base/process_table.h"
 #include "agent/check/findings.h"
 #include "agent/dashboard/dashboard.h"
-#include "agent/node/node.h"
+#include "agent/node/plugin_runtime.h"
 #include "agent/observe/incidents.h"
+#include "agent/raylet/relay.h"
 #include "agent/server/grpc_server.h"
 #include "agent/server/launch_server.h"
-#include "agent/server/raylet_relay.h"
 
 namespace rayenv::agent {
 namespace {

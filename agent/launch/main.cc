@@ -13,7 +13,7 @@
 #include <cstdlib>
 
 #include "agent/base/c_strings.h"
-#include "agent/launch/wire.h"
+#include "agent/ipc/message.h"
 #include "agent/launch/worker_command.h"
 
 namespace rayenv::agent {

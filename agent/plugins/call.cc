@@ -3,7 +3,7 @@
 #include <rayenv/value.hpp>
 
 #include "agent/env/spec.h"
-#include "agent/plugins/abi_text.h"
+#include "agent/loader/abi_text.h"
 #include "agent/plugins/enclosure.h"
 #include "agent/plugins/plugin.h"
 #include "agent/ray/submitted_jobs.h"

@@ -4,12 +4,12 @@
 #include "agent/base/log.h"
 #include "agent/base/process.h"
 #include "agent/base/redact.h"
+#include "agent/handover/crash_tracker.h"
+#include "agent/loader/hook.h"
 #include "agent/plugins/edits.h"
-#include "agent/plugins/hook.h"
 #include "agent/plugins/idle_work.h"
 #include "agent/ray/gcs.h"
 #include "agent/store/projects.h"
-#include "agent/supervisor/suspects.h"
 
 namespace rayenv::agent {
 

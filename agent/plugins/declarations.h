@@ -2,8 +2,8 @@
 #pragma once
 
 #include "agent/config/config.h"
-#include "agent/plugins/library.h"
-#include "agent/plugins/schema.h"
+#include "agent/loader/library.h"
+#include "agent/loader/schema.h"
 
 namespace rayenv::agent {
 

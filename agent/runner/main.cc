@@ -9,8 +9,8 @@
 #include <list>
 #include <thread>
 
-#include "agent/plugins/abi_text.h"
-#include "agent/plugins/schema.h"
+#include "agent/loader/abi_text.h"
+#include "agent/loader/schema.h"
 #include "agent/runner/relay.h"
 
 namespace rayenv::agent {

@@ -4,8 +4,8 @@
 
 #include <cstring>
 
-#include "agent/launch/wire.h"
-#include "agent/plugins/abi_text.h"
+#include "agent/ipc/message.h"
+#include "agent/loader/abi_text.h"
 
 namespace rayenv::agent {
 namespace {

@@ -11,7 +11,7 @@
 // Both ends come from one installation, so this format is private and has no version.
 #pragma once
 
-#include "agent/plugins/library.h"
+#include "agent/loader/library.h"
 
 namespace rayenv::agent {
 

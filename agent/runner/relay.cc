@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "agent/plugins/abi_text.h"
+#include "agent/loader/abi_text.h"
 
 namespace rayenv::agent {
 namespace {

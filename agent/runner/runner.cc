@@ -11,8 +11,8 @@
 #include "agent/base/log.h"
 #include "agent/base/orphans.h"
 #include "agent/base/process.h"
-#include "agent/launch/wire.h"
-#include "agent/plugins/abi_text.h"
+#include "agent/ipc/message.h"
+#include "agent/loader/abi_text.h"
 #include "agent/runner/relay.h"
 
 namespace rayenv::agent {

@@ -9,7 +9,7 @@
 #include <rayenv/value.hpp>
 
 #include "agent/base/process.h"
-#include "agent/server/door.h"
+#include "agent/ipc/unix_listener.h"
 #include "proto/rayenv.grpc.pb.h"
 
 namespace rayenv::agent {

@@ -1,9 +1,9 @@
-// The agent's end of the launch socket. agent/launch/wire.h has the messages.
+// The agent's end of the launch socket. agent/ipc/message.h has the messages.
 #pragma once
 
-#include "agent/launch/wire.h"
+#include "agent/ipc/message.h"
+#include "agent/ipc/unix_listener.h"
 #include "agent/launch/worker_command.h"
-#include "agent/server/door.h"
 #include "agent/warm/exiting_forks.h"
 #include "agent/warm/templates.h"
 #include "agent/workers/registry.h"

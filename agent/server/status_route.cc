@@ -7,7 +7,7 @@
 #include <boost/algorithm/hex.hpp>
 
 #include "agent/base/tasks.h"
-#include "agent/server/http_client.h"
+#include "agent/http/client.h"
 
 namespace rayenv::agent {
 namespace {

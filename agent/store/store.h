@@ -5,8 +5,8 @@
 #include <set>
 
 #include "agent/base/tasks.h"
+#include "agent/handover/supervisor_link.h"
 #include "agent/store/upkeep.h"
-#include "agent/supervisor/keeper.h"
 
 namespace rayenv::agent {
 

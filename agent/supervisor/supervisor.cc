@@ -11,7 +11,7 @@
 
 #include "agent/base/folders.h"
 #include "agent/base/process.h"
-#include "agent/launch/wire.h"
+#include "agent/ipc/message.h"
 #include "agent/runner/protocol.h"
 
 namespace rayenv::agent {

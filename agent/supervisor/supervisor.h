@@ -5,9 +5,9 @@
 #include <set>
 #include <span>
 
-#include "agent/server/http_server.h"
-#include "agent/supervisor/keeper.h"
-#include "agent/supervisor/suspects.h"
+#include "agent/handover/crash_tracker.h"
+#include "agent/handover/supervisor_link.h"
+#include "agent/http/server.h"
 
 namespace rayenv::agent {
 

@@ -4,7 +4,7 @@
 
 #include <csignal>
 
-#include "agent/launch/wire.h"
+#include "agent/ipc/message.h"
 
 namespace rayenv::agent {
 namespace {

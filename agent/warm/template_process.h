@@ -2,7 +2,7 @@
 #pragma once
 
 #include "agent/base/process.h"
-#include "agent/warm/recipe.h"
+#include "agent/warm/fork_spec.h"
 #include "agent/warm/sources.h"
 
 namespace rayenv::agent {

@@ -2,7 +2,7 @@
 
 #include <rayenv/quantity.hpp>
 
-#include "agent/warm/reads.h"
+#include "agent/warm/env_dependencies.h"
 
 namespace rayenv::agent {
 namespace {

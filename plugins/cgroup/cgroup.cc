@@ -2,10 +2,10 @@
 // what the scheduler granted.
 #include <rayenv/sdk.hpp>
 
-#include "limited_worker.h"
-#include "managers.h"
-#include "options.h"
-#include "request.h"
+#include "managers/managers.h"
+#include "policy/options.h"
+#include "policy/request.h"
+#include "worker/limited_worker.h"
 
 namespace rayenv::cgroup {
 namespace {

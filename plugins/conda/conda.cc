@@ -3,8 +3,8 @@
 
 #include <rayenv/sdk.hpp>
 
-#include "installs.h"
-#include "interpreter.h"
+#include "installs/installs.h"
+#include "installs/interpreter.h"
 #include "key.h"
 #include "tool.h"
 

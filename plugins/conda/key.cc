@@ -1,6 +1,6 @@
 #include "key.h"
 
-#include "interpreter.h"
+#include "installs/interpreter.h"
 
 namespace rayenv::conda {
 namespace {

@@ -1,7 +1,7 @@
 // What decides whether two envs can share one conda env.
 #pragma once
 
-#include "install_key.h"
+#include "keys/install_key.h"
 #include "tool.h"
 
 namespace rayenv::conda {

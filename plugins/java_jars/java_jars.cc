@@ -1,7 +1,7 @@
 // runtime_env={"java_jars": [URI...]}: jars, or archives of jars, for Java workers' class path.
 #include <rayenv/sdk.hpp>
 
-#include "packages.h"
+#include "projects/packages.h"
 
 namespace rayenv {
 

@@ -1,8 +1,8 @@
 // runtime_env={"_nsight": "default"}, or a dict of options for `nsys profile`.
 #include <rayenv/sdk.hpp>
 
-#include "interpreter.h"
-#include "profiler.h"
+#include "commands/profiler.h"
+#include "installs/interpreter.h"
 
 namespace rayenv {
 

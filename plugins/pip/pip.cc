@@ -1,7 +1,7 @@
 // runtime_env={"pip": [LINE...]}, or {"pip": {"packages": [LINE...], ...}} as in Ray.
 #include <rayenv/sdk.hpp>
 
-#include "virtualenv.h"
+#include "virtualenv/virtualenv.h"
 
 namespace rayenv::pip {
 namespace {

@@ -1,7 +1,7 @@
 // runtime_env={"py_executable": COMMAND}. Ray defines it as shell text. `uv run` drivers set it.
 #include <rayenv/sdk.hpp>
 
-#include "shell.h"
+#include "commands/shell.h"
 
 namespace rayenv {
 

@@ -3,11 +3,11 @@
 
 #include <rayenv/sdk.hpp>
 
-#include "fingerprint.h"
-#include "install_inputs.h"
-#include "interpreter.h"
-#include "packages.h"
-#include "shelved_pip.h"
+#include "installs/install_inputs.h"
+#include "installs/interpreter.h"
+#include "keys/fingerprint.h"
+#include "projects/packages.h"
+#include "virtualenv/shelved_pip.h"
 
 namespace rayenv::py_modules {
 namespace {

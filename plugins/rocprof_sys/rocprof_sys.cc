@@ -1,7 +1,7 @@
 // runtime_env={"_rocprof_sys": "default"}, or {"args": {...}, "env": {...}} for rocprof-sys-python.
 #include <rayenv/sdk.hpp>
 
-#include "profiler.h"
+#include "commands/profiler.h"
 
 namespace rayenv::rocprof_sys {
 namespace {

@@ -2,7 +2,7 @@
 #include <cstring>
 #include <rayenv/sdk.hpp>
 
-#include "virtualenv.h"
+#include "virtualenv/virtualenv.h"
 #include "wheel_cache.h"
 
 namespace rayenv::uv {

@@ -4,7 +4,7 @@
 #include <rayenv/value.hpp>
 #include <set>
 
-#include "fingerprint.h"
+#include "keys/fingerprint.h"
 
 namespace rayenv::uv {
 namespace {

@@ -1,9 +1,9 @@
 // runtime_env={"working_dir": URI}. Ray's driver has already uploaded a local folder as gcs://.
 #include <rayenv/sdk.hpp>
 
-#include "fingerprint.h"
-#include "install_key.h"
-#include "packages.h"
+#include "keys/fingerprint.h"
+#include "keys/install_key.h"
+#include "projects/packages.h"
 
 namespace rayenv {
 namespace {

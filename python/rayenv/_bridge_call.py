@@ -12,7 +12,7 @@ from typing import Any
 
 SIZE = struct.Struct("=I")
 OK, FAILED, CANCELLED = 0, 1, 2
-# As in agent/plugins/hook.h and plugin.h.
+# As in agent/loader/hook.h and plugin.h.
 INIT, CREATE, DELETE_ENV = 0, 2, 3
 SET_ENV, UNSET_ENV, INTERPRETER, ENTRYPOINT, PREPEND_PATH, WRAP, CLASS_PATH = 1, 2, 4, 5, 6, 8, 9
 EXPAND, SETUP_ONLY, FALLBACK, REPLACE, INNER = 2, 4, 32, 64, 128

@@ -18,7 +18,7 @@ LAST_WINS = abi.REPLACE | abi.FALLBACK
 # A script that the prefix sources must not see the worker's arguments.
 PREFIX_START, PREFIX_END = '_rayenv=("$@"); set --; ', ' exec "${_rayenv[@]}"'
 PREFIX_NAME = "command_prefix"
-# As in agent/env/env.cc and plugins/shared/virtualenv.cc.
+# As in agent/env/env.cc and plugins/shared/virtualenv/virtualenv.cc.
 REWRITTEN_ENV, BASE_PYTHON = ".runtime_env", ".base_python"
 
 

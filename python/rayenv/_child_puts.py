@@ -2,7 +2,7 @@
 
 The kernel charges a page of the store to the process that first writes it. A worker reports its own
 writes to the agent. A child, such as the driver of `ray job submit`, uses the folder that
-plugins/cgroup/child_puts.h describes.
+plugins/cgroup/worker/child_puts.h describes.
 """
 
 import contextlib

@@ -4,7 +4,7 @@
 
 With JSON in place of the mode, the process is a template instead. It needs only the standard
 library and Ray, so it also runs where rayenv is not installed.
-agent/launch/wire.h has the messages.
+agent/ipc/message.h has the messages.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Finds the variables that a template's start depends on. agent/warm/reads.h has the patterns."""
+"""Finds the variables that a template's start depends on. agent/warm/env_dependencies.h has the patterns."""
 
 from __future__ import annotations
 

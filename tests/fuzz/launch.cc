@@ -1,5 +1,5 @@
 #include "agent/base/environ.h"
-#include "agent/launch/wire.h"
+#include "agent/ipc/message.h"
 #include "agent/launch/worker_command.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,7 +1,7 @@
-#include "plugins/shared/requirements.h"
+#include "plugins/shared/keys/requirements.h"
 #include "agent/base/environ.h"
 #include "plugins/container/run_options.h"
-#include "plugins/shared/shell.h"
+#include "plugins/shared/commands/shell.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace rayenv {

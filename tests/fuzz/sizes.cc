@@ -1,5 +1,5 @@
 #include <rayenv/quantity.hpp>
-#include "plugins/cgroup/cpus.h"
+#include "plugins/cgroup/kernel/cpus.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace rayenv {

@@ -1,6 +1,6 @@
 #include "agent/env/context.h"
 #include "agent/env/spec.h"
-#include "plugins/cgroup/request.h"
+#include "plugins/cgroup/policy/request.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace rayenv {

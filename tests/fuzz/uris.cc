@@ -1,6 +1,6 @@
 #include "agent/base/redact.h"
 #include "agent/store/source.h"
-#include "plugins/shared/requirements.h"
+#include "plugins/shared/keys/requirements.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace rayenv {

@@ -1,8 +1,8 @@
-#include "plugins/cgroup/cores.h"
-#include "plugins/cgroup/request.h"
-#include "plugins/cgroup/reuse.h"
-#include "plugins/cgroup/settings.h"
-#include "plugins/cgroup/shares.h"
+#include "plugins/cgroup/kernel/settings.h"
+#include "plugins/cgroup/policy/cores.h"
+#include "plugins/cgroup/policy/request.h"
+#include "plugins/cgroup/policy/reuse.h"
+#include "plugins/cgroup/policy/shares.h"
 #include "tests/unit/support.h"
 
 namespace rayenv::cgroup {

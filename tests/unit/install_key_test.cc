@@ -1,6 +1,6 @@
-#include "plugins/shared/install_key.h"
+#include "plugins/shared/keys/install_key.h"
 
-#include "plugins/shared/fingerprint.h"
+#include "plugins/shared/keys/fingerprint.h"
 #include "tests/unit/support.h"
 
 namespace rayenv::shared {

@@ -1,6 +1,6 @@
 #include <sys/socket.h>
 
-#include "agent/launch/wire.h"
+#include "agent/ipc/message.h"
 #include "agent/launch/worker_command.h"
 #include "tests/unit/support.h"
 

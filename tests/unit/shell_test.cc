@@ -1,4 +1,4 @@
-#include "plugins/shared/shell.h"
+#include "plugins/shared/commands/shell.h"
 
 #include "tests/unit/support.h"
 

@@ -1,9 +1,9 @@
 #include <rayenv/value.hpp>
 
 #include "agent/base/process.h"
+#include "agent/env/warm_start_spec.h"
+#include "agent/warm/env_dependencies.h"
 #include "agent/warm/exiting_forks.h"
-#include "agent/warm/field.h"
-#include "agent/warm/reads.h"
 #include "agent/warm/sources.h"
 #include "tests/unit/support.h"
 

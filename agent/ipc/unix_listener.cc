@@ -1,0 +1,39 @@
+#include "agent/ipc/unix_listener.h"
+
+#include <sys/socket.h>
+
+#include "agent/base/log.h"
+#include "agent/base/tasks.h"
+
+namespace rayenv::agent {
+
+void Door::open(UniqueFd listener, std::string name, Admit admit) {
+  listener_ = std::move(listener);
+  thread_ = std::jthread(
+      [this, name = std::move(name), admit = std::move(admit)](const std::stop_token& stop) {
+        while (!stop.stop_requested()) {
+          UniqueFd connection(::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+          ucred peer{};
+          socklen_t size = sizeof(peer);
+          if (!connection) {
+            sleep_for(std::chrono::milliseconds(50), stop);  // Out of descriptors.
+          } else if (::getsockopt(connection.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+                     peer.uid == ::geteuid()) {
+            admit(std::move(connection), peer.pid);
+          } else {
+            log(Level::kWarning,
+                "refused user " + std::to_string(peer.uid) + " on the " + name + " socket");
+          }
+        }
+      });
+}
+
+void Door::close() {
+  if (!thread_.joinable()) return;
+  thread_.request_stop();
+  ::shutdown(listener_.get(), SHUT_RDWR);
+  thread_.join();
+  listener_.reset();
+}
+
+}  // namespace rayenv::agent

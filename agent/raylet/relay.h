@@ -1,0 +1,36 @@
+// Takes the raylet's requests from the supervisor, and answers them. Each that may take long gets a
+// task of its own.
+#pragma once
+
+#include <span>
+
+#include "agent/handover/supervisor_link.h"
+#include "agent/raylet/routes.h"
+
+namespace rayenv::agent {
+
+class RayletRelay {
+ public:
+  RayletRelay(Keeper& keeper, const RayletRoutes& routes, Tasks& tasks)
+      : keeper_(keeper), routes_(routes), tasks_(tasks) {}
+
+  void start();
+  // Takes no more requests. Open ones are still answered.
+  void stop();
+
+ private:
+  struct Numbered {
+    std::string id;
+    RayletAnswer answer;
+  };
+
+  void answer_batch(Strings words);
+  void send(std::span<Numbered> answers);
+
+  Keeper& keeper_;
+  const RayletRoutes& routes_;
+  Tasks& tasks_;
+  std::jthread thread_;
+};
+
+}  // namespace rayenv::agent

@@ -1,0 +1,236 @@
+#include "virtualenv/virtualenv.h"
+
+#include "installs/interpreter.h"
+#include "virtualenv/activation.h"
+#include "virtualenv/shelved_pip.h"
+
+namespace rayenv::shared {
+namespace {
+
+// A worker with another Ray than its node's cannot join the cluster.
+Status check_ray_unchanged(const Call& call, const InstallReport& report) {
+  RAYENV_ASSIGN(node_version, call.fact(RAYENV_FACT_NODE_RAY_VERSION));
+  for (const auto& record : report.records) {
+    const std::string name = fs::path(record).stem();
+    if (!name.starts_with("ray-") || name.substr(4) == node_version) continue;
+    return error("the requirements install Ray " + name.substr(4) + ", but the node runs " +
+                 node_version)
+        .hint("remove ray from them, or pin it to the node's version");
+  }
+  return {};
+}
+
+// The packages, without the options and comments among them.
+std::string label_of(const Strings& requirements) {
+  auto lines = logical_lines(join(requirements, "\n"));
+  std::erase_if(lines, [](const auto& line) {
+    return line.starts_with("--") || line.starts_with("-i") || line.starts_with("-f");
+  });
+  return lines.empty() ? "no packages" : join(lines, ", ");
+}
+
+// Release 0.1.0 left no sign in an install of what pip had built, but kept each build on the shelf.
+bool shelf_has_build_of(const fs::path& shelf, const Strings& records) {
+  const auto is_build = [&](const fs::directory_entry& item) {
+    auto name = to_lower(item.path().filename());
+    std::ranges::replace(name, '-', '_');
+    return std::ranges::any_of(records, [&](const std::string& record) {
+      return name.starts_with("built_" + to_lower(record.substr(0, record.find('-'))) + "_");
+    });
+  };
+  return std::any_of(fs::directory_iterator(shelf), {}, is_build);
+}
+
+Result<InstallRequest> request_for(const Call& call, const Installer& installer,
+                                   const Strings& python, KeyFormat format) {
+  RAYENV_ASSIGN(key, key_for_python(call, python, format));
+  key.add_requirements(installer.requirements);
+  key.add_options(installer.options);
+  installer.add_to_key(key);
+  return key.finish();
+}
+
+struct VirtualenvSetup {
+  Result<Install> find_or_build() const {
+    auto install = installs.find();
+    if (install.status().code() != RAYENV_NOT_FOUND) return install;
+    if (const auto first = installs.find_first_clusters(); first.ok()) {
+      return installs.build([&](const fs::path& empty, const std::string& digest) {
+        if (auto report = complete_copy_of(*first, empty); report.ok()) return report;
+        for (const auto& item : fs::directory_iterator(empty)) fs::remove_all(item);
+        return run_installer(empty, digest);
+      });
+    }
+    auto old = first_releases_install();
+    if (old.ok() && !old->report.has_builds) {
+      return installs.build_prepared([&](const fs::path& empty, const std::string&) {
+        return keep_only_packages(empty, with_packages_of(*old, empty));
+      });
+    }
+    install = installs.build([&](const fs::path& empty, const std::string& digest) {
+      auto report = run_installer(empty, digest);
+      return is_preparing() ? keep_only_packages(empty, report) : report;
+    });
+    // The variables of an old source build are not known, so it serves only if no build can begin.
+    const auto& status = install.status();
+    if (!old.ok() || status.code() != RAYENV_FAILED || is_build_failure(status)) return install;
+    call.notify("using the install that rayenv 0.1.0 stored, as " + status.message());
+    return old;
+  }
+
+  bool is_preparing() const { return call.fact(RAYENV_FACT_NODE_PREPARING).ok(); }
+
+  // A prepared install may not be possible to repeat, so it is kept small, and where no worker
+  // writes to it. A source build may name any path of the virtualenv, which must then stay whole.
+  Result<InstallReport> keep_only_packages(const fs::path& entry,
+                                           Result<InstallReport> report) const {
+    if (!report.ok() || !report->lines_are_pinned || report->has_builds) return report;
+    RAYENV_ASSIGN(scratch, Scratch::make(call));
+    Strings args{"keep", entry / "virtualenv"};
+    append(args, report->records);
+    RAYENV_TRY(call.run(scratch->script_command(python, "move_packages.py", args))
+                   .context("cannot store the packages"));
+    report->has_only_packages = true;
+    return report;
+  }
+
+  // As under Ray's agent, an edit to the node's virtualenv does not reach an install that this
+  // cluster has used.
+  Result<std::string> node_files_for(const Install& install) const {
+    if (is_preparing()) return node_files_stamp(call, python);
+    const Entry note{"node's files for " + install.entry.native(), "", RAYENV_ENTRY_THIS_CLUSTER};
+    RAYENV_ASSIGN(folder, call.store_entry(note, [&](const fs::path& empty) -> Status {
+      RAYENV_ASSIGN(stamp, node_files_stamp(call, python));
+      return write_file(empty / "stamp", stamp);
+    }));
+    return read_file(folder / "stamp");
+  }
+
+  // The node's virtualenv may have been edited since it was copied, or rayenv upgraded in it. The
+  // install's packages then go onto a new copy, which needs no network. So do the packages of an
+  // install in which another cluster may be running.
+  Result<Install> with_node_files(const Install& install) const {
+    const auto& report = install.report;
+    const bool is_own = installs.is_own(install);
+    if (is_own && report.inputs.contains(kClusterInput)) return install;
+    RAYENV_ASSIGN(node_files, node_files_for(install));
+    if (is_own && report.node_files == node_files && !report.has_only_packages) return install;
+    const auto key = join({"on", node_files, install.entry, installs.request().key}, " ");
+    const auto fill = [&](const fs::path& empty) -> Status {
+      RAYENV_ASSIGN(copied, with_packages_of(install, empty));
+      return write_report(empty, copied);
+    };
+    RAYENV_ASSIGN(entry, call.store_entry({key, installs.label()}, fill));
+    return Install{entry, report, key};
+  }
+
+  Status make_virtualenv(const Scratch& scratch, const fs::path& entry) const {
+    return call
+        .run(scratch.script_command(python, "make_virtualenv.py",
+                                    {entry / "virtualenv", scratch.root()}))
+        .context("cannot make a virtualenv");
+  }
+
+  Result<InstallReport> describe(const Scratch& scratch, const fs::path& entry) const {
+    return describe_install(call, scratch, installs.request(),
+                            {{entry / "virtualenv/bin/python"}, {installer.name}});
+  }
+
+  Result<InstallReport> run_installer(const fs::path& entry,
+                                      const std::string& build_digest) const {
+    RAYENV_ASSIGN(scratch, Scratch::make(call));
+    RAYENV_ASSIGN(node_files, node_files_stamp(call, python));
+    RAYENV_TRY(make_virtualenv(*scratch, entry));
+    Virtualenv venv{call, *scratch, entry, build_digest, installs.request().start_dir};
+    RAYENV_TRY(installer.run(venv));
+    RAYENV_ASSIGN(report, describe(*scratch, entry));
+    RAYENV_TRY(check_ray_unchanged(call, report));
+    report.has_builds = report.has_builds || venv.has_builds || pip_has_built(*scratch);
+    report.node_files = node_files;
+    return report;
+  }
+
+  Result<InstallReport> with_packages_of(const Install& source, const fs::path& entry) const {
+    RAYENV_TRY(call.shelf().status());  // So that an enclosed command sees the other entry.
+    RAYENV_ASSIGN(scratch, Scratch::make(call));
+    RAYENV_TRY(make_virtualenv(*scratch, entry));
+    Strings args{source.report.has_builds ? "copy-with-extras" : "copy",
+                 source.entry / "virtualenv", entry / "virtualenv"};
+    append(args, source.report.records);
+    RAYENV_TRY(call.run(scratch->script_command(python, "move_packages.py", args))
+                   .context("cannot copy the stored packages"));
+    copy_compile_list(source.entry, entry);
+    if (!source.report.has_only_packages && !installs.is_own(source)) {
+      RAYENV_TRY(existing_entry(call, source.key, RAYENV_ENTRY_UNCHANGED)
+                     .status()
+                     .context("another cluster wrote to its install while that was being copied"));
+    }
+    return source.report;
+  }
+
+  Result<InstallReport> complete_copy_of(const Install& source, const fs::path& entry) const {
+    RAYENV_ASSIGN(node_files, node_files_stamp(call, python));
+    RAYENV_ASSIGN(report, with_packages_of(source, entry));
+    report.node_files = node_files;
+    report.has_only_packages = false;
+    return report;
+  }
+
+  // Its virtualenv holds only the installed packages, on top of the node's.
+  Result<Install> first_releases_install() const {
+    RAYENV_ASSIGN(request, request_for(call, installer, python, KeyFormat::kFirstRelease));
+    RAYENV_ASSIGN(entry, existing_entry(call, request.key));
+    RAYENV_ASSIGN(shelf, call.shelf());
+    RAYENV_ASSIGN(scratch, Scratch::make(call));
+    RAYENV_ASSIGN(report, describe(*scratch, entry));
+    if (!report.lines_are_pinned) return error("its lines are not pinned for this Python");
+    report.has_builds = report.has_builds || shelf_has_build_of(shelf, report.records);
+    report.has_only_packages = true;
+    return Install{entry, report};
+  }
+
+  const Call& call;
+  const Installer& installer;
+  const Strings& python;
+  const Installs& installs;
+};
+
+}  // namespace
+
+Status Virtualenv::pip(const Strings& args) const {
+  return run_pip(call, scratch, {{python()}, args, entry, build_digest, start_dir})
+      .context("`pip " + args.front() + "` failed");
+}
+
+Result<fs::path> Virtualenv::write_requirements(Strings lines) const {
+  // An installer looks for a file that a line includes beside this file, which is not the user's.
+  for (auto& line : lines) {
+    const auto words = words_of(line);
+    if (start_dir.empty() || words.size() != 2 ||
+        !contains({"-r", "--requirement", "-c", "--constraint"}, words[0])) {
+      continue;
+    }
+    if (fs::exists(start_dir / words[1])) line = words[0] + " " + (start_dir / words[1]).string();
+  }
+  const auto file = scratch.root() / "rayenv-requirements.txt";
+  RAYENV_TRY(write_file(file, join(lines, "\n") + "\n"));
+  return file;
+}
+
+Status use_virtualenv(const Call& call, const Installer& installer) {
+  RAYENV_ASSIGN(python, base_python(call));
+  RAYENV_ASSIGN(install, install_of_job(call, installer.name, python, [&]() -> Result<Install> {
+                  RAYENV_ASSIGN(request, request_for(call, installer, python, KeyFormat::kCurrent));
+                  RAYENV_ASSIGN(installs, Installs::open(call, label_of(installer.requirements),
+                                                         request, python));
+                  const VirtualenvSetup setup{call, installer, python, installs};
+                  RAYENV_ASSIGN(stored, setup.find_or_build());
+                  return setup.with_node_files(stored);
+                }));
+  const auto root = install.entry / "virtualenv";
+  RAYENV_TRY(compile_later(call, {root / "bin/python"}, install.entry,
+                           root / install.report.packages_dir));
+  return activate(call, root);
+}
+
+}  // namespace rayenv::shared

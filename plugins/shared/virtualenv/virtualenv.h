@@ -1,0 +1,33 @@
+// A complete virtualenv in the store, like the one that Ray's agent makes for pip and uv.
+#pragma once
+
+#include "installs/installs.h"
+
+namespace rayenv::shared {
+
+// A virtualenv that an installer is filling.
+struct Virtualenv {
+  fs::path python() const { return entry / "virtualenv/bin/python"; }
+  Status pip(const Strings& args) const;
+  Result<fs::path> write_requirements(Strings lines) const;
+
+  const Call& call;
+  const Scratch& scratch;
+  fs::path entry;
+  std::string build_digest;  // See BuildInstall.
+  fs::path start_dir;        // See InstallRequest.
+  bool has_builds = false;   // An installer other than pip sets this if it built a source package.
+};
+
+struct Installer {
+  std::string name;  // Of its field.
+  Strings requirements;
+  Strings options;
+  std::function<void(InstallKey&)> add_to_key;  // Whatever else decides the result.
+  std::function<Status(Virtualenv&)> run;
+};
+
+// Has the workers run in the virtualenv for this install, which is run if there is none.
+Status use_virtualenv(const Call& call, const Installer& installer);
+
+}  // namespace rayenv::shared
