@@ -31,7 +31,7 @@ Findings from_json(const Result<std::string>& text, const std::string& check,
 Findings examine_ray() {
   std::string output;
   const auto status = run_process(
-      {{own_python(), "-m", "rayenv._doctor"}, node_environ(), "/"}, {}, [](std::string_view) {},
+      {{own_python(), "-m", "rayenv._cli.doctor"}, node_environ(), "/"}, {}, [](std::string_view) {},
       &output);
   const auto lines = split(output, '\n');  // An import may print.
   return from_json(status.ok() ? Result<std::string>(lines.empty() ? "" : lines.back()) : status,

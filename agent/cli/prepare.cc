@@ -33,7 +33,7 @@ Result<Json> as_a_driver_sends(const std::string& file, const fs::path& scratch,
   RAYENV_TRY(write_file(scratch / "env", content));
   std::string output;
   RAYENV_TRY(run_process(
-      {{own_python(), installation_root() / "_prepare.py", scratch, file}, node_environ(), {}},
+      {{own_python(), installation_root() / "_cli/prepare.py", scratch, file}, node_environ(), {}},
       stop, [](std::string_view) {}, &output));
   RAYENV_ASSIGN(text, read_file(scratch / "answer.json"));
   auto answer = Json::parse(text, nullptr, false);

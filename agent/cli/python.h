@@ -10,7 +10,7 @@ inline std::string own_python() {
   return python.empty() ? "python3" : python;
 }
 
-// What python/rayenv/_installed.py found.
+// What python/rayenv/_attach/installed_plugins.py found.
 inline std::string installed_plugins() {
   return lookup(node_environ(), "_RAYENV_INSTALLED_PLUGINS");
 }

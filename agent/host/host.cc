@@ -21,7 +21,7 @@
 namespace rayenv::agent {
 namespace {
 
-constexpr const char* kEntryScript = "_worker_entry.py";
+constexpr const char* kEntryScript = "_worker/entry.py";
 constexpr const char* kKeptRecords = "records";
 constexpr const char* kKeptIncidents = "incidents";
 constexpr auto kWorkerGrace = std::chrono::seconds(3);
@@ -44,11 +44,12 @@ fs::path entry_folder(const Flags& flags) {
 
 Status copy_entry_script(const Flags& flags) {
   std::error_code ignored;
-  fs::create_directory(entry_folder(flags), ignored);
-  for (const auto& script : list_folder(installation_root())) {
-    if (!script.filename().native().starts_with("_worker_")) continue;
+  const auto package = fs::path(kEntryScript).parent_path();
+  fs::create_directories(entry_folder(flags) / package, ignored);
+  for (const auto& script : list_folder(installation_root() / package)) {
+    if (script.extension() != ".py") continue;
     RAYENV_ASSIGN(text, read_file(script));
-    RAYENV_TRY(replace_file(entry_folder(flags) / script.filename(), text, 0644));
+    RAYENV_TRY(replace_file(entry_folder(flags) / package / script.filename(), text, 0644));
   }
   return {};
 }

@@ -48,7 +48,7 @@ Status become_worker(const Strings& reply) {
   return status;
 }
 
-// Returns only on failure. _worker_interposer.py takes the library out of LD_PRELOAD again.
+// Returns only on failure. _worker/interposer.py takes the library out of LD_PRELOAD again.
 Status run_with_library(std::string library, char** command) {
   // LD_PRELOAD has no way to quote these characters.
   if (library.find_first_of(": $") != std::string::npos) {

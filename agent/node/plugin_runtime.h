@@ -12,7 +12,7 @@ Result<fs::path> find_cache_dir(const Config& config, const fs::path& temp_dir);
 struct NodeSettings {
   fs::path cache_dir;
   Facts facts;
-  std::string installed_plugins;  // What python/rayenv/_installed.py found.
+  std::string installed_plugins;  // What python/rayenv/_attach/installed_plugins.py found.
   std::string cluster;            // Differs from every other cluster's.
   std::string gcs_address = {};
   std::string cluster_id = {};

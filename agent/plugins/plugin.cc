@@ -38,7 +38,7 @@ void Plugin::adopt(const PluginConfig& section) {
 Result<std::shared_ptr<Runner>> Plugin::start_runner() const {
   const auto root = installation_root();
   auto command = is_python() ? Strings{services_.node_facts.at(RAYENV_FACT_NODE_PYTHON), "-u",
-                                       root / "_bridge.py"}
+                                       root / "_bridge/main.py"}
                              : Strings{root / "bin/rayenv-runner"};
   command.push_back(file());
   return Runner::start(command, services_.hook_timeout);

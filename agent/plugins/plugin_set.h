@@ -14,7 +14,7 @@ class PluginSet {
   ~PluginSet();
 
   // Loads and starts those that the configuration turns on. Any fault is an error. `installed` is
-  // what python/rayenv/_installed.py found.
+  // what python/rayenv/_attach/installed_plugins.py found.
   Status load(const Config& config, const fs::path& bundled_folder, const std::string& installed,
               const Services& services);
 

@@ -1,4 +1,4 @@
-// How the agent talks to rayenv-runner, and to python/rayenv/_bridge.py.
+// How the agent talks to rayenv-runner, and to python/rayenv/_bridge/main.py.
 //
 // The runner starts with a control socket as its stdin, and first sends `ok DESCRIPTION...` or
 // `error MESSAGE` on it. For each call the agent then passes it a new socket, and closes the

@@ -8,7 +8,7 @@
 namespace rayenv::agent {
 
 Status unpack_archive(const UnpackRequest& request) {
-  const ProcessSpec spec{{request.python, "-I", "-S", installation_root() / "_unpack.py",
+  const ProcessSpec spec{{request.python, "-I", "-S", installation_root() / "_fetch/unpack.py",
                           request.archive, request.folder, request.strip_top ? "strip" : "whole"},
                          node_environ(),
                          {}};

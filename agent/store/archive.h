@@ -16,7 +16,7 @@ struct UnpackRequest {
   std::function<void(const std::string&)> notify;  // Told of members that are left out.
 };
 
-// python/rayenv/_unpack.py has the rules.
+// python/rayenv/_fetch/unpack.py has the rules.
 Status unpack_archive(const UnpackRequest& request);
 
 }  // namespace rayenv::agent

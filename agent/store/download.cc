@@ -16,7 +16,7 @@ Result<Download> download(const DownloadRequest& request) {
                                                         {"unchanged", Outcome::kUnchanged},
                                                         {"outdated", Outcome::kOutdated},
                                                         {"unavailable", Outcome::kUnavailable}};
-  ProcessSpec spec{{request.python, installation_root() / "_download.py", request.file,
+  ProcessSpec spec{{request.python, installation_root() / "_fetch/download.py", request.file,
                     request.known_version, request.has_fallback ? "fallback" : "only"},
                    node_environ(),
                    {}};

@@ -38,13 +38,13 @@ def main() -> None:
     if sys.argv[1:2] == ["start"]:
         start(sys.argv[2:])
     if sys.argv[1:3] == ["plugin", "new"]:
-        from rayenv import _new_plugin
+        from rayenv._cli import new_plugin
 
-        return _new_plugin.main(sys.argv[3:])
+        return new_plugin.main(sys.argv[3:])
     if sys.argv[1:2] in (["plugins"], ["prepare"], ["cache"], ["doctor"]):
-        from rayenv import _installed
+        from rayenv._attach import installed_plugins
 
-        os.environ["_RAYENV_INSTALLED_PLUGINS"] = _installed.describe()
+        os.environ["_RAYENV_INSTALLED_PLUGINS"] = installed_plugins.describe()
         os.environ["_RAYENV_PYTHON"] = sys.executable
     program = Path(__file__).resolve().parent / "bin" / "rayenv"
     os.execv(program, ["rayenv", *sys.argv[1:]])

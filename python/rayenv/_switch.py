@@ -52,15 +52,15 @@ def watch_for_ray() -> None:
     elif not any(isinstance(finder, AfterImport) for finder in sys.meta_path):
         sys.meta_path.insert(0, AfterImport(SERVICES, wrap_process_starter))
         # The worker itself reports its puts through its entry script.
-        if PUT_REPORTS in os.environ and not sys.argv[0].endswith("_worker_entry.py"):
+        if PUT_REPORTS in os.environ and not sys.argv[0].endswith("_worker/entry.py"):
             sys.meta_path.insert(0, AfterImport(SERIALIZATION, follow_child_puts))
 
 
 def follow_child_puts(serialization: "ModuleType") -> None:
-    from rayenv import _child_puts
+    from rayenv._worker import child_puts
 
     if folder := os.environ.get(PUT_REPORTS):
-        _child_puts.follow_puts(serialization, folder)
+        child_puts.follow_puts(serialization, folder)
 
 
 def wrap_process_starter(services: "ModuleType") -> None:
@@ -91,19 +91,19 @@ def prepare(command: list[str], process_type: str) -> list[str]:
     try:
         if not is_on():
             return command
-        from rayenv import _attach
+        from rayenv._attach import raylet_command
 
-        _attach.check_ray()
+        raylet_command.check_ray()
         if process_type == "raylet":
-            return _attach.rewrite_raylet(command)
-        _attach.check_agent()
+            return raylet_command.rewrite_raylet(command)
+        raylet_command.check_agent()
         return command
     except StartError as error:
         import click
 
-        from rayenv import _refused_node
+        from rayenv._attach import refused_node
 
-        _refused_node.end_its_processes()
+        refused_node.end_its_processes()
         context = click.get_current_context(silent=True)
         if context is not None and context.command.name == "start":
             raise click.ClickException(str(error)) from None  # `ray start` prints no traceback.

@@ -127,7 +127,7 @@ def test_a_damaged_archive_leaves_nothing(agent, pack, folder):
 
 
 def test_too_many_members_are_refused(pack, folder):
-    spec = importlib.util.spec_from_file_location("unpacker", INSTALLED / "_unpack.py")
+    spec = importlib.util.spec_from_file_location("unpacker", INSTALLED / "_fetch/unpack.py")
     spec.loader.exec_module(unpacker := importlib.util.module_from_spec(spec))
     unpacker.MOST_MEMBERS = 2  # Python takes a minute to list as many as the real limit.
     for names, answer in (("ab", "notice"), ("abc", "more than 2 members")):

@@ -37,7 +37,7 @@ def test_the_launcher_runs_a_plugins_entry_point(agent, folder):
     command = [*agent.launcher, "true", "setup_worker.py", "-s", "worker.py", "--worker-id=w"]
     command.append(f"--serialized-runtime-env-context={context}")
     words = subprocess.check_output(command, text=True).split()
-    assert words[0] == "-s" and words[1].endswith("_worker_entry.py")
+    assert words[0] == "-s" and words[1].endswith("_worker/entry.py")
     assert words[-2:] == ["/own.py", "--worker-id=w"]
 
 

@@ -159,7 +159,7 @@ def test_ray_init_raises_a_fault_at_start():
 
 def test_a_ray_that_it_cannot_attach_to_is_named():
     code = """if True:
-        import ray, rayenv._worker_entry as entry
+        import ray, rayenv._worker.entry as entry
         for name in entry.GRANT_HOOKS:
             vars(ray._private.utils).pop(name, None)
         print(ray.__version__)

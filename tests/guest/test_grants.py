@@ -147,7 +147,7 @@ def test_the_cap_makes_room_for_the_stores_pages_and_no_more(managed_agent):
 CHILD = """
 import os, sys
 from pathlib import Path
-from rayenv._child_puts import PutReporter
+from rayenv._worker.child_puts import PutReporter
 reporter, size = PutReporter(Path(os.environ["RAYENV_PUT_REPORTS"])), 20 * 2**20
 with open(sys.argv[1], "ab", buffering=0) as store:
     for _ in range(3):

@@ -91,7 +91,7 @@ def test_a_store_of_the_first_release_opens_and_its_pinned_envs_start(folder):
         return json.loads(result.stdout)
 
     install("build/first-release/dist")
-    assert not (packages / "rayenv/_unpack.py").exists()
+    assert not (packages / "rayenv/_fetch").exists()
     with WebServer(folder) as web:
         cases = cases_for(folder, web)
         for env, _, _ in cases.values():

@@ -1,5 +1,5 @@
 // rayenv-interposer.so is in a template's LD_PRELOAD, and so in every forked worker. This is its
-// record of what compiled code reads while a template loads. _worker_interposer.py collects it.
+// record of what compiled code reads while a template loads. _worker/interposer.py collects it.
 //
 // The library is loaded into users' interpreters, so it needs nothing but libc.
 #pragma once

@@ -13,7 +13,7 @@ struct Puts {
   uint64_t total_bytes = 0;
 };
 
-// A folder that python/rayenv/_child_puts.py and the plugin share:
+// A folder that python/rayenv/_worker/child_puts.py and the plugin share:
 //   limits      The files that cap the worker's memory, one on each line, in the order to raise.
 //   PID-TOKEN   "PENDING TOTAL", in bytes, for one child.
 // Before a child writes to the object store it locks `limits`, updates its own file and raises the

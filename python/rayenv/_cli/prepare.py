@@ -1,4 +1,4 @@
-"""Gives an env the form in which Ray's driver would send it: python _prepare.py SCRATCH FILE.
+"""Gives an env the form in which Ray's driver would send it: python _cli/prepare.py SCRATCH FILE.
 
 It reads SCRATCH/env, which is a copy of the user's FILE, and writes SCRATCH/answer.json.
 """
@@ -20,7 +20,7 @@ from ray._private import ray_constants
 from ray._private.runtime_env import packaging
 from ray.runtime_env import RuntimeEnv
 
-from rayenv._env_file import EnvFileError, line_of, parse_env
+from rayenv._cli.env_file import EnvFileError, line_of, parse_env
 
 
 class FieldError(Exception):

@@ -15,10 +15,11 @@ import ray._private.function_manager
 import ray._private.utils
 import ray._raylet
 
-from rayenv import StartError, _installed, _switch
-from rayenv._worker_entry import CODE_LOADERS, GRANT_HOOKS
+from rayenv import StartError, _switch
+from rayenv._attach import installed_plugins
+from rayenv._worker.entry import CODE_LOADERS, GRANT_HOOKS
 
-ROOT = Path(__file__).resolve().parent
+ROOT = Path(__file__).resolve().parents[1]
 AGENT = ROOT / "bin" / "rayenv-agent"
 LAUNCHER = ROOT / "bin" / "rayenv-launch"
 OLDEST_RAY = (2, 54)
@@ -59,7 +60,7 @@ def agent_flags() -> list[str]:
     flags = [
         f"--python={sys.executable}",
         f"--python-version={platform.python_version()}",
-        f"--installed-plugins={_installed.describe()}",
+        f"--installed-plugins={installed_plugins.describe()}",
         f"--ray-version={ray.__version__}",
         f"--ray-jars-dir={Path(ray.__file__).parent / 'jars'}",
         "--ray-fields=" + ",".join(sorted(ray.runtime_env.RuntimeEnv.known_fields)),
@@ -117,7 +118,7 @@ def rewrite_raylet(command: list[str]) -> list[str]:
     check_agent(*(flag for flag in ray_flags.split() if flag.startswith(LISTENING_FLAGS)))
     socket_dir = make_socket_dir(flags["--session_dir"])
     agent = shlex.join([str(AGENT), f"--socket-dir={socket_dir}", *agent_flags()])
-    launcher = shlex.join([str(LAUNCHER), f"{socket_dir}/launch", str(ROOT / "_worker_entry.py")])
+    launcher = shlex.join([str(LAUNCHER), f"{socket_dir}/launch", str(ROOT / "_worker/entry.py")])
     new = {name: f"{launcher} {flags[name]}" for name in worker_commands}
     new["--runtime_env_agent_command"] = agent + first_flag + ray_flags
     return [

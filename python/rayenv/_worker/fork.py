@@ -13,9 +13,9 @@ import traceback
 import types
 from typing import Any
 
-from . import _worker_entry as entry
-from ._worker_reads import Reads
-from ._worker_threads import ThreadPools
+from . import entry
+from .reads import Reads
+from .threads import ThreadPools
 
 # The arguments of Ray's connect() that differ between a template's workers.
 IDENTITY = {"worker_id", "runtime_env_hash", "worker_launch_time_ms", "worker_launched_time_ms"}
@@ -54,7 +54,7 @@ class ForkReporter(entry.Reporter):
 
 
 class Fork:
-    """A worker's start in a fork. _worker_entry.PlainStart is the other kind of start."""
+    """A worker's start in a fork. entry.PlainStart is the other kind of start."""
 
     def __init__(
         self,

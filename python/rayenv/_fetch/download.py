@@ -1,4 +1,4 @@
-"""Downloads one URI: _RAYENV_URI=URI python _download.py FILE KNOWN_VERSION {fallback|only}.
+"""Downloads one URI: _RAYENV_URI=URI python _fetch/download.py FILE KNOWN_VERSION {fallback|only}.
 
 It prints a word and then, on the next line, more: `saved` and the server's name for that version,
 `unchanged`, or the cause after `outdated`, `unavailable` or `failed`. agent/store/download.h says

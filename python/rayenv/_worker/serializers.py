@@ -19,8 +19,8 @@ import sys
 import threading
 from typing import Any, NamedTuple
 
-from ._worker_entry import CheckedMethod
-from ._worker_imports import ImportWatcher, SingleImports
+from .entry import CheckedMethod
+from .imports import ImportWatcher, SingleImports
 
 
 class Registration(NamedTuple):

@@ -73,7 +73,7 @@ def follow_puts(serialization: ModuleType, folder: str) -> None:
     ):
         return
     vars(ray._private)["serialization"] = serialization  # Python would do this a moment later.
-    from rayenv import _worker_activity
+    from . import activity
 
     reporters: dict[int, PutReporter] = {}  # By pid, since the child may fork before it connects.
 
@@ -82,4 +82,4 @@ def follow_puts(serialization: ModuleType, folder: str) -> None:
         reporter = reporters.get(pid) or reporters.setdefault(pid, PutReporter(Path(folder)))
         reporter.on_put(more_pending, more_written)
 
-    _worker_activity.follow_puts(on_put)
+    activity.follow_puts(on_put)

@@ -9,10 +9,10 @@ import sys
 import types
 from collections.abc import Sequence
 
-from . import _worker_entry as entry
-from ._worker_hazards import mapped_files
-from ._worker_interposer import Interposer
-from ._worker_startup import StartupCode
+from . import entry
+from .hazards import mapped_files
+from .interposer import Interposer
+from .startup import StartupCode
 
 ALL_ENTRIES = "*"
 NOT_STORED = ("/proc/", "/sys/", "/dev/")

@@ -1,4 +1,4 @@
-"""Runs one of Ray's Python plugins for the agent: python _bridge.py package.module.Class.
+"""Runs one of Ray's Python plugins for the agent: python _bridge/main.py package.module.Class.
 
 To the agent it is a runner. The plugin is driven by Ray's own code, on one event loop.
 """
@@ -27,9 +27,9 @@ from ray._common.utils import import_attr
 from ray._private.runtime_env import plugin as ray_plugins
 from ray.runtime_env import RuntimeEnv
 
-from rayenv import _bridge_call as abi
-from rayenv._bridge_call import Call, HostError
-from rayenv._bridge_context import apply_changes, context_of, pass_on_fields, pass_on_variables
+from rayenv._bridge import call as abi
+from rayenv._bridge.call import Call, HostError
+from rayenv._bridge.context import apply_changes, context_of, pass_on_fields, pass_on_variables
 
 WORKING_DIR = "RAY_RUNTIME_ENV_CREATE_WORKING_DIR"
 TICK_S = 0.1

@@ -18,11 +18,11 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ._worker_hazards import mapped_files
-from ._worker_imports import ImportWatcher
-from ._worker_reads import EVERYTHING, Reads
-from ._worker_serializers import import_for_preloaded_libraries
-from ._worker_threads import POOL_VARIABLES, ThreadPools, is_resizable, loaded_libraries
+from .hazards import mapped_files
+from .imports import ImportWatcher
+from .reads import EVERYTHING, Reads
+from .serializers import import_for_preloaded_libraries
+from .threads import POOL_VARIABLES, ThreadPools, is_resizable, loaded_libraries
 
 # Besides the variables of Ray's accelerator classes: those that Ray sets with them for TPUs, and
 # other names for the same devices.
@@ -34,7 +34,7 @@ HARMLESS_LISTINGS = {"ctypes.util": EVERYTHING, "fsspec.config": "FSSPEC*"}
 # Programs that libraries run as they are imported, whose output no grant changes.
 HARMLESS_PROGRAMS = {"file", "gcc", "git", "ld", "ldconfig", "lscpu", "objdump", "uname"}
 # The modules between os.environ and the code that uses it.
-ENVIRON_INTERNALS = ("os", "collections.abc", "_collections_abc", "_rayenv._worker_reads", __name__)
+ENVIRON_INTERNALS = ("os", "collections.abc", "_collections_abc", "_rayenv.reads", __name__)
 
 SEEDS = "it seeds a random generator, which each fork seeds afresh"
 SETS_THREADS = "it sets a thread count, which each worker's grant would replace"

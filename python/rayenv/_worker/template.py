@@ -15,17 +15,17 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from . import _worker_entry as entry
-from ._worker_addresses import vary_actor_address
-from ._worker_fork import Fork
-from ._worker_hazards import Baseline
-from ._worker_interposer import Interposer
-from ._worker_preloads import Preloader
-from ._worker_reads import Reads
-from ._worker_serializers import defer_registrations
-from ._worker_sources import FailedImports, list_sources
-from ._worker_startup import StartupCode
-from ._worker_threads import ThreadPools
+from . import entry
+from .addresses import vary_actor_address
+from .fork import Fork
+from .hazards import Baseline
+from .interposer import Interposer
+from .preloads import Preloader
+from .reads import Reads
+from .serializers import defer_registrations
+from .sources import FailedImports, list_sources
+from .startup import StartupCode
+from .threads import ThreadPools
 
 # What Ray imports as every worker starts, but not with its script. Not every Ray or node has each.
 LATE_IMPORTS = ("ray._common.usage.usage_lib", "uvloop")

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent
+ROOT = Path(__file__).resolve().parents[1]
 EXAMPLE = "hello"
 # CMake keeps these for its own targets, and Ray the last two for itself.
 RESERVED = {"all", "clean", "help", "install", "package", "test", "plugins", "schemas"}

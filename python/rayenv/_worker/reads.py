@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from typing import Protocol
 
-from ._worker_interposer import Interposer
+from .interposer import Interposer
 
 EVERYTHING = "*"
 

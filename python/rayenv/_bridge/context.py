@@ -10,8 +10,8 @@ from typing import Any
 
 from ray._private.runtime_env.context import RuntimeEnvContext
 
-from rayenv import _bridge_call as abi
-from rayenv._bridge_call import Call
+from rayenv._bridge import call as abi
+from rayenv._bridge.call import Call
 
 # In Ray the last plugin to set a value wins.
 LAST_WINS = abi.REPLACE | abi.FALLBACK

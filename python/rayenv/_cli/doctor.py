@@ -34,10 +34,10 @@ def examine_switch() -> Iterator[dict[str, str]]:
 def examine_token() -> Iterator[dict[str, str]]:
     from ray import _raylet
 
-    from rayenv import _attach
+    from rayenv._attach import raylet_command
 
     try:
-        if not _attach.has_token_auth() or _raylet.AuthenticationTokenLoader.instance().has_token():
+        if not raylet_command.has_token_auth() or _raylet.AuthenticationTokenLoader.instance().has_token():
             return
         text = "token auth is on and there is no token, so `rayenv start` would fail"
     except Exception as error:  # Its type differs between Ray's versions.
@@ -50,15 +50,15 @@ def examine_ray() -> dict[str, str]:
     try:
         import ray
 
-        from rayenv import _attach
+        from rayenv._attach import raylet_command
 
-        _attach.check_ray()
+        raylet_command.check_ray()
     except ImportError as error:
         return finding("ray", "error", f"cannot import Ray: {error}\nhint: pip install ray")
     except StartError as error:
         return finding("ray", "error", str(error))
     text = f"Ray {ray.__version__}, in {sys.executable}"
-    if _attach.ray_release() <= NEWEST_TESTED_RAY:
+    if raylet_command.ray_release() <= NEWEST_TESTED_RAY:
         return finding("ray", "ok", text)
     text += ", is newer than {}.{}, the last that rayenv was tested with".format(*NEWEST_TESTED_RAY)
     return finding("ray", "warning", f"{text}\nhint: try a job first, or upgrade rayenv")

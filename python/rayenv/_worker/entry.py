@@ -1,6 +1,6 @@
 """Runs Ray's worker script, and keeps the agent informed.
 
-    python _worker_entry.py SOCKET {job|grants[,tasks][,puts]} default_worker.py ARG...
+    python _worker/entry.py SOCKET {job|grants[,tasks][,puts]} default_worker.py ARG...
 
 With JSON in place of the mode, the process is a template instead. It needs only the standard
 library and Ray, so it also runs where rayenv is not installed.
@@ -48,7 +48,7 @@ def sibling(name: str) -> Any:
     if "_rayenv" not in sys.modules:
         sys.modules["_rayenv"] = types.ModuleType("_rayenv")
         sys.modules["_rayenv"].__path__ = [FOLDER]
-        sys.modules["_rayenv._worker_entry"] = THIS_MODULE
+        sys.modules["_rayenv.entry"] = THIS_MODULE
     return importlib.import_module(f"_rayenv.{name}")
 
 
@@ -56,7 +56,7 @@ def hide_own_modules() -> None:
     """A task finds the same modules in sys.modules as under Ray's own agent."""
     # Going through all of sys.modules would make a fork copy each page that holds a name.
     if package := sys.modules.pop("_rayenv", None):
-        for name in ("_worker_entry", *vars(package)):
+        for name in ("entry", *vars(package)):
             sys.modules.pop(f"_rayenv.{name}", None)
 
 
@@ -220,7 +220,7 @@ class Reporter:
             self.report()  # If this fails, the worker only has less room than it might.
 
     def follow_activity(self) -> None:
-        activity = sibling("_worker_activity")
+        activity = sibling("activity")
         if "tasks" in self.wanted:
             activity.follow_tasks(self.on_task_end)
         if "puts" in self.wanted:
@@ -259,7 +259,7 @@ class Reporter:
 
 
 class PlainStart:
-    """A worker's start in a process of its own. _worker_fork.Fork is the other kind of start."""
+    """A worker's start in a process of its own. fork.Fork is the other kind of start."""
 
     def __init__(self, socket_path: str, mode: str) -> None:
         self.reporter = Reporter(socket_path, flag("worker-id"), mode.split(","))
@@ -321,7 +321,7 @@ def main() -> None:
     socket_path, mode = sys.argv[1:3]
     set_arguments(sys.argv[3:])
     if mode.startswith("{"):
-        start = sibling("_worker_template").serve_forks(socket_path, json.loads(mode))
+        start = sibling("template").serve_forks(socket_path, json.loads(mode))
     else:
         start = PlainStart(socket_path, mode)
     try:

@@ -15,8 +15,8 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from ._worker_hazards import mapped_files
-from ._worker_imports import on_next_import
+from .hazards import mapped_files
+from .imports import on_next_import
 
 Resizer = Callable[[int], object]
 OMP_THREADS = "OMP_NUM_THREADS"

@@ -1,0 +1,1 @@
+"""Runs a Python plugin that was written for Ray's agent."""

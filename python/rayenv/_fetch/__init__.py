@@ -1,0 +1,1 @@
+"""Scripts that the agent runs to download and unpack archives."""
