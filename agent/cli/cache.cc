@@ -100,7 +100,8 @@ Result<std::string> prune_cache(const std::string& keep, bool json) {
   const auto keep_bytes = parse_cache_size(keep);
   RAYENV_TRY(keep_bytes.status().context("--keep"));
   RAYENV_ASSIGN(cache, Cache::find());
-  Node node(cache.config, offline_settings(cache.folder, own_python(), installed_plugins()));
+  PluginRuntime node(cache.config,
+                     offline_settings(cache.folder, own_python(), installed_plugins()));
   // The plugins are loaded only for one that asks to hear of an eviction.
   std::optional<Status> loaded;
   const auto swept = sweep_store(cache.root, {*keep_bytes}, [&](const Stored& entry) {

@@ -31,8 +31,8 @@ Findings from_json(const Result<std::string>& text, const std::string& check,
 Findings examine_ray() {
   std::string output;
   const auto status = run_process(
-      {{own_python(), "-m", "rayenv._cli.doctor"}, node_environ(), "/"}, {}, [](std::string_view) {},
-      &output);
+      {{own_python(), "-m", "rayenv._cli.doctor"}, node_environ(), "/"}, {},
+      [](std::string_view) {}, &output);
   const auto lines = split(output, '\n');  // An import may print.
   return from_json(status.ok() ? Result<std::string>(lines.empty() ? "" : lines.back()) : status,
                    "ray", "install rayenv in the Python that runs Ray, and run its `rayenv`");

@@ -12,7 +12,7 @@ namespace {
 
 constexpr auto kLookEvery = std::chrono::milliseconds(200);
 // Longer than the usual pause before a failed setup's next attempt.
-constexpr auto kRetryPatience = std::chrono::seconds(2);
+constexpr auto kRetryTimeout = std::chrono::seconds(2);
 
 bool has_one(const v1::ListEnvironmentsReply& reply, const std::string& id, const char* state) {
   return std::ranges::any_of(reply.environments(), [&](const v1::Environment& env) {
@@ -52,7 +52,7 @@ Status print_logs(const NodeSelector& selector, const std::string& id, bool foll
     } else if (has_one(*envs, id, "building")) {
       last_building = Clock::now();
     } else if (!follow &&
-               (!has_one(*envs, id, "failed") || Clock::now() - last_building > kRetryPatience)) {
+               (!has_one(*envs, id, "failed") || Clock::now() - last_building > kRetryTimeout)) {
       break;
     }
   }

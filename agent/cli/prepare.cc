@@ -83,7 +83,7 @@ class Preparation {
     settings.facts[RAYENV_FACT_NODE_RAY_VERSION] = answer["ray_version"];
     settings.facts[RAYENV_FACT_NODE_SESSION_DIR] = scratch_;
     settings.mounts.push_back({"", RAYENV_EDIT_MOUNT, 0, "", scratch_});
-    Node node(config, settings);
+    PluginRuntime node(config, settings);
     RAYENV_TRY(node.load_plugins());
 
     RAYENV_ASSIGN(spec, EnvSpec::parse(to_json_text(answer["env"])));
@@ -101,7 +101,7 @@ class Preparation {
     return describe(paths, env.scope.outlasts_cluster, cache_dir);
   }
 
-  Status build(Env& env, Node& node, const FieldRules& rules) {
+  Status build(Env& env, PluginRuntime& node, const FieldRules& rules) {
     const auto output = std::make_shared<JobLog>();
     output->divert([&](Level level, std::string_view line) {
       if (level == Level::kInfo) progress_.output(line);
@@ -116,7 +116,7 @@ class Preparation {
     return {};
   }
 
-  static Status check_kept(const Strings& paths, Node& node, const Config& config,
+  static Status check_kept(const Strings& paths, PluginRuntime& node, const Config& config,
                            const fs::path& cache_dir) {
     node.stop();
     sweep_store(store_root(cache_dir), {config.store_size_bytes, config.own_store_sizes},

@@ -12,16 +12,16 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kRayletPatience = 10s;
-constexpr auto kAgentPatience = 31s;  // It gives itself 30.
-constexpr auto kPatience = 3s;
+constexpr auto kRayletTimeout = 10s;
+constexpr auto kAgentTimeout = 31s;  // It gives itself 30.
+constexpr auto kTimeout = 3s;
 constexpr int kMostPasses = 5;
 
-void end(const std::vector<Process>& processes, std::chrono::milliseconds patience) {
+void end(const std::vector<Process>& processes, std::chrono::milliseconds timeout) {
   for (const auto& process : processes) process.signal(SIGTERM);
-  if (await_end(processes, patience)) return;
+  if (await_end(processes, timeout)) return;
   for (const auto& process : processes) process.signal(SIGKILL);
-  await_end(processes, kPatience);
+  await_end(processes, kTimeout);
 }
 
 // No arguments, since they may hold secrets.
@@ -58,11 +58,11 @@ Result<std::string> stop_node(const NodeSelector& selector, bool dry_run) {
   // Its caller may be among them.
   for (const int number : {SIGHUP, SIGTERM, SIGPIPE}) std::signal(number, SIG_IGN);
   // The raylet tells GCS that it is leaving, and rayenv's agent then runs its deletes.
-  if (node.raylet) end({*node.raylet}, kRayletPatience);
+  if (node.raylet) end({*node.raylet}, kRayletTimeout);
   auto agents = parts.refresh();
   std::erase_if(agents, [](const Process& process) { return process.name != kAgentProgram; });
-  await_end(agents, kAgentPatience);
-  end(parts.refresh(), kPatience);
+  await_end(agents, kAgentTimeout);
+  end(parts.refresh(), kTimeout);
   for (int pass = 0; pass < kMostPasses; ++pass) {  // Some may have forked meanwhile.
     const auto left = parts.refresh();
     if (left.empty()) break;

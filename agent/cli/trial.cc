@@ -9,7 +9,7 @@
 
 namespace rayenv::agent {
 
-constexpr auto kTrialPatience = std::chrono::seconds(120);
+constexpr auto kTrialTimeout = std::chrono::seconds(120);
 
 Result<std::string> run_trial(const Strings& flags) {
   // Not stdout, where a plugin may print.
@@ -20,7 +20,7 @@ Result<std::string> run_trial(const Strings& flags) {
   append(command, flags);
   const std::stop_source late;
   const std::jthread timer([&](const std::stop_token& over) {
-    if (sleep_for(kTrialPatience, over)) late.request_stop();
+    if (sleep_for(kTrialTimeout, over)) late.request_stop();
   });
   std::optional<Strings> own_words;  // They come last, after whatever a plugin printed.
   const auto take = [&](std::string_view line) {

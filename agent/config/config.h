@@ -37,7 +37,7 @@ struct WarmSettings {
   uint64_t max_memory_bytes = uint64_t{2} << 30;
   std::chrono::seconds idle_time{300};
   // How long a worker waits for a template, and then for its fork: each a third of the raylet's.
-  std::chrono::milliseconds patience{20'000};
+  std::chrono::milliseconds timeout{20'000};
 };
 
 struct DashboardSettings {

@@ -75,7 +75,7 @@ Status read_ray_variables(const Environ& variables, Config& config) {
   if (const auto seconds = whole_number(variables, "RAY_worker_register_timeout_seconds", 1, 60);
       seconds.ok()) {
     config.register_timeout = std::chrono::seconds(std::min<int64_t>(*seconds, 86400));
-    config.warm_start.patience = std::chrono::milliseconds(config.register_timeout) / 3;
+    config.warm_start.timeout = std::chrono::milliseconds(config.register_timeout) / 3;
   }
   return read_list(lookup(variables, kRaysList), config)
       .hint(R"(write it as [{"class": "package.module.Class", "priority": 10}])");

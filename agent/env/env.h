@@ -23,7 +23,7 @@ struct Env {
 
   EnvSpec spec;
   std::vector<PluginSpec> steps;
-  WarmWish warm;
+  WarmStartSpec warm;
   Scope scope;
   size_t created = 0;          // How many of the steps.
   bool create_failed = false;  // Unlike a refused spec, that may go better another time.

@@ -14,8 +14,8 @@ constexpr size_t kFailuresKept = 32;
 // Drivers hear of a setup after the first, and then ever less often, down to the second.
 constexpr auto kFirstProgress = std::chrono::seconds(5);
 constexpr auto kRarestProgress = std::chrono::seconds(60);
-constexpr const char* kKeptEnvs = "env/";
-constexpr const char* kKeptNames = "named env/";
+constexpr const char* kSavedEnvs = "env/";
+constexpr const char* kSavedNames = "named env/";
 
 std::chrono::milliseconds since(Clock::time_point start) {
   return std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - start);
@@ -52,39 +52,39 @@ struct EnvManager::Entry {
 };
 
 EnvManager::EnvManager(const PluginSet& plugins, FieldRules rules, RetryRules retries, Tasks& tasks,
-                       Notifier notifier, Keeper& keeper, std::string node_address)
+                       Notifier notifier, SupervisorLink& supervisor, std::string node_address)
     : plugins_(plugins),
       rules_(std::move(rules)),
       retries_(retries),
       tasks_(tasks),
       notifier_(std::move(notifier)),
-      keeper_(keeper),
+      supervisor_(supervisor),
       node_address_(std::move(node_address)) {}
 
 void EnvManager::keep_entry(const Entry& entry) {
   auto steps = Json::array();
   for (const auto& step : entry.trace->steps()) steps.push_back({step.plugin, step.time.count()});
-  keeper_.keep(kKeptEnvs + entry.env.spec.id,
-               pack({{"env", entry.env.save()},
-                     {"ready", entry.outcome.has_value()},
-                     {"starts_job", entry.starts_job},
-                     {"jobs", entry.jobs},
-                     {"notices", entry.notices},
-                     {"steps", steps},
-                     {"start", entry.start.time_since_epoch().count()},
-                     {"setup_time", entry.setup_time.count()}}));
+  supervisor_.save(kSavedEnvs + entry.env.spec.id,
+                   pack({{"env", entry.env.save()},
+                         {"ready", entry.outcome.has_value()},
+                         {"starts_job", entry.starts_job},
+                         {"jobs", entry.jobs},
+                         {"notices", entry.notices},
+                         {"steps", steps},
+                         {"start", entry.start.time_since_epoch().count()},
+                         {"setup_time", entry.setup_time.count()}}));
 }
 
-std::map<std::string, EnvRef> EnvManager::resume(Bequest& bequest, Store& store) {
+std::map<std::string, EnvRef> EnvManager::resume(SavedState& saved_state, Store& store) {
   std::map<std::string, EnvRef> ready;
   std::vector<EntryPtr> unfinished;
   const std::lock_guard lock(mutex_);
-  for (const auto& [id, kept] : bequest.take(kKeptEnvs)) {
+  for (const auto& [id, kept] : saved_state.take(kSavedEnvs)) {
     const auto saved = unpack(kept.value);
     auto env = Env::load(saved.at("env"), plugins_, store);
     if (!env.ok()) {
       log(Level::kError, "env " + id + " is lost: " + env.status().message());
-      keeper_.drop(kKeptEnvs + id);
+      supervisor_.drop(kSavedEnvs + id);
       continue;
     }
     const auto entry = std::make_shared<Entry>();
@@ -105,7 +105,7 @@ std::map<std::string, EnvRef> EnvManager::resume(Bequest& bequest, Store& store)
     entry->setup_time = std::chrono::milliseconds(saved.at("setup_time").get<int64_t>());
     entries_[id] = entry;
     ready[id] = pin(entry);
-    if (const int count = bequest.references[without_setup_number(id)]; count > 0) {
+    if (const int count = saved_state.references[without_setup_number(id)]; count > 0) {
       auto& references = references_[without_setup_number(id)];
       references.count = count;
       references.setups[id] = ready[id];
@@ -113,7 +113,7 @@ std::map<std::string, EnvRef> EnvManager::resume(Bequest& bequest, Store& store)
   }
   // Undoing a setup may evict projects, so the ready setups must hold theirs first.
   for (const auto& entry : unfinished) tasks_.post([this, entry] { destroy(*entry); });
-  for (const auto& [name, kept] : bequest.take(kKeptNames)) {
+  for (const auto& [name, kept] : saved_state.take(kSavedNames)) {
     if (ready.contains(kept.value)) kept_[name] = ready[kept.value];
   }
   return ready;
@@ -369,7 +369,7 @@ Status EnvManager::run_hooks(Entry& entry, const CallInputs& inputs) {
 }
 
 void EnvManager::destroy(Entry& entry) {
-  entry.env.destroy([&] { keeper_.drop(kKeptEnvs + entry.env.spec.id); });
+  entry.env.destroy([&] { supervisor_.drop(kSavedEnvs + entry.env.spec.id); });
   log(Level::kInfo, "deleted env " + entry.env.spec.id);
   const std::lock_guard lock(mutex_);
   occupied_.erase(entry.env.spec.id);
@@ -457,14 +457,14 @@ void EnvManager::drop_abandoned(Clock::duration quiet,
     dropped.push_back(std::move(setups.extract(id).mapped()));
     if (!setups.empty()) continue;
     references_.erase(env_id);
-    keeper_.send({"abandoned", env_id});
+    supervisor_.send({"abandoned", env_id});
   }
 }
 
 void EnvManager::keep(const std::string& name, const EnvRef& env) {
   EnvRef earlier;  // Outlives the lock.
   const std::lock_guard lock(mutex_);
-  keeper_.keep(kKeptNames + name, env->spec.id);
+  supervisor_.save(kSavedNames + name, env->spec.id);
   if (!stopping_) earlier = std::exchange(kept_[name], env);
 }
 

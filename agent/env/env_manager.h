@@ -39,11 +39,11 @@ struct EnvInfo {
 class EnvManager {
  public:
   EnvManager(const PluginSet& plugins, FieldRules rules, RetryRules retries, Tasks& tasks,
-             Notifier notifier, Keeper& keeper, std::string node_address);
+             Notifier notifier, SupervisorLink& supervisor, std::string node_address);
 
   // Takes over the last host's envs and references, and undoes its unfinished setups. An env that
   // nothing else holds ends with the result.
-  std::map<std::string, EnvRef> resume(Bequest& bequest, Store& store);
+  std::map<std::string, EnvRef> resume(SavedState& saved_state, Store& store);
 
   // Blocks until the env is ready, or its last attempt has failed or timed out. A build is
   // cancelled when its last waiter has gone.
@@ -112,7 +112,7 @@ class EnvManager {
   const RetryRules retries_;
   Tasks& tasks_;
   const Notifier notifier_;
-  Keeper& keeper_;
+  SupervisorLink& supervisor_;
   const std::string node_address_;
 
   mutable std::mutex mutex_;  // Guards all below, and the entries apart from their env.

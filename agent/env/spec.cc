@@ -138,7 +138,7 @@ Result<EnvPlan> plan_env(const EnvSpec& env, const PluginSet& plugins, const Fie
     }
     if (!spec.is_null()) plan.steps.push_back({plugin.get(), spec.dump()});
   }
-  RAYENV_ASSIGN(warm, WarmWish::read(Value(fields, "")));
+  RAYENV_ASSIGN(warm, WarmStartSpec::read(Value(fields, "")));
   plan.warm = std::move(warm);
   for (auto field = fields.begin(); field != fields.end(); ++field) {
     // Ray treats an empty list or dict in one of its own fields as no request.

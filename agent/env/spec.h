@@ -31,7 +31,7 @@ struct FieldRules {
 struct EnvPlan {
   std::vector<PluginSpec> steps;  // In running order.
   Strings notices;                // For the driver.
-  WarmWish warm;
+  WarmStartSpec warm;
 };
 
 // Fails for a field that this node ought to serve and cannot.

@@ -30,19 +30,19 @@ Status add_modules(const Value& list, Strings& modules) {
 
 }  // namespace
 
-Result<WarmWish> WarmWish::read(const Value& env) {
-  WarmWish wish;
+Result<WarmStartSpec> WarmStartSpec::read(const Value& env) {
+  WarmStartSpec warm_spec;
   const auto field = env[kWarmField];
   if (field.json().is_object()) {
     RAYENV_TRY(field.only_keys({"preload"}));
-    RAYENV_TRY(add_modules(field["preload"], wish.preload));
+    RAYENV_TRY(add_modules(field["preload"], warm_spec.preload));
   } else if (field.json().is_boolean()) {
-    wish.enabled = field.json().get<bool>();
+    warm_spec.enabled = field.json().get<bool>();
   } else if (field.present()) {
     return field.expected(R"(true, false or a dict like {"preload": ["pandas"]})");
   }
-  RAYENV_TRY(add_modules(env["preload_modules"], wish.preload));
-  return wish;
+  RAYENV_TRY(add_modules(env["preload_modules"], warm_spec.preload));
+  return warm_spec;
 }
 
 }  // namespace rayenv::agent

@@ -12,9 +12,9 @@ namespace rayenv::agent {
 
 inline constexpr const char* kWarmField = "warm_start";
 
-struct WarmWish {
+struct WarmStartSpec {
   // Reads `warm_start`, and Ray's own `preload_modules`.
-  static Result<WarmWish> read(const Value& env);
+  static Result<WarmStartSpec> read(const Value& env);
 
   bool enabled = true;
   Strings preload;

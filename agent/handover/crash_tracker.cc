@@ -11,7 +11,7 @@
 
 namespace rayenv::agent {
 
-struct Suspects::Slot {
+struct CrashTracker::Slot {
   enum State { kFree, kTaken, kRunning, kFaulted };
   std::atomic<State> state;
   std::array<char, 252> call;
@@ -24,22 +24,23 @@ constexpr int kMostCrashes = 3;
 constexpr auto kBarredFor = std::chrono::seconds(60);
 constexpr auto kRememberedFor = std::chrono::hours(1);
 
-thread_local Suspects::Slot* own_slot = nullptr;
+thread_local CrashTracker::Slot* own_slot = nullptr;
 
 void on_fault(int signal) {
-  if (own_slot != nullptr) own_slot->state = Suspects::Slot::kFaulted;
+  if (own_slot != nullptr) own_slot->state = CrashTracker::Slot::kFaulted;
   std::raise(signal);
 }
 
 std::string shortened(const std::string& call) {
-  return call.substr(0, sizeof(Suspects::Slot::call) - 1);
+  return call.substr(0, sizeof(CrashTracker::Slot::call) - 1);
 }
 
 }  // namespace
 
-Suspects::Running::Running(Suspects* suspects, const std::string& call) : outer_(own_slot) {
-  if (suspects == nullptr || suspects->slots_ == nullptr) return;
-  for (auto& slot : std::span(suspects->slots_, kSlots)) {
+CrashTracker::Running::Running(CrashTracker* crash_tracker, const std::string& call)
+    : outer_(own_slot) {
+  if (crash_tracker == nullptr || crash_tracker->slots_ == nullptr) return;
+  for (auto& slot : std::span(crash_tracker->slots_, kSlots)) {
     auto expected = Slot::kFree;
     if (!slot.state.compare_exchange_strong(expected, Slot::kTaken)) continue;
     slot.call.at(shortened(call).copy(slot.call.data(), slot.call.size())) = '\0';
@@ -49,22 +50,22 @@ Suspects::Running::Running(Suspects* suspects, const std::string& call) : outer_
   }
 }
 
-Suspects::Running::~Running() {
+CrashTracker::Running::~Running() {
   own_slot = outer_;
   if (slot_ != nullptr) slot_->state = Slot::kFree;
 }
 
-Suspects::Suspects() {
+CrashTracker::CrashTracker() {
   void* pages = ::mmap(nullptr, kSlots * sizeof(Slot), PROT_READ | PROT_WRITE,
                        MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   slots_ = pages == MAP_FAILED ? nullptr : static_cast<Slot*>(pages);
 }
 
-Suspects::~Suspects() {
+CrashTracker::~CrashTracker() {
   if (slots_ != nullptr) ::munmap(slots_, kSlots * sizeof(Slot));
 }
 
-void Suspects::watch_faults() {
+void CrashTracker::watch_faults() {
   struct sigaction action {};
   action.sa_handler = on_fault;
   action.sa_flags = static_cast<int>(SA_RESETHAND);
@@ -73,7 +74,7 @@ void Suspects::watch_faults() {
   }
 }
 
-Status Suspects::check(const std::string& call) const {
+Status CrashTracker::check(const std::string& call) const {
   const auto history = blamed_.find(shortened(call));
   if (history == blamed_.end() || history->second.crashes < kMostCrashes ||
       Clock::now() > history->second.last + kBarredFor) {
@@ -84,7 +85,7 @@ Status Suspects::check(const std::string& call) const {
       .hint("report it to the plugin's author; with in_process: false its crash costs only itself");
 }
 
-std::string Suspects::settle(bool is_to_blame) {
+std::string CrashTracker::settle(bool is_to_blame) {
   std::set<std::string> running;
   std::set<std::string> faulted;
   for (auto& slot : std::span(slots_, slots_ == nullptr ? 0 : kSlots)) {

@@ -9,14 +9,14 @@
 namespace rayenv::agent {
 
 // The supervisor makes it, and each host gets a copy that shares the list of running calls.
-class Suspects {
+class CrashTracker {
  public:
   struct Slot;
 
   // Lists a call for as long as it runs on this thread.
   class Running {
    public:
-    Running(Suspects* suspects, const std::string& call);
+    Running(CrashTracker* crash_tracker, const std::string& call);
     Running(const Running&) = delete;
     Running& operator=(const Running&) = delete;
     ~Running();
@@ -26,10 +26,10 @@ class Suspects {
     Slot* outer_;
   };
 
-  Suspects();
-  Suspects(const Suspects&) = delete;
-  Suspects& operator=(const Suspects&) = delete;
-  ~Suspects();
+  CrashTracker();
+  CrashTracker(const CrashTracker&) = delete;
+  CrashTracker& operator=(const CrashTracker&) = delete;
+  ~CrashTracker();
 
   // For a host: has a fault mark the call of the thread that it is in.
   static void watch_faults();

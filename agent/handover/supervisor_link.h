@@ -36,28 +36,28 @@ inline constexpr size_t kLargestReply = size_t{1} << 30;
 inline constexpr size_t kRequestWords = 6;
 inline constexpr size_t kReplyWords = 5;
 
-struct Kept {
+struct SavedItem {
   std::string value;
   UniqueFd fd;
 };
 
 // What a host starts with. It is all in memory, so it holds secrets safely and needs no disk.
-struct Bequest {
+struct SavedState {
   // Those whose keys start with `folder`, by the rest of the key.
-  std::map<std::string, Kept> take(const std::string& folder);
+  std::map<std::string, SavedItem> take(const std::string& folder);
 
   std::string death;  // How the last host ended. Empty for the first.
-  std::map<std::string, Kept> items;
+  std::map<std::string, SavedItem> items;
   std::map<std::string, int> references;  // The raylet's, by env id.
 };
 
 // Any thread may use it. With no socket, as in a command, it does nothing.
-class Keeper {
+class SupervisorLink {
  public:
-  explicit Keeper(UniqueFd socket = UniqueFd()) : socket_(std::move(socket)) {}
+  explicit SupervisorLink(UniqueFd socket = UniqueFd()) : socket_(std::move(socket)) {}
 
   // The supervisor gets a copy of `fd`, and so shares any lock on it.
-  void keep(const std::string& key, const std::string& value, const UniqueFd& fd = UniqueFd());
+  void save(const std::string& key, const std::string& value, const UniqueFd& fd = UniqueFd());
   void drop(const std::string& key) { send({"drop", key}); }
   void send(Strings words, const UniqueFd& fd = UniqueFd());
 

@@ -22,8 +22,8 @@ namespace rayenv::agent {
 namespace {
 
 constexpr const char* kEntryScript = "_worker/entry.py";
-constexpr const char* kKeptRecords = "records";
-constexpr const char* kKeptIncidents = "incidents";
+constexpr const char* kSavedRecords = "records";
+constexpr const char* kSavedIncidents = "incidents";
 constexpr auto kWorkerGrace = std::chrono::seconds(3);
 constexpr auto kTidyEvery = std::chrono::seconds(5);
 // When this passes, SIGALRM ends the process and the next start replays what is left.
@@ -64,8 +64,8 @@ std::vector<Edit> node_mounts(const Flags& flags) {
   return mounts;
 }
 
-NodeSettings node_settings(const Flags& flags, const HostSetup& setup, Keeper& keeper,
-                           Suspects* suspects, SupervisorLookup supervisor_env_of) {
+NodeSettings node_settings(const Flags& flags, const HostSetup& setup, SupervisorLink& supervisor,
+                           CrashTracker* crash_tracker, SupervisorLookup supervisor_env_of) {
   return {.cache_dir = setup.cache_dir,
           .facts = {{RAYENV_FACT_NODE_ID, flags.node_id},
                     {RAYENV_FACT_NODE_PYTHON, flags.python},
@@ -80,8 +80,8 @@ NodeSettings node_settings(const Flags& flags, const HostSetup& setup, Keeper& k
           .credentials = setup.credentials,
           .mounts = node_mounts(flags),
           .resources_dir = flags.resources_dir,
-          .keeper = &keeper,
-          .suspects = suspects,
+          .supervisor = &supervisor,
+          .crash_tracker = crash_tracker,
           .supervisor_env_of = std::move(supervisor_env_of)};
 }
 
@@ -97,25 +97,25 @@ NodeInfo node_info(const Flags& flags, const HostSetup& setup, uint16_t port) {
 
 class Host {
  public:
-  Host(const Flags& flags, const HostSetup& setup, Succession succession)
+  Host(const Flags& flags, const HostSetup& setup, HostStart host_start)
       : flags_(flags),
         records_root_(records_root(setup.cache_dir)),
-        bequest_(std::move(succession.bequest)),
-        keeper_(std::move(succession.socket)),
-        node_(setup.config, node_settings(flags, setup, keeper_, succession.suspects,
+        saved_state_(std::move(host_start.saved_state)),
+        supervisor_(std::move(host_start.socket)),
+        node_(setup.config, node_settings(flags, setup, supervisor_, host_start.crash_tracker,
                                           [this](const std::string& job_id) {
                                             return supervisor_env_of(job_id);
                                           })),
         envs_(plugins_, {flags.ray_fields, setup.config.unknown_fields_fail}, setup.config.retries,
-              tasks_, notifier(), keeper_, flags.node_address),
+              tasks_, notifier(), supervisor_, flags.node_address),
         workers_(
-            {plugins_, records_, tasks_, notifier(), setup.config.worker_hook_timeout, keeper_},
+            {plugins_, records_, tasks_, notifier(), setup.config.worker_hook_timeout, supervisor_},
             watcher_),
         templates_(setup.config.warm_start,
                    {fs::path(flags.socket_dir) / kLaunchSocket, entry_folder(flags) / kEntryScript,
                     setup.worker_streams},
                    tasks_, watcher_, notifier()),
-        status_{node_info(flags, setup, succession.port), plugins_, envs_, workers_},
+        status_{node_info(flags, setup, host_start.port), plugins_, envs_, workers_},
         routes_(status_, open_setups_, start_failures_, submitted_jobs_, mixed_cluster_,
                 setup.credentials, flags.node_address, flags.python),
         launch_({fs::path(flags.socket_dir) / kLaunchSocket, entry_folder(flags) / kEntryScript,
@@ -126,7 +126,7 @@ class Host {
 
   ~Host() {
     ::alarm(kStopLimitSeconds);
-    if (is_serving_) keeper_.send({"stopping"});
+    if (is_serving_) supervisor_.send({"stopping"});
     stop_.request_stop();
     dashboard_.stop();
     relay_.stop();
@@ -139,7 +139,7 @@ class Host {
     grpc_.stop();
     node_.stop();
     on_incidents_change({});
-    if (is_serving_ || bequest_.death.empty()) records_.close();
+    if (is_serving_ || saved_state_.death.empty()) records_.close();
     if (!is_serving_) return;
     for (const char* name : {kGrpcSocket, kLaunchSocket}) {
       ::unlink((fs::path(flags_.socket_dir) / name).c_str());
@@ -149,11 +149,11 @@ class Host {
 
   Status load() {
     if (!flags_.check) {
-      RAYENV_TRY(
-          records_.open(records_root_, flags_.node_id, std::move(bequest_.items[kKeptRecords].fd)));
-      keeper_.keep(kKeptRecords, "", records_.lock());
+      RAYENV_TRY(records_.open(records_root_, flags_.node_id,
+                               std::move(saved_state_.items[kSavedRecords].fd)));
+      supervisor_.save(kSavedRecords, "", records_.lock());
       on_incidents_change(
-          [this](const std::string& saved) { keeper_.keep(kKeptIncidents, saved); });
+          [this](const std::string& saved) { supervisor_.save(kSavedIncidents, saved); });
     }
     return node_.load_plugins();
   }
@@ -187,14 +187,14 @@ class Host {
 
  private:
   void resume() {
-    const auto envs = envs_.resume(bequest_, node_.store());
-    workers_.resume(bequest_, envs, node_.store());
-    mixed_cluster_.resume(bequest_);
-    const auto holds = bequest_.take(kKeptHolds);
+    const auto envs = envs_.resume(saved_state_, node_.store());
+    workers_.resume(saved_state_, envs, node_.store());
+    mixed_cluster_.resume(saved_state_);
+    const auto holds = saved_state_.take(kSavedHolds);
     // The cluster's number may be among the holds, and must not be free meanwhile.
     if (!holds.empty()) (void)node_.store().cluster_number(node_.cluster());
-    for (const auto& [name, hold] : holds) keeper_.drop(kKeptHolds + name);
-    bequest_ = {};
+    for (const auto& [name, hold] : holds) supervisor_.drop(kSavedHolds + name);
+    saved_state_ = {};
   }
 
   // The raylet leaks references. The last delete that it does send, for a worker that never
@@ -240,9 +240,9 @@ class Host {
   const fs::path records_root_;
   std::stop_source stop_;
   bool is_serving_ = false;
-  Bequest bequest_;
-  Keeper keeper_;
-  Node node_;
+  SavedState saved_state_;
+  SupervisorLink supervisor_;
+  PluginRuntime node_;
   Tasks& tasks_ = node_.tasks();
   const PluginSet& plugins_ = node_.plugins();
   WorkerRecords records_;
@@ -254,10 +254,10 @@ class Host {
   SubmittedJobs submitted_jobs_{node_.gcs()};
   OpenSetups open_setups_{{node_.gcs(), flags_.node_id}, tasks_};
   MixedCluster mixed_cluster_{node_.gcs(),       flags_.node_id, plugins_,
-                              flags_.ray_fields, tasks_,         keeper_};
+                              flags_.ray_fields, tasks_,         supervisor_};
   const NodeStatus status_;
   RayletRoutes routes_;
-  RayletRelay relay_{keeper_, routes_, tasks_};
+  RayletRelay relay_{supervisor_, routes_, tasks_};
   LaunchServer launch_;
   GrpcServer grpc_;
   Dashboard dashboard_;
@@ -312,22 +312,22 @@ Status check_host(const Flags& flags) {
   return write_file(flags.check_output, to_json_text(findings));
 }
 
-Status run_host(const Flags& flags, HostSetup& setup, Succession succession,
+Status run_host(const Flags& flags, HostSetup& setup, HostStart host_start,
                 const std::function<void()>& wait_for_stop) {
-  const auto port = succession.port;
-  const auto death = succession.bequest.death;
+  const auto port = host_start.port;
+  const auto death = host_start.saved_state.death;
   const auto logging = start_logging({flags.log_dir, flags.log_filename, flags.rotate_bytes,
                                       flags.backup_count, setup.config.log_level});
   if (death.empty()) RAYENV_TRY(logging);
   if (!death.empty()) {
     log(Level::kError, "the last host " + death + "; this one takes over");
-    restore_incidents(succession.bequest.items[kKeptIncidents].value);
+    restore_incidents(host_start.saved_state.items[kSavedIncidents].value);
     note_incident({"agent", "the process that hosts the plugins " + death + ", and was replaced"});
   }
   if (const auto count = kill_orphans()) {
     log(Level::kInfo, "killed " + std::to_string(count) + " processes that a dead agent had left");
   }
-  Host host(flags, setup, std::move(succession));
+  Host host(flags, setup, std::move(host_start));
   RAYENV_TRY(host.load());
   if (auto status = host.serve(setup, port); !status.ok()) {
     // Unwinding would delete the workers, which the next host can still serve.

@@ -30,7 +30,7 @@ struct HostSetup {
 };
 
 // Serves until `wait_for_stop` returns, and then runs the deletes.
-Status run_host(const Flags& flags, HostSetup& setup, Succession succession,
+Status run_host(const Flags& flags, HostSetup& setup, HostStart host_start,
                 const std::function<void()>& wait_for_stop);
 
 }  // namespace rayenv::agent

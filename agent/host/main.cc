@@ -65,9 +65,9 @@ Status supervise(const Flags& flags) {
   RAYENV_ASSIGN(port, open_raylet_port(flags));
   RAYENV_ASSIGN(setup, HostSetup::make(flags));
   setup.worker_streams = {-1, out.get(), err.get()};
-  const auto host = [&, &made = setup](Succession succession) {
+  const auto host = [&, &made = setup](HostStart host_start) {
     const auto signals = take_stop_signals();
-    return run_host(flags, made, std::move(succession),
+    return run_host(flags, made, std::move(host_start),
                     [&] { wait_for_stop(supervisor, signals); });
   };
   return Supervisor(host, {supervisor.get(), out.get(), err.get(), setup.launch_listener.get(),

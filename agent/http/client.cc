@@ -15,7 +15,7 @@ Result<HttpResponse> send_request(const HttpRequest& request, uint16_t port) {
   namespace asio = boost::asio;
   namespace http = boost::beast::http;
   using Problem = boost::system::error_code;
-  constexpr auto kPatience = std::chrono::seconds(8);
+  constexpr auto kTimeout = std::chrono::seconds(8);
   constexpr uint64_t kLargestBody = uint64_t{64} << 20;
 
   const auto place = with_port(request.host, std::to_string(port));
@@ -34,7 +34,7 @@ Result<HttpResponse> send_request(const HttpRequest& request, uint16_t port) {
   Problem outcome;
   const auto addresses =
       asio::ip::tcp::resolver(io).resolve(request.host, std::to_string(port), outcome);
-  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  const auto deadline = std::chrono::steady_clock::now() + kTimeout;
   const auto done = [&](Problem problem, const auto&) { outcome = problem; };
   const auto await = [&] {
     outcome = asio::error::timed_out;

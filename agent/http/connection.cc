@@ -22,7 +22,7 @@ using Descriptor = asio::posix::stream_descriptor;
 constexpr uint64_t kLargestBody = uint64_t{16} << 20;
 constexpr uint64_t kAllBodies = uint64_t{256} << 20;
 constexpr size_t kMostConnections = 512;
-constexpr auto kClientPatience = std::chrono::seconds(75);
+constexpr auto kClientTimeout = std::chrono::seconds(75);
 constexpr size_t kHeaderRead = 1024;
 constexpr size_t kBodyRead = 65536;
 
@@ -86,7 +86,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       watched_.emplace(io_).assign(socket_.get(), problem);
     }
     if (!timer_) {
-      timer_.emplace(io_, kClientPatience).async_wait([weak = weak_from_this()](Problem cancelled) {
+      timer_.emplace(io_, kClientTimeout).async_wait([weak = weak_from_this()](Problem cancelled) {
         const auto self = weak.lock();
         if (self && !cancelled) ::shutdown(self->socket_.get(), SHUT_RDWR);
       });

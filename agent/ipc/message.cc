@@ -47,8 +47,8 @@ Result<UniqueFd> connect_to(const fs::path& socket) {
   return open_socket(socket, "connect to", ::connect);
 }
 
-void set_patience(const UniqueFd& socket, std::chrono::seconds patience) {
-  const timeval limit{.tv_sec = patience.count(), .tv_usec = 0};
+void set_timeout(const UniqueFd& socket, std::chrono::seconds timeout) {
+  const timeval limit{.tv_sec = timeout.count(), .tv_usec = 0};
   ::setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
   ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
 }

@@ -38,7 +38,7 @@ namespace rayenv::agent {
 Result<UniqueFd> listen_on(const fs::path& socket);
 Result<UniqueFd> connect_to(const fs::path& socket);
 // Bounds each later send and receive.
-void set_patience(const UniqueFd& socket, std::chrono::seconds patience);
+void set_timeout(const UniqueFd& socket, std::chrono::seconds timeout);
 
 Status send_message(const UniqueFd& socket, const Strings& words);
 // Linux lets a command and its variables take at most 6 MiB.

@@ -7,7 +7,7 @@
 
 namespace rayenv::agent {
 
-void Door::open(UniqueFd listener, std::string name, Admit admit) {
+void UnixListener::open(UniqueFd listener, std::string name, Admit admit) {
   listener_ = std::move(listener);
   thread_ = std::jthread(
       [this, name = std::move(name), admit = std::move(admit)](const std::stop_token& stop) {
@@ -28,7 +28,7 @@ void Door::open(UniqueFd listener, std::string name, Admit admit) {
       });
 }
 
-void Door::close() {
+void UnixListener::close() {
   if (!thread_.joinable()) return;
   thread_.request_stop();
   ::shutdown(listener_.get(), SHUT_RDWR);

@@ -7,12 +7,12 @@
 
 namespace rayenv::agent {
 
-class Door {
+class UnixListener {
  public:
   // Must not block. The pid is the peer's.
   using Admit = std::function<void(UniqueFd connection, pid_t pid)>;
 
-  ~Door() { close(); }
+  ~UnixListener() { close(); }
 
   // `name` is the socket's, for the log.
   void open(UniqueFd listener, std::string name, Admit admit);

@@ -61,13 +61,13 @@ NodeSettings offline_settings(const fs::path& cache_dir, const std::string& pyth
           .cluster = id};
 }
 
-Node::Node(const Config& config, const NodeSettings& settings)
+PluginRuntime::PluginRuntime(const Config& config, const NodeSettings& settings)
     : config_(config),
       installed_plugins_(settings.installed_plugins),
       gcs_(settings.gcs_address, settings.cluster_id, settings.credentials),
       store_(
           store_root(settings.cache_dir), {config.store_size_bytes, config.own_store_sizes}, tasks_,
-          [this](const Stored& entry) { run_evict_hook(entry); }, settings.keeper),
+          [this](const Stored& entry) { run_evict_hook(entry); }, settings.supervisor),
       services_{store_,
                 idle_work_,
                 gcs_,
@@ -76,22 +76,22 @@ Node::Node(const Config& config, const NodeSettings& settings)
                 config.worker_hook_timeout,
                 settings.cluster,
                 project_settings(config, settings),
-                settings.suspects,
+                settings.crash_tracker,
                 settings.supervisor_env_of} {}
 
-Node::~Node() { stop(); }
+PluginRuntime::~PluginRuntime() { stop(); }
 
-Status Node::load_plugins() {
+Status PluginRuntime::load_plugins() {
   return plugins_.load(config_, installation_root() / "plugins", installed_plugins_, services_);
 }
 
-void Node::stop() {
+void PluginRuntime::stop() {
   idle_work_.stop();
   store_.stop();
   tasks_.wait_until_idle(Clock::time_point::max());
 }
 
-void Node::run_evict_hook(const Stored& entry) const {
+void PluginRuntime::run_evict_hook(const Stored& entry) const {
   const auto* plugin = plugins_.named(entry.owner);
   if (plugin == nullptr || !entry.record || !entry.record->key) return;
   Scope scope;

@@ -18,9 +18,9 @@ struct NodeSettings {
   std::string cluster_id = {};
   Credentials credentials = {};
   std::vector<Edit> mounts = {};
-  fs::path resources_dir = {};  // Empty: runtime_resources in the session folder.
-  Keeper* keeper = nullptr;     // These three are the agent's.
-  Suspects* suspects = nullptr;
+  fs::path resources_dir = {};           // Empty: runtime_resources in the session folder.
+  SupervisorLink* supervisor = nullptr;  // These three are the agent's.
+  CrashTracker* crash_tracker = nullptr;
   SupervisorLookup supervisor_env_of = {};
 };
 
@@ -28,10 +28,10 @@ struct NodeSettings {
 NodeSettings offline_settings(const fs::path& cache_dir, const std::string& python,
                               const std::string& installed_plugins);
 
-class Node {
+class PluginRuntime {
  public:
-  Node(const Config& config, const NodeSettings& settings);
-  ~Node();
+  PluginRuntime(const Config& config, const NodeSettings& settings);
+  ~PluginRuntime();
 
   Status load_plugins();
   // Ends the work that follows setups, and waits for every task. Nothing may be held by then.

@@ -58,7 +58,7 @@ struct Services {
   std::chrono::seconds hook_timeout;
   std::string cluster;
   ProjectSettings projects;
-  Suspects* suspects = nullptr;
+  CrashTracker* crash_tracker = nullptr;
   SupervisorLookup supervisor_env_of = {};
 };
 

@@ -124,8 +124,8 @@ Status Plugin::invoke(Runner* runner, Hook hook, CallInputs inputs, Scope& scope
   if (runner == nullptr) {
     const auto env = inputs.env_id.substr(0, inputs.env_id.find('-'));
     const auto title = name() + ": " + hook_name(hook) + (env.empty() ? "" : " for env " + env);
-    if (services_.suspects != nullptr) RAYENV_TRY(services_.suspects->check(title));
-    const Suspects::Running running(services_.suspects, title);
+    if (services_.crash_tracker != nullptr) RAYENV_TRY(services_.crash_tracker->check(title));
+    const CrashTracker::Running running(services_.crash_tracker, title);
     return call.finish(library_->call(hook, call.abi()));
   }
   const auto code = runner->call(hook, call.abi(), stop, deadline_of(hook));

@@ -13,7 +13,7 @@ namespace {
 constexpr int kKeyNotFound = 17;  // Ray's StatusCode::NotFound.
 constexpr const char* kOwnNamespace = "rayenv";
 
-std::chrono::seconds outage_patience() {
+std::chrono::seconds outage_timeout() {
   const auto text = lookup(node_environ(), "RAY_gcs_rpc_server_reconnect_timeout_s");
   int seconds = 60;
   std::from_chars(text.data(), text.data() + text.size(), seconds);
@@ -43,7 +43,7 @@ Result<std::string> Gcs::get_package(const std::string& uri, const std::stop_tok
     return rpc_.call("InternalKVGcsService/InternalKVGet", request, reply, Rpc::kNoLimit, stop);
   };
   auto outcome = get();
-  const auto deadline = Clock::now() + outage_patience();
+  const auto deadline = Clock::now() + outage_timeout();
   while (outcome.is_unreachable && Clock::now() < deadline &&
          sleep_for(std::chrono::milliseconds(100), stop)) {
     outcome = get();

@@ -29,10 +29,10 @@ void Rpc::connect() {
 }
 
 Rpc::Outcome Rpc::call(const std::string& method, const Message& request, Message& reply,
-                       std::chrono::seconds patience, const std::stop_token& stop) {
+                       std::chrono::seconds timeout, const std::stop_token& stop) {
   std::call_once(connected_, [this] { connect(); });
   grpc::ClientContext context;
-  if (patience != kNoLimit) context.set_deadline(std::chrono::system_clock::now() + patience);
+  if (timeout != kNoLimit) context.set_deadline(std::chrono::system_clock::now() + timeout);
   if (!cluster_id_.empty()) context.AddMetadata("ray_cluster_id", cluster_id_);
   if (!credentials_.token.empty())
     context.AddMetadata("authorization", "Bearer " + credentials_.token);

@@ -25,7 +25,7 @@ inline std::string with_port(const std::string& host, const std::string& port) {
 class Rpc {
  public:
   using Message = google::protobuf::MessageLite;
-  static constexpr std::chrono::seconds kPatience{5};
+  static constexpr std::chrono::seconds kTimeout{5};
   static constexpr std::chrono::seconds kNoLimit{0};
 
   struct Outcome {
@@ -47,7 +47,7 @@ class Rpc {
   bool has_address() const { return !address_.empty(); }
   // `method` is SERVICE/METHOD in the package ray.rpc.
   Outcome call(const std::string& method, const Message& request, Message& reply,
-               std::chrono::seconds patience = kPatience, const std::stop_token& stop = {});
+               std::chrono::seconds timeout = kTimeout, const std::stop_token& stop = {});
 
  private:
   void connect();

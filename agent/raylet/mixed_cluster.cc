@@ -12,7 +12,7 @@
 namespace rayenv::agent {
 namespace {
 
-constexpr const char* kKeptJobs = "mixed cluster/";
+constexpr const char* kSavedJobs = "mixed cluster/";
 constexpr int kMostFailedProbes = 3;
 constexpr size_t kProbesAtOnce = 8;
 // A driver subscribes to its notices just after GCS lists its job, and misses any sent before.
@@ -36,16 +36,16 @@ std::string describe_ignored(const Strings& fields, const Strings& nodes) {
 }  // namespace
 
 MixedCluster::MixedCluster(Gcs& gcs, std::string node_id, const PluginSet& plugins,
-                           Strings ray_fields, Tasks& tasks, Keeper& keeper)
+                           Strings ray_fields, Tasks& tasks, SupervisorLink& supervisor)
     : gcs_(gcs),
       node_id_(std::move(node_id)),
       plugins_(plugins),
       ray_fields_(std::move(ray_fields)),
       tasks_(tasks),
-      keeper_(keeper) {}
+      supervisor_(supervisor) {}
 
-void MixedCluster::resume(Bequest& bequest) {
-  for (const auto& [job_id, kept] : bequest.take(kKeptJobs)) {
+void MixedCluster::resume(SavedState& saved_state) {
+  for (const auto& [job_id, kept] : saved_state.take(kSavedJobs)) {
     add_job(job_id, Json::parse(kept.value).get<Fields>());
   }
 }
@@ -87,7 +87,7 @@ void MixedCluster::add_job(const std::string& job_id, const Fields& fields) {
   auto& known = jobs_[job_id];
   if (std::ranges::includes(known, fields)) return;
   known.insert(fields.begin(), fields.end());
-  keeper_.keep(kKeptJobs + job_id, to_json_text(known));
+  supervisor_.save(kSavedJobs + job_id, to_json_text(known));
   has_news_ = true;
   changed_.notify_all();
   if (!std::exchange(watching_, true)) tasks_.post([this] { watch(); });
@@ -195,7 +195,7 @@ void MixedCluster::forget(const std::string& job_id) {
   if (told_.erase(job_id) > 0) (void)gcs_.remove_keys(notice_keys(job_id));
   const std::lock_guard lock(mutex_);
   jobs_.erase(job_id);
-  keeper_.drop(kKeptJobs + job_id);
+  supervisor_.drop(kSavedJobs + job_id);
 }
 
 }  // namespace rayenv::agent

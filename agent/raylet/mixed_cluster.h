@@ -14,10 +14,10 @@ namespace rayenv::agent {
 class MixedCluster {
  public:
   MixedCluster(Gcs& gcs, std::string node_id, const PluginSet& plugins, Strings ray_fields,
-               Tasks& tasks, Keeper& keeper);
+               Tasks& tasks, SupervisorLink& supervisor);
 
   // Takes over the jobs that the last host watched.
-  void resume(Bequest& bequest);
+  void resume(SavedState& saved_state);
   // If Ray's agent would ignore a field of the env, the cluster's nodes are watched until the job
   // ends, so the driver also hears of nodes that join later. Does not block.
   void note_request(const std::string& job_id, const EnvSpec& env);
@@ -46,7 +46,7 @@ class MixedCluster {
   const PluginSet& plugins_;
   const Strings ray_fields_;
   Tasks& tasks_;
-  Keeper& keeper_;
+  SupervisorLink& supervisor_;
   std::stop_source stop_;
 
   std::mutex mutex_;  // Guards the next group.

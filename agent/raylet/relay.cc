@@ -25,23 +25,23 @@ void RayletRelay::start() {
   thread_ = std::jthread([this] {
     while (true) {
       // A blocked recv() would also be woken whenever the supervisor has read something.
-      while (!readable_within(keeper_.socket().get(), kFrozenAfter)) {
+      while (!readable_within(supervisor_.socket().get(), kFrozenAfter)) {
         // The supervisor sends no pings, so a signal has stopped it. It cannot be replaced, and
         // every worker's start would hang once its socket was full.
         ::kill(::getppid(), SIGCONT);
       }
-      auto words = receive_words(keeper_.socket());
+      auto words = receive_words(supervisor_.socket());
       if (!words.ok()) return;
       // This thread must never wait to send, since the supervisor may be waiting to send too.
       tasks_.post([this, batch = std::move(*words)]() mutable { answer_batch(std::move(batch)); });
     }
   });
-  keeper_.send({"serving"});
+  supervisor_.send({"serving"});
 }
 
 void RayletRelay::stop() {
   if (!thread_.joinable()) return;
-  ::shutdown(keeper_.socket().get(), SHUT_RD);
+  ::shutdown(supervisor_.socket().get(), SHUT_RD);
   thread_.join();
 }
 
@@ -78,7 +78,7 @@ void RayletRelay::send(std::span<Numbered> answers) {
     words.push_back(answer.gained ? without_setup_number(answer.gained->spec.id) : "");
     words.push_back(answer.lost ? without_setup_number(answer.lost->spec.id) : "");
   }
-  keeper_.send(std::move(words));
+  supervisor_.send(std::move(words));
 }
 
 }  // namespace rayenv::agent

@@ -11,8 +11,8 @@ namespace rayenv::agent {
 
 class RayletRelay {
  public:
-  RayletRelay(Keeper& keeper, const RayletRoutes& routes, Tasks& tasks)
-      : keeper_(keeper), routes_(routes), tasks_(tasks) {}
+  RayletRelay(SupervisorLink& supervisor, const RayletRoutes& routes, Tasks& tasks)
+      : supervisor_(supervisor), routes_(routes), tasks_(tasks) {}
 
   void start();
   // Takes no more requests. Open ones are still answered.
@@ -27,7 +27,7 @@ class RayletRelay {
   void answer_batch(Strings words);
   void send(std::span<Numbered> answers);
 
-  Keeper& keeper_;
+  SupervisorLink& supervisor_;
   const RayletRoutes& routes_;
   Tasks& tasks_;
   std::jthread thread_;

@@ -20,14 +20,14 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kShutdownPatience = 5s;
+constexpr auto kShutdownTimeout = 5s;
 constexpr int kTickMilliseconds = 100;
 constexpr const char* kCleanExit = "exited with status 0";
 
 }  // namespace
 
 Result<std::shared_ptr<Runner>> Runner::start(const Strings& command,
-                                              std::chrono::seconds patience) {
+                                              std::chrono::seconds timeout) {
   RAYENV_ASSIGN(control, make_socket_pair());
   RAYENV_ASSIGN(pid, spawn({command, with_owner(node_environ()), {}},
                            {control.theirs.get(), STDERR_FILENO, STDERR_FILENO}));
@@ -37,13 +37,13 @@ Result<std::shared_ptr<Runner>> Runner::start(const Strings& command,
     kill_and_reap(pid);
     return pidfd.status();
   }
-  set_patience(control.ours, patience);
+  set_timeout(control.ours, timeout);
   auto runner =
       std::make_shared<Runner>(pid, std::move(*pidfd), std::move(control.ours), command.back());
   const auto greeting = receive_words(runner->control_);
   if (!greeting.ok()) {
     const auto slow =
-        "it had not loaded the plugin after " + std::to_string(patience.count()) + " s";
+        "it had not loaded the plugin after " + std::to_string(timeout.count()) + " s";
     return error("its process " + runner->fate(1s, slow))
         .hint("a plugin must do no work while it is loaded, as in a static constructor");
   }
@@ -70,8 +70,8 @@ Status Runner::shut_down() {
     expected_ = true;
   }
   ::shutdown(control_.get(), SHUT_RDWR);
-  const auto end = fate(kShutdownPatience, "it had not shut down after " +
-                                               std::to_string(kShutdownPatience.count()) + " s");
+  const auto end = fate(kShutdownTimeout, "it had not shut down after " +
+                                              std::to_string(kShutdownTimeout.count()) + " s");
   return end == kCleanExit ? Status() : error("its process " + end);
 }
 
@@ -126,7 +126,7 @@ Result<rayenv_code> Runner::converse(const UniqueFd& socket, Hook hook, const ra
 
 Result<RunnerState> Runner::state() {
   RAYENV_ASSIGN(socket, connect());
-  set_patience(socket, 10s);
+  set_timeout(socket, 10s);
   RAYENV_TRY(send_words(socket, {"state"}));
   RAYENV_ASSIGN(words, receive_words(socket));
   words.resize(5);
@@ -184,10 +184,10 @@ void Runner::kill(const std::string& reason) {
   send_signal(pidfd_, SIGKILL);
 }
 
-std::string Runner::fate(std::chrono::seconds patience, const std::string& reason) {
+std::string Runner::fate(std::chrono::seconds timeout, const std::string& reason) {
   std::unique_lock lock(mutex_);
   const auto ended = [this] { return !fate_.empty(); };
-  if (!ended_.wait_for(lock, patience, ended)) kill(reason);
+  if (!ended_.wait_for(lock, timeout, ended)) kill(reason);
   ended_.wait(lock, ended);
   return fate_;
 }

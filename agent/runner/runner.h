@@ -16,7 +16,7 @@ class Runner {
  public:
   // Returns once the process has loaded `file`, which is the command's last word.
   static Result<std::shared_ptr<Runner>> start(const Strings& command,
-                                               std::chrono::seconds patience);
+                                               std::chrono::seconds timeout);
 
   Runner(pid_t pid, UniqueFd pidfd, UniqueFd control, fs::path file);
   Runner(const Runner&) = delete;
@@ -54,7 +54,7 @@ class Runner {
   void enforce_deadlines();                                // Needs mutex_.
   void kill(const std::string& reason);                    // Needs mutex_.
   // Waits for the process to end, and kills it for this reason if it does not.
-  std::string fate(std::chrono::seconds patience, const std::string& reason);
+  std::string fate(std::chrono::seconds timeout, const std::string& reason);
 
   const pid_t pid_;
   const UniqueFd pidfd_;

@@ -38,7 +38,7 @@ class GrpcServer::Service final : public v1::Agent::Service {
     builder.RegisterService(this);
     server_ = builder.BuildAndStart();
     if (!server_) return error("cannot start the gRPC server");
-    door_.open(std::move(listener), "gRPC", [this](const UniqueFd& connection, pid_t) {
+    listener_.open(std::move(listener), "gRPC", [this](const UniqueFd& connection, pid_t) {
       ::fcntl(connection.get(), F_SETFL, O_NONBLOCK);
       const int copy = ::fcntl(connection.get(), F_DUPFD_CLOEXEC, 0);  // gRPC closes it.
       if (copy >= 0) grpc::AddInsecureChannelFromFd(server_.get(), copy);
@@ -47,7 +47,7 @@ class GrpcServer::Service final : public v1::Agent::Service {
   }
 
   void stop() {
-    door_.close();
+    listener_.close();
     if (server_) server_->Shutdown(std::chrono::system_clock::now());
     server_ = nullptr;
   }
@@ -142,7 +142,7 @@ class GrpcServer::Service final : public v1::Agent::Service {
   WorkerRegistry& workers_ = status_.workers;
   const std::string python_;
   std::unique_ptr<grpc::Server> server_;
-  Door door_;
+  UnixListener listener_;
 };
 
 GrpcServer::GrpcServer(const NodeStatus& status, std::string python)

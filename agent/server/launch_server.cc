@@ -65,7 +65,7 @@ LaunchServer::LaunchServer(LaunchSettings settings, EnvManager& envs, WorkerRegi
       exiting_forks_(kExitingForksPerCpu * std::max(1U, std::thread::hardware_concurrency())) {}
 
 void LaunchServer::start(UniqueFd listener) {
-  door_.open(std::move(listener), "launch", [this](UniqueFd connection, pid_t peer) {
+  listener_.open(std::move(listener), "launch", [this](UniqueFd connection, pid_t peer) {
     tasks_.post([this, peer, held = std::make_shared<UniqueFd>(std::move(connection))] {
       serve(std::move(*held), peer);
     });
@@ -74,13 +74,13 @@ void LaunchServer::start(UniqueFd listener) {
 
 void LaunchServer::stop() {
   stop_.request_stop();
-  door_.close();
+  listener_.close();
   const std::lock_guard lock(mutex_);
   starts_.clear();
 }
 
 void LaunchServer::serve(UniqueFd connection, pid_t peer) {
-  set_patience(connection, std::chrono::seconds(30));
+  set_timeout(connection, std::chrono::seconds(30));
   const auto request = receive_message(connection);
   if (request.ok() && templates_.adopt(*request, connection)) return;
   const auto reply = request.ok() ? answer(*request, peer) : request.status();
@@ -205,10 +205,10 @@ Result<Strings> LaunchServer::prepare(Start& start, pid_t pid) {
 Result<bool> LaunchServer::try_fork(Start& start, const WorkerRequest& request,
                                     WorkerLaunch& launch, const WorkerProcess& launcher) {
   const auto& id = request.id;
-  const auto recipe = Recipe::of(start.command, launch, request, launcher.pid);
+  const auto fork_spec = ForkSpec::of(start.command, launch, request, launcher.pid);
   const auto fork = timed(start.note.for_template, [&] {
-    if (recipe.ok()) exiting_forks_.wait_for_room(kLongestWaitForExits, stop_.get_token());
-    return recipe.ok() ? templates_.take(*recipe, launcher.pidfd) : recipe.status();
+    if (fork_spec.ok()) exiting_forks_.wait_for_room(kLongestWaitForExits, stop_.get_token());
+    return fork_spec.ok() ? templates_.take(*fork_spec, launcher.pidfd) : fork_spec.status();
   });
   auto pidfd = fork.ok() ? duplicate(fork->pidfd) : fork.status();
   if (!pidfd.ok()) {
@@ -222,9 +222,9 @@ Result<bool> LaunchServer::try_fork(Start& start, const WorkerRequest& request,
   });
   if (!status.ok() && !fork->has_ended()) return status;
   if (status.ok()) {
-    status = fork->become(*recipe, report_mode(launch), launcher, templates_.patience());
+    status = fork->become(*fork_spec, report_mode(launch), launcher, templates_.timeout());
   }
-  status = {status.code(), recipe->redact(status.message())};
+  status = {status.code(), fork_spec->redact(status.message())};
   templates_.settle(*fork, status);
   if (status.ok() && request.env && !launch.wants_grants) failures_.clear(request.env->spec.id);
   if (status.ok()) return true;

@@ -71,7 +71,7 @@ class LaunchServer {
   std::stop_source stop_;
   std::mutex mutex_;  // Guards starts_.
   std::map<std::string, Start> starts_;
-  Door door_;
+  UnixListener listener_;
 };
 
 }  // namespace rayenv::agent

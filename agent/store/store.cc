@@ -11,7 +11,7 @@ namespace rayenv::agent {
 // A sweep reads the whole store. Its pauses keep that to a tenth of one core.
 constexpr int kPauseFactor = 9;
 constexpr auto kOldestMeasure = std::chrono::minutes(5);
-constexpr auto kLastSweepPatience = std::chrono::seconds(2);
+constexpr auto kLastSweepTimeout = std::chrono::seconds(2);
 
 struct Store::Hold {
   Hold(Store& owner, const fs::path& file, FileLock held, std::optional<KeyFolder> folder)
@@ -20,7 +20,7 @@ struct Store::Hold {
         key(std::move(folder)),
         copy(file.stem()),
         mark(set_use_mark(file, number)) {
-    if (store.keeper_ != nullptr) store.keeper_->keep(kept_as, "", lock->fd());
+    if (store.supervisor_ != nullptr) store.supervisor_->save(kept_as, "", lock->fd());
     const std::lock_guard guard(store.mutex_);
     store.held_files_[number] = file;
   }
@@ -32,7 +32,7 @@ struct Store::Hold {
     const bool is_current = record && record->copy == copy;
     if (is_current) key->mark_used();
     lock.reset();
-    if (store.keeper_ != nullptr) store.keeper_->drop(kept_as);
+    if (store.supervisor_ != nullptr) store.supervisor_->drop(kept_as);
     std::unique_lock guard(store.mutex_);
     store.held_files_.erase(number);
     ::unlink(mark.c_str());
@@ -49,7 +49,7 @@ struct Store::Hold {
   const uint64_t number = ++store.last_hold_;
   const fs::path mark;
   const std::string kept_as =
-      kKeptHolds + std::to_string(::getpid()) + "-" + std::to_string(number);
+      kSavedHolds + std::to_string(::getpid()) + "-" + std::to_string(number);
 };
 
 Store::Lease::Lease(Store& store, KeyFolder key) : store_(store), key_(std::move(key)) {}
@@ -119,12 +119,12 @@ void Store::Lease::withdraw() {
 }
 
 Store::Store(fs::path root, StoreSizes sizes, Tasks& tasks, EvictHook before_eviction,
-             Keeper* keeper)
+             SupervisorLink* supervisor)
     : root_(std::move(root)),
       sizes_(std::move(sizes)),
       tasks_(tasks),
       before_eviction_(std::move(before_eviction)),
-      keeper_(keeper),
+      supervisor_(supervisor),
       mark_refresher_([this](const std::stop_token& stop) { keep_marks_fresh(stop); }) {}
 
 KeyFolder Store::folder_of(const Request& request) const {
@@ -309,7 +309,7 @@ uint64_t Store::limit_bytes() const {
 void Store::stop() {
   hurry_.request_stop();
   std::unique_lock lock(mutex_);
-  swept_.wait_for(lock, kLastSweepPatience, [this] { return !sweeping_; });
+  swept_.wait_for(lock, kLastSweepTimeout, [this] { return !sweeping_; });
   stop_.request_stop();
   lock.unlock();
   const std::lock_guard guard(number_mutex_);

@@ -10,7 +10,7 @@
 
 namespace rayenv::agent {
 
-inline constexpr const char* kKeptHolds = "hold/";
+inline constexpr const char* kSavedHolds = "hold/";
 
 // A folder is built where it stays, since a virtualenv embeds its path, and nobody else is given it
 // until it is published. The first time that this Store hands out a copy, it checks that nothing
@@ -86,7 +86,7 @@ class Store {
   // `before_eviction` runs with no lock held but that entry's. Through `keeper`, what is held
   // stays so if this process dies.
   Store(fs::path root, StoreSizes sizes, Tasks& tasks, EvictHook before_eviction,
-        Keeper* keeper = nullptr);
+        SupervisorLink* supervisor = nullptr);
 
   // Waits while another builds or evicts this key. If the lease is not ready, its holder builds.
   Result<std::unique_ptr<Lease>> open(const Request& request, const std::stop_token& stop);
@@ -124,7 +124,7 @@ class Store {
   const StoreSizes sizes_;
   Tasks& tasks_;
   const EvictHook before_eviction_;
-  Keeper* const keeper_;
+  SupervisorLink* const supervisor_;
   std::atomic<uint64_t> last_hold_ = 0;
   std::stop_source hurry_;
   std::stop_source stop_;

@@ -122,7 +122,7 @@ Status Supervisor::start_host() {
   if (pid_ < 0) return system_error("cannot fork");
   if (pid_ == 0) become_host(std::move(pair.theirs));
   socket_ = std::move(pair.ours);
-  set_patience(socket_, kSocketTimeout);
+  set_timeout(socket_, kSocketTimeout);
   silence_ = {};
   kill_reason_.clear();
   RAYENV_ASSIGN(pidfd, open_pidfd(pid_));
@@ -138,11 +138,11 @@ Status Supervisor::start_host() {
 void Supervisor::become_host(UniqueFd socket) {
   auto kept = passed_on_;
   kept.insert(socket.get());
-  for (const auto& [key, item] : bequest_.items) kept.insert(item.fd.get());
+  for (const auto& [key, item] : saved_state_.items) kept.insert(item.fd.get());
   close_all_but(kept);
   ::setpgid(0, 0);  // Ray's reaper kills the raylet's whole group when a driver dies.
-  Suspects::watch_faults();
-  const auto status = host_({std::move(socket), std::move(bequest_), &suspects_, port_});
+  CrashTracker::watch_faults();
+  const auto status = host_({std::move(socket), std::move(saved_state_), &crash_tracker_, port_});
   if (!status.ok()) std::fprintf(stderr, "rayenv: %s\n", status.message().c_str());
   std::fflush(nullptr);
   ::_exit(status.ok() ? kStopped : 1);
@@ -162,11 +162,11 @@ bool Supervisor::receive() {
       kill_host("broke off a message before its descriptor");
       return false;
     }
-    bequest_.items[words[1]] = {words[2], std::move(*fd)};
+    saved_state_.items[words[1]] = {words[2], std::move(*fd)};
   } else if (words[0] == "drop") {
-    bequest_.items.erase(words.at(1));
+    saved_state_.items.erase(words.at(1));
   } else if (words[0] == "abandoned") {
-    bequest_.references.erase(words.at(1));
+    saved_state_.references.erase(words.at(1));
   } else if (words[0] == "reply") {
     for (size_t at = 1; at + kReplyWords <= words.size(); at += kReplyWords) {
       deliver(std::span(words).subspan(at, kReplyWords));
@@ -190,9 +190,9 @@ void Supervisor::deliver(std::span<const std::string> reply) {
   const auto& gained = reply[3];
   const auto& lost = reply[4];
   HttpResponse response{static_cast<unsigned>(number_in(reply[1])), reply[2]};
-  if (!lost.empty() && --bequest_.references[lost] <= 0) bequest_.references.erase(lost);
+  if (!lost.empty() && --saved_state_.references[lost] <= 0) saved_state_.references.erase(lost);
   if (!gained.empty()) {
-    ++bequest_.references[gained];
+    ++saved_state_.references[gained];
     // The raylet repeats a request whose connection dropped, and will send only one delete.
     response.if_undelivered = [this, gained] {
       submit({kTakeBack, "", "", gained}, [](const HttpResponse&) {});
@@ -211,19 +211,20 @@ void Supervisor::on_host_end() {
   if (WIFEXITED(status) && WEXITSTATUS(status) == kStopped) return end({});
   const bool was_killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
   auto death = was_killed && !kill_reason_.empty() ? kill_reason_ : describe_end(status);
-  const auto calls = suspects_.settle(!was_killed);
+  const auto calls = crash_tracker_.settle(!was_killed);
   if (!calls.empty()) death += " in " + calls;
   if (stopping_) return end(error("the process that hosts the plugins " + death));
   // A call that is blamed will be barred, so it cannot go on for ever.
   const bool is_failed_start = (!was_killed || !kill_reason_.empty()) && calls.empty();
   if (std::exchange(serving_, false)) {
     for (auto& [id, open] : open_) ++open.deaths;
-  } else if (is_failed_start && (bequest_.death.empty() || ++failed_starts_ >= kMostFailedStarts)) {
+  } else if (is_failed_start &&
+             (saved_state_.death.empty() || ++failed_starts_ >= kMostFailedStarts)) {
     return end(error("the process that hosts the plugins cannot start: it " + death));
   } else {
     std::this_thread::sleep_for(kPauseAfterFailedStart);
   }
-  bequest_.death = death;
+  saved_state_.death = death;
   if (auto started = start_host(); !started.ok()) end(std::move(started));
 }
 

@@ -12,10 +12,10 @@
 namespace rayenv::agent {
 
 // What a host gets from the supervisor.
-struct Succession {
+struct HostStart {
   UniqueFd socket;  // For a Keeper.
-  Bequest bequest;
-  Suspects* suspects = nullptr;
+  SavedState saved_state;
+  CrashTracker* crash_tracker = nullptr;
   uint16_t port = 0;
 };
 
@@ -23,7 +23,7 @@ struct Succession {
 class Supervisor {
  public:
   // Runs in a new process, and returns when that should end.
-  using Host = std::function<Status(Succession)>;
+  using Host = std::function<Status(HostStart)>;
 
   // A host keeps the descriptors in `passed_on`, and no others of this process's.
   Supervisor(Host host, std::set<int> passed_on);
@@ -54,8 +54,8 @@ class Supervisor {
   const std::set<int> passed_on_;
   HttpServer http_;
   uint16_t port_ = 0;
-  Suspects suspects_;
-  Bequest bequest_;
+  CrashTracker crash_tracker_;
+  SavedState saved_state_;
   std::map<uint64_t, Open> open_;
   uint64_t last_id_ = 0;
   uint64_t last_sent_ = 0;  // To the current host.

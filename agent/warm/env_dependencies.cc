@@ -2,14 +2,14 @@
 
 namespace rayenv::agent {
 
-Reads::Reads()
+EnvDependencies::EnvDependencies()
     : names_{"GCONV_PATH", "HOME",        "HOSTALIASES",        "LOCALDOMAIN", "LOCPATH",
              "NLSPATH",    "PATH",        "RES_OPTIONS",        "TMPDIR",      "TZ",
              "TZDIR",      "VIRTUAL_ENV", "__PYVENV_LAUNCHER__"},
       prefixes_{"GLIBC_",   "GRPC_",  "LANG", "LC_",    "LD_",  "MALLOC_",
                 "OPENSSL_", "PYTHON", "RAY_", "RAYENV", "SPT_", "_PYTHON"} {}
 
-void Reads::add(const std::string& pattern) {
+void EnvDependencies::add(const std::string& pattern) {
   if (pattern.ends_with('*')) {
     prefixes_.insert(pattern.substr(0, pattern.size() - 1));
   } else {
@@ -17,12 +17,12 @@ void Reads::add(const std::string& pattern) {
   }
 }
 
-void Reads::add(const Reads& other) {
+void EnvDependencies::add(const EnvDependencies& other) {
   names_.insert(other.names_.begin(), other.names_.end());
   prefixes_.insert(other.prefixes_.begin(), other.prefixes_.end());
 }
 
-bool Reads::has(std::string_view name) const {
+bool EnvDependencies::has(std::string_view name) const {
   return names_.contains(name) ||
          std::ranges::any_of(prefixes_, [&](const auto& start) { return name.starts_with(start); });
 }

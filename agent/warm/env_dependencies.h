@@ -7,15 +7,15 @@
 
 namespace rayenv::agent {
 
-class Reads {
+class EnvDependencies {
  public:
   // Starts with what is read where the interposer does not see it: by the loader, libc, Python and
   // Ray's core.
-  Reads();
+  EnvDependencies();
 
   // "NAME", or "PREFIX*".
   void add(const std::string& pattern);
-  void add(const Reads& other);
+  void add(const EnvDependencies& other);
   bool has(std::string_view name) const;
 
  private:

@@ -14,8 +14,8 @@ struct Fork {
   bool has_ended() const { return ends_within(pidfd, {}); }
   // Has it become the worker, and waits until it has registered. After a failure it is dead.
   // `mode` is the entry script's.
-  Status become(const Recipe& recipe, const std::string& mode, const WorkerProcess& launcher,
-                std::chrono::milliseconds patience) const;
+  Status become(const ForkSpec& fork_spec, const std::string& mode, const WorkerProcess& launcher,
+                std::chrono::milliseconds timeout) const;
 
   pid_t pid = 0;
   UniqueFd pidfd;

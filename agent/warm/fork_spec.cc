@@ -19,10 +19,10 @@ bool is_binary(const fs::path& program) {
 }
 
 // Anything but Python itself may be meant to run once for each worker.
-Status check_command(const Edits& edits, const Recipe& recipe) {
+Status check_command(const Edits& edits, const ForkSpec& fork_spec) {
   if (edits.enclosed()) return error("a plugin encloses it");
   if (!edits.entrypoint().empty()) return error("it has an entry point of its own");
-  if (!recipe.wrapper.empty() && !lookup(recipe.variables, "BASH_ENV").empty()) {
+  if (!fork_spec.wrapper.empty() && !lookup(fork_spec.variables, "BASH_ENV").empty()) {
     return error("the file that BASH_ENV names runs for each worker");
   }
   for (const auto& edit : edits.list()) {
@@ -35,33 +35,33 @@ Status check_command(const Edits& edits, const Recipe& recipe) {
   if (edits.interpreter().size() > 1 || !fs::path(name).filename().native().starts_with("python")) {
     return error("its interpreter is a command other than Python");
   }
-  if (!recipe.wrapper.empty()) return {};
-  RAYENV_ASSIGN(program, find_executable(name, recipe.variables, recipe.cwd));
+  if (!fork_spec.wrapper.empty()) return {};
+  RAYENV_ASSIGN(program, find_executable(name, fork_spec.variables, fork_spec.cwd));
   return is_binary(program) ? Status() : error("its interpreter is a script");
 }
 
-std::string family_of(const Recipe& recipe) {
-  const auto& given = recipe.inheritance;
-  Strings words{recipe.cwd, join(recipe.preload, ","), given.cgroup,
-                recipe.runs_ahead ? "ahead" : "held"};
+std::string family_of(const ForkSpec& fork_spec) {
+  const auto& given = fork_spec.inheritance;
+  Strings words{fork_spec.cwd, join(fork_spec.preload, ","), given.cgroup,
+                fork_spec.runs_ahead ? "ahead" : "held"};
   for (const auto number :
        {given.blocked_signals, given.ignored_signals, given.umask, given.open_files}) {
     words.push_back(std::to_string(number));
   }
-  static const Reads kAlwaysRead;
-  for (const auto& [name, value] : recipe.variables) {
+  static const EnvDependencies kAlwaysRead;
+  for (const auto& [name, value] : fork_spec.variables) {
     if (kAlwaysRead.has(name)) append(words, {name, value});
   }
-  append(words, recipe.wrapper);
-  append(words, recipe.python);
-  std::ranges::remove_copy_if(recipe.args, std::back_inserter(words), is_per_worker);
+  append(words, fork_spec.wrapper);
+  append(words, fork_spec.python);
+  std::ranges::remove_copy_if(fork_spec.args, std::back_inserter(words), is_per_worker);
   return join(words, std::string(1, '\0'));
 }
 
 }  // namespace
 
-Result<Recipe> Recipe::of(const WorkerCommand& command, const WorkerLaunch& launch,
-                          const WorkerRequest& request, pid_t launcher) {
+Result<ForkSpec> ForkSpec::of(const WorkerCommand& command, const WorkerLaunch& launch,
+                              const WorkerRequest& request, pid_t launcher) {
   if (command.language != "python" || command.type != "worker") {
     return error("only Python's task and actor workers are forked");
   }
@@ -69,24 +69,24 @@ Result<Recipe> Recipe::of(const WorkerCommand& command, const WorkerLaunch& laun
   if (env && !env->warm.enabled) return error("its env has warm_start off");
   const auto& edits = launch.edits;
   const auto script = command.args.begin() + static_cast<std::ptrdiff_t>(command.script_index);
-  Recipe recipe;
-  recipe.wrapper = edits.wrapper();
-  recipe.python = edits.interpreter().empty() ? Strings{command.python} : edits.interpreter();
-  recipe.python.insert(recipe.python.end(), command.args.begin(), script);
-  recipe.args.assign(script, command.args.end());
-  recipe.variables = edits.worker_env(*request.base_env);
-  recipe.cwd = edits.cwd();
-  recipe.runs_ahead = !launch.has_plugins;
-  RAYENV_TRY(check_command(edits, recipe));
+  ForkSpec fork_spec;
+  fork_spec.wrapper = edits.wrapper();
+  fork_spec.python = edits.interpreter().empty() ? Strings{command.python} : edits.interpreter();
+  fork_spec.python.insert(fork_spec.python.end(), command.args.begin(), script);
+  fork_spec.args.assign(script, command.args.end());
+  fork_spec.variables = edits.worker_env(*request.base_env);
+  fork_spec.cwd = edits.cwd();
+  fork_spec.runs_ahead = !launch.has_plugins;
+  RAYENV_TRY(check_command(edits, fork_spec));
   RAYENV_ASSIGN(inheritance, Inheritance::of(launcher));
-  recipe.inheritance = inheritance;
-  recipe.job_id = request.job_id;
+  fork_spec.inheritance = inheritance;
+  fork_spec.job_id = request.job_id;
   if (env) {
-    recipe.preload = env->warm.preload;
-    recipe.redact = env->scope.redact;
+    fork_spec.preload = env->warm.preload;
+    fork_spec.redact = env->scope.redact;
   }
-  recipe.family = family_of(recipe);
-  return recipe;
+  fork_spec.family = family_of(fork_spec);
+  return fork_spec;
 }
 
 }  // namespace rayenv::agent

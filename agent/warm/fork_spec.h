@@ -8,10 +8,10 @@
 
 namespace rayenv::agent {
 
-struct Recipe {
+struct ForkSpec {
   // Fails, with the reason, for a worker that cannot be forked.
-  static Result<Recipe> of(const WorkerCommand& command, const WorkerLaunch& launch,
-                           const WorkerRequest& request, pid_t launcher);
+  static Result<ForkSpec> of(const WorkerCommand& command, const WorkerLaunch& launch,
+                             const WorkerRequest& request, pid_t launcher);
 
   // Equal for workers that differ only in their ids, and in variables that may not matter.
   std::string family;

@@ -10,24 +10,24 @@
 
 namespace rayenv::agent {
 
-Status TemplateProcess::start(const std::string& id, const Recipe& recipe,
+Status TemplateProcess::start(const std::string& id, const ForkSpec& fork_spec,
                               const TemplateSetup& setup) {
-  const auto& given = recipe.inheritance;
+  const auto& given = fork_spec.inheritance;
   const std::string launcher = installation_root() / "bin/rayenv-launch";
   const Json order{{"id", id},
-                   {"preload", recipe.preload},
-                   {"runs_ahead", recipe.runs_ahead},
+                   {"preload", fork_spec.preload},
+                   {"runs_ahead", fork_spec.runs_ahead},
                    {"reaper", launcher},
                    {"blocked_signals", given.blocked_signals},
                    {"ignored_signals", given.ignored_signals},
                    {"umask", given.umask},
                    {"open_files", given.open_files}};
-  ProcessSpec spec{recipe.wrapper, recipe.variables, recipe.cwd};
+  ProcessSpec spec{fork_spec.wrapper, fork_spec.variables, fork_spec.cwd};
   // After the wrappers, which could otherwise copy the interposer's path into other variables.
   append(spec.argv, {launcher, "--interpose", installation_root() / "lib/rayenv-interposer.so"});
-  append(spec.argv, recipe.python);
+  append(spec.argv, fork_spec.python);
   append(spec.argv, {setup.entry_script, setup.socket, to_json_text(order)});
-  append(spec.argv, recipe.args);
+  append(spec.argv, fork_spec.args);
   RAYENV_ASSIGN(tie, make_socket_pair());
   tie_ = std::move(tie.ours);
   RAYENV_ASSIGN(pid, spawn(spec, {tie.theirs.get(), setup.streams.out, setup.streams.err}));

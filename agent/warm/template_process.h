@@ -15,7 +15,7 @@ struct TemplateSetup {
 
 class TemplateProcess {
  public:
-  Status start(const std::string& id, const Recipe& recipe, const TemplateSetup& setup);
+  Status start(const std::string& id, const ForkSpec& fork_spec, const TemplateSetup& setup);
   // The template has loaded from `sources`, and waits for orders on the connection.
   void on_loaded(UniqueFd connection, std::span<const std::string> sources);
 

@@ -22,9 +22,9 @@ enum class State { kLoading, kReady, kUnfit, kRetired };
 struct Templates::Template {
   bool is_live() const { return state == State::kLoading || state == State::kReady; }
 
-  bool fits(const Recipe& other) const {
-    return state != State::kRetired && recipe.family == other.family &&
-           std::ranges::none_of(differences(recipe.variables, other.variables),
+  bool fits(const ForkSpec& other) const {
+    return state != State::kRetired && fork_spec.family == other.family &&
+           std::ranges::none_of(differences(fork_spec.variables, other.variables),
                                 [&](const auto& name) { return reads.has(name); });
   }
 
@@ -36,11 +36,11 @@ struct Templates::Template {
   }
 
   std::string id;
-  Recipe recipe;
+  ForkSpec fork_spec;
   TemplateProcess process;
   uint64_t watch = 0;
   State state = State::kLoading;
-  Reads reads;  // While it loads, a guess.
+  EnvDependencies reads;  // While it loads, a guess.
   std::deque<Fork> spares;
   size_t ordered = 0;
   size_t waiting = 0;    // Workers.
@@ -58,14 +58,14 @@ Templates::Templates(WarmSettings settings, TemplateSetup setup, Tasks& tasks, W
       watcher_(watcher),
       notifier_(std::move(notifier)) {}
 
-Result<Fork> Templates::take(const Recipe& recipe, const UniqueFd& launcher_pidfd) {
-  const auto deadline = Clock::now() + settings_.patience;
+Result<Fork> Templates::take(const ForkSpec& fork_spec, const UniqueFd& launcher_pidfd) {
+  const auto deadline = Clock::now() + settings_.timeout;
   std::unique_lock lock(mutex_);
   for (bool started_one = false; !stop_.stop_requested();) {
-    auto source = fitting(recipe);
+    auto source = fitting(fork_spec);
     if (!source) {
       if (std::exchange(started_one, true)) return error("its new template has already ended");
-      RAYENV_ASSIGN(started, start(recipe));
+      RAYENV_ASSIGN(started, start(fork_spec));
       source = started;
     }
     if (source->state == State::kUnfit) return error("template " + source->id + " is unfit");
@@ -80,9 +80,9 @@ Result<Fork> Templates::take(const Recipe& recipe, const UniqueFd& launcher_pidf
     lock.unlock();  // The sources may be on a slow network file system.
     const auto changed_path = sources->first_change();
     lock.lock();
-    if (changed_path) retire(*source, recipe.redact(*changed_path) + " has changed");
+    if (changed_path) retire(*source, fork_spec.redact(*changed_path) + " has changed");
     if (changed_path || fork.has_ended()) continue;
-    fork.changed = differences(source->recipe.variables, recipe.variables);
+    fork.changed = differences(source->fork_spec.variables, fork_spec.variables);
     return fork;
   }
   return error("the node is stopping");
@@ -130,7 +130,7 @@ bool Templates::adopt(const Strings& request, UniqueFd& connection) {
   if (!source || source->state != State::kLoading) return true;
   source->reads = {};
   for (const auto& pattern : split(request[3], '=')) source->reads.add(pattern);
-  if (!source->recipe.wrapper.empty()) source->reads.add("*");
+  if (!source->fork_spec.wrapper.empty()) source->reads.add("*");
   source->state = State::kReady;
   source->process.on_loaded(std::move(connection), std::span(request).subspan(4));
   if (!request[2].empty()) {
@@ -166,25 +166,25 @@ Templates::TemplatePtr Templates::with_id(const std::string& id) const {
   return found == templates_.end() ? nullptr : *found;
 }
 
-Templates::TemplatePtr Templates::fitting(const Recipe& recipe) const {
+Templates::TemplatePtr Templates::fitting(const ForkSpec& fork_spec) const {
   TemplatePtr best;
   for (const auto& each : templates_) {
-    if ((!best || each->state == State::kReady) && each->fits(recipe)) best = each;
+    if ((!best || each->state == State::kReady) && each->fits(fork_spec)) best = each;
   }
   return best;
 }
 
-Result<Templates::TemplatePtr> Templates::start(const Recipe& recipe) {
+Result<Templates::TemplatePtr> Templates::start(const ForkSpec& fork_spec) {
   const auto fresh = std::make_shared<Template>();
   // So that a worker does not wait for a template that will turn out not to fit it.
   for (const auto& each : templates_) {
-    if (each->recipe.family == recipe.family) fresh->reads.add(each->reads);
+    if (each->fork_spec.family == fork_spec.family) fresh->reads.add(each->reads);
   }
-  if (!recipe.wrapper.empty()) fresh->reads.add("*");
+  if (!fork_spec.wrapper.empty()) fresh->reads.add("*");
   if (!make_room()) return error("every template is busy, and there is no room for another");
   fresh->id = std::to_string(::getpid()) + "." + std::to_string(++last_id_);  // Not a dead host's.
-  fresh->recipe = recipe;
-  auto status = fresh->process.start(fresh->id, recipe, setup_);
+  fresh->fork_spec = fork_spec;
+  auto status = fresh->process.start(fresh->id, fork_spec, setup_);
   if (status.ok()) {
     const auto watch =
         watcher_.when_readable(fresh->process.pidfd().get(), [this, fresh] { on_exit(fresh); });
@@ -229,7 +229,7 @@ void Templates::retire(Template& source, const std::string& reason) {
 
 void Templates::give_up(Template& source, const std::string& cause) {
   if (!source.is_live()) return;
-  const auto shown = source.recipe.redact(cause).substr(0, kLongestCause);
+  const auto shown = source.fork_spec.redact(cause).substr(0, kLongestCause);
   retire(source, "it is unfit");
   source.state = State::kUnfit;
   source.last_used = Clock::now();
@@ -237,17 +237,18 @@ void Templates::give_up(Template& source, const std::string& cause) {
 }
 
 void Templates::tell(const Template& source, const std::string& cause) const {
-  const auto& recipe = source.recipe;
+  const auto& fork_spec = source.fork_spec;
   log(Level::kWarning, "the workers of template " + source.id + " start plainly: " + cause);
-  if (recipe.preload.empty()) return;
+  if (fork_spec.preload.empty()) return;
   const auto* advice =
       cause.find("ModuleNotFoundError") != std::string::npos
           ? "a preload must be installed, or in the env's working_dir, py_modules or PYTHONPATH"
           : "preload only the libraries that this module imports, and not the module itself";
-  notifier_(recipe.job_id, to_utf8(error("the workers that preload " + join(recipe.preload, ", ") +
-                                         " start plainly, and so more slowly: " + cause)
-                                       .hint(advice)
-                                       .message()));
+  notifier_(fork_spec.job_id,
+            to_utf8(error("the workers that preload " + join(fork_spec.preload, ", ") +
+                          " start plainly, and so more slowly: " + cause)
+                        .hint(advice)
+                        .message()));
 }
 
 void Templates::on_exit(const TemplatePtr& ended) {

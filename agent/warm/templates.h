@@ -14,10 +14,10 @@ class Templates {
             Notifier notifier);
 
   bool enabled() const { return settings_.enabled; }
-  std::chrono::milliseconds patience() const { return settings_.patience; }
+  std::chrono::milliseconds timeout() const { return settings_.timeout; }
 
   // Starts a template if none fits, and waits for it. After an error, start the worker plainly.
-  Result<Fork> take(const Recipe& recipe, const UniqueFd& launcher_pidfd);
+  Result<Fork> take(const ForkSpec& fork_spec, const UniqueFd& launcher_pidfd);
   // Says how Fork::become went.
   void settle(const Fork& fork, const Status& outcome);
 
@@ -36,8 +36,8 @@ class Templates {
 
   // These need mutex_.
   TemplatePtr with_id(const std::string& id) const;
-  TemplatePtr fitting(const Recipe& recipe) const;
-  Result<TemplatePtr> start(const Recipe& recipe);
+  TemplatePtr fitting(const ForkSpec& fork_spec) const;
+  Result<TemplatePtr> start(const ForkSpec& fork_spec);
   Status await_change(std::unique_lock<std::mutex>& lock, Template& source,
                       Clock::time_point deadline, const UniqueFd& launcher_pidfd);
   bool make_room();

@@ -8,21 +8,21 @@
 namespace rayenv::agent {
 namespace {
 
-constexpr const char* kKeptProcesses = "process/";
+constexpr const char* kSavedProcesses = "process/";
 constexpr auto kInspectEvery = std::chrono::seconds(2);
 constexpr auto kInspectHeadStart = std::chrono::milliseconds(10);
 constexpr auto kRoundTimeout = std::chrono::seconds(1);
-constexpr auto kListPatience = std::chrono::seconds(3);
+constexpr auto kListTimeout = std::chrono::seconds(3);
 
 }  // namespace
 
 WorkerRegistry::WorkerRegistry(WorkerContext context, Watcher& watcher)
     : context_(std::move(context)), watcher_(watcher) {}
 
-void WorkerRegistry::resume(Bequest& bequest, const std::map<std::string, EnvRef>& envs,
+void WorkerRegistry::resume(SavedState& saved_state, const std::map<std::string, EnvRef>& envs,
                             Store& store) {
-  auto processes = bequest.take(kKeptProcesses);
-  for (const auto& [id, kept] : bequest.take(kKeptWorkers)) {
+  auto processes = saved_state.take(kSavedProcesses);
+  for (const auto& [id, kept] : saved_state.take(kSavedWorkers)) {
     const auto slot = std::make_shared<Slot>(context_, Worker::saved_request(kept.value, envs));
     slot->is_leftover = !slot->worker.resume(kept.value, store);
     slot->pid = slot->worker.info().pid;
@@ -38,7 +38,7 @@ void WorkerRegistry::resume(Bequest& bequest, const std::map<std::string, EnvRef
       context_.tasks.post([slot] { slot->worker.inspect(); });  // So that plugins learn of it.
     }
   }
-  for (const auto& [id, process] : processes) context_.keeper.drop(kKeptProcesses + id);
+  for (const auto& [id, process] : processes) context_.supervisor.drop(kSavedProcesses + id);
 }
 
 Result<WorkerLaunch> WorkerRegistry::create(WorkerRequest request) {
@@ -73,7 +73,7 @@ Status WorkerRegistry::attach(const std::string& id, WorkerProcess process, Exit
     if (slot->pid == pid) return error("worker " + id + " is still being attached");
     slot->pid = pid;
     slot->pidfd = std::move(process.pidfd);
-    context_.keeper.keep(kKeptProcesses + id, "", slot->pidfd);
+    context_.supervisor.save(kSavedProcesses + id, "", slot->pidfd);
   }
   auto status = ends_within(slot->pidfd, {}) ? error("the worker's process has already ended")
                                              : slot->worker.attach(pid, process.warm);
@@ -152,7 +152,7 @@ Status WorkerRegistry::remove(const SlotPtr& slot, Strings* notices) {
   watcher_.cancel(slot->watch);
   const auto listed = slots_.find(slot->worker.info().id);
   if (listed != slots_.end() && listed->second == slot) {
-    if (slot->pidfd) context_.keeper.drop(kKeptProcesses + listed->first);
+    if (slot->pidfd) context_.supervisor.drop(kSavedProcesses + listed->first);
     slots_.erase(listed);
   }
   return status;
@@ -170,7 +170,7 @@ Result<WorkerInfo> WorkerRegistry::info(const std::string& id) const {
 }
 
 std::vector<WorkerInfo> WorkerRegistry::list() {
-  inspect_all(kListPatience);
+  inspect_all(kListTimeout);
   return last_seen();
 }
 

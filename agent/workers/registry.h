@@ -20,7 +20,7 @@ class WorkerRegistry {
   WorkerRegistry(WorkerContext context, Watcher& watcher);
 
   // Takes over the last host's workers, and deletes those that have died or were half started.
-  void resume(Bequest& bequest, const std::map<std::string, EnvRef>& envs, Store& store);
+  void resume(SavedState& saved_state, const std::map<std::string, EnvRef>& envs, Store& store);
 
   // Safe to repeat. If a hook of create or attach fails, the worker is deleted.
   Result<WorkerLaunch> create(WorkerRequest request);

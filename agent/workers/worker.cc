@@ -8,7 +8,7 @@
 namespace rayenv::agent {
 namespace {
 
-constexpr auto kInspectPatience = std::chrono::milliseconds(100);
+constexpr auto kInspectTimeout = std::chrono::milliseconds(100);
 
 // The RAYENV_FOLLOW_* flags of the plugins that a report is for. 0: it is for all.
 uint32_t follows_needed(const WorkerReport& last, const WorkerReport& report) {
@@ -94,8 +94,8 @@ Worker::Worker(const WorkerContext& context, WorkerRequest request)
 void Worker::keep() const {
   // With no hooks, the scope is its env's.
   const auto shared_leases = env_ ? env_->scope.leases.size() : 0;
-  context_.keeper.keep(
-      kKeptWorkers + inputs_.worker_id,
+  context_.supervisor.save(
+      kSavedWorkers + inputs_.worker_id,
       pack({{"id", inputs_.worker_id},
             {"job_id", inputs_.job_id},
             {"type", inputs_.worker_type},
@@ -225,9 +225,9 @@ void Worker::inspect() {
 
 void Worker::inspect(const PluginSpec& step) {
   const auto& plugin = *step.plugin;
-  auto inspection = inspections_.reserve(plugin.name(), kInspectPatience);
+  auto inspection = inspections_.reserve(plugin.name(), kInspectTimeout);
   if (!inspection) return;
-  std::unique_lock turn(turn_, std::chrono::system_clock::now() + kInspectPatience);
+  std::unique_lock turn(turn_, std::chrono::system_clock::now() + kInspectTimeout);
   if (!turn || info().pid == 0 || !check_ready().ok()) return;
   auto inputs = inputs_for(step, inspection->begin_hook());
   inputs.log = std::make_shared<JobLog>(inputs.env_id);
@@ -318,7 +318,7 @@ Status Worker::remove(Strings* notices) {
   } else if (!steps_.empty()) {
     context_.records.erase(inputs_.worker_id);
   }
-  context_.keeper.drop(kKeptWorkers + inputs_.worker_id);
+  context_.supervisor.drop(kSavedWorkers + inputs_.worker_id);
   if (notices != nullptr) *notices = notices_;
   scope_.leases.clear();
   scope_.projects.clear();

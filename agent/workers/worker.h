@@ -64,10 +64,10 @@ struct WorkerContext {
   Tasks& tasks;
   Notifier notifier;
   std::chrono::seconds hook_timeout;
-  Keeper& keeper;
+  SupervisorLink& supervisor;
 };
 
-inline constexpr const char* kKeptWorkers = "worker/";
+inline constexpr const char* kSavedWorkers = "worker/";
 
 // Its methods may be called from any thread. Apart from inspect(), they run one at a time, and each
 // hook has a deadline, so none of them blocks for ever.

@@ -12,7 +12,7 @@ import pytest
 
 from support.agent import SetupFailed
 from support.cluster import run
-from support.common import PATIENCE_S, is_alive, make_wheel, make_zip, until
+from support.common import TIMEOUT_S, is_alive, make_wheel, make_zip, until
 
 TWO = {"first": {"worker_env": {"MINE": "1"}}, "last": {}}
 DELETE = "delete_for_worker"
@@ -214,7 +214,7 @@ def test_the_supervisor_is_not_left_waiting_for_a_reply_that_is_not_due(agent):
     request = b"POST /get_runtime_envs_info HTTP/1.1\r\nConnection: close\r\n\r\n"
     for _ in range(5000):
         address = ("127.0.0.1", agent.port)
-        clients = [socket.create_connection(address, PATIENCE_S) for _ in range(3)]
+        clients = [socket.create_connection(address, TIMEOUT_S) for _ in range(3)]
         for client in clients:
             client.sendall(request)
         for client in clients:

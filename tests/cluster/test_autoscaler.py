@@ -10,7 +10,7 @@ from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE
 
 from rayenv import DaemonSet
 from support.cluster import head as start_head
-from support.common import PATIENCE_S, until
+from support.common import TIMEOUT_S, until
 from support.daemons import daemon_class, live_parts
 
 IDLE_S = 2
@@ -68,7 +68,7 @@ def test_members_step_aside_come_back_and_let_an_idle_node_go():
     reserved = DaemonSet.create("reserved", daemon_class(), **options)
     keeper = DaemonSet.create("keeper", daemon_class(), idle_seconds=None)
     where = ray.remote(resources={"tag": 1})(lambda: ray.get_runtime_context().get_node_id())
-    node = ray.get(where.remote(), timeout=PATIENCE_S * 2)
+    node = ray.get(where.remote(), timeout=TIMEOUT_S * 2)
 
     def last(daemons):
         kinds = [event.kind for event in daemons.events() if event.node_id == node]
@@ -89,7 +89,7 @@ def test_members_step_aside_come_back_and_let_an_idle_node_go():
     ray.kill(work)
     await_both("stepped_aside")
     call = plain.actor(node).call.remote(lambda: time.sleep(IDLE_S * 2) or os.getpid())
-    assert ray.get(call, timeout=PATIENCE_S)
+    assert ray.get(call, timeout=TIMEOUT_S)
     assert last(reserved) == "stepped_aside"
 
     keeper.delete()

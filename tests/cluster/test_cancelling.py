@@ -15,7 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import rayenv
 from support.cluster import SMALL, make_token, report
-from support.common import PATIENCE_S, is_alive, make_wheel, until
+from support.common import TIMEOUT_S, is_alive, make_wheel, until
 from support.dashboard import metrics
 from support.warm import Actor
 
@@ -72,7 +72,7 @@ def installs(web, folder):
 
 
 def get(reference):
-    return ray.get(reference, timeout=PATIENCE_S)
+    return ray.get(reference, timeout=TIMEOUT_S)
 
 
 def envs_and_workers():

@@ -19,7 +19,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from rayenv import DaemonSet
 from support.cluster import head, join, run
-from support.common import PATIENCE_S, is_alive, make_zip, until
+from support.common import TIMEOUT_S, is_alive, make_zip, until
 from support.daemons import daemon_class, live_parts
 
 ADDRESS = "127.0.0.1:6379"
@@ -61,7 +61,7 @@ def create(nodes):
 
 
 def get(reference):
-    return ray.get(reference, timeout=PATIENCE_S)
+    return ray.get(reference, timeout=TIMEOUT_S)
 
 
 def ask(actor, function=os.getpid, **options):

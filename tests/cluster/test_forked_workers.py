@@ -20,7 +20,7 @@ from support.cluster import SMALL
 from support.common import (
     CHECKOUT,
     NODE_PACKAGES,
-    PATIENCE_S,
+    TIMEOUT_S,
     is_alive,
     make_zip,
     require,
@@ -42,7 +42,7 @@ def run_forked(env, function, **options):
     """Returns the function's result from a new forked worker, to which it passes no argument."""
     options = {"num_cpus": 0, "max_calls": 1, "max_retries": 0, **options}
     task = ray.remote(runtime_env=env, **options)(lambda: (function(), os.getppid()))
-    result, parent = ray.get(task.remote(), timeout=PATIENCE_S)
+    result, parent = ray.get(task.remote(), timeout=TIMEOUT_S)
     assert name_of(parent) == "rayenv-template"
     return result
 

@@ -17,7 +17,7 @@ from support.common import make_zip, until
 from support.servers import free_port
 
 URI = "gcs://_ray_pkg_0123456789abcdef.zip"
-PATIENCE = "RAY_gcs_rpc_server_reconnect_timeout_s"
+TIMEOUT = "RAY_gcs_rpc_server_reconnect_timeout_s"
 
 
 def carry(source, target):
@@ -52,7 +52,7 @@ def test_a_short_outage_is_waited_out_and_a_long_one_is_an_error(cluster, start_
     port, env = free_port(), {"working_dir": URI}
     cluster_id = ray._private.worker.global_worker.gcs_client.cluster_id.hex()
     flags = [f"--gcs-address=127.0.0.1:{port}", f"--cluster-id-hex={cluster_id}", "--token-auth"]
-    hasty, patient = (start_agent({PATIENCE: time}, flags=flags) for time in ("3", "60"))
+    hasty, patient = (start_agent({TIMEOUT: time}, flags=flags) for time in ("3", "60"))
     hasty.headers = patient.headers = {"Authorization": f"Bearer {make_token()}"}
 
     with pytest.raises(SetupFailed, match=f"the call to GCS at 127.0.0.1:{port} failed"):

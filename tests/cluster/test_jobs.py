@@ -14,7 +14,7 @@ from ray.exceptions import ActorDiedError, RuntimeEnvSetupError, WorkerCrashedEr
 
 import rayenv
 from support.cluster import SMALL, logs_of, report, run
-from support.common import PATIENCE_S, from_folder, make_wheel, make_zip, until
+from support.common import TIMEOUT_S, from_folder, make_wheel, make_zip, until
 from support.probe import Journal
 
 # Under the raylet's 60 s, after which it would try a lost worker again.
@@ -47,7 +47,7 @@ class Actor:
         return function()
 
 
-def in_actor(env, function, timeout=PATIENCE_S):
+def in_actor(env, function, timeout=TIMEOUT_S):
     actor = Actor.options(runtime_env=env).remote()
     return ray.get(actor.call.remote(function), timeout=timeout)
 
@@ -99,7 +99,7 @@ def test_hooks_surround_the_real_worker(journal):
             return ray.get_runtime_context().get_worker_id(), os.getpid(), self.before_init
 
     actor = Watched.remote()
-    worker_id, pid, before_init = ray.get(actor.identify.remote(), timeout=PATIENCE_S)
+    worker_id, pid, before_init = ray.get(actor.identify.remote(), timeout=TIMEOUT_S)
     assert before_init.count(worker_id) == len(journal.calls(worker=worker_id)) == 8
     update = journal.wait_for(worker=worker_id, hook="update_for_worker")
     assert update["detail"] == {"CPU": 0.5, "memory": 50 * 2**20}

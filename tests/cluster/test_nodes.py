@@ -239,7 +239,7 @@ except ray.exceptions.ActorDiedError as error:
     assert run_driver(code, {"RAYENV": "1"}, init={"log_to_driver": False}) == "True"
 
 
-def test_a_worker_slower_than_the_raylets_patience_is_reported_to_the_driver(folder):
+def test_a_worker_slower_than_the_raylets_timeout_is_reported_to_the_driver(folder):
     (folder / "sitecustomize.py").write_text("import time; time.sleep(600)")
     code = f"""
 import threading

@@ -23,7 +23,7 @@ from pathlib import Path
 import psutil
 import ray
 
-PATIENCE_S = 30
+TIMEOUT_S = 30
 PER_RUN = ("RAYENV", "RAY_RAYLET_PID", "_", "SHLVL", "PWD", "OLDPWD")
 # rayenv.pth imports these in every Python, unless RAYENV is 0.
 ATTACHING_MODULES = {"rayenv", "rayenv._switch"}
@@ -32,7 +32,7 @@ RAYLETS = ("raylet.", "event_", "debug_state")
 
 
 def soon(condition):
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + TIMEOUT_S
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.05)
     return bool(condition())
@@ -188,7 +188,7 @@ class Actor:
 
 
 def ask(actor, function):
-    return ray.get(actor.call.remote(function), timeout=PATIENCE_S * 2)
+    return ray.get(actor.call.remote(function), timeout=TIMEOUT_S * 2)
 
 
 def ending(env, folder, end):
@@ -243,7 +243,7 @@ def main(output, project):
     actors, seen = {}, {"traits": {}}
     for name, settings in options.items():
         actors[name] = Actor.options(**settings).remote()
-        seen["traits"][name] = ray.get(actors[name].traits.remote(), timeout=PATIENCE_S * 2)
+        seen["traits"][name] = ray.get(actors[name].traits.remote(), timeout=TIMEOUT_S * 2)
     seen["pids"] = [ask(actor, os.getpid) for actor in actors.values()]
     seen["parents"] = [psutil.Process(pid).parent().name() for pid in seen["pids"]]
     seen["holders of the parent's pid"] = ask(actors["first"], lambda: holders_of(os.getppid()))

@@ -7,7 +7,7 @@ import ray
 
 import rayenv
 from support.cluster import SMALL, logs_of
-from support.common import PATIENCE_S, is_alive, until
+from support.common import TIMEOUT_S, is_alive, until
 from support.warm import name_of
 
 WORKERS = 2000
@@ -27,7 +27,7 @@ def test_no_worker_aborts_or_loses_an_unflushed_file(folder):
         workers, most_alive = [], 0
         for first in range(0, WORKERS, AT_ONCE):
             batch = [leave_a_file_open.remote(first + offset) for offset in range(AT_ONCE)]
-            workers += ray.get(batch, timeout=PATIENCE_S)
+            workers += ray.get(batch, timeout=TIMEOUT_S)
             most_alive = max(most_alive, sum(is_alive(pid) for pid, _ in workers[-100:]))
         assert {name_of(parent) for _, parent in workers} == {"rayenv-template"}
         for pid, _ in workers[-100:]:

@@ -16,7 +16,7 @@ import grpc
 import psutil
 from google.protobuf import descriptor_pb2, message_factory
 
-from support.common import BUILT, INSTALLED, PATIENCE_S, is_alive, small_python, until
+from support.common import BUILT, INSTALLED, TIMEOUT_S, is_alive, small_python, until
 
 FILES = descriptor_pb2.FileDescriptorSet.FromString((BUILT / "descriptors.pb").read_bytes())
 MESSAGES = message_factory.GetMessages(FILES.file)
@@ -45,7 +45,7 @@ class Client:
         self.headers = {}
 
     def http(self, path, body=b"", method="POST", headers=None):
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_S * 3)
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT_S * 3)
         try:
             connection.request(method, path, body, headers or self.headers)
             response = connection.getresponse()
@@ -163,7 +163,7 @@ class Agent(Client):
         self.process.wait()
         until(lambda: not is_alive(self.host_pid))
 
-    def call(self, method, timeout=PATIENCE_S * 3, **fields):
+    def call(self, method, timeout=TIMEOUT_S * 3, **fields):
         reply = MESSAGES.get(f"rayenv.v1.{method}Reply", MESSAGES["rayenv.v1.Node"])
         request = MESSAGES[f"rayenv.v1.{method}Request"](**fields).SerializeToString()
         send = self.channel.unary_unary(f"/rayenv.v1.Agent/{method}")

@@ -21,7 +21,7 @@ INSTALLED = Path(rayenv.__file__).parent
 NODE_PACKAGES = INSTALLED.parent
 COMMANDS = Path(sys.executable).parent
 SAMPLE_PLUGINS = CHECKOUT / "tests/plugins/python"
-PATIENCE_S = 60
+TIMEOUT_S = 60
 WORKING_DIR = "${RAY_RUNTIME_ENV_CREATE_WORKING_DIR}"
 INSTALLERS = pytest.mark.parametrize("field", ["pip", "uv"])
 
@@ -52,7 +52,7 @@ def small_python():
     return folder / "bin/python"
 
 
-def until(condition, seconds=PATIENCE_S):
+def until(condition, seconds=TIMEOUT_S):
     """Returns the condition's first true result."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):

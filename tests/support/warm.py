@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import psutil
 import ray
 
-from support.common import PATIENCE_S, is_alive
+from support.common import TIMEOUT_S, is_alive
 
 
 @ray.remote(num_cpus=0)
@@ -22,7 +22,7 @@ class Started:
     template: int | None = None  # The pid that it was forked from.
 
     def ask(self, function):
-        return ray.get(self.actor.call.remote(function), timeout=PATIENCE_S)
+        return ray.get(self.actor.call.remote(function), timeout=TIMEOUT_S)
 
 
 def start_all(envs, **options):

@@ -89,10 +89,11 @@ TEST(EditProperties, PathsAndWrappersKeepTheirOrderAndARefusedEditChangesNothing
 
 TEST(ReferenceProperties, ThreadsThatComeAndGoLeaveExactlyWhatTheyHold) {
   const PluginSet plugins;
-  Keeper keeper;
+  SupervisorLink supervisor;
   Tasks tasks;
   EnvManager envs(
-      plugins, {}, {}, tasks, [](const std::string&, const std::string&) {}, keeper, "127.0.0.1");
+      plugins, {}, {}, tasks, [](const std::string&, const std::string&) {}, supervisor,
+      "127.0.0.1");
   const auto work = [&](int number) {
     Dice dice(number);
     Strings held;

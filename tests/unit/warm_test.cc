@@ -13,24 +13,28 @@ namespace {
 using testing::ElementsAre;
 using testing::UnorderedElementsAre;
 
-Result<WarmWish> wish_of(const char* text) { return WarmWish::read({Json::parse(text), ""}); }
-
-TEST(WarmWishTest, RaysOwnFieldPreloadsToo) {
-  const auto wish = wish_of(R"({"warm_start": {"preload": ["a.b"]}, "preload_modules": ["c"]})");
-  EXPECT_THAT(wish->preload, ElementsAre("a.b", "c"));
-  EXPECT_TRUE(wish_of("{}")->enabled);
-  EXPECT_FALSE(wish_of(R"({"warm_start": false})")->enabled);
+Result<WarmStartSpec> warm_spec_of(const char* text) {
+  return WarmStartSpec::read({Json::parse(text), ""});
 }
 
-TEST(WarmWishTest, RefusesWhatImportWouldNotTake) {
+TEST(WarmStartSpecTest, RaysOwnFieldPreloadsToo) {
+  const auto warm_spec =
+      warm_spec_of(R"({"warm_start": {"preload": ["a.b"]}, "preload_modules": ["c"]})");
+  EXPECT_THAT(warm_spec->preload, ElementsAre("a.b", "c"));
+  EXPECT_TRUE(warm_spec_of("{}")->enabled);
+  EXPECT_FALSE(warm_spec_of(R"({"warm_start": false})")->enabled);
+}
+
+TEST(WarmStartSpecTest, RefusesWhatImportWouldNotTake) {
   for (const std::string name : {"", ".a", "a..b", "a.", "a b", "a/b.py"}) {
     const auto text = R"({"warm_start": {"preload": [")" + name + R"("]}})";
-    EXPECT_THAT(wish_of(text.c_str()).status(), FailsWith("warm_start.preload[0] is not")) << name;
+    EXPECT_THAT(warm_spec_of(text.c_str()).status(), FailsWith("warm_start.preload[0] is not"))
+        << name;
   }
 }
 
 TEST(ReadsTest, MatchesNamesAndPrefixes) {
-  Reads reads;
+  EnvDependencies reads;
   reads.add("MODE");
   reads.add("MY_*");
   for (const char* name : {"MODE", "MY_X", "PYTHONPATH", "RAY_JOB_ID", "LD_PRELOAD", "TZ"}) {

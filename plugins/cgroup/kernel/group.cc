@@ -79,7 +79,7 @@ Result<Strings> Group::enforce(Limits limits, const Limits& before) const {
   for (const auto& setting : settings) {
     const auto status = put(*this, setting);
     if (status.ok()) continue;
-    if (setting.need == Setting::kWish) {
+    if (setting.need == Setting::kPreferred) {
       if (!contains(met, setting.key)) {
         unmet.push_back(setting.key + " has no effect on this node: " + status.message());
       }

@@ -44,7 +44,7 @@ void add_v2(Settings& list, const Limits& now, const Limits& before) {
   if (now.cpu_weight || before.cpu_weight) {
     list.push_back({"cpu_weight", "cpu", "cpu.weight",
                     to_string(now.cpu_weight.value_or(kUsualWeight)),
-                    need_for(now.cpu_weight, Setting::kWish)});
+                    need_for(now.cpu_weight, Setting::kPreferred)});
   }
   if (now.cpuset) {
     list.push_back({"cpuset", "cpuset", "cpuset.cpus", format_cpu_set(*now.cpuset),
@@ -57,14 +57,15 @@ void add_v2(Settings& list, const Limits& now, const Limits& before) {
   size("memory_high", "memory.high", now.memory_high, before.memory_high, "max",
        need_for(now.memory_high));
   size("memory_low", "memory.low", now.memory_low, before.memory_low, "0",
-       need_for(now.memory_low, Setting::kWish));
+       need_for(now.memory_low, Setting::kPreferred));
   size("memory_swap", "memory.swap.max", swap_of(now), swap_of(before), "max",
        need_for(now.memory_swap));
   if (now.io_weight) {
-    list.push_back(
-        {"io_weight", "io", "io.weight", "default " + to_string(*now.io_weight), Setting::kWish});
+    list.push_back({"io_weight", "io", "io.weight", "default " + to_string(*now.io_weight),
+                    Setting::kPreferred});
     const auto bfq = to_string(bfq_weight(*now.io_weight));
-    list.push_back({"io_weight", "io", "io.bfq.weight", bfq, Setting::kWish, "default " + bfq});
+    list.push_back(
+        {"io_weight", "io", "io.bfq.weight", bfq, Setting::kPreferred, "default " + bfq});
   }
   for (const auto& [disk, rate] : now.io_read) {
     list.push_back({"io_read", "io", "io.max", disk.text() + " rbps=" + to_string(rate)});
@@ -89,18 +90,18 @@ void add_v1(Settings& list, const Limits& now, const Limits& before) {
   if (now.cpu_weight || before.cpu_weight) {
     list.push_back({"cpu_weight", "cpu", "cpu.shares",
                     to_string(now.cpu_weight.value_or(kUsualWeight) * 1024 / kUsualWeight),
-                    need_for(now.cpu_weight, Setting::kWish)});
+                    need_for(now.cpu_weight, Setting::kPreferred)});
   }
   if (now.cpuset) list.push_back({"cpuset", "cpuset", "cpuset.cpus", format_cpu_set(*now.cpuset)});
   size("memory", "memory.limit_in_bytes", now.memory, before.memory, need_for(now.memory));
   size("memory_low", "memory.soft_limit_in_bytes", now.memory_low, before.memory_low,
-       need_for(now.memory_low, Setting::kWish));
+       need_for(now.memory_low, Setting::kPreferred));
   size("memory_swap", "memory.memsw.limit_in_bytes",
        now.memory ? Amount(*now.memory + now.memory_swap.value_or(0)) : Amount(), before.memory,
        need_for(now.memory_swap));
   if (now.io_weight) {
     list.push_back({"io_weight", "blkio", "blkio.bfq.weight", to_string(bfq_weight(*now.io_weight)),
-                    Setting::kWish});
+                    Setting::kPreferred});
   }
   for (const auto& [disk, rate] : now.io_read) {
     list.push_back({"io_read", "blkio", "blkio.throttle.read_bps_device",

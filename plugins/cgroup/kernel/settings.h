@@ -11,7 +11,7 @@ struct Setting {
   enum Need {
     kAlways,
     kIfPresent,  // A kernel that lacks the file has no use for it.
-    kWish,       // Its lack is a warning.
+    kPreferred,  // Its lack is a warning.
   };
 
   std::string key;  // Of the `cgroup` field.

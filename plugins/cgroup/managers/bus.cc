@@ -15,7 +15,7 @@ constexpr const char* kService = "org.freedesktop.systemd1";
 constexpr const char* kObject = "/org/freedesktop/systemd1";
 constexpr const char* kManager = "org.freedesktop.systemd1.Manager";
 constexpr uint64_t kCheckMicroseconds = 50000;
-constexpr auto kRestartPatience = std::chrono::seconds(15);
+constexpr auto kRestartTimeout = std::chrono::seconds(15);
 constexpr int kPausesBetweenTries = 25;
 
 constexpr rayenv_code kUnreachable = 101;
@@ -212,7 +212,7 @@ Result<uint64_t> Bus::manager_number(const char* name) {
 }
 
 Status Bus::call(const Method& method) {
-  const auto deadline = std::chrono::steady_clock::now() + kRestartPatience;
+  const auto deadline = std::chrono::steady_clock::now() + kRestartTimeout;
   while (true) {
     auto status = call_once(method);
     if (status.code() != kUnreachable) return status;

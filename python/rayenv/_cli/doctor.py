@@ -37,7 +37,10 @@ def examine_token() -> Iterator[dict[str, str]]:
     from rayenv._attach import raylet_command
 
     try:
-        if not raylet_command.has_token_auth() or _raylet.AuthenticationTokenLoader.instance().has_token():
+        if (
+            not raylet_command.has_token_auth()
+            or _raylet.AuthenticationTokenLoader.instance().has_token()
+        ):
             return
         text = "token auth is on and there is no token, so `rayenv start` would fail"
     except Exception as error:  # Its type differs between Ray's versions.

@@ -22,7 +22,7 @@ ROUND_S = 0.5
 EVENTS_KEPT = 1000
 LONGEST_CAUSE = 2000
 LONGEST_BACKOFF_S = 30
-START_PATIENCE_S = 60
+START_TIMEOUT_S = 60
 logger = logging.getLogger("rayenv.DaemonSet")
 
 
@@ -112,7 +112,7 @@ class Controller:
     def keep(self) -> float:
         with self.lock:
             # A detached actor may create one in the name of a job that has long ended.
-            is_overdue = time.monotonic() - self.born > START_PATIENCE_S
+            is_overdue = time.monotonic() - self.born > START_TIMEOUT_S
             is_tied = not self.detached if self.spec else is_overdue
             if self.state["ending"] or (is_tied and internals.has_ended(self.job_id)):
                 self.end()

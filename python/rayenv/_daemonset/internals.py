@@ -12,7 +12,7 @@ from ray.core.generated import autoscaler_pb2, common_pb2, gcs_pb2
 
 HEAD_RESOURCE = "node:__internal_head__"
 KV_NAMESPACE = b"rayenv"
-PATIENCE_S = 10
+TIMEOUT_S = 10
 
 
 def gcs() -> Any:
@@ -37,7 +37,7 @@ def has_ended(job_id: str) -> bool:
         job_or_submission_id=job_id,
         skip_submission_job_info_field=True,
         skip_is_running_tasks_field=True,
-        timeout=PATIENCE_S,
+        timeout=TIMEOUT_S,
     )
     return any(job.is_dead for job in jobs.values())
 
@@ -97,7 +97,7 @@ def actor_id_of(worker: Any) -> bytes | None:
 def autoscaler_pulse() -> object:
     """It changes with each round of either version of the autoscaler."""
     first = gcs().internal_kv_get(b"__autoscaling_status", None)
-    reply = autoscaler_pb2.GetClusterStatusReply.FromString(gcs().get_cluster_status(PATIENCE_S))
+    reply = autoscaler_pb2.GetClusterStatusReply.FromString(gcs().get_cluster_status(TIMEOUT_S))
     second = reply.autoscaling_state.last_seen_cluster_resource_state_version
     return first and json.loads(first).get("time"), second
 

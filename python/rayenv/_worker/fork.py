@@ -14,7 +14,7 @@ import types
 from typing import Any
 
 from . import entry
-from .reads import Reads
+from .env_dependencies import EnvDependencies
 from .threads import ThreadPools
 
 # The arguments of Ray's connect() that differ between a template's workers.
@@ -61,7 +61,7 @@ class Fork:
         socket_path: str,
         connection: socket.socket,
         script: types.CodeType,
-        reads: Reads,
+        reads: EnvDependencies,
         pools: ThreadPools,
         runs_ahead: bool,
     ) -> None:

@@ -18,9 +18,9 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from .env_dependencies import EVERYTHING, EnvDependencies
 from .hazards import mapped_files
 from .imports import ImportWatcher
-from .reads import EVERYTHING, Reads
 from .serializers import import_for_preloaded_libraries
 from .threads import POOL_VARIABLES, ThreadPools, is_resizable, loaded_libraries
 
@@ -79,7 +79,7 @@ def refuse_node(*args: Any, **kwargs: Any) -> None:
 
 
 class Preloader:
-    def __init__(self, reads: Reads, pools: ThreadPools) -> None:
+    def __init__(self, reads: EnvDependencies, pools: ThreadPools) -> None:
         self.reads = reads
         self.pools = pools
         self.device_variables = accelerator_variables()

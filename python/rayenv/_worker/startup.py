@@ -11,9 +11,9 @@ import os
 import re
 import sys
 
+from .env_dependencies import EVERYTHING
 from .hazards import read_text
 from .interposer import Interposer
-from .reads import EVERYTHING
 
 # Ubuntu's sitecustomize imports the last of these, which only sets sys.excepthook.
 KNOWN_MODULES = {*sys.stdlib_module_names, "__main__", "rayenv", "_rayenv", "apport_python_hook"}

@@ -17,11 +17,11 @@ from typing import Any
 
 from . import entry
 from .addresses import vary_actor_address
+from .env_dependencies import EnvDependencies
 from .fork import Fork
 from .hazards import Baseline
 from .interposer import Interposer
 from .preloads import Preloader
-from .reads import Reads
 from .serializers import defer_registrations
 from .sources import FailedImports, list_sources
 from .startup import StartupCode
@@ -79,7 +79,9 @@ def unbuffer_output() -> None:
     )
 
 
-def load(script: types.CodeType, preload: list[str], reads: Reads, pools: ThreadPools) -> str:
+def load(
+    script: types.CodeType, preload: list[str], reads: EnvDependencies, pools: ThreadPools
+) -> str:
     """Return why this process must not be forked, or an empty text."""
     baseline = Baseline()
     step = "importing Ray"
@@ -122,7 +124,7 @@ def serve_forks(socket_path: str, order: dict[str, Any]) -> Fork:
     inherit(order)
     interposer = Interposer()
     startup = StartupCode(interposer)
-    reads, pools = Reads(interposer, startup.variables()), ThreadPools(order["preload"])
+    reads, pools = EnvDependencies(interposer, startup.variables()), ThreadPools(order["preload"])
     failed_imports = FailedImports()
     with tied_to_host():
         script = entry.compile_script(sys.argv[0])

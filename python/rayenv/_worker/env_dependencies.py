@@ -45,7 +45,7 @@ def use_for_environ(variables: dict[bytes, bytes]) -> None:
     vars(os.environ)["_data"] = vars(os.environb)["_data"] = variables
 
 
-class Reads:
+class EnvDependencies:
     """Notes the variables that Python code uses, from its construction until stop()."""
 
     def __init__(self, interposer: Interposer, names_so_far: set[str]) -> None:
