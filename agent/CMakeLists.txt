@@ -10,10 +10,10 @@ find_package(yaml-cpp REQUIRED)
 
 add_compile_definitions(RAYENV_VERSION="${PROJECT_VERSION}")
 
-# What the launcher shares with the agent. It needs only the standard library.
-add_library(agent_wire STATIC ipc/message.cc launch/worker_command.cc)
+# What the launcher shares with the agent. It links only the standard library.
+add_library(agent_wire STATIC ipc/message.cc ipc/socket.cc launch/worker_command.cc)
 target_include_directories(agent_wire PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(agent_wire PUBLIC rayenv::plugin_api)
+target_link_libraries(agent_wire PUBLIC rayenv::plugin_api PRIVATE Boost::headers)
 
 # What the runner shares with it.
 add_library(agent_loader STATIC loader/library.cc loader/schema.cc runner/protocol.cc runner/relay.cc)
@@ -31,13 +31,14 @@ add_library(agent_core STATIC ${sources}
   check/findings.cc http/client.cc runner/runner.cc server/status_route.cc)
 target_link_libraries(agent_core
   PUBLIC agent_base agent_loader
-  PRIVATE Boost::headers OpenSSL::Crypto PkgConfig::PROMETHEUS ray_proto yaml-cpp)
+  PRIVATE Boost::headers OpenSSL::Crypto PkgConfig::PROMETHEUS ray_proto supervisor_proto yaml-cpp)
 
 rayenv_sources_in(sources dashboard host raylet start supervisor)
 add_executable(rayenv-agent ${sources}
   http/connection.cc http/server.cc ipc/unix_listener.cc server/grpc_server.cc
   server/launch_server.cc server/status.cc)
-target_link_libraries(rayenv-agent PRIVATE agent_core Boost::headers CLI11::CLI11 ray_proto rayenv_proto)
+target_link_libraries(rayenv-agent PRIVATE agent_core Boost::headers CLI11::CLI11 ray_proto rayenv_proto
+  supervisor_proto)
 
 # It runs once for each worker, and loading libstdc++ would be most of its time.
 add_executable(rayenv-launch launch/main.cc)

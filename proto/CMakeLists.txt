@@ -27,6 +27,7 @@ function(rayenv_proto_library target)
 endfunction()
 
 rayenv_proto_library(ray_proto raylet gcs demand)
+rayenv_proto_library(supervisor_proto supervisor)
 rayenv_proto_library(rayenv_proto SERVICE rayenv)
 
 install(FILES rayenv.proto DESTINATION rayenv/share)

@@ -36,9 +36,9 @@ test_plugin(second 10 1)
 test_plugin(last 90 1)
 test_plugin(future 10 7)
 
-add_library(first_abi MODULE plugins/first_abi.c)
-target_include_directories(first_abi PRIVATE plugins/abi_1_0)
-set_target_properties(first_abi PROPERTIES PREFIX "")
+add_library(released_abi MODULE plugins/released_abi.c)
+target_include_directories(released_abi PRIVATE plugins/released)
+set_target_properties(released_abi PROPERTIES PREFIX "")
 rayenv_add_plugin(later_abi plugins/later_abi.c)
 rayenv_add_plugin(faulty plugins/faulty.cc)
 target_compile_options(faulty PRIVATE -O0)
@@ -49,4 +49,4 @@ add_custom_command(OUTPUT descriptors.pb
   DEPENDS ${PROJECT_SOURCE_DIR}/proto/raylet.proto ${PROJECT_SOURCE_DIR}/proto/rayenv.proto)
 
 add_custom_target(tests DEPENDS
-  unit_tests first second last future first_abi later_abi faulty descriptors.pb)
+  unit_tests first second last future released_abi later_abi faulty descriptors.pb)

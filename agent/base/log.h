@@ -12,6 +12,8 @@ namespace spdlog::sinks {
 class sink;
 }
 
+#include "agent/base/ids.h"
+
 namespace rayenv::agent {
 
 enum class Level : uint32_t { kDebug, kInfo, kWarning, kError };
@@ -29,9 +31,6 @@ Status start_logging(LogSettings settings);
 
 // Writes to the agent's log.
 void log(Level level, std::string_view message);
-
-// How logs, tables and notices give the id of a node, an env or a worker.
-inline std::string short_id(const std::string& id) { return id.substr(0, 12); }
 
 // Followed by the job's id and ".log". A message there starts with TIME\tLEVEL [ENV] rayenv --.
 inline constexpr std::string_view kSetupLogPrefix = "runtime_env_setup-";

@@ -6,7 +6,7 @@
 
 #include "agent/base/installation.h"
 #include "agent/base/log.h"
-#include "agent/ipc/message.h"
+#include "agent/ipc/socket.h"
 #include "agent/ray/gcs.h"
 
 namespace rayenv::agent {

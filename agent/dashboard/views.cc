@@ -95,7 +95,7 @@ std::string page_data(const NodeStatus& status, Store& store) {
                        {"store_size", total_of(sizes)},
                        {"store_limit", store.limit_bytes()},
                        {"plugins", views(status.plugins.in_order())},
-                       {"envs", views(status.envs.list(), sizes)},
+                       {"envs", views(status.references.list_envs(), sizes)},
                        {"workers", views(status.workers.last_seen())},
                        {"incidents", views(recent_incidents())}});
 }

@@ -26,11 +26,9 @@ Status check_variables(const Edits& edits) {
   return {};
 }
 
-// A Python plugin may rewrite the runtime_env. Its bridge leaves the new text in this fact.
 std::optional<std::string> take_rewritten_env(Scope& scope) {
-  constexpr const char* kFact = ".runtime_env";
-  scope.fact_owners.erase(kFact);
-  auto fact = scope.facts.extract(kFact);
+  scope.fact_owners.erase(RAYENV_FACT_NEW_RUNTIME_ENV);
+  auto fact = scope.facts.extract(RAYENV_FACT_NEW_RUNTIME_ENV);
   return fact ? std::optional(std::move(fact.mapped())) : std::nullopt;
 }
 
@@ -66,7 +64,7 @@ Status Env::build(CallInputs inputs, const PluginSet& plugins, const FieldRules&
     const auto step = steps[created];
     RAYENV_TRY(run(Hook::kCreate, step));
     if (step.plugin->has(Hook::kEnclose)) scope.enclosers.push_back(step);
-    const auto rewritten = step.plugin->is_python() ? take_rewritten_env(scope) : std::nullopt;
+    const auto rewritten = take_rewritten_env(scope);
     if (!rewritten) continue;
     const auto later = steps_after(step.plugin, *rewritten, plugins, rules);
     RAYENV_TRY(later.status().context(step.plugin->name() + " changed the runtime_env"));

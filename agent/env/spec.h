@@ -17,12 +17,6 @@ struct EnvSpec {
   Strings fields;
 };
 
-// An env may be set up more than once, and its later setups have ids that end in "-N". This gives
-// the id that all of them share.
-inline std::string without_setup_number(const std::string& id) {
-  return id.substr(0, id.find('-'));
-}
-
 struct FieldRules {
   Strings ray_fields;  // All that this version of Ray defines.
   bool unknown_fields_fail = false;

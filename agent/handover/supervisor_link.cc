@@ -1,6 +1,7 @@
 #include "agent/handover/supervisor_link.h"
 
-#include "agent/runner/protocol.h"
+#include "agent/ipc/socket.h"
+#include "proto/supervisor.pb.h"
 
 namespace rayenv::agent {
 
@@ -14,14 +15,38 @@ std::map<std::string, SavedItem> SavedState::take(const std::string& folder) {
 }
 
 void SupervisorLink::save(const std::string& key, const std::string& value, const UniqueFd& fd) {
-  send({"keep", key, value, fd ? "1" : "0"}, fd);
+  handover::FromHost message;
+  auto& item = *message.mutable_save();
+  item.set_key(key);
+  item.set_value(value);
+  item.set_has_descriptor(static_cast<bool>(fd));
+  send(message, fd);
 }
 
-// It can only fail once the supervisor has gone, and then no host follows.
-void SupervisorLink::send(Strings words, const UniqueFd& fd) {
+void SupervisorLink::drop(const std::string& key) {
+  handover::FromHost message;
+  message.set_drop_key(key);
+  send(message);
+}
+
+void SupervisorLink::forget_references(const std::string& env_id) {
+  handover::FromHost message;
+  message.set_abandoned_env_id(env_id);
+  send(message);
+}
+
+void SupervisorLink::report_stopping() {
+  handover::FromHost message;
+  message.set_stopping(true);
+  send(message);
+}
+
+// Sending fails only once the supervisor has gone, and then no host follows that needs the state.
+void SupervisorLink::send(const handover::FromHost& message, const UniqueFd& fd) {
   if (!socket_) return;
+  auto frame = message.SerializeAsString();
   const std::lock_guard lock(mutex_);
-  if (send_words(socket_, std::move(words)).ok() && fd) (void)send_socket(socket_, fd);
+  if (send_frame(socket_, std::move(frame)).ok() && fd) (void)send_descriptor(socket_, fd);
 }
 
 }  // namespace rayenv::agent

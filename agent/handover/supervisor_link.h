@@ -1,14 +1,5 @@
-// The host's end of its socket to the supervisor, which keeps what a next host would need.
-//
-// The words are sent as to a runner. Both ends are one program, so the format has no version.
-//
-//   host:        keep KEY VALUE HAS_FD     and then the descriptor
-//                drop KEY
-//                abandoned ENV_ID          the raylet's references to it no longer count
-//                serving
-//                stopping                  no host is to follow, however this one ends
-//                reply (ID STATUS BODY GAINED LOST)...    the ids of envs whose references changed
-//   supervisor:  (ID DEATHS METHOD PATH AUTHORIZATION BODY)...
+// The host's end of its socket to the supervisor. The supervisor holds the state that the next host
+// would need if this host died. proto/supervisor.proto has the messages.
 #pragma once
 
 #include <chrono>
@@ -16,6 +7,10 @@
 #include <mutex>
 #include <rayenv/files.hpp>
 #include <rayenv/text.hpp>
+
+namespace rayenv::handover {
+class FromHost;
+}
 
 namespace rayenv::agent {
 
@@ -30,11 +25,8 @@ inline constexpr std::chrono::seconds kPingEvery{2};
 // That leaves a worker most of the 60 s that the raylet gives it.
 inline constexpr std::chrono::seconds kFrozenAfter{20};
 
-// Of the body of one reply. Escaping may double it, and a message's size has 32 bits.
+// Limits the body of one reply, since a protobuf message must be smaller than 2 GiB.
 inline constexpr size_t kLargestReply = size_t{1} << 30;
-
-inline constexpr size_t kRequestWords = 6;
-inline constexpr size_t kReplyWords = 5;
 
 struct SavedItem {
   std::string value;
@@ -58,8 +50,11 @@ class SupervisorLink {
 
   // The supervisor gets a copy of `fd`, and so shares any lock on it.
   void save(const std::string& key, const std::string& value, const UniqueFd& fd = UniqueFd());
-  void drop(const std::string& key) { send({"drop", key}); }
-  void send(Strings words, const UniqueFd& fd = UniqueFd());
+  void drop(const std::string& key);
+  void forget_references(const std::string& env_id);
+  // Tells the supervisor that no host should follow this one.
+  void report_stopping();
+  void send(const handover::FromHost& message, const UniqueFd& fd = UniqueFd());
 
   const UniqueFd& socket() const { return socket_; }
 

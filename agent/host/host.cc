@@ -85,6 +85,11 @@ NodeSettings node_settings(const Flags& flags, const HostSetup& setup, Superviso
           .supervisor_env_of = std::move(supervisor_env_of)};
 }
 
+StartPaths start_paths(const Flags& flags) {
+  return {fs::path(flags.socket_dir) / kLaunchSocket, entry_folder(flags) / kEntryScript,
+          flags.ray_jars_dir};
+}
+
 NodeInfo node_info(const Flags& flags, const HostSetup& setup, uint16_t port) {
   return {flags.node_id,
           flags.gcs_address,
@@ -115,26 +120,30 @@ class Host {
                    {fs::path(flags.socket_dir) / kLaunchSocket, entry_folder(flags) / kEntryScript,
                     setup.worker_streams},
                    tasks_, watcher_, notifier()),
-        status_{node_info(flags, setup, host_start.port), plugins_, envs_, workers_},
+        status_{node_info(flags, setup, host_start.port), plugins_, envs_, references_, workers_},
         routes_(status_, open_setups_, start_failures_, submitted_jobs_, mixed_cluster_,
                 setup.credentials, flags.node_address, flags.python),
-        launch_({fs::path(flags.socket_dir) / kLaunchSocket, entry_folder(flags) / kEntryScript,
-                 flags.ray_jars_dir},
-                envs_, workers_, templates_, start_failures_, tasks_, notifier()),
-        grpc_(status_, flags.python),
+        start_monitor_(start_paths(flags), workers_, start_failures_, tasks_, notifier()),
+        starter_(start_paths(flags), envs_, workers_, templates_, start_monitor_, start_failures_),
+        launch_({starter_, start_monitor_, start_failures_, workers_, templates_, notifier()},
+                tasks_),
+        grpc_(status_, starter_, flags.python),
         dashboard_(status_, node_.store(), setup.credentials) {}
 
   ~Host() {
     ::alarm(kStopLimitSeconds);
-    if (is_serving_) supervisor_.send({"stopping"});
+    if (is_serving_) supervisor_.report_stopping();
     stop_.request_stop();
     dashboard_.stop();
     relay_.stop();
     open_setups_.stop();
     mixed_cluster_.stop();
+    starter_.stop();
     launch_.stop();
+    start_monitor_.stop();
     templates_.stop();
     envs_.stop();
+    references_.stop();
     workers_.stop(kWorkerGrace);
     grpc_.stop();
     node_.stop();
@@ -188,6 +197,7 @@ class Host {
  private:
   void resume() {
     const auto envs = envs_.resume(saved_state_, node_.store());
+    references_.resume(saved_state_, envs);
     workers_.resume(saved_state_, envs, node_.store());
     mixed_cluster_.resume(saved_state_);
     const auto holds = saved_state_.take(kSavedHolds);
@@ -201,7 +211,7 @@ class Host {
   // registered, comes after `register_timeout`.
   void keep_tidying(std::chrono::seconds register_timeout) {
     while (sleep_for(kTidyEvery, stop_.get_token())) {
-      envs_.drop_abandoned(register_timeout + kTidyEvery, [this](const std::string& job_id) {
+      references_.drop_abandoned(register_timeout + kTidyEvery, [this](const std::string& job_id) {
         return !stop_.stop_requested() && node_.gcs().find_job(job_id).value_or({}).is_dead;
       });
       ::malloc_trim(0);  // Or each thread's heap would stay as large as it has ever been.
@@ -247,6 +257,7 @@ class Host {
   const PluginSet& plugins_ = node_.plugins();
   WorkerRecords records_;
   EnvManager envs_;
+  EnvReferences references_{envs_, supervisor_};
   Watcher watcher_{tasks_};
   WorkerRegistry workers_;
   Templates templates_;
@@ -258,6 +269,8 @@ class Host {
   const NodeStatus status_;
   RayletRoutes routes_;
   RayletRelay relay_{supervisor_, routes_, tasks_};
+  StartMonitor start_monitor_;
+  WorkerStarter starter_;
   LaunchServer launch_;
   GrpcServer grpc_;
   Dashboard dashboard_;

@@ -10,7 +10,6 @@
 
 #include "agent/base/process.h"
 #include "agent/host/host.h"
-#include "agent/runner/protocol.h"
 
 namespace rayenv::agent {
 namespace {
@@ -41,8 +40,7 @@ void wait_for_stop(const UniqueFd& supervisor, const UniqueFd& signals) {
   const auto pipe_check =
       lookup(node_environ(), "RAY_enable_pipe_based_agent_to_parent_health_check");
   if (contains({"0", "false"}, to_lower(pipe_check))) {
-    auto pidfd =
-        open_pidfd(static_cast<pid_t>(number_in(lookup(node_environ(), "RAY_RAYLET_PID"))));
+    auto pidfd = open_pidfd(std::atoi(lookup(node_environ(), "RAY_RAYLET_PID").c_str()));
     if (!pidfd.ok()) return;
     process = std::move(*pidfd);
     raylet = {process.get(), POLLIN, 0};

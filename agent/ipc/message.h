@@ -1,55 +1,71 @@
-// Messages on the launch socket, which the launcher and the workers' entry script connect to.
+// Typed messages between rayenv's own processes. python/rayenv/_worker/messages.py is the Python
+// implementation.
 //
-// A connection carries one request and its reply. A message is a 32-bit size, in the machine's byte
-// order, and then that many bytes of words, each ended by NUL. The first word is the verb:
+// A message is one frame that holds a JSON object: its "type", and the fields of the struct of that
+// type. A missing field has its default value. Paths, arguments and variables need not be UTF-8, so
+// each byte of a string travels as the character with the same number, as in Latin-1.
 //
-//   start N ARG{N} NAME=VALUE...    the raylet's command and variables, from the process itself
-//   restart ...                     the same, after the host died without answering
-//   ready WORKER_ID                 the worker has registered with the raylet
-//   failed WORKER_ID CAUSE          it is about to exit without having registered
-//   grant WORKER_ID JOB_ID JSON IDLE PENDING TOTAL
-//                                   its lease or its activity has changed, and user code waits
-//   refused JOB_ID CAUSE            it is about to fail a lease
-//   exiting                         a forked worker has left Ray's script, and reads no reply
-//
-// The reply is `error MESSAGE` or `ok`; to start, `ok CWD N ARG{N} NAME=VALUE...` or
-// `forked`; to grant, it may be `ok retire`.
-//
-// A template and its forks each keep a connection. READS and CHANGED are names joined by '='.
-//
-//   template ID CAUSE READS SOURCE...
-//                                   it has loaded from these sources (agent/warm/sources.h). CAUSE
-//                                   is why it is unfit, or empty. The agent then sends one byte for
-//                                   each fork that it wants
-//   fork ID                         for a child of that template, which says `spare PID READS`,
-//                                   gets `ok CWD MODE GROUP CHANGED N ARG{N} NAME=VALUE...`, says
-//                                   `ready` and gets `ok`. It may say `failed CAUSE` instead
-//
-// Both ends come from one installation, so this format is private and has no version.
+// Both ends come from one installation of rayenv, so the format has no version.
 #pragma once
 
-#include <chrono>
-#include <rayenv/files.hpp>
-#include <rayenv/text.hpp>
-#include <span>
+#include <rayenv/value.hpp>
+
+#include "agent/ipc/socket.h"
+
+// Inside a struct: declares the struct as a message with this type name and these fields.
+#define RAYENV_MESSAGE(Struct, type, ...)    \
+  static constexpr const char* kType = type; \
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(Struct, __VA_ARGS__)
 
 namespace rayenv::agent {
 
-Result<UniqueFd> listen_on(const fs::path& socket);
-Result<UniqueFd> connect_to(const fs::path& socket);
-// Bounds each later send and receive.
-void set_timeout(const UniqueFd& socket, std::chrono::seconds timeout);
-
-Status send_message(const UniqueFd& socket, const Strings& words);
 // Linux lets a command and its variables take at most 6 MiB.
-Result<Strings> receive_message(const UniqueFd& socket, uint32_t largest_bytes = 16U << 20);
+inline constexpr uint32_t kLargestMessage = 16U << 20;
 
-// The `N ARG{N} NAME=VALUE...` part of a message.
-struct WireCommand {
-  Strings argv;
-  Strings env;
+// May be sent in place of any reply. parse_message() returns it as an error.
+struct ErrorMessage {
+  std::string text;
+  RAYENV_MESSAGE(ErrorMessage, "error", text)
 };
-Strings pack_command(Strings head, const WireCommand& command);
-Result<WireCommand> unpack_command(const Strings& words, size_t head_size);
+
+Status send_json(const UniqueFd& socket, Json message);
+// The result is an object that has a "type".
+Result<Json> receive_json(const UniqueFd& socket, uint32_t largest_bytes = kLargestMessage);
+
+template <class Message>
+bool has_type(const Json& message) {
+  return message.at("type") == Message::kType;
+}
+
+template <class Message>
+Json to_message(const Message& message) {
+  Json json = message;
+  json["type"] = Message::kType;
+  return json;
+}
+
+template <class Message>
+Result<Message> parse_message(Json received) {
+  try {
+    if (has_type<ErrorMessage>(received)) return error(received.get<ErrorMessage>().text);
+    if (!has_type<Message>(received)) throw std::invalid_argument("it has another type");
+    auto fields = to_message(Message{});
+    for (auto& [name, value] : received.items()) fields.at(name) = std::move(value);
+    return fields.template get<Message>();
+  } catch (const std::exception& problem) {
+    return error(std::string("not a valid '") + Message::kType + "' message: " + problem.what());
+  }
+}
+
+template <class Message>
+Status send_message(const UniqueFd& socket, const Message& message) {
+  return send_json(socket, to_message(message));
+}
+
+template <class Message>
+Result<Message> receive_message(const UniqueFd& socket, uint32_t largest_bytes = kLargestMessage) {
+  RAYENV_ASSIGN(json, receive_json(socket, largest_bytes));
+  return parse_message<Message>(std::move(json));
+}
 
 }  // namespace rayenv::agent

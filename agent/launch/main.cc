@@ -13,7 +13,7 @@
 #include <cstdlib>
 
 #include "agent/base/c_strings.h"
-#include "agent/ipc/message.h"
+#include "agent/launch/messages.h"
 #include "agent/launch/worker_command.h"
 
 namespace rayenv::agent {
@@ -24,21 +24,21 @@ void complain(const Status& status) {
 }
 
 // The supervisor keeps the socket listening while it replaces a host that has died.
-Result<Strings> ask(const fs::path& socket_path, Strings request) {
+Result<Json> ask(const fs::path& socket_path, Json request) {
   constexpr int kMostTries = 10;
   for (int tries = 1;; ++tries) {
     RAYENV_ASSIGN(socket, connect_to(socket_path));
-    const auto sent = send_message(socket, request);
-    auto reply = sent.ok() ? receive_message(socket) : sent;
+    const auto sent = send_json(socket, request);
+    auto reply = sent.ok() ? receive_json(socket) : Result<Json>(sent);
     if (reply.ok() || tries == kMostTries) return reply;
-    if (request[0] == "start") request[0] = "restart";
+    if (has_type<StartRequest>(request)) request["is_retry"] = true;
   }
 }
 
 // Returns only on failure.
-Status become_worker(const Strings& reply) {
-  RAYENV_ASSIGN(command, unpack_command(reply, 2));
-  const auto& cwd = reply[1];
+Status become_worker(const StartReply& command) {
+  const auto& cwd = command.cwd;
+  if (command.argv.empty()) return error("the agent sent no command");
   if (!cwd.empty() && ::chdir(cwd.c_str()) != 0) return system_error("cannot enter " + cwd);
   auto variables = c_strings(command.env);
   char** const inherited = std::exchange(environ, variables.data());  // For the new PATH.
@@ -76,21 +76,21 @@ Status refuse(const WorkerCommand& command, const Strings& entry, const Status& 
 Status launch(const Strings& args) {
   if (args.size() < 3) return error("Ray runs this for each worker; it is not for use by hand");
   const auto& socket = args[0];
-  WireCommand stock{{args.begin() + 2, args.end()}, {}};
+  StartRequest stock{{args.begin() + 2, args.end()}, {}};
   for (char** entry = environ; *entry != nullptr; ++entry) stock.env.emplace_back(*entry);
   RAYENV_ASSIGN(command, WorkerCommand::parse(stock.argv));
 
-  const auto reply = ask(socket, pack_command({"start"}, stock));
+  auto reply = ask(socket, to_message(stock));
   if (!reply.ok()) {
     const auto cause = reply.status().context("the rayenv agent did not answer");
     complain(cause);
     return refuse(command, {args[1], socket, "job"}, cause);
   }
-  if (reply->front() == "forked") return {};
-  // From here on the agent sees an exit, and tells the driver.
-  if (reply->front() != "ok") return error(reply->back());
-  auto status = become_worker(*reply);
-  (void)ask(socket, {"failed", command.worker_id, status.message()});
+  // From here on, the agent sees this process exit and tells the driver.
+  RAYENV_ASSIGN(start, parse_message<StartReply>(std::move(*reply)));
+  if (start.was_forked) return {};
+  auto status = become_worker(start);
+  (void)ask(socket, to_message(StartFailed{command.worker_id, status.message()}));
   return status;
 }
 

@@ -90,7 +90,7 @@ Library::Library(const rayenv_plugin& table) : table_(table) {
                   text(table.options_schema),
                   table.priority};
   for (size_t i = 1; i < kHooks.size(); ++i) {
-    if (table.*kHooks[i].member != nullptr) description_.hooks |= uint64_t{1} << i;
+    if (table.*kHooks[i].member != nullptr) description_.hooks.insert(static_cast<Hook>(i));
   }
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <rayenv/files.hpp>
 #include <rayenv/text.hpp>
+#include <set>
 
 #include "agent/loader/hook.h"
 
@@ -12,7 +13,7 @@ namespace rayenv::agent {
 // A plugin's table without its pointers. The texts are as the plugin wrote them.
 struct Description {
   bool operator==(const Description&) const = default;
-  bool has(Hook hook) const { return (hooks >> static_cast<unsigned>(hook) & 1U) != 0; }
+  bool has(Hook hook) const { return hooks.contains(hook); }
 
   std::string name;
   std::string version;
@@ -22,7 +23,7 @@ struct Description {
   std::string field_schemas;
   std::string options_schema;
   int64_t priority = 0;
-  uint64_t hooks = 0;  // A bit for each that it has.
+  std::set<Hook> hooks = {};  // Without init.
 };
 
 class Library {

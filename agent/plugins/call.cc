@@ -2,7 +2,7 @@
 
 #include <rayenv/value.hpp>
 
-#include "agent/env/spec.h"
+#include "agent/base/ids.h"
 #include "agent/loader/abi_text.h"
 #include "agent/plugins/enclosure.h"
 #include "agent/plugins/plugin.h"

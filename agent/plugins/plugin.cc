@@ -122,7 +122,7 @@ Status Plugin::invoke(Runner* runner, Hook hook, CallInputs inputs, Scope& scope
   inputs.stop = stop.get_token();
   HostCall call(services_, *this, hook, inputs, scope);
   if (runner == nullptr) {
-    const auto env = inputs.env_id.substr(0, inputs.env_id.find('-'));
+    const auto env = without_setup_number(inputs.env_id);
     const auto title = name() + ": " + hook_name(hook) + (env.empty() ? "" : " for env " + env);
     if (services_.crash_tracker != nullptr) RAYENV_TRY(services_.crash_tracker->check(title));
     const CrashTracker::Running running(services_.crash_tracker, title);
@@ -141,7 +141,7 @@ Clock::time_point Plugin::deadline_of(Hook hook) const {
 }
 
 bool Plugin::has_worker_hooks() const {
-  return (description_.hooks >> static_cast<unsigned>(Hook::kCreateForWorker)) != 0;
+  return description_.hooks.lower_bound(Hook::kCreateForWorker) != description_.hooks.end();
 }
 
 }  // namespace rayenv::agent

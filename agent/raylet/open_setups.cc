@@ -30,11 +30,10 @@ OpenSetups::Ticket::~Ticket() {
 
 std::stop_token OpenSetups::Ticket::stop() const { return place_->stop.get_token(); }
 
-bool OpenSetups::Ticket::settle(const std::function<void()>& refer) {
+void OpenSetups::Ticket::settle(const std::function<void()>& refer) {
   const std::lock_guard lock(setups_.mutex_);
   place_->is_settled = true;
   if (!place_->is_deleted) refer();
-  return !place_->is_deleted;
 }
 
 bool OpenSetups::take_early_delete(const std::string& env_id) {

@@ -27,8 +27,8 @@ class OpenSetups {
     ~Ticket();
 
     std::stop_token stop() const;
-    // Calls `refer` and returns true, unless the raylet has already sent this request's delete.
-    bool settle(const std::function<void()>& refer);
+    // Calls `refer`, unless the raylet has already sent this request's delete.
+    void settle(const std::function<void()>& refer);
 
    private:
     OpenSetups& setups_;

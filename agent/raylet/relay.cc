@@ -5,19 +5,52 @@
 #include <csignal>
 
 #include "agent/base/process.h"
-#include "agent/runner/protocol.h"
+#include "agent/ipc/socket.h"
+#include "proto/supervisor.pb.h"
 
 namespace rayenv::agent {
 namespace {
 
-template <class Route>
-auto or_failure(const Route& route) -> decltype(route()) {
-  try {
-    return route();
-  } catch (const std::exception& problem) {
-    return RayletAnswer{500, problem.what()};
+// The replies that go to the supervisor in one message.
+class ReplyBatch {
+ public:
+  // Returns false, and adds no reply, if the request would have to wait and `may_wait` is false.
+  bool answer(const RayletRoutes& routes, const handover::Requests::Request& request,
+              bool may_wait) {
+    std::optional<RayletAnswer> answer;
+    try {
+      answer =
+          routes.handle({request.method(), request.path(), request.authorization(), request.body()},
+                        request.deaths(), may_wait);
+    } catch (const std::exception& problem) {
+      answer = RayletAnswer{500, problem.what()};
+    }
+    if (answer) add(request.id(), std::move(*answer));
+    return answer.has_value();
   }
-}
+
+  void send_to(SupervisorLink& supervisor) const {
+    if (message_.has_replies()) supervisor.send(message_);
+  }
+
+ private:
+  void add(uint64_t id, RayletAnswer answer) {
+    if (answer.body.size() > kLargestReply) {
+      answer.status = 500;
+      answer.body = "the reply is larger than the limit of 1GiB\n";
+    }
+    auto& reply = *message_.mutable_replies()->add_replies();
+    reply.set_id(id);
+    reply.set_status(answer.status);
+    reply.set_body(std::move(answer.body));
+    if (answer.gained) reply.set_gained_env_id(without_setup_number(answer.gained->spec.id));
+    if (answer.lost) reply.set_lost_env_id(without_setup_number(answer.lost->spec.id));
+    answers_.push_back(std::move(answer));
+  }
+
+  handover::FromHost message_;
+  std::vector<RayletAnswer> answers_;  // They hold their envs until the message has been sent.
+};
 
 }  // namespace
 
@@ -30,13 +63,15 @@ void RayletRelay::start() {
         // every worker's start would hang once its socket was full.
         ::kill(::getppid(), SIGCONT);
       }
-      auto words = receive_words(supervisor_.socket());
-      if (!words.ok()) return;
+      auto frame = receive_frame(supervisor_.socket(), UINT32_MAX);
+      if (!frame.ok()) return;
       // This thread must never wait to send, since the supervisor may be waiting to send too.
-      tasks_.post([this, batch = std::move(*words)]() mutable { answer_batch(std::move(batch)); });
+      tasks_.post([this, batch = std::move(*frame)] { answer_batch(batch); });
     }
   });
-  supervisor_.send({"serving"});
+  handover::FromHost message;
+  message.set_serving(true);
+  supervisor_.send(message);
 }
 
 void RayletRelay::stop() {
@@ -45,40 +80,19 @@ void RayletRelay::stop() {
   thread_.join();
 }
 
-void RayletRelay::answer_batch(Strings words) {
-  std::vector<Numbered> answers;
-  for (size_t at = 0; at + kRequestWords <= words.size(); at += kRequestWords) {
-    const auto& id = words[at];
-    const auto deaths = number_in(words[at + 1]);
-    HttpRequest request{words[at + 2], words[at + 3], words[at + 4], std::move(words[at + 5])};
-    if (auto answer = deaths == 0 ? or_failure([&] { return routes_.handle_at_once(request); })
-                                  : std::nullopt) {
-      answers.push_back({id, std::move(*answer)});
-      continue;
-    }
-    tasks_.post([this, id, deaths, request = std::move(request)] {
-      Numbered one{id, or_failure([&] { return routes_.handle(request, deaths); })};
-      send({&one, 1});
+void RayletRelay::answer_batch(const std::string& frame) {
+  handover::Requests batch;
+  batch.ParseFromString(frame);
+  ReplyBatch replies;
+  for (auto& request : *batch.mutable_requests()) {
+    if (replies.answer(routes_, request, /*may_wait=*/false)) continue;
+    tasks_.post([this, request = std::move(request)] {
+      ReplyBatch reply;
+      reply.answer(routes_, request, /*may_wait=*/true);
+      reply.send_to(supervisor_);
     });
   }
-  if (!answers.empty()) send(answers);
-}
-
-void RayletRelay::send(std::span<Numbered> answers) {
-  Strings words{"reply"};
-  words.reserve(1 + answers.size() * kReplyWords);
-  for (auto& [id, answer] : answers) {
-    if (answer.body.size() > kLargestReply) {
-      answer.status = 500;
-      answer.body = "the reply is larger than the limit of 1GiB\n";
-    }
-    words.push_back(id);
-    words.push_back(std::to_string(answer.status));
-    words.push_back(std::move(answer.body));
-    words.push_back(answer.gained ? without_setup_number(answer.gained->spec.id) : "");
-    words.push_back(answer.lost ? without_setup_number(answer.lost->spec.id) : "");
-  }
-  supervisor_.send(std::move(words));
+  replies.send_to(supervisor_);
 }
 
 }  // namespace rayenv::agent

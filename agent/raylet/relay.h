@@ -2,8 +2,6 @@
 // task of its own.
 #pragma once
 
-#include <span>
-
 #include "agent/handover/supervisor_link.h"
 #include "agent/raylet/routes.h"
 
@@ -19,13 +17,7 @@ class RayletRelay {
   void stop();
 
  private:
-  struct Numbered {
-    std::string id;
-    RayletAnswer answer;
-  };
-
-  void answer_batch(Strings words);
-  void send(std::span<Numbered> answers);
+  void answer_batch(const std::string& frame);
 
   SupervisorLink& supervisor_;
   const RayletRoutes& routes_;

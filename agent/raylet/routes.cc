@@ -11,11 +11,15 @@ namespace {
 // Ray Client's proxy starts its server through Ray's own shim, and never sends a delete.
 constexpr std::string_view kClientServer = "client_server";
 // For deaths that no hook can be blamed for. Others' requests may have caused some.
-constexpr int64_t kMostDeaths = 10;
+constexpr int kMostDeaths = 10;
 constexpr std::string_view kCreateRoute = "/get_or_create_runtime_env";
 constexpr std::string_view kReleaseRoute = "/delete_runtime_env_if_possible";
+constexpr std::string_view kListRoute = "/get_runtime_envs_info";
 // Merely reading a larger request would hold up the others.
 constexpr size_t kLargestAtOnce = 65536;
+
+using CreateRequest = ray::rpc::GetOrCreateRuntimeEnvRequest;
+using CreateReply = ray::rpc::GetOrCreateRuntimeEnvReply;
 
 template <class Reply>
 RayletAnswer failure(const Status& status) {
@@ -26,7 +30,7 @@ RayletAnswer failure(const Status& status) {
 }
 
 std::string reply_with(const std::string& context) {
-  ray::rpc::GetOrCreateRuntimeEnvReply reply;
+  CreateReply reply;
   reply.set_serialized_runtime_env_context(context);
   return reply.SerializeAsString();
 }
@@ -49,119 +53,125 @@ RayletRoutes::RayletRoutes(const NodeStatus& status, OpenSetups& open, StartFail
       node_address_(std::move(node_address)),
       python_(std::move(python)) {}
 
-RayletAnswer RayletRoutes::handle(const HttpRequest& request, int64_t deaths) const {
+std::optional<RayletAnswer> RayletRoutes::handle(const HttpRequest& request, int deaths,
+                                                 bool may_wait) const {
+  const auto& path = request.path;
+  const bool changes_references = path == kCreateRoute || path == kReleaseRoute;
+  if (!may_wait && (!changes_references || request.body.size() > kLargestAtOnce)) return {};
   if (request.method == kTakeBack) {
-    return {.lost = envs_.drop_reference(request.body).value_or(nullptr)};
+    return RayletAnswer{.lost = references_.drop(request.body).value_or(nullptr)};
   }
   if (request.method == kPing) {
     // These look-ups take the locks that every worker's start needs, so a deadlock shows too.
     (void)envs_.find("");
+    (void)references_.drop("");
     (void)status_.workers.info("");
-    return {};
+    return RayletAnswer{};
   }
   const auto refusal =
-      request.path == kStatusRoute
+      path == kStatusRoute
           ? check_status_request(credentials_, status_.node.node_id, request.authorization)
           : credentials_.check(request.authorization);
-  if (refusal) return {refusal->status, refusal->text};
-  const auto route = request.path == kCreateRoute               ? &RayletRoutes::create
-                     : request.path == kReleaseRoute            ? &RayletRoutes::release
-                     : request.path == "/get_runtime_envs_info" ? &RayletRoutes::list
-                     : request.path == kStatusRoute             ? &RayletRoutes::report
-                                                                : nullptr;
-  if (route == nullptr) return {404, "no such route\n"};
-  if (request.method != "POST") return {405, "this route takes POST\n"};
+  if (refusal) return RayletAnswer{refusal->status, refusal->text};
+  if (!changes_references && path != kListRoute && path != kStatusRoute) {
+    return RayletAnswer{404, "no such route\n"};
+  }
+  if (request.method != "POST") return RayletAnswer{405, "this route takes POST\n"};
   if (deaths >= kMostDeaths) {
     const auto status =
         error("[Node " + node_address_ + "] the agent died " + std::to_string(deaths) +
               " times while it worked on this request")
             .hint("runtime_env_agent.log on that node says how; the node may be out of memory");
-    if (route != &RayletRoutes::create) return {500, status.message()};
-    return failure<ray::rpc::GetOrCreateRuntimeEnvReply>(status);
+    return path == kCreateRoute ? failure<CreateReply>(status)
+                                : RayletAnswer{500, status.message()};
   }
-  return (this->*route)(request.body);
+  if (path == kCreateRoute) return create(request.body, may_wait);
+  if (path == kReleaseRoute) return release(request.body, may_wait);
+  return path == kListRoute ? list(request.body) : RayletAnswer{200, status_.json()};
 }
 
-std::optional<RayletAnswer> RayletRoutes::handle_at_once(const HttpRequest& request) const {
-  if (request.method != "POST" || request.body.size() > kLargestAtOnce ||
-      credentials_.check(request.authorization)) {
-    return {};
-  }
-  if (request.path == kCreateRoute) return create_at_once(request.body);
-  if (request.path == kReleaseRoute) return release_at_once(request.body);
-  return {};
-}
-
-std::optional<RayletAnswer> RayletRoutes::create_at_once(const std::string& body) const {
-  ray::rpc::GetOrCreateRuntimeEnvRequest request;
-  if (!request.ParseFromString(body) || request.source_process() == kClientServer) return {};
-  const auto& config = request.runtime_env_config();
-  if (config.log_files_size() > 0 || config.setup_timeout_seconds() < -1) return {};
-  const auto& text = request.serialized_runtime_env();
-  const auto spec = EnvSpec::parse(text);
-  if (!spec.ok() || submitted_jobs_.may_be_job_supervisor(request.job_id(), text)) return {};
-  const auto env = envs_.acquire_again(spec->id, request.job_id());
-  if (!env || !failures_.check(env->spec.id).ok()) return {};
-  envs_.add_reference(env);
-  return RayletAnswer{200, reply_with(make_handle(env->spec.id)), env};
-}
-
-std::optional<RayletAnswer> RayletRoutes::release_at_once(const std::string& body) const {
-  ray::rpc::DeleteRuntimeEnvIfPossibleRequest request;
-  if (!request.ParseFromString(body) || request.source_process() == kClientServer) return {};
-  const auto spec = EnvSpec::parse(request.serialized_runtime_env());
-  if (!spec.ok() || open_.has(spec->id)) return {};
-  const auto lost = envs_.drop_reference(spec->id);
-  if (!lost.ok()) return {};
-  return RayletAnswer{.lost = *lost};
-}
-
-RayletAnswer RayletRoutes::create(const std::string& body) const {
-  using Reply = ray::rpc::GetOrCreateRuntimeEnvReply;
-  ray::rpc::GetOrCreateRuntimeEnvRequest request;
-  if (!request.ParseFromString(body)) return failure<Reply>(malformed(request));
+std::optional<RayletAnswer> RayletRoutes::create(const std::string& body, bool may_wait) const {
+  CreateRequest request;
+  if (!request.ParseFromString(body)) return failure<CreateReply>(malformed(request));
   const auto refuse = [&](const Status& status) {
-    return failure<Reply>(error("[Node " + node_address_ + "] " + status.message()));
+    return failure<CreateReply>(error("[Node " + node_address_ + "] " + status.message()));
   };
-  const auto parsed = EnvSpec::parse(request.serialized_runtime_env());
-  if (!parsed.ok()) return refuse(parsed.status());
-  const auto& config = request.runtime_env_config();
+  const auto spec = EnvSpec::parse(request.serialized_runtime_env());
+  if (!spec.ok()) return refuse(spec.status());
   const bool is_client_server = request.source_process() == kClientServer;
-  std::optional<OpenSetups::Ticket> ticket;
-  if (!is_client_server) ticket.emplace(open_, request.job_id(), parsed->id);
-  const bool starts_job =
-      is_client_server ||
-      submitted_jobs_.is_job_supervisor(request.job_id(), request.serialized_runtime_env());
-  // The job that this process starts has a driver to tell, and asks for the env again.
-  if (!starts_job) mixed_cluster_.note_request(request.job_id(), *parsed);
-  const auto env = envs_.acquire(*parsed, {request.job_id(),
-                                           config.setup_timeout_seconds(),
-                                           {config.log_files().begin(), config.log_files().end()},
-                                           starts_job,
-                                           ticket ? ticket->stop() : std::stop_token()});
-  const auto status = env.ok() ? failures_.check((*env)->spec.id) : env.status();
-  if (!status.ok()) return refuse(status);
 
-  if (!ticket) {
-    const auto& spec = (*env)->spec;
-    const auto edits = enclose_command(
-        (*env)->scope, {.runtime_env = spec.text, .env_id = spec.id, .language = "python"});
-    if (!edits.ok()) return failure<Reply>(edits.status());
-    envs_.keep(request.job_id(), *env);  // That holds the server's port.
-    return {200, reply_with(stock_context(*edits, python_))};
+  std::optional<OpenSetups::Ticket> ticket;
+  auto env = find_ready_env(request, *spec);
+  if (!env) {
+    if (!may_wait) return {};
+    if (!is_client_server) ticket.emplace(open_, request.job_id(), spec->id);
+    const auto built = set_up_env(request, *spec, ticket ? ticket->stop() : std::stop_token());
+    if (!built.ok()) return refuse(built.status());
+    env = *built;
   }
-  const bool is_counted = ticket->settle([&] { envs_.add_reference(*env); });
-  return {200, reply_with(make_handle((*env)->spec.id)), is_counted ? *env : nullptr};
+  if (const auto status = failures_.check(env->spec.id); !status.ok()) return refuse(status);
+  if (is_client_server) return serve_client_server(request.job_id(), env);
+
+  RayletAnswer answer{200, reply_with(make_handle(env->spec.id))};
+  const auto add_reference = [&] {
+    references_.add(env);
+    answer.gained = env;
+  };
+  if (ticket) {
+    ticket->settle(add_reference);
+  } else {
+    add_reference();
+  }
+  return answer;
 }
 
-RayletAnswer RayletRoutes::release(const std::string& body) const {
+EnvRef RayletRoutes::find_ready_env(const CreateRequest& request, const EnvSpec& spec) const {
+  const auto& config = request.runtime_env_config();
+  if (request.source_process() == kClientServer || config.log_files_size() > 0 ||
+      config.setup_timeout_seconds() < -1 ||
+      submitted_jobs_.may_be_job_supervisor(request.job_id(), request.serialized_runtime_env())) {
+    return nullptr;
+  }
+  return envs_.acquire_again(spec.id, request.job_id());
+}
+
+Result<EnvRef> RayletRoutes::set_up_env(const CreateRequest& request, const EnvSpec& spec,
+                                        std::stop_token stop) const {
+  const auto& config = request.runtime_env_config();
+  const bool starts_job =
+      request.source_process() == kClientServer ||
+      submitted_jobs_.is_job_supervisor(request.job_id(), request.serialized_runtime_env());
+  // A process that starts a job has no driver to warn. That job asks for the env again.
+  if (!starts_job) mixed_cluster_.note_request(request.job_id(), spec);
+  return envs_.acquire(spec, {request.job_id(),
+                              config.setup_timeout_seconds(),
+                              {config.log_files().begin(), config.log_files().end()},
+                              starts_job,
+                              std::move(stop)});
+}
+
+RayletAnswer RayletRoutes::serve_client_server(const std::string& job_id, const EnvRef& env) const {
+  const auto edits = enclose_command(
+      env->scope, {.runtime_env = env->spec.text, .env_id = env->spec.id, .language = "python"});
+  if (!edits.ok()) return failure<CreateReply>(edits.status());
+  // The job id of a Ray Client server contains its port, so a later server on that port replaces
+  // this env.
+  references_.hold_by_name(job_id, env);
+  return {200, reply_with(stock_context(*edits, python_))};
+}
+
+std::optional<RayletAnswer> RayletRoutes::release(const std::string& body, bool may_wait) const {
   using Reply = ray::rpc::DeleteRuntimeEnvIfPossibleReply;
   ray::rpc::DeleteRuntimeEnvIfPossibleRequest request;
   if (!request.ParseFromString(body)) return failure<Reply>(malformed(request));
-  if (request.source_process() == kClientServer) return {};
+  if (request.source_process() == kClientServer) return RayletAnswer{};
   const auto spec = EnvSpec::parse(request.serialized_runtime_env());
-  if (spec.ok() && open_.take_early_delete(spec->id)) return {};
-  const auto lost = spec.ok() ? envs_.drop_reference(spec->id) : spec.status();
+  if (!spec.ok()) return failure<Reply>(spec.status());
+  if (open_.has(spec->id)) {
+    if (!may_wait) return {};
+    if (open_.take_early_delete(spec->id)) return RayletAnswer{};
+  }
+  const auto lost = references_.drop(spec->id);
   return lost.ok() ? RayletAnswer{.lost = *lost} : failure<Reply>(lost.status());
 }
 
@@ -169,7 +179,7 @@ RayletAnswer RayletRoutes::list(const std::string& body) const {
   ray::rpc::GetRuntimeEnvsInfoRequest request;
   if (!request.ParseFromString(body)) return {400, malformed(request).message()};
   std::vector<EnvInfo> envs;
-  for (auto& setup : envs_.list()) {
+  for (auto& setup : references_.list_envs()) {
     // Ray knows of one setup for each env. Those of one env are listed together.
     if (envs.empty() || envs.back().spec.text != setup.spec.text) envs.push_back(std::move(setup));
   }

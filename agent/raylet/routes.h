@@ -1,13 +1,16 @@
 // The three HTTP routes of Ray's runtime-env agent, and one for `rayenv status --cluster`.
 #pragma once
 
-#include "agent/env/env_manager.h"
 #include "agent/http/server.h"
 #include "agent/ray/submitted_jobs.h"
 #include "agent/raylet/mixed_cluster.h"
 #include "agent/raylet/open_setups.h"
 #include "agent/server/status.h"
 #include "agent/workers/start_failures.h"
+
+namespace ray::rpc {
+class GetOrCreateRuntimeEnvRequest;
+}
 
 namespace rayenv::agent {
 
@@ -25,21 +28,25 @@ class RayletRoutes {
                SubmittedJobs& submitted_jobs, MixedCluster& mixed_cluster, Credentials credentials,
                std::string node_address, std::string python);
 
-  // Blocks for as long as a setup takes. `deaths`: how many hosts ended while the request was open.
-  RayletAnswer handle(const HttpRequest& request, int64_t deaths) const;
-  // The same answer, if it needs no setup, file or call to GCS. Otherwise nothing has changed.
-  std::optional<RayletAnswer> handle_at_once(const HttpRequest& request) const;
+  // `deaths` is how many hosts have ended while the request was open. With `may_wait`, this blocks
+  // for as long as a setup takes. Without it, a request that needs a setup, a file or a call to GCS
+  // gets nullopt and changes nothing.
+  std::optional<RayletAnswer> handle(const HttpRequest& request, int deaths, bool may_wait) const;
 
  private:
-  RayletAnswer create(const std::string& body) const;
-  std::optional<RayletAnswer> create_at_once(const std::string& body) const;
-  RayletAnswer release(const std::string& body) const;
-  std::optional<RayletAnswer> release_at_once(const std::string& body) const;
+  std::optional<RayletAnswer> create(const std::string& body, bool may_wait) const;
+  std::optional<RayletAnswer> release(const std::string& body, bool may_wait) const;
   RayletAnswer list(const std::string& body) const;
-  RayletAnswer report(const std::string& /*body*/) const { return {200, status_.json()}; }
+  // Null unless the job has had this env before, and giving it again needs no waiting.
+  EnvRef find_ready_env(const ray::rpc::GetOrCreateRuntimeEnvRequest& request,
+                        const EnvSpec& spec) const;
+  Result<EnvRef> set_up_env(const ray::rpc::GetOrCreateRuntimeEnvRequest& request,
+                            const EnvSpec& spec, std::stop_token stop) const;
+  RayletAnswer serve_client_server(const std::string& job_id, const EnvRef& env) const;
 
   const NodeStatus& status_;
   EnvManager& envs_ = status_.envs;
+  EnvReferences& references_ = status_.references;
   OpenSetups& open_;
   StartFailures& failures_;
   SubmittedJobs& submitted_jobs_;

@@ -24,7 +24,7 @@ struct Served {
   std::jthread thread;
 };
 
-Strings state(size_t own_threads) {
+RunnerState state(size_t own_threads) {
   std::error_code ignored;
   size_t threads = 0;
   size_t children = 0;
@@ -46,9 +46,9 @@ Strings state(size_t own_threads) {
   const auto heap = ::mallinfo();
 #endif
   const auto descriptors = std::distance(fs::directory_iterator("/proc/self/fd", ignored), {});
-  return {std::to_string(heap.uordblks + heap.hblkhd), std::to_string(descriptors),
-          std::to_string(threads - std::min(threads, own_threads)), std::to_string(children),
-          surroundings};
+  return {static_cast<int64_t>(heap.uordblks + heap.hblkhd), descriptors,
+          static_cast<int64_t>(threads - std::min(threads, own_threads)),
+          static_cast<int64_t>(children), surroundings};
 }
 
 rayenv_code run_hook(Library& library, const FieldSchemas& schemas, Hook hook,
@@ -61,18 +61,19 @@ rayenv_code run_hook(Library& library, const FieldSchemas& schemas, Hook hook,
 
 void serve(Library& library, const FieldSchemas& schemas, UniqueFd socket, size_t own_threads,
            std::atomic<bool>& done) {
-  const auto request = receive_words(socket);
-  Strings reply;
-  if (request.ok() && request->front() == "state") {
-    reply = state(own_threads);
-  } else if (auto unpacked = request.ok() ? unpack_call(*request) : request.status();
-             unpacked.ok()) {
-    auto& [hook, call] = *unpacked;
+  auto request = receive_json(socket, kLargestRunnerMessage);
+  std::optional<Json> reply;
+  if (request.ok() && has_type<StateRequest>(*request)) {
+    reply = to_message(state(own_threads));
+  } else if (const auto message =
+                 request.ok() ? parse_message<HookCall>(std::move(*request)) : request.status();
+             message.ok()) {
+    auto call = message->to_abi();
     relay_host(call, socket);
-    reply = {"done", std::to_string(run_hook(library, schemas, hook, call))};
+    reply = to_message(HookResult{run_hook(library, schemas, message->hook, call)});
   }
   done = true;  // Before the agent can take the call for over, and close the control socket.
-  if (!reply.empty()) (void)send_words(socket, reply);
+  if (reply) (void)send_json(socket, std::move(*reply));
 }
 
 int run(const fs::path& file) {
@@ -81,16 +82,16 @@ int run(const fs::path& file) {
   std::signal(SIGPIPE, SIG_IGN);
   auto library = Library::load(file);
   if (!library.ok()) {
-    (void)send_words(control, {"error", library.status().message()});
+    (void)send_message(control, ErrorMessage{library.status().message()});
     return 1;
   }
-  if (!send_words(control, pack_description((*library)->description())).ok()) return 1;
+  if (!send_message(control, Greeting{(*library)->description()}).ok()) return 1;
 
   // The agent refuses a plugin whose schemas are not valid.
   const auto schemas = parse_field_schemas((*library)->description().field_schemas).value_or({});
   std::list<Served> calls;
   const auto is_done = [](const Served& call) { return call.done.load(); };
-  while (auto socket = receive_socket(control)) {
+  while (auto socket = receive_descriptor(control)) {
     calls.remove_if(is_done);
     auto& call = calls.emplace_back();
     call.thread = std::jthread(serve, std::ref(**library), std::cref(schemas), std::move(*socket),

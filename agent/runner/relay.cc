@@ -1,78 +1,60 @@
 #include "agent/runner/relay.h"
 
-#include <stdexcept>
-
 #include "agent/loader/abi_text.h"
 
 namespace rayenv::agent {
 namespace {
 
-using std::to_string;
+using Call = const rayenv_call*;
+using Sink = const rayenv_sink*;
 
 // ---- The runner's end ----
 
-// The reply's first text goes to `out`, and its second to `flag`.
-rayenv_code ask(const rayenv_call* call, Strings request, const rayenv_sink* out = nullptr,
-                uint32_t* flag = nullptr) {
+rayenv_code ask(Call call, const HostRequest& request, Sink out = nullptr,
+                uint32_t* ready = nullptr) {
   const auto& socket = *static_cast<const UniqueFd*>(call->host_data);
-  if (!send_words(socket, std::move(request)).ok()) return RAYENV_CANCELLED;
-  const auto reply = receive_words(socket);
+  if (!send_message(socket, request).ok()) return RAYENV_CANCELLED;
+  const auto reply = receive_message<HostReply>(socket, kLargestRunnerMessage);
   if (!reply.ok()) return RAYENV_CANCELLED;  // The agent has gone.
-  const auto code = static_cast<rayenv_code>(number_in(reply->at(0)));
-  if (code == RAYENV_OK && out != nullptr) give(out, reply->at(1));
-  if (code == RAYENV_OK && flag != nullptr) *flag = static_cast<uint32_t>(number_in(reply->at(2)));
-  return code;
+  if (reply->code == RAYENV_OK && out != nullptr) give(out, reply->text);
+  if (reply->code == RAYENV_OK && ready != nullptr) *ready = reply->ready;
+  return reply->code;
 }
 
-// What a struct that is too small becomes, so that the real host refuses it in its own words.
-template <class Struct>
-Struct whole_or_blank(const Struct* given, bool is_whole) {
-  Struct known{};
-  if (is_whole)
-    std::copy_n(reinterpret_cast<const char*>(given),
-                std::min<uint64_t>(given->struct_size, sizeof(known)),
-                reinterpret_cast<char*>(&known));
-  known.struct_size = is_whole ? sizeof(known) : 0;
-  return known;
+// The agent refuses such a request with the same error that an in-process plugin gets.
+rayenv_code ask_without_struct_size(Call call, const char* function) {
+  return ask(call, {.function = function, .has_struct_size = false});
 }
 
-rayenv_code relay_edit(const rayenv_call* call, const rayenv_edit* given) {
-  const auto edit = whole_or_blank(given, RAYENV_HAS_MEMBER(*given, arg_count));
-  Strings request{"edit",
-                  to_string(edit.struct_size),
-                  to_string(edit.kind),
-                  to_string(edit.flags),
-                  copy(edit.name),
-                  copy(edit.value)};
-  append(request, copy(edit.args, edit.arg_count));
-  return ask(call, request);
+rayenv_code relay_edit(Call call, const rayenv_edit* edit) {
+  if (!RAYENV_HAS_MEMBER(*edit, arg_count)) return ask_without_struct_size(call, "edit");
+  return ask(call, {.function = "edit",
+                    .kind = edit->kind,
+                    .name = copy(edit->name),
+                    .value = copy(edit->value),
+                    .args = copy(edit->args, edit->arg_count),
+                    .flags = edit->flags});
 }
 
-rayenv_code relay_run(const rayenv_call* call, const rayenv_command* given,
-                      const rayenv_sink* out) {
-  const auto command = whole_or_blank(given, RAYENV_HAS_MEMBER(*given, flags));
-  Strings request{"run",
-                  to_string(command.struct_size),
-                  out != nullptr ? "1" : "0",
-                  to_string(command.flags),
-                  copy(command.cwd),
-                  to_string(command.arg_count)};
-  append(request, copy(command.args, command.arg_count));
-  append(request, copy(command.env, command.env_count));
+rayenv_code relay_run(Call call, const rayenv_command* command, Sink out) {
+  if (!RAYENV_HAS_MEMBER(*command, flags)) return ask_without_struct_size(call, "run");
+  const HostRequest request{.function = "run",
+                            .args = copy(command->args, command->arg_count),
+                            .env = copy(command->env, command->env_count),
+                            .cwd = copy(command->cwd),
+                            .flags = command->flags,
+                            .captures_output = out != nullptr};
   return ask(call, request, out);
 }
 
-rayenv_code relay_open(const rayenv_call* call, const rayenv_entry* given, const rayenv_sink* path,
-                       uint32_t* ready) {
-  const auto entry = whole_or_blank(given, RAYENV_HAS_MEMBER(*given, flags));
-  return ask(call,
-             {"open", to_string(entry.struct_size), copy(entry.key), copy(entry.label),
-              to_string(entry.flags)},
-             path, ready);
+rayenv_code relay_open(Call call, const rayenv_entry* entry, Sink path, uint32_t* ready) {
+  if (!RAYENV_HAS_MEMBER(*entry, flags)) return ask_without_struct_size(call, "open_entry");
+  const HostRequest request{.function = "open_entry",
+                            .key = copy(entry->key),
+                            .label = copy(entry->label),
+                            .flags = entry->flags};
+  return ask(call, request, path, ready);
 }
-
-using Call = const rayenv_call*;
-using Sink = const rayenv_sink*;
 
 const void* relay_extension(Call /*call*/, rayenv_str name) {
   static constexpr rayenv_ext_run kRun{
@@ -84,12 +66,12 @@ const void* relay_extension(Call /*call*/, rayenv_str name) {
         return relay_open(call, &entry, path, ready);
       },
       [](Call call, rayenv_str key) {
-        return ask(call, {"publish", copy(key)});
+        return ask(call, {.function = "publish", .key = copy(key)});
       },
       relay_open, [](Call call, Sink path) { return ask(call, {"shelf"}, path); }};
   static constexpr rayenv_ext_fetch kFetch{
       sizeof(kFetch), [](Call call, rayenv_str uri, uint32_t flags, Sink path) {
-        return ask(call, {"unpack", copy(uri), to_string(flags)}, path);
+        return ask(call, {.function = "unpack", .uri = copy(uri), .flags = flags}, path);
       }};
   const auto wanted = copy(name);
   if (wanted == RAYENV_EXT_RUN) return &kRun;
@@ -98,123 +80,95 @@ const void* relay_extension(Call /*call*/, rayenv_str name) {
   return nullptr;
 }
 
-constexpr rayenv_host kRelay{sizeof(rayenv_host),
-                             [](Call call, rayenv_str text) {
-                               ask(call, {"set_error", copy(text)});
-                             },
-                             [](Call call, Sink out) { ask(call, {"get_error"}, out); },
-                             [](Call call, uint32_t level, rayenv_str text) {
-                               ask(call, {"log", to_string(level), copy(text)});
-                             },
-                             [](Call call, rayenv_str text) {
-                               ask(call, {"notify", copy(text)});
-                             },
-                             [](Call call, uint32_t time) {
-                               return ask(call, {"wait", to_string(time)});
-                             },
-                             relay_edit,
-                             [](Call call, Sink out) { ask(call, {"get_launch"}, out); },
-                             [](Call call, rayenv_str name, rayenv_str value) {
-                               return ask(call, {"set_fact", copy(name), copy(value)});
-                             },
-                             [](Call call, rayenv_str name, Sink out) {
-                               return ask(call, {"get_fact", copy(name)}, out);
-                             },
-                             [](Call call) { return ask(call, {"serve_every_worker"}); },
-                             relay_extension,
-                             [](Call call, uint32_t flags) {
-                               return ask(call, {"follow", to_string(flags)});
-                             },
-                             [](Call call) { return ask(call, {"retire"}); }};
+constexpr rayenv_host kRelay{
+    sizeof(rayenv_host),
+    [](Call call, rayenv_str text) { ask(call, {.function = "set_error", .message = copy(text)}); },
+    [](Call call, Sink out) { ask(call, {"get_error"}, out); },
+    [](Call call, uint32_t level, rayenv_str text) {
+      ask(call, {.function = "log", .level = level, .message = copy(text)});
+    },
+    [](Call call, rayenv_str text) { ask(call, {.function = "notify", .message = copy(text)}); },
+    [](Call call, uint32_t time) { return ask(call, {.function = "wait", .milliseconds = time}); },
+    relay_edit,
+    [](Call call, Sink out) { ask(call, {"get_launch"}, out); },
+    [](Call call, rayenv_str name, rayenv_str value) {
+      return ask(call, {.function = "set_fact", .name = copy(name), .value = copy(value)});
+    },
+    [](Call call, rayenv_str name, Sink out) {
+      return ask(call, {.function = "get_fact", .name = copy(name)}, out);
+    },
+    [](Call call) { return ask(call, {"serve_every_worker"}); },
+    relay_extension,
+    [](Call call, uint32_t flags) { return ask(call, {.function = "follow", .flags = flags}); },
+    [](Call call) { return ask(call, {"retire"}); }};
 
 // ---- The agent's end ----
 
-// One request. Reading past its end throws, since a plugin may have written anything to the socket.
-class Served {
- public:
-  Served(const Strings& words, Call call) : words_(words), call_(call), host_(*call->host) {}
+std::vector<rayenv_str> views(const Strings& texts) {
+  std::vector<rayenv_str> list(texts.size());
+  std::ranges::transform(texts, list.begin(), view);
+  return list;
+}
 
-  Strings reply() {
-    const auto code = dispatch(words_.at(0));
-    return {to_string(code), text_, to_string(flag_)};
-  }
+template <class Table>
+const Table& extension(Call call, const char* name) {
+  return *static_cast<const Table*>(call->host->extension(call, view(name)));
+}
 
- private:
-  rayenv_str text(size_t i) const { return view(words_.at(i)); }
-  uint32_t number(size_t i) const { return static_cast<uint32_t>(number_in(words_.at(i))); }
-  std::vector<rayenv_str> texts_from(size_t first) const {
-    std::vector<rayenv_str> list;
-    for (size_t i = first; i < words_.size(); ++i) list.push_back(text(i));
-    return list;
+// Calls the host's function. Returns nullopt if the host has no function of that name.
+std::optional<rayenv_code> dispatch(const HostRequest& request, Call call, Sink out,
+                                    uint32_t* ready) {
+  const auto& host = *call->host;
+  const auto& store = extension<rayenv_ext_store>(call, RAYENV_EXT_STORE);
+  const auto& commands = extension<rayenv_ext_run>(call, RAYENV_EXT_RUN);
+  const auto& fetch = extension<rayenv_ext_fetch>(call, RAYENV_EXT_FETCH);
+  const auto& function = request.function;
+  const auto flags = static_cast<uint32_t>(request.flags);
+  const auto size = [&](size_t bytes) { return request.has_struct_size ? bytes : 0; };
+  const auto args = views(request.args);
+  if (function == "wait") return host.wait(call, request.milliseconds);
+  if (function == "set_fact") return host.set_fact(call, view(request.name), view(request.value));
+  if (function == "get_fact") return host.get_fact(call, view(request.name), out);
+  if (function == "serve_every_worker") return host.serve_every_worker(call);
+  if (function == "follow") return host.follow(call, flags);
+  if (function == "retire") return host.retire(call);
+  if (function == "shelf") return store.shelf(call, out);
+  if (function == "publish") return store.publish(call, view(request.key));
+  if (function == "unpack") return fetch.unpack(call, view(request.uri), flags, out);
+  if (function == "edit") {
+    const rayenv_edit edit{size(sizeof(edit)),  request.kind, flags,      view(request.name),
+                           view(request.value), args.data(),  args.size()};
+    return host.edit(call, &edit);
   }
-  template <class Table>
-  const Table& extension(const char* name) const {
-    return *static_cast<const Table*>(host_.extension(call_, view(name)));
+  if (function == "run") {
+    const auto env = views(request.env);
+    const rayenv_command command{
+        size(sizeof(command)), args.data(),  args.size(), env.data(), env.size(),
+        view(request.cwd),     request.flags};
+    return commands.run(call, &command, request.captures_output ? out : nullptr);
   }
-
-  rayenv_code dispatch(const std::string& verb) {
-    const auto& store = extension<rayenv_ext_store>(RAYENV_EXT_STORE);
-    if (verb == "wait") return host_.wait(call_, number(1));
-    if (verb == "edit") return edit();
-    if (verb == "set_fact") return host_.set_fact(call_, text(1), text(2));
-    if (verb == "get_fact") return host_.get_fact(call_, text(1), &sink_);
-    if (verb == "serve_every_worker") return host_.serve_every_worker(call_);
-    if (verb == "follow") return host_.follow(call_, number(1));
-    if (verb == "retire") return host_.retire(call_);
-    if (verb == "run") return run();
-    if (verb == "open") {
-      const rayenv_entry entry{number(1), text(2), text(3), number(4)};
-      return store.open_entry(call_, &entry, &sink_, &flag_);
-    }
-    if (verb == "shelf") return store.shelf(call_, &sink_);
-    if (verb == "publish") return store.publish(call_, text(1));
-    if (verb == "unpack") {
-      return extension<rayenv_ext_fetch>(RAYENV_EXT_FETCH)
-          .unpack(call_, text(1), number(2), &sink_);
-    }
-    if (verb == "set_error") {
-      host_.set_error(call_, text(1));
-    } else if (verb == "get_error") {
-      host_.get_error(call_, &sink_);
-    } else if (verb == "log") {
-      host_.log(call_, number(1), text(2));
-    } else if (verb == "notify") {
-      host_.notify(call_, text(1));
-    } else if (verb == "get_launch") {
-      host_.get_launch(call_, &sink_);
-    } else if (verb == "get_job_env") {
-      extension<rayenv_ext_run>(RAYENV_EXT_RUN).get_job_env(call_, &sink_);
-    } else {
-      throw std::out_of_range("no such service");
-    }
-    return RAYENV_OK;
+  if (function == "open_entry") {
+    const rayenv_entry entry{size(sizeof(entry)), view(request.key), view(request.label),
+                             request.flags};
+    return store.open_entry(call, &entry, out, ready);
   }
-
-  rayenv_code edit() const {
-    const auto args = texts_from(6);
-    const rayenv_edit edit{number(1), number(2),   number(3),  text(4),
-                           text(5),   args.data(), args.size()};
-    return host_.edit(call_, &edit);
+  if (function == "set_error") {
+    host.set_error(call, view(request.message));
+  } else if (function == "get_error") {
+    host.get_error(call, out);
+  } else if (function == "log") {
+    host.log(call, request.level, view(request.message));
+  } else if (function == "notify") {
+    host.notify(call, view(request.message));
+  } else if (function == "get_launch") {
+    host.get_launch(call, out);
+  } else if (function == "get_job_env") {
+    commands.get_job_env(call, out);
+  } else {
+    return std::nullopt;
   }
-
-  rayenv_code run() {
-    const auto rest = texts_from(6);
-    const size_t count = std::min<size_t>(number(5), rest.size());
-    const rayenv_command command{number(1),           rest.data(), count,    rest.data() + count,
-                                 rest.size() - count, text(4),     number(3)};
-    return extension<rayenv_ext_run>(RAYENV_EXT_RUN)
-        .run(call_, &command, number(2) != 0 ? &sink_ : nullptr);
-  }
-
-  const Strings& words_;
-  Call call_;
-  const rayenv_host& host_;
-  std::string text_;
-  uint32_t flag_ = 0;
-  rayenv_sink sink_{&text_, [](void* context, rayenv_str part) {
-                      *static_cast<std::string*>(context) += copy(part);
-                    }};
-};
+  return RAYENV_OK;
+}
 
 }  // namespace
 
@@ -223,12 +177,15 @@ void relay_host(rayenv_call& call, UniqueFd& socket) {
   call.host_data = &socket;
 }
 
-Result<Strings> serve_relayed(const Strings& request, const rayenv_call* call) {
-  try {
-    return Served(request, call).reply();
-  } catch (const std::out_of_range&) {
-    return error("it sent a request that makes no sense");
-  }
+Result<HostReply> serve_relayed(const HostRequest& request, const rayenv_call* call) {
+  HostReply reply;
+  const rayenv_sink sink{&reply.text, [](void* context, rayenv_str part) {
+                           *static_cast<std::string*>(context) += copy(part);
+                         }};
+  const auto code = dispatch(request, call, &sink, &reply.ready);
+  if (!code) return error("it asked for a function that the host does not have");
+  reply.code = *code;
+  return reply;
 }
 
 }  // namespace rayenv::agent

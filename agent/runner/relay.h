@@ -9,6 +9,6 @@ namespace rayenv::agent {
 void relay_host(rayenv_call& call, UniqueFd& socket);
 
 // In the agent: does what one such request asks with the real host, and gives the reply.
-Result<Strings> serve_relayed(const Strings& request, const rayenv_call* call);
+Result<HostReply> serve_relayed(const HostRequest& request, const rayenv_call* call);
 
 }  // namespace rayenv::agent

@@ -11,7 +11,6 @@
 #include "agent/base/log.h"
 #include "agent/base/orphans.h"
 #include "agent/base/process.h"
-#include "agent/ipc/message.h"
 #include "agent/loader/abi_text.h"
 #include "agent/runner/relay.h"
 
@@ -40,16 +39,16 @@ Result<std::shared_ptr<Runner>> Runner::start(const Strings& command,
   set_timeout(control.ours, timeout);
   auto runner =
       std::make_shared<Runner>(pid, std::move(*pidfd), std::move(control.ours), command.back());
-  const auto greeting = receive_words(runner->control_);
+  auto greeting = receive_json(runner->control_);
   if (!greeting.ok()) {
     const auto slow =
         "it had not loaded the plugin after " + std::to_string(timeout.count()) + " s";
     return error("its process " + runner->fate(1s, slow))
         .hint("a plugin must do no work while it is loaded, as in a static constructor");
   }
-  RAYENV_ASSIGN(description, unpack_description(*greeting));
+  RAYENV_ASSIGN(description, parse_message<Greeting>(std::move(*greeting)));
   const std::lock_guard lock(runner->mutex_);
-  runner->description_ = description;
+  runner->description_ = static_cast<const Description&>(description);
   runner->expected_ = false;
   return runner;
 }
@@ -89,7 +88,7 @@ bool Runner::was_killed() const {
 Result<UniqueFd> Runner::connect() {
   RAYENV_ASSIGN(pair, make_socket_pair());
   // If this fails our end reads as closed, which is how any other fault of the process shows.
-  (void)send_socket(control_, pair.theirs);
+  (void)send_descriptor(control_, pair.theirs);
   return std::move(pair.ours);
 }
 
@@ -115,23 +114,24 @@ Result<rayenv_code> Runner::call(Hook hook, const rayenv_call* call, const std::
 }
 
 Result<rayenv_code> Runner::converse(const UniqueFd& socket, Hook hook, const rayenv_call* call) {
-  RAYENV_TRY(send_words(socket, pack_call(hook, *call)));
+  RAYENV_TRY(send_message(socket, HookCall::from_abi(hook, *call)));
   while (true) {
-    RAYENV_ASSIGN(request, receive_words(socket));
-    if (request.front() == "done") return static_cast<rayenv_code>(number_in(request.back()));
+    RAYENV_ASSIGN(message, receive_json(socket, kLargestRunnerMessage));
+    if (has_type<HookResult>(message)) {
+      RAYENV_ASSIGN(result, parse_message<HookResult>(std::move(message)));
+      return result.code;
+    }
+    RAYENV_ASSIGN(request, parse_message<HostRequest>(std::move(message)));
     RAYENV_ASSIGN(reply, serve_relayed(request, call));
-    RAYENV_TRY(send_words(socket, reply));
+    RAYENV_TRY(send_message(socket, reply));
   }
 }
 
 Result<RunnerState> Runner::state() {
   RAYENV_ASSIGN(socket, connect());
   set_timeout(socket, 10s);
-  RAYENV_TRY(send_words(socket, {"state"}));
-  RAYENV_ASSIGN(words, receive_words(socket));
-  words.resize(5);
-  return RunnerState{number_in(words[0]), number_in(words[1]), number_in(words[2]),
-                     number_in(words[3]), words[4]};
+  RAYENV_TRY(send_json(socket, {{"type", StateRequest::kType}}));
+  return receive_message<RunnerState>(socket);
 }
 
 void Runner::watch() {

@@ -28,8 +28,8 @@ grpc::Status to_grpc(const Status& status) {
 
 class GrpcServer::Service final : public v1::Agent::Service {
  public:
-  Service(const NodeStatus& status, std::string python)
-      : status_(status), python_(std::move(python)) {}
+  Service(const NodeStatus& status, WorkerStarter& starter, std::string python)
+      : status_(status), starter_(starter), python_(std::move(python)) {}
 
   Status start(UniqueFd listener) {
     grpc_init();  // Never undone: after a large reply, gRPC's own shutdown takes 10 s.
@@ -118,20 +118,21 @@ class GrpcServer::Service final : public v1::Agent::Service {
     const auto base = std::make_shared<const Environ>(
         request.env().empty() ? node_environ()
                               : Environ(request.env().begin(), request.env().end()));
-    WorkerRequest worker{.id = request.worker_id(), .job_id = request.job_id(), .base_env = base};
+    WorkerStart start{.command = {}, .variables = base, .job_id = request.job_id()};
+    start.command.python = python_;
+    start.command.args = {request.args().begin(), request.args().end()};
+    start.command.worker_id = request.worker_id();
     if (!request.serialized_runtime_env().empty()) {
       RAYENV_ASSIGN(spec, EnvSpec::parse(request.serialized_runtime_env()));
       RAYENV_ASSIGN(env, envs_.acquire(spec, {request.job_id(), request.setup_timeout_seconds()}));
-      worker.env = std::move(env);
+      start.env = std::move(env);
     }
     // A caller that gave up during the setup may already have sent its delete.
     if (context.IsCancelled()) return error("the caller has gone");
-    RAYENV_ASSIGN(launch, workers_.create(std::move(worker)));
-    const auto argv = launch.python_argv(python_, {request.args().begin(), request.args().end()});
-    reply.mutable_argv()->Add(argv.begin(), argv.end());
-    const auto variables = launch.edits.worker_env(*base);
-    reply.mutable_env()->insert(variables.begin(), variables.end());
-    reply.set_cwd(launch.edits.cwd());
+    RAYENV_ASSIGN(launch, starter_.start(start));
+    reply.mutable_argv()->Add(launch.argv.begin(), launch.argv.end());
+    reply.mutable_env()->insert(launch.variables.begin(), launch.variables.end());
+    reply.set_cwd(launch.cwd);
     reply.set_report_tasks((launch.follows & RAYENV_FOLLOW_TASKS) != 0);
     reply.set_report_puts((launch.follows & RAYENV_FOLLOW_PUTS) != 0);
     return {};
@@ -140,13 +141,14 @@ class GrpcServer::Service final : public v1::Agent::Service {
   const NodeStatus& status_;
   EnvManager& envs_ = status_.envs;
   WorkerRegistry& workers_ = status_.workers;
+  WorkerStarter& starter_;
   const std::string python_;
   std::unique_ptr<grpc::Server> server_;
   UnixListener listener_;
 };
 
-GrpcServer::GrpcServer(const NodeStatus& status, std::string python)
-    : service_(std::make_unique<Service>(status, std::move(python))) {}
+GrpcServer::GrpcServer(const NodeStatus& status, WorkerStarter& starter, std::string python)
+    : service_(std::make_unique<Service>(status, starter, std::move(python))) {}
 
 GrpcServer::~GrpcServer() = default;
 

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "agent/server/status.h"
+#include "agent/start/worker_starter.h"
 
 namespace rayenv::agent {
 
 class GrpcServer {
  public:
   // `python` is the node's.
-  GrpcServer(const NodeStatus& status, std::string python);
+  GrpcServer(const NodeStatus& status, WorkerStarter& starter, std::string python);
   ~GrpcServer();
 
   Status start(UniqueFd listener);

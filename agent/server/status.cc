@@ -55,7 +55,7 @@ void NodeStatus::fill(v1::Node& reply) const {
 void NodeStatus::fill(v1::ListPluginsReply& reply) const { list_plugins(plugins, reply); }
 
 void NodeStatus::fill(v1::ListEnvironmentsReply& reply) const {
-  for (const auto& env : envs.list()) {
+  for (const auto& env : references.list_envs()) {
     auto& out = *reply.add_environments();
     out.set_id(env.spec.id);
     out.set_state(env.state);

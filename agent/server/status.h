@@ -1,6 +1,7 @@
 // What the node says of itself, through whichever door is asked.
 #pragma once
 
+#include "agent/env/references.h"
 #include "agent/workers/registry.h"
 
 namespace rayenv::v1 {
@@ -33,6 +34,7 @@ struct NodeStatus {
   NodeInfo node;
   const PluginSet& plugins;
   EnvManager& envs;
+  EnvReferences& references;
   WorkerRegistry& workers;
 };
 

@@ -11,8 +11,8 @@
 
 #include "agent/base/folders.h"
 #include "agent/base/process.h"
-#include "agent/ipc/message.h"
-#include "agent/runner/protocol.h"
+#include "agent/ipc/socket.h"
+#include "proto/supervisor.pb.h"
 
 namespace rayenv::agent {
 namespace {
@@ -70,16 +70,21 @@ void Supervisor::submit(HttpRequest request, HttpServer::Respond respond) {
 void Supervisor::send_unsent() {
   if (!serving_ || !kill_reason_.empty()) return;
   for (auto next = open_.upper_bound(last_sent_); next != open_.end();) {
-    Strings words;
+    handover::Requests batch;
     for (size_t bytes = 0; next != open_.end() && bytes < kBatchBytes; ++next) {
       const auto& [id, open] = *next;
-      const auto& request = open.request;
-      words.insert(words.end(), {std::to_string(id), std::to_string(open.deaths), request.method,
-                                 request.path, request.authorization});
-      bytes += words.emplace_back(request.body).size();
+      auto& request = *batch.add_requests();
+      request.set_id(id);
+      request.set_deaths(open.deaths);
+      request.set_method(open.request.method);
+      request.set_path(open.request.path);
+      request.set_authorization(open.request.authorization);
+      request.set_body(open.request.body);
+      bytes += request.ByteSizeLong();
     }
     const auto began = Clock::now();
-    if (!send_words(socket_, std::move(words)).ok() && Clock::now() - began > kSocketTimeout / 2) {
+    if (!send_frame(socket_, batch.SerializeAsString()).ok() &&
+        Clock::now() - began > kSocketTimeout / 2) {
       return kill_host(kFrozen);
     }
   }
@@ -149,31 +154,30 @@ void Supervisor::become_host(UniqueFd socket) {
 }
 
 bool Supervisor::receive() {
-  const auto message = receive_words(socket_, UINT32_MAX);
-  if (!message.ok()) {
+  const auto frame = receive_frame(socket_, UINT32_MAX);
+  handover::FromHost message;
+  if (!frame.ok() || !message.ParseFromString(*frame)) {
+    const auto cause = frame.ok() ? "it is malformed" : frame.status().message();
     // A host that closes the socket is exiting, and its own exit status says why.
-    if (!has_hung_up(socket_)) kill_host("broke off a message: " + message.status().message());
+    if (!has_hung_up(socket_)) kill_host("broke off a message: " + cause);
     return false;
   }
-  const auto& words = *message;
-  if (words[0] == "keep") {
-    auto fd = words.at(3) == "1" ? receive_socket(socket_) : UniqueFd();
-    if (!fd) {  // Nothing that it says after this could be trusted.
+  if (message.has_save()) {
+    auto fd = message.save().has_descriptor() ? receive_descriptor(socket_) : UniqueFd();
+    if (!fd) {  // Nothing that the host says after this could be trusted.
       kill_host("broke off a message before its descriptor");
       return false;
     }
-    saved_state_.items[words[1]] = {words[2], std::move(*fd)};
-  } else if (words[0] == "drop") {
-    saved_state_.items.erase(words.at(1));
-  } else if (words[0] == "abandoned") {
-    saved_state_.references.erase(words.at(1));
-  } else if (words[0] == "reply") {
-    for (size_t at = 1; at + kReplyWords <= words.size(); at += kReplyWords) {
-      deliver(std::span(words).subspan(at, kReplyWords));
-    }
-  } else if (words[0] == "stopping") {
+    saved_state_.items[message.save().key()] = {message.save().value(), std::move(*fd)};
+  } else if (message.has_drop_key()) {
+    saved_state_.items.erase(message.drop_key());
+  } else if (message.has_abandoned_env_id()) {
+    saved_state_.references.erase(message.abandoned_env_id());
+  } else if (message.has_replies()) {
+    for (auto& reply : *message.mutable_replies()->mutable_replies()) deliver(reply);
+  } else if (message.stopping()) {
     stopping_ = true;
-  } else if (words[0] == "serving") {
+  } else if (message.serving()) {
     serving_ = true;
     silence_ = {};
     failed_starts_ = 0;
@@ -184,12 +188,12 @@ bool Supervisor::receive() {
 }
 
 // A request is closed and its reference counted in one step, so none is counted twice.
-void Supervisor::deliver(std::span<const std::string> reply) {
-  auto closed = open_.extract(static_cast<uint64_t>(number_in(reply[0])));
+void Supervisor::deliver(handover::Reply& reply) {
+  auto closed = open_.extract(reply.id());
   if (!closed) return;
-  const auto& gained = reply[3];
-  const auto& lost = reply[4];
-  HttpResponse response{static_cast<unsigned>(number_in(reply[1])), reply[2]};
+  const auto& gained = reply.gained_env_id();
+  const auto& lost = reply.lost_env_id();
+  HttpResponse response{reply.status(), std::move(*reply.mutable_body())};
   if (!lost.empty() && --saved_state_.references[lost] <= 0) saved_state_.references.erase(lost);
   if (!gained.empty()) {
     ++saved_state_.references[gained];

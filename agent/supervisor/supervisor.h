@@ -3,11 +3,14 @@
 #pragma once
 
 #include <set>
-#include <span>
 
 #include "agent/handover/crash_tracker.h"
 #include "agent/handover/supervisor_link.h"
 #include "agent/http/server.h"
+
+namespace rayenv::handover {
+class Reply;
+}
 
 namespace rayenv::agent {
 
@@ -46,7 +49,7 @@ class Supervisor {
   Status start_host();
   [[noreturn]] void become_host(UniqueFd socket);
   bool receive();
-  void deliver(std::span<const std::string> reply);
+  void deliver(handover::Reply& reply);
   void on_host_end();
   void end(Status outcome);
 

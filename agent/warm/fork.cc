@@ -4,10 +4,20 @@
 
 #include <csignal>
 
-#include "agent/ipc/message.h"
+#include "agent/launch/messages.h"
 
 namespace rayenv::agent {
 namespace {
+
+// Receives the fork's next message. The error is the fork's own cause, or else `if_silent`.
+template <class Message>
+Result<Message> receive_from_fork(const UniqueFd& connection, const char* if_silent) {
+  auto message = receive_json(connection);
+  if (!message.ok()) return error(if_silent);
+  if (!has_type<StartFailed>(*message)) return parse_message<Message>(std::move(*message));
+  RAYENV_ASSIGN(failure, parse_message<StartFailed>(std::move(*message)));
+  return error(failure.cause);
+}
 
 Status await_ready(const UniqueFd& connection, const UniqueFd& launcher,
                    std::chrono::milliseconds timeout) {
@@ -15,32 +25,29 @@ Status await_ready(const UniqueFd& connection, const UniqueFd& launcher,
   while (::poll(events.data(), events.size(), static_cast<int>(timeout.count())) < 0) {
   }
   if (events[0].revents == 0) return error("it did not register in time");
-  const auto message = receive_message(connection);
-  if (!message.ok()) return error("it ended before it registered");
-  return message->front() == "ready" ? Status() : error(message->back());
+  return receive_from_fork<WorkerRegistered>(connection, "it ended before it registered").status();
 }
 
 }  // namespace
 
 Result<Fork> Fork::receive(UniqueFd connection) {
-  const auto message = receive_message(connection);
-  if (!message.ok()) return error("it ended, or stalled, as soon as it was made");
-  if (message->size() != 3 || message->front() != "spare") return error(message->back());
-  const auto pid = static_cast<pid_t>(std::strtol((*message)[1].c_str(), nullptr, 10));
-  RAYENV_ASSIGN(pidfd, open_pidfd(pid));
-  return Fork{pid, std::move(pidfd), std::move(connection), split(message->back(), '=')};
+  RAYENV_ASSIGN(fork, receive_from_fork<ForkWaiting>(
+                          connection, "it ended, or stalled, as soon as it was made"));
+  RAYENV_ASSIGN(pidfd, open_pidfd(fork.pid));
+  return Fork{fork.pid, std::move(pidfd), std::move(connection), std::move(fork.variables_read)};
 }
 
 Status Fork::become(const ForkSpec& fork_spec, const std::string& mode,
                     const WorkerProcess& launcher, std::chrono::milliseconds timeout) const {
-  const Strings head{"ok", fork_spec.cwd, mode, std::to_string(fork_spec.inheritance.group),
-                     join(changed, "=")};
+  const ForkIdentity identity{fork_spec.cwd,
+                              mode,
+                              fork_spec.inheritance.group,
+                              fork_spec.args,
+                              to_entries(fork_spec.variables),
+                              changed};
   // Once it has registered, a fork whose score cannot be set could no longer give way.
   auto status = copy_oom_score_adj(launcher.pid, pid);
-  if (status.ok()) {
-    status = send_message(connection,
-                          pack_command(head, {fork_spec.args, to_entries(fork_spec.variables)}));
-  }
+  if (status.ok()) status = send_message(connection, identity);
   if (status.ok()) status = await_ready(connection, launcher.pidfd, timeout);
   if (!status.ok()) {
     send_signal(pidfd, SIGKILL);
@@ -48,7 +55,7 @@ Status Fork::become(const ForkSpec& fork_spec, const std::string& mode,
     return status;
   }
   (void)copy_oom_score_adj(launcher.pid, pid);
-  (void)send_message(connection, {"ok"});
+  (void)send_message(connection, Acknowledgement{});
   return {};
 }
 

@@ -6,7 +6,7 @@
 #include <rayenv/value.hpp>
 
 #include "agent/base/installation.h"
-#include "agent/runner/protocol.h"
+#include "agent/ipc/socket.h"
 
 namespace rayenv::agent {
 

@@ -119,33 +119,25 @@ void Templates::settle(const Fork& fork, const Status& outcome) {
   });
 }
 
-bool Templates::adopt(const Strings& request, UniqueFd& connection) {
-  if (request[0] == "fork" && request.size() == 2) {
-    adopt_fork(request[1], std::move(connection));
-    return true;
-  }
-  if (request[0] != "template" || request.size() < 4) return false;
+void Templates::on_loaded(const TemplateLoaded& message, UniqueFd connection) {
   const std::lock_guard lock(mutex_);
-  const auto source = with_id(request[1]);
-  if (!source || source->state != State::kLoading) return true;
+  const auto source = with_id(message.template_id);
+  if (!source || source->state != State::kLoading) return;
   source->reads = {};
-  for (const auto& pattern : split(request[3], '=')) source->reads.add(pattern);
+  for (const auto& pattern : message.variables_read) source->reads.add(pattern);
   if (!source->fork_spec.wrapper.empty()) source->reads.add("*");
   source->state = State::kReady;
-  source->process.on_loaded(std::move(connection), std::span(request).subspan(4));
-  if (!request[2].empty()) {
-    give_up(*source, request[2]);
-    return true;
-  }
+  source->process.on_loaded(std::move(connection), message.sources);
+  if (!message.hazard.empty()) return give_up(*source, message.hazard);
   const std::chrono::duration<double> time = Clock::now() - source->began;
   log(Level::kInfo,
       "template " + source->id + " is ready after " + format_number(time.count(), 2) + " s");
   sweep();  // One that is too large serves no worker.
   changed_.notify_all();
-  return true;
 }
 
-void Templates::adopt_fork(const std::string& id, UniqueFd connection) {
+void Templates::on_fork(const ForkCreated& message, UniqueFd connection) {
+  const auto& id = message.template_id;
   auto spare = Fork::receive(std::move(connection));
   const std::lock_guard lock(mutex_);
   const auto source = with_id(id);

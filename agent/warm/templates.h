@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/base/watcher.h"
+#include "agent/launch/messages.h"
 #include "agent/warm/fork.h"
 #include "agent/warm/template_process.h"
 
@@ -21,8 +22,9 @@ class Templates {
   // Says how Fork::become went.
   void settle(const Fork& fork, const Status& outcome);
 
-  // Takes over a connection to the launch socket, if `request` is a template's or a fork's.
-  bool adopt(const Strings& request, UniqueFd& connection);
+  // These two take over the connection to the launch socket on which the message arrived.
+  void on_loaded(const TemplateLoaded& message, UniqueFd connection);
+  void on_fork(const ForkCreated& message, UniqueFd connection);
 
   void stop();
 
@@ -30,7 +32,6 @@ class Templates {
   struct Template;
   using TemplatePtr = std::shared_ptr<Template>;
 
-  void adopt_fork(const std::string& id, UniqueFd connection);
   void on_exit(const TemplatePtr& ended);
   void keep_sweeping();
 

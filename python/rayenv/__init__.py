@@ -5,18 +5,19 @@ __all__ = ["DaemonSet", "StartError", "enable"]
 TYPE_CHECKING = False  # Importing typing would slow every start of Python.
 if TYPE_CHECKING:
     from rayenv._daemonset.handle import DaemonSet
+    from rayenv._errors import StartError
 
 
 def __getattr__(name: str) -> object:
-    if name != "DaemonSet":
-        raise AttributeError(f"module 'rayenv' has no attribute {name!r}")
-    from rayenv._daemonset import handle
+    if name == "StartError":
+        from rayenv._errors import StartError
 
-    return handle.DaemonSet
+        return StartError
+    if name == "DaemonSet":
+        from rayenv._daemonset.handle import DaemonSet
 
-
-class StartError(RuntimeError):
-    """A node cannot start with rayenv. The message says why, and what to do."""
+        return DaemonSet
+    raise AttributeError(f"module 'rayenv' has no attribute {name!r}")
 
 
 def enable() -> None:

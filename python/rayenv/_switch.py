@@ -6,8 +6,6 @@ Python imports this at every start, so it imports nothing that is not already lo
 import os
 import sys
 
-from rayenv import StartError
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -33,6 +31,8 @@ def is_on() -> bool:
     if setting in ("0", "false", "off", "no"):
         return False
     if setting:
+        from rayenv._errors import StartError
+
         raise StartError(f"RAYENV cannot be {setting!r}\nhint: set it to 1 or 0")
     return any(
         value and name.startswith(PLUGIN_PREFIX) and name != PLUGIN_PREFIX + "SCHEMAS"
@@ -68,6 +68,8 @@ def wrap_process_starter(services: "ModuleType") -> None:
     start = getattr(services, "start_ray_process", None)
     if start is None:
         if is_on():
+            from rayenv._errors import StartError
+
             version = getattr(sys.modules.get("ray._version"), "version", "")
             raise StartError(f"cannot attach to Ray {version}: it has no start_ray_process")
         return
@@ -88,6 +90,8 @@ def wrap_process_starter(services: "ModuleType") -> None:
 
 def prepare(command: list[str], process_type: str) -> list[str]:
     """Return the command that Ray should run in place of this one."""
+    from rayenv._errors import StartError
+
     try:
         if not is_on():
             return command
@@ -95,8 +99,8 @@ def prepare(command: list[str], process_type: str) -> list[str]:
 
         raylet_command.check_ray()
         if process_type == "raylet":
-            return raylet_command.rewrite_raylet(command)
-        raylet_command.check_agent()
+            return raylet_command.rewrite_raylet(command, only_plugins)
+        raylet_command.check_agent(only_plugins)
         return command
     except StartError as error:
         import click

@@ -34,14 +34,15 @@ def built_with_libcxx(tmp_path_factory):
     return file
 
 
-def test_a_c_plugin_of_the_first_abi(load):
-    agent = load(BUILT / "first_abi.so", colour="red")
-    assert abi_of(agent, "first_abi") == "1.0"
-    env = agent.create_worker("w", {"first_abi": 1}).env
+def test_a_c_plugin_built_for_the_first_release_works(load):
+    agent = load(BUILT / "released_abi.so", colour="red")
+    assert abi_of(agent, "released_abi") == "1.2"
+    env = agent.create_worker("w", {"released_abi": 1}).env
     assert (env["RAN"], env["WORKER"], env["OPTIONS"]) == (b"ran", b"w", b'{"colour":"red"}')
-    assert Path(env["STORED"].decode()).is_dir()
+    assert Path(env["STORED"].decode()).is_dir() and env["REOPENED"] == env["STORED"]
+    assert Path(env["SHELF"].decode()).is_dir()
     agent.call("DeleteForWorker", worker_id="w")
-    assert "first_abi: deleted" in agent.all_logs()
+    assert "released_abi: deleted" in agent.all_logs()
 
 
 def test_a_plugin_of_a_later_minor_version(load):

@@ -159,8 +159,8 @@ def test_ray_init_raises_a_fault_at_start():
 
 def test_a_ray_that_it_cannot_attach_to_is_named():
     code = """if True:
-        import ray, rayenv._worker.entry as entry
-        for name in entry.GRANT_HOOKS:
+        import ray, rayenv._worker.reporter as reporter
+        for name in reporter.GRANT_HOOKS:
             vars(ray._private.utils).pop(name, None)
         print(ray.__version__)
         ray.init()"""

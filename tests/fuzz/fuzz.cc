@@ -1,6 +1,6 @@
 #include "tests/fuzz/fuzz.h"
 
-#include "agent/runner/protocol.h"
+#include "agent/ipc/socket.h"
 
 namespace rayenv {
 

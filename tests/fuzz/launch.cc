@@ -1,17 +1,16 @@
 #include "agent/base/environ.h"
-#include "agent/ipc/message.h"
+#include "agent/launch/messages.h"
 #include "agent/launch/worker_command.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace rayenv {
 
 void fuzz(const std::string& input) {
-  const auto words = agent::receive_message(socket_with(with_nuls(input)), 1 << 20);
-  if (!words.ok()) return;
-  expect(!words->empty(), "a message has a verb");
-  const auto command = agent::unpack_command(*words, 1);
+  const auto command = agent::receive_message<agent::StartRequest>(socket_with(input), 1 << 20);
   if (!command.ok()) return;
-  const auto again = agent::unpack_command(agent::pack_command({"start"}, *command), 1);
+  const auto pair = std::move(*agent::make_socket_pair());
+  expect(agent::send_message(pair.ours, *command).ok(), "a command can be sent");
+  const auto again = agent::receive_message<agent::StartRequest>(pair.theirs);
   expect(again.ok() && again->argv == command->argv && again->env == command->env,
          "a command reads back");
   (void)agent::parse_environ(command->env);

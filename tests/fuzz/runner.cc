@@ -5,17 +5,21 @@ namespace rayenv {
 
 void fuzz(const std::string& input) {
   auto pair = std::move(*agent::make_socket_pair());
-  const auto sent = split("verb|" + input, '|');
-  expect(agent::send_words(pair.ours, sent).ok(), "any words can be sent");
-  expect(agent::receive_words(pair.theirs).value_or({}) == sent, "any bytes arrive as sent");
+  const agent::HostRequest sent{.function = input, .args = split(with_nuls(input), ',')};
+  expect(agent::send_message(pair.ours, sent).ok(), "any bytes can be sent");
+  const auto received = agent::receive_message<agent::HostRequest>(pair.theirs);
+  expect(received.ok() && received->function == input && received->args == sent.args,
+         "any bytes arrive as sent");
 
-  const auto words = agent::receive_words(socket_with(with_nuls(" " + input)));
-  if (!words.ok()) return;
-  if (const auto description = agent::unpack_description(*words); description.ok()) {
-    expect(agent::pack_description(*description).size() == words->size(), "a description is whole");
+  const auto message = agent::receive_json(socket_with(" " + input));
+  if (!message.ok()) return;
+  if (const auto greeting = agent::parse_message<agent::Greeting>(*message); greeting.ok()) {
+    const auto again = agent::parse_message<agent::Greeting>(agent::to_message(*greeting));
+    expect(again.ok() && *again == *greeting, "a description is whole");
   }
-  if (const auto call = agent::unpack_call(*words); call.ok()) {
-    expect(agent::pack_call(call->first, call->second)[3] == (*words)[3], "a call keeps its spec");
+  if (const auto call = agent::parse_message<agent::HookCall>(*message); call.ok()) {
+    expect(agent::HookCall::from_abi(call->hook, call->to_abi()).spec == call->spec,
+           "a call keeps its spec");
   }
 }
 

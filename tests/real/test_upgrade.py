@@ -1,6 +1,7 @@
 """What release 0.1.0 prepared starts with no network under this version. `scripts/test upgrade`."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -108,3 +109,15 @@ def test_a_store_of_the_first_release_opens_and_its_pinned_envs_start(folder):
         assert json.loads(run_driver(LOOK.format(cases=cases), **on_node)) == expected
     assert list(folder.glob("store/store/v1/uv/shelf/cache-*")) == []
     assert len(list(folder.glob("store/store/v1/conda/*/*/env"))) == 1
+
+
+def test_a_plugin_compiled_with_the_sdk_of_the_first_release_works(start_agent, folder):
+    sdk = CHECKOUT / "build/first-release/source/plugin_api"
+    command = ["g++", "-std=c++20", "-shared", "-fPIC", f"-I{sdk}/include", f"-o{folder}/hello.so"]
+    subprocess.run([*command, sdk / "example/hello.cc"], check=True)
+    for in_process in (False, True):
+        section = {"load": f"{folder}/hello.so", "in_process": in_process}
+        agent = start_agent(
+            config={"plugins": {"hello": section | {"options": {"greeting": "Hi"}}}}
+        )
+        assert agent.create_worker("w", {"hello": {}}).env["HELLO_GREETING"] == b"Hi, worker w"

@@ -1,27 +1,32 @@
-#include <sys/socket.h>
-
-#include "agent/ipc/message.h"
+#include "agent/launch/messages.h"
 #include "agent/launch/worker_command.h"
 #include "tests/unit/support.h"
 
 namespace rayenv::agent {
 namespace {
 
-TEST(Wire, CarriesAnyWordsAndRefusesAnOversizedFrame) {
-  std::array<int, 2> ends{};
-  ASSERT_EQ(::socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), 0);
-  const UniqueFd near(ends[0]);
-  const UniqueFd far(ends[1]);
-  const WireCommand sent{{"a b", "", "\xff\n"}, {"X=1"}};
-  ASSERT_THAT(send_message(near, pack_command({"start"}, sent)), IsOk());
-  const auto received = unpack_command(receive_message(far).value_or({}), 1);
+TEST(Messages, CarryAnyBytesAndRefuseAnOversizedFrame) {
+  const auto [near, far] = std::move(*make_socket_pair());
+  const StartRequest sent{{"a b", "", "\xff\n", "é\"\\", std::string("\0\1", 2)}, {"X=1"}};
+  ASSERT_THAT(send_message(near, sent), IsOk());
+  const auto received = receive_message<StartRequest>(far);
   ASSERT_THAT(received.status(), IsOk());
   EXPECT_EQ(received->argv, sent.argv);
   EXPECT_EQ(received->env, sent.env);
 
   ASSERT_TRUE(write_all(near.get(), "\xff\xff\xff\xff"));
-  EXPECT_THAT(receive_message(far).status(), FailsWith("16MiB"));
-  EXPECT_THAT(unpack_command({"start", "9", "a"}, 1).status(), FailsWith("argument count"));
+  EXPECT_THAT(receive_json(far).status(), FailsWith("16MiB"));
+}
+
+TEST(Messages, AMissingFieldHasItsDefaultAndAWrongFieldIsRefused) {
+  const auto parse = [](const char* text) {
+    return parse_message<StartRequest>(Json::parse(text));
+  };
+  EXPECT_FALSE(parse(R"({"type": "start", "argv": ["a"]})")->is_retry);
+  EXPECT_THAT(parse(R"({"type": "start", "args": []})").status(), FailsWith("args"));
+  EXPECT_THAT(parse(R"({"type": "start", "argv": 9})").status(), FailsWith("must be array"));
+  EXPECT_THAT(parse(R"({"type": "ok"})").status(), FailsWith("another type"));
+  EXPECT_THAT(parse(R"({"type": "error", "text": "the cause"})").status(), FailsWith("the cause"));
 }
 
 TEST(WorkerCommand, TakesOutWhatWasMeantForTheShim) {

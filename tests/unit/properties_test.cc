@@ -2,7 +2,7 @@
 #include <future>
 #include <random>
 
-#include "agent/env/env_manager.h"
+#include "agent/env/references.h"
 #include "agent/store/store.h"
 #include "tests/unit/support.h"
 
@@ -94,6 +94,7 @@ TEST(ReferenceProperties, ThreadsThatComeAndGoLeaveExactlyWhatTheyHold) {
   EnvManager envs(
       plugins, {}, {}, tasks, [](const std::string&, const std::string&) {}, supervisor,
       "127.0.0.1");
+  EnvReferences references(envs, supervisor);
   const auto work = [&](int number) {
     Dice dice(number);
     Strings held;
@@ -101,13 +102,13 @@ TEST(ReferenceProperties, ThreadsThatComeAndGoLeaveExactlyWhatTheyHold) {
       if (held.empty() || dice.below(2) == 0) {
         const auto spec = EnvSpec::parse(R"({"config": )" + std::to_string(dice.below(5)) + "}");
         const auto env = envs.acquire(*spec, {});
-        envs.add_reference(*env);
+        references.add(*env);
         held.push_back((*env)->spec.id);
         continue;
       }
       std::swap(held[dice.below(held.size())], held.back());
       EXPECT_THAT(envs.find(held.back()).status(), IsOk());
-      EXPECT_THAT(envs.drop_reference(held.back()).status(), IsOk());
+      EXPECT_THAT(references.drop(held.back()).status(), IsOk());
       held.pop_back();
     }
     return held;
@@ -121,9 +122,10 @@ TEST(ReferenceProperties, ThreadsThatComeAndGoLeaveExactlyWhatTheyHold) {
     for (const auto& id : thread.get()) ++expected[id];
   }
   std::map<std::string, int> listed;
-  for (const auto& env : envs.list()) listed[env.spec.id] = env.references;
+  for (const auto& env : references.list_envs()) listed[env.spec.id] = env.references;
   EXPECT_EQ(listed, expected);
   envs.stop();
+  references.stop();
   EXPECT_THAT(envs.list(), testing::IsEmpty());
   EXPECT_TRUE(tasks.wait_until_idle(Clock::now() + 60s));
 }

@@ -4,7 +4,6 @@
 #include <rayenv/plugin.h>
 
 #include <chrono>
-#include <cstddef>
 #include <map>
 #include <rayenv/files.hpp>
 #include <rayenv/value.hpp>
@@ -47,9 +46,9 @@ class Call {
   std::string language() const { return copy(call_.language); }
   pid_t pid() const { return static_cast<pid_t>(call_.pid); }
   std::map<std::string, double> grant() const { return parse(call_.grant); }
-  bool idle() const { return is_since_1_1() && call_.idle != 0; }
-  uint64_t put_pending_bytes() const { return is_since_1_1() ? call_.put_pending_bytes : 0; }
-  uint64_t put_total_bytes() const { return is_since_1_1() ? call_.put_total_bytes : 0; }
+  bool idle() const { return call_.idle != 0; }
+  uint64_t put_pending_bytes() const { return call_.put_pending_bytes; }
+  uint64_t put_total_bytes() const { return call_.put_total_bytes; }
   std::string entry_key() const { return copy(call_.entry_key); }
   fs::path entry_path() const { return copy(call_.entry_path); }
 
@@ -67,10 +66,8 @@ class Call {
   }
   Status serve_every_worker() const { return check(host_.serve_every_worker(&call_)); }
   // `flags` are RAYENV_FOLLOW_* flags.
-  Status follow(uint32_t flags) const {
-    return is_since_1_1() ? check(host_.follow(&call_, flags)) : lacks("follow");
-  }
-  Status retire() const { return is_since_1_1() ? check(host_.retire(&call_)) : lacks("retire"); }
+  Status follow(uint32_t flags) const { return check(host_.follow(&call_, flags)); }
+  Status retire() const { return check(host_.retire(&call_)); }
 
   // Edits to the launch. `flags` are RAYENV_EDIT_* flags.
   Status set_env(std::string_view name, std::string_view value, uint32_t flags = 0) const {
@@ -143,9 +140,7 @@ class Call {
     Text out;
     uint32_t ready = 0;
     const rayenv_entry raw{sizeof(rayenv_entry), view(entry.key), view(entry.label), entry.flags};
-    // The store of an earlier host ends with its node.
-    RAYENV_TRY(check(is_since_1_2(*table) ? table->open_entry(&call_, &raw, &out.sink, &ready)
-                                          : table->open(&call_, raw.key, &out.sink, &ready)));
+    RAYENV_TRY(check(table->open_entry(&call_, &raw, &out.sink, &ready)));
     fs::path folder = out.text;
     if (ready == 0) {
       RAYENV_TRY(build(folder));
@@ -157,7 +152,7 @@ class Call {
   Result<fs::path> shelf() const {
     RAYENV_ASSIGN(table, extension<rayenv_ext_store>(RAYENV_EXT_STORE));
     Text out;
-    RAYENV_TRY(is_since_1_2(*table) ? check(table->shelf(&call_, &out.sink)) : lacks("shelf"));
+    RAYENV_TRY(check(table->shelf(&call_, &out.sink)));
     return fs::path(out.text);
   }
   // The folder into which the archive at `uri` is unpacked. `flags` are RAYENV_FETCH_* flags.
@@ -188,14 +183,6 @@ class Call {
     return text.size == 0 ? Json::object() : Json::parse(text.data, text.data + text.size);
   }
 
-  static Status lacks(const std::string& what) {
-    return error("this host lacks " + what).hint("upgrade rayenv");
-  }
-
-  bool is_since_1_1() const { return call_.struct_size > offsetof(rayenv_call, put_total_bytes); }
-  static bool is_since_1_2(const rayenv_ext_store& table) {
-    return table.struct_size > offsetof(rayenv_ext_store, shelf);
-  }
   Status check(rayenv_code code) const {
     if (code == RAYENV_OK) return {};
     Text out;
@@ -205,7 +192,7 @@ class Call {
   template <class Table>
   Result<const Table*> extension(const std::string& name) const {
     const auto* table = static_cast<const Table*>(host_.extension(&call_, view(name)));
-    if (table == nullptr) return lacks(name);
+    if (table == nullptr) return error("this host lacks " + name).hint("upgrade rayenv");
     return table;
   }
   Status edit(uint32_t kind, uint32_t flags, std::string_view name, std::string_view value,

@@ -24,7 +24,8 @@
 extern "C" {
 #endif
 
-/* A host loads any plugin of its own major version, whatever the minor. */
+/* A host loads any plugin of its own major version, whatever the minor. The first release had
+ * ABI 1.2, and a comment that starts with "Since" marks what was added later. */
 #define RAYENV_ABI_MAJOR 1
 #define RAYENV_ABI_MINOR 3
 
@@ -66,7 +67,7 @@ typedef struct rayenv_call {
   rayenv_str grant;       /* JSON object of resource to amount, in update_for_worker. */
   rayenv_str entry_key;   /* The store entry's key and folder, in evict. */
   rayenv_str entry_path;
-  /* Since 1.1. In update_for_worker. See RAYENV_FOLLOW_*. */
+  /* In update_for_worker. See RAYENV_FOLLOW_*. */
   uint64_t idle;              /* 1: a task has ended, and the next has not begun. */
   uint64_t put_pending_bytes; /* What the worker may be writing to the object store now. */
   uint64_t put_total_bytes;   /* The most that it can have written before that. */
@@ -85,7 +86,7 @@ typedef struct rayenv_call {
 #define RAYENV_EDIT_PREPEND_PATH 6 /* name, value: goes in front of a ':' list */
 #define RAYENV_EDIT_MOUNT 7        /* value: a path that the worker must see, in a container too */
 #define RAYENV_EDIT_WRAP 8         /* args: goes in front of the command built so far */
-#define RAYENV_EDIT_CLASS_PATH 9   /* Since 1.1. value: a folder of classes and jars, for Java */
+#define RAYENV_EDIT_CLASS_PATH 9   /* value: a folder of classes and jars, for Java */
 
 /* Flags of an edit. */
 #define RAYENV_EDIT_OVERRIDE 1u   /* Wins over another plugin's value instead of conflicting. */
@@ -93,10 +94,10 @@ typedef struct rayenv_call {
 #define RAYENV_EDIT_SETUP_ONLY 4u /* SET_ENV: for setup commands; workers do not get it. */
 #define RAYENV_EDIT_KEEP_NODE 8u  /* PREPEND_PATH: the node's value always stays, last. */
 #define RAYENV_EDIT_READ_ONLY 16u /* MOUNT */
-#define RAYENV_EDIT_FALLBACK 32u  /* Since 1.1. Gives way to another plugin's value. */
-#define RAYENV_EDIT_REPLACE 64u   /* Since 1.1. Takes the place of any value so far. */
-#define RAYENV_EDIT_INNER 128u    /* Since 1.1. WRAP: goes inside the wrappers so far. */
-#define RAYENV_EDIT_FORKABLE 256u /* Since 1.2. WRAP: it may run once, for many workers. */
+#define RAYENV_EDIT_FALLBACK 32u  /* Gives way to another plugin's value. */
+#define RAYENV_EDIT_REPLACE 64u   /* Takes the place of any value so far. */
+#define RAYENV_EDIT_INNER 128u    /* WRAP: goes inside the wrappers so far. */
+#define RAYENV_EDIT_FORKABLE 256u /* WRAP: it may run once, for many workers. */
 
 /* One change to the way a worker is launched. */
 typedef struct rayenv_edit {
@@ -131,9 +132,9 @@ struct rayenv_host {
   /* Allowed in create, create_for_worker, wrap_worker and enclose. Fails on a conflict. */
   rayenv_code (*edit)(const rayenv_call* call, const rayenv_edit* edit);
   /* The edits so far as a JSON object: "env" (name to value, null if unset), "cwd",
-   * "interpreter", "entrypoint", "mounts" and "wrapper". Since 1.1 also "variables": the edits
-   * behind "env", in order and unexpanded, each with "kind" (set, unset or prepend), "name" and
-   * "value"; and "class_path". */
+   * "interpreter", "entrypoint", "mounts", "wrapper", "class_path" and "variables". The last
+   * holds the edits behind "env", in order and unexpanded, each with "kind" (set, unset or
+   * prepend), "name" and "value". */
   void (*get_launch)(const rayenv_call* call, const rayenv_sink* out);
   /* Facts are named texts that plugins publish for each other, on the env or on the worker. They
    * are saved for a replayed delete and show in `rayenv status`, unless the name starts with '.',
@@ -145,10 +146,10 @@ struct rayenv_host {
   rayenv_code (*serve_every_worker)(const rayenv_call* call);
   /* The table of a named extension, valid for ever, or NULL if this host lacks it. */
   const void* (*extension)(const rayenv_call* call, rayenv_str name);
-  /* Since 1.1. In create_for_worker: asks for more calls of update_for_worker, with RAYENV_FOLLOW_*
+  /* In create_for_worker: asks for more calls of update_for_worker, with RAYENV_FOLLOW_*
    * flags. */
   rayenv_code (*follow)(const rayenv_call* call, uint32_t flags);
-  /* Since 1.1. In update_for_worker: asks that the worker exit once no task runs, so that the next
+  /* In update_for_worker: asks that the worker exit once no task runs, so that the next
    * task gets a new one. It needs RAYENV_FOLLOW_TASKS. */
   rayenv_code (*retire)(const rayenv_call* call);
 };
@@ -160,7 +161,7 @@ struct rayenv_host {
 #define RAYENV_FACT_NODE_RAY_VERSION "node.ray_version"
 #define RAYENV_FACT_NODE_SESSION_DIR "node.session_dir"
 #define RAYENV_FACT_NODE_RAYLET_PID "node.raylet_pid"
-/* Since 1.2. Exists only under `rayenv prepare`, which fills the store and starts no worker. */
+/* Exists only under `rayenv prepare`, which fills the store and starts no worker. */
 #define RAYENV_FACT_NODE_PREPARING "node.preparing"
 /* Since 1.3. The runtime_env that the call's job was started with, as JSON, or empty. It may hold
  * secrets. The host asks GCS each time, so reading this fact may block for a few seconds or fail.
@@ -177,22 +178,28 @@ struct rayenv_host {
 /* What stands in for the node's files, such as an image's digest. It belongs in the store key of
  * whatever a command with RAYENV_RUN_IN_ENV builds. */
 #define RAYENV_FACT_PLATFORM "platform"
-/* Since 1.2. For the dashboard, from inspect_worker: a JSON object with any of "cpu_seconds" and
+/* For the dashboard, from inspect_worker: a JSON object with any of "cpu_seconds" and
  * "memory_bytes", for all of the worker's processes, and "cpu_limit" and "memory_limit_bytes".
  * As with any fact, only the first plugin that sets it can. */
 #define RAYENV_FACT_USAGE ".usage"
-/* Since 1.2. Says why one of the worker's processes was killed for lack of memory. The host counts
+/* Says why one of the worker's processes was killed for lack of memory. The host counts
  * the kill, shows the text and removes the fact. */
 #define RAYENV_FACT_OOM_KILL ".oom_kill"
+/* Since 1.3. From create: a whole runtime_env, as JSON. The host removes the fact, and the plugins
+ * whose create has not run yet are given this runtime_env in place of the job's. */
+#define RAYENV_FACT_NEW_RUNTIME_ENV ".new_runtime_env"
+/* Since 1.3. From a plugin that sets the interpreter to a command that is fit only for workers: the
+ * "interpreter" of get_launch from before that edit, as JSON. Installers use that interpreter. */
+#define RAYENV_FACT_INSTALL_PYTHON ".install_python"
 
 /* ---- Commands ---- */
 #define RAYENV_EXT_RUN "rayenv.run/1"
 #define RAYENV_RUN_JOB_ENV 1u /* Add the variables that plugins have set so far. */
-/* Since 1.1. Run where the env's workers will, which may be in a container. The command then sees
+/* Run where the env's workers will, which may be in a container. The command then sees
  * the mounts so far and the store entries that this call is building, and not the node's variables.
  */
 #define RAYENV_RUN_IN_ENV 2u
-/* Since 1.2. Return at once, and run it later at idle priority, keeping the store entries opened so
+/* Return at once, and run it later at idle priority, keeping the store entries opened so
  * far. It may be cut short or never run, and may write only to __pycache__ folders and the shelf.
  */
 #define RAYENV_RUN_LATER 4u
@@ -231,7 +238,6 @@ typedef struct rayenv_ext_run {
 /* Since 1.3. An entry that has been written to counts as missing, even if this node has used it. */
 #define RAYENV_ENTRY_UNCHANGED 16u
 
-/* Since 1.2. */
 typedef struct rayenv_entry {
   uint64_t struct_size;
   rayenv_str key;
@@ -248,10 +254,10 @@ typedef struct rayenv_ext_store {
   rayenv_code (*open)(const rayenv_call* call, rayenv_str key, const rayenv_sink* path,
                       uint32_t* ready);
   rayenv_code (*publish)(const rayenv_call* call, rayenv_str key);
-  /* Since 1.2. open, with more to say. */
+  /* open, with more to say. */
   rayenv_code (*open_entry)(const rayenv_call* call, const rayenv_entry* entry,
                             const rayenv_sink* path, uint32_t* ready);
-  /* Since 1.2. Gives the plugin's folder for what its builds share, such as downloads. Other calls
+  /* Gives the plugin's folder for what its builds share, such as downloads. Other calls
    * and agents use it at once, and the host checks nothing in it. While no hook has it, the host
    * removes names that start with '.', and other items, oldest mtime first, to make room. */
   rayenv_code (*shelf)(const rayenv_call* call, const rayenv_sink* path);
@@ -260,7 +266,7 @@ typedef struct rayenv_ext_store {
 /* ---- Downloads. For create and create_for_worker. ---- */
 #define RAYENV_EXT_FETCH "rayenv.fetch/1"
 #define RAYENV_FETCH_STRIP_TOP 1u /* A lone top-level folder becomes the root. */
-#define RAYENV_FETCH_KEEP_FILE 2u /* Since 1.1. Unpacks nothing, and gives the file's path. */
+#define RAYENV_FETCH_KEEP_FILE 2u /* Unpacks nothing, and gives the file's path. */
 /* Since 1.3. Puts it in Ray's session folder instead of the store, as Ray does with a working_dir:
  * workers may write there, and the cluster's later jobs find what they wrote. */
 #define RAYENV_FETCH_PROJECT 4u
@@ -316,7 +322,6 @@ typedef struct rayenv_plugin {
    * so it works from worker_id and the facts, and what is already gone is a success. */
   rayenv_hook delete_for_worker;
 
-  /* ---- Since 1.1 ---- */
   /* [concurrent] About every 2 s while the worker lives, and before a status report. The facts
    * that it sets are shown but need not be saved. A failure is only logged, and a slow call is
    * only cancelled. Other hooks do not wait for a call that ignores that past its time limit. */
@@ -334,7 +339,6 @@ typedef struct rayenv_plugin {
   /* The same for the options, as one schema whose "properties" name them. Checked before init. */
   const char* options_schema;
 
-  /* ---- Since 1.2 ---- */
   /* [once] Under `rayenv doctor`, after init and with no node: checks what the plugin needs of the
    * machine. Each message that it logs is one finding, with RAYENV_LOG_INFO for what works. A
    * warning or an error ends in a line "hint: THE FIX". */

@@ -80,8 +80,7 @@ Result<Strings> python_so_far(const Call& call) {
 }
 
 Result<Strings> base_python(const Call& call) {
-  // A Python plugin's bridge sets this, since its py_executable may be any command.
-  const auto before = call.fact(".base_python");
+  const auto before = call.fact(RAYENV_FACT_INSTALL_PYTHON);
   return before.ok() ? or_node_python(call, Json::parse(*before)) : python_so_far(call);
 }
 

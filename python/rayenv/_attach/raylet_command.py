@@ -15,9 +15,9 @@ import ray._private.function_manager
 import ray._private.utils
 import ray._raylet
 
-from rayenv import StartError, _switch
 from rayenv._attach import installed_plugins
-from rayenv._worker.entry import CODE_LOADERS, GRANT_HOOKS
+from rayenv._errors import StartError
+from rayenv._worker.reporter import CODE_LOADERS, GRANT_HOOKS
 
 ROOT = Path(__file__).resolve().parents[1]
 AGENT = ROOT / "bin" / "rayenv-agent"
@@ -56,7 +56,7 @@ def has_token_auth() -> bool:
     return bool(ray._raylet.get_authentication_mode() != ray._raylet.AuthenticationMode.DISABLED)
 
 
-def agent_flags() -> list[str]:
+def agent_flags(only_plugins: str | None) -> list[str]:
     flags = [
         f"--python={sys.executable}",
         f"--python-version={platform.python_version()}",
@@ -67,16 +67,16 @@ def agent_flags() -> list[str]:
     ]
     if has_token_auth():
         flags.append("--token-auth")
-    if _switch.only_plugins is not None:
-        flags.append(f"--runtime-env-plugins={_switch.only_plugins}")
+    if only_plugins is not None:
+        flags.append(f"--runtime-env-plugins={only_plugins}")
     return flags
 
 
-def check_agent(*flags: str) -> None:
+def check_agent(only_plugins: str | None, *flags: str) -> None:
     """Load the configuration and the plugins once, here, where the user can see a fault."""
     try:
         trial = subprocess.run(
-            [str(AGENT), "--check", *agent_flags(), *flags],
+            [str(AGENT), "--check", *agent_flags(only_plugins), *flags],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="replace",
@@ -100,7 +100,7 @@ def make_socket_dir(session_dir: str) -> str:
     return tempfile.mkdtemp(prefix="env.", dir=session_dir if fits else "/tmp")
 
 
-def rewrite_raylet(command: list[str]) -> list[str]:
+def rewrite_raylet(command: list[str], only_plugins: str | None) -> list[str]:
     """The raylet splits each of these values as a POSIX shell would, and expands nothing."""
     flags = dict(arg.split("=", 1) for arg in command[1:] if "=" in arg)
     for needed in ("--session_dir", "--runtime_env_agent_command", "--python_worker_command"):
@@ -115,9 +115,11 @@ def rewrite_raylet(command: list[str]) -> list[str]:
         if not shlex.split(flags[name].replace("'", "_"))[1].endswith("setup_worker.py"):
             raise unsupported(f"{name} does not go through setup_worker.py")
 
-    check_agent(*(flag for flag in ray_flags.split() if flag.startswith(LISTENING_FLAGS)))
+    check_agent(
+        only_plugins, *(flag for flag in ray_flags.split() if flag.startswith(LISTENING_FLAGS))
+    )
     socket_dir = make_socket_dir(flags["--session_dir"])
-    agent = shlex.join([str(AGENT), f"--socket-dir={socket_dir}", *agent_flags()])
+    agent = shlex.join([str(AGENT), f"--socket-dir={socket_dir}", *agent_flags(only_plugins)])
     launcher = shlex.join([str(LAUNCHER), f"{socket_dir}/launch", str(ROOT / "_worker/entry.py")])
     new = {name: f"{launcher} {flags[name]}" for name in worker_commands}
     new["--runtime_env_agent_command"] = agent + first_flag + ray_flags

@@ -10,16 +10,14 @@ from typing import Any
 
 from ray._private.runtime_env.context import RuntimeEnvContext
 
-from rayenv._bridge import call as abi
-from rayenv._bridge.call import Call
+from rayenv._bridge.abi import abi
+from rayenv._bridge.call import Call, HostError
 
 # In Ray the last plugin to set a value wins.
-LAST_WINS = abi.REPLACE | abi.FALLBACK
+LAST_WINS = abi.EDIT_REPLACE | abi.EDIT_FALLBACK
 # A script that the prefix sources must not see the worker's arguments.
 PREFIX_START, PREFIX_END = '_rayenv=("$@"); set --; ', ' exec "${_rayenv[@]}"'
 PREFIX_NAME = "command_prefix"
-# As in agent/env/env.cc and plugins/shared/virtualenv/virtualenv.cc.
-REWRITTEN_ENV, BASE_PYTHON = ".runtime_env", ".base_python"
 
 
 def context_of(launch: dict[str, Any]) -> Any:
@@ -60,13 +58,13 @@ def edit_variables(call: Call, old: dict[str, str], new: dict[str, str], entries
         if name == "PYTHONPATH" and entries and f":{entries}:" in f":{value}:":
             front, _, rest = f":{value}:".partition(f":{entries}:")
             for entry in reversed(list(filter(None, os.path.expandvars(front).split(":")))):
-                call.edit(abi.PREPEND_PATH, 0, name, entry)
+                call.edit(abi.EDIT_PREPEND_PATH, 0, name, entry)
             value = rest.removesuffix(":")
         elif name != "PYTHONPATH" and entries:  # The agent adds these only after it expands.
             value = re.sub(r"\$(PYTHONPATH\b|\{PYTHONPATH\})", lambda _: old["PYTHONPATH"], value)
-        call.edit(abi.SET_ENV, LAST_WINS | abi.EXPAND, name, value)
+        call.edit(abi.EDIT_SET_ENV, LAST_WINS | abi.EDIT_EXPAND, name, value)
     for name in old.keys() - new.keys():
-        kind = abi.SET_ENV if name in os.environ else abi.UNSET_ENV
+        kind = abi.EDIT_SET_ENV if name in os.environ else abi.EDIT_UNSET_ENV
         call.edit(kind, LAST_WINS, name, os.environ.get(name, ""))
 
 
@@ -74,34 +72,35 @@ def edit_prefix(call: Call, old: list[str], new: list[str]) -> None:
     """The old words have been applied already, so only those around them are new."""
     start = next((i for i in range(len(new) + 1) if new[i : i + len(old)] == old), None)
     before, after = ([], new) if start is None else (new[:start], new[start + len(old) :])
-    for words, flags in ((before, 0), (after, abi.INNER)):
+    for words, flags in ((before, 0), (after, abi.EDIT_INNER)):
         if words:
             script = PREFIX_START + " ".join(words) + PREFIX_END
-            call.edit(abi.WRAP, flags, args=["bash", "-c", script, PREFIX_NAME])
+            call.edit(abi.EDIT_WRAP, flags, args=["bash", "-c", script, PREFIX_NAME])
 
 
 def edit_interpreter(call: Call, old: list[str], text: str) -> None:
     """In Ray this is only a command for workers, so installers go on using the one before it."""
     try:
-        call.ask("get_fact", BASE_PYTHON)
-    except abi.HostError:
-        call.ask("set_fact", BASE_PYTHON, json.dumps(old))
+        call.ask("get_fact", name=abi.FACT_INSTALL_PYTHON)
+    except HostError:
+        call.ask("set_fact", name=abi.FACT_INSTALL_PYTHON, value=json.dumps(old))
     shell = ["bash", "-c", f'exec {text} "$@"', "py_executable"]
-    call.edit(abi.INTERPRETER, LAST_WINS, args=[text] if shlex.quote(text) == text else shell)
+    call.edit(abi.EDIT_INTERPRETER, LAST_WINS, args=[text] if shlex.quote(text) == text else shell)
 
 
 def pass_on_fields(call: Call, old: dict[str, Any], new: dict[str, Any]) -> None:
     """In Ray all plugins share one runtime_env, so one may change what the later ones are asked."""
     changed = {name: new.get(name) for name in old | new if new.get(name) != old.get(name)}
     if changed:
-        call.ask("set_fact", REWRITTEN_ENV, json.dumps(json.loads(call.runtime_env) | changed))
+        rewritten = json.dumps(json.loads(call.runtime_env) | changed)
+        call.ask("set_fact", name=abi.FACT_NEW_RUNTIME_ENV, value=rewritten)
 
 
 def pass_on_variables(call: Call, old: dict[str, str], new: dict[str, str]) -> None:
     """In Ray the installers inherit the variables that a plugin sets in its own process."""
     for name, value in new.items():
         if value != old.get(name):
-            call.edit(abi.SET_ENV, LAST_WINS | abi.SETUP_ONLY, name, value)
+            call.edit(abi.EDIT_SET_ENV, LAST_WINS | abi.EDIT_SETUP_ONLY, name, value)
 
 
 def apply_changes(call: Call, launch: dict[str, Any], new: Any) -> None:
@@ -114,7 +113,7 @@ def apply_changes(call: Call, launch: dict[str, Any], new: Any) -> None:
         text = str(new.py_executable or RuntimeEnvContext().py_executable)
         edit_interpreter(call, launch["interpreter"], text)
     if (script := new.override_worker_entrypoint) and script != old.override_worker_entrypoint:
-        call.edit(abi.ENTRYPOINT, LAST_WINS, value=os.path.join(launch["cwd"], script))
+        call.edit(abi.EDIT_ENTRYPOINT, LAST_WINS, value=os.path.join(launch["cwd"], script))
     for folder in new.java_jars:
         if folder not in old.java_jars:
-            call.edit(abi.CLASS_PATH, value=os.path.join(launch["cwd"], folder))
+            call.edit(abi.EDIT_CLASS_PATH, value=os.path.join(launch["cwd"], folder))

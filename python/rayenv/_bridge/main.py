@@ -27,8 +27,8 @@ from ray._common.utils import import_attr
 from ray._private.runtime_env import plugin as ray_plugins
 from ray.runtime_env import RuntimeEnv
 
-from rayenv._bridge import call as abi
-from rayenv._bridge.call import Call, HostError
+from rayenv._bridge.abi import abi
+from rayenv._bridge.call import Call, HostError, send
 from rayenv._bridge.context import apply_changes, context_of, pass_on_fields, pass_on_variables
 
 WORKING_DIR = "RAY_RUNTIME_ENV_CREATE_WORKING_DIR"
@@ -53,7 +53,8 @@ class SetupLog(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         with contextlib.suppress(OSError):  # A plugin may keep its logger after the call.
-            self.call.ask("log", min(record.levelno // 10 - 1, 3), self.format(record))
+            level = min(record.levelno // 10 - 1, abi.LOG_ERROR)
+            self.call.ask("log", level=level, message=self.format(record))
 
 
 class WorkingDirs:
@@ -111,20 +112,17 @@ class Bridge:
         self.uris: dict[str, list[str]] = {}  # By env id.
         self.users: collections.Counter[str] = collections.Counter()  # By URI.
 
-    def greeting(self) -> list[object]:
-        hooks = 1 << abi.CREATE | 1 << abi.DELETE_ENV
-        return [
-            "ok",
-            int(self.kind.priority),
-            hooks,
-            self.name,
-            "-",
-            "Python",
-            self.name,
-            "",
-            "",
-            "",
-        ]
+    def greet(self, control: socket.socket) -> None:
+        send(
+            control,
+            "plugin",
+            name=self.name,
+            version="-",
+            abi="Python",
+            fields=self.name,
+            priority=int(self.kind.priority),
+            hooks=["create", "delete_env"],
+        )
 
     def init(self, call: Call) -> None:
         """As in Ray, the loop does not run yet, so the plugin may run it."""
@@ -132,7 +130,7 @@ class Bridge:
             self.plugin = self.kind()
             self.cache = self.manager.create_uri_cache_for_plugin(self.plugin)
         except (Exception, SystemExit) as error:
-            call.ask("set_error", describe(error))
+            call.ask("set_error", message=describe(error))
             return call.finish(abi.FAILED)
         asyncio.set_event_loop(self.loop)
         call.finish(abi.OK)
@@ -167,21 +165,22 @@ class Bridge:
                 del self.users[uri]
                 self.cache.mark_unused(uri)
 
-    async def try_create(self, call: Call) -> int:
+    async def try_create(self, call: Call) -> Any:
+        """Returns the hook's code."""
         try:
             await self.create(call)
         except HostError:
             return abi.FAILED
         except (Exception, SystemExit) as error:
-            call.ask("set_error", describe(error))
+            call.ask("set_error", message=describe(error))
             return abi.FAILED
         return abi.OK
 
     def serve(self, connection: socket.socket) -> None:
         call = Call(connection)
-        if call.hook == abi.INIT:
+        if call.hook == "init":
             self.first_call.put(call)
-        elif call.hook == abi.CREATE:
+        elif call.hook == "create":
             self.await_create(call)
         else:  # With no wait, since another env's create may rightly hold the loop for long.
             self.loop.call_soon_threadsafe(self.delete_env, call.env_id)
@@ -222,8 +221,8 @@ def main() -> None:
         bridge = Bridge(sys.argv[1])
     except (Exception, SystemExit) as error:
         hint = "give package.module.Class, which the node's Python must be able to import"
-        return abi.send(control, "error", f"{describe(error)}\nhint: {hint}")
-    abi.send(control, *bridge.greeting())
+        return send(control, "error", text=f"{describe(error)}\nhint: {hint}")
+    bridge.greet(control)
     threading.Thread(target=bridge.accept, args=[control], daemon=True).start()
     bridge.init(bridge.first_call.get())
     bridge.loop.run_forever()

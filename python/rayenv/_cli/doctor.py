@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Iterator
 
-from rayenv import StartError
+from rayenv._errors import StartError
 
 NEWEST_TESTED_RAY = (2, 61)
 

@@ -1,4 +1,4 @@
-"""Unpacks one zip or tar archive for the agent: python _fetch/unpack.py ARCHIVE FOLDER {strip|whole}.
+"""Unpacks one zip or tar archive for the agent: python unpack.py ARCHIVE FOLDER {strip|whole}.
 
 It prints JSON with either an `error` or a `notice` for the driver, which may be empty. Ray's agent
 uses the same two libraries, and this follows its rules, except that links which stay inside the

@@ -1,4 +1,4 @@
-"""Finds the variables that a template's start depends on. agent/warm/env_dependencies.h has the patterns."""
+"""Finds the variables that a template's start depends on. See agent/warm/env_dependencies.h."""
 
 from __future__ import annotations
 
@@ -68,11 +68,11 @@ class EnvDependencies:
     def on_listing(self) -> None:
         """Ray lists the variables only to find those that start with RAY_, which always count."""
 
-    def patterns(self) -> str:
+    def patterns(self) -> list[str]:
         self.interposer.collect()
         if not self.interposer.is_complete:
-            return EVERYTHING
-        return "=".join(self.names.union(read.name for read in self.interposer.variable_reads))
+            return [EVERYTHING]
+        return list(self.names.union(read.name for read in self.interposer.variable_reads))
 
     def stop(self) -> None:
         self.interposer.stop_logging()

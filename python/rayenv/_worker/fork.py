@@ -13,8 +13,10 @@ import traceback
 import types
 from typing import Any
 
-from . import entry
+from . import messages
 from .env_dependencies import EnvDependencies
+from .ray_script import flag, set_arguments
+from .reporter import Reporter
 from .threads import ThreadPools
 
 # The arguments of Ray's connect() that differ between a template's workers.
@@ -33,19 +35,19 @@ def renew_process_state() -> None:
         sys.modules["multiprocessing.process"].current_process().authkey = os.urandom(32)
 
 
-class ForkReporter(entry.Reporter):
+class ForkReporter(Reporter):
     def __init__(self, fork: Fork, mode: str) -> None:
-        super().__init__(fork.socket_path, entry.flag("worker-id"), mode.split(","))
+        super().__init__(fork.socket_path, flag("worker-id"), mode.split(","))
         self.fork = fork
 
     def on_registered(self) -> None:
         self.fork.registered = True
         with self.fork.connection as connection, contextlib.suppress(OSError):  # The host may die.
-            entry.send(connection, "ready")
-            entry.receive(connection)
+            messages.send(connection, {"type": "registered"})
+            messages.receive(connection)
 
     def on_lease(self) -> None:
-        # Its `ready` has said all that a first report would, unless it started with no job.
+        # The agent already knows what a first report would say, unless the fork has no job yet.
         if "grants" in self.wanted or self.fork.has_no_job:
             super().on_lease()
 
@@ -54,7 +56,7 @@ class ForkReporter(entry.Reporter):
 
 
 class Fork:
-    """A worker's start in a fork. entry.PlainStart is the other kind of start."""
+    """A worker's start in a fork. plain.PlainStart is the other kind of start."""
 
     def __init__(
         self,
@@ -89,14 +91,15 @@ class Fork:
     def on_error(self) -> None:
         if not self.registered:
             try:
-                entry.send(self.connection, "failed", traceback.format_exc(limit=-3))
+                cause = traceback.format_exc(limit=-3)
+                messages.send(self.connection, {"type": "failed", "cause": cause})
             finally:
                 os._exit(1)
 
     def on_exit(self) -> None:
         # The job may have patched or forbidden sockets, and its own exit status matters more.
-        with contextlib.suppress(Exception), entry.connect_to(self.socket_path) as connection:
-            entry.send(connection, "exiting")
+        with contextlib.suppress(Exception), messages.connect_to(self.socket_path) as connection:
+            messages.send(connection, {"type": "exiting"})
 
     def pause_before_connecting(self) -> None:
         """Up to there, Ray's script only asks GCS about the node."""
@@ -113,9 +116,9 @@ class Fork:
                 node.check_version_info = lambda: vars(node).pop("check_version_info")
             self.wait_for_identity()
             kwargs.update(
-                worker_id=ray.WorkerID.from_hex(entry.flag("worker-id")),
-                runtime_env_hash=int(entry.flag("runtime-env-hash") or 0),
-                worker_launch_time_ms=int(entry.flag("worker-launch-time-ms") or 0),
+                worker_id=ray.WorkerID.from_hex(flag("worker-id")),
+                runtime_env_hash=int(flag("runtime-env-hash") or 0),
+                worker_launch_time_ms=int(flag("worker-launch-time-ms") or 0),
                 worker_launched_time_ms=time.time_ns() // 1e6,
             )
             ray._private.worker.connect(node, *args, **kwargs)
@@ -124,23 +127,25 @@ class Fork:
 
     def wait_for_identity(self) -> None:
         importlib.invalidate_caches()  # Of the folders' contents, as the template saw them.
-        entry.send(self.connection, "spare", str(os.getpid()), self.reads.patterns())
+        waiting = {"type": "waiting", "pid": os.getpid(), "variables_read": self.reads.patterns()}
+        messages.send(self.connection, waiting)
         self.reads.stop()
-        if not (reply := entry.receive(self.connection)):
+        try:
+            identity = messages.receive(self.connection)
+        except ConnectionError:
             os._exit(0)
-        _, cwd, mode, group, changed, count, *rest = reply
-        args, entries = rest[: int(count)], rest[int(count) :]
-        os.setpgid(0, int(group))
-        if cwd:
-            os.chdir(cwd)
-        entry.set_arguments(args)
-        if changed:
+        os.setpgid(0, identity["process_group"])
+        if identity["cwd"]:
+            os.chdir(identity["cwd"])
+        set_arguments(identity["args"])
+        if changed := identity["changed_variables"]:
+            entries = identity["env"]
             variables = dict(each.split("=", 1) for each in entries)
-            for name in changed.split("="):
+            for name in changed:
                 if name in variables:
                     os.environ[name] = variables[name]
                 else:
                     os.environ.pop(name, None)
             self.reads.interposer.show_in_proc([os.fsencode(each) for each in entries])
         self.pools.follow_first_imports()
-        ForkReporter(self, mode).hook_into_ray()
+        ForkReporter(self, identity["report_mode"]).hook_into_ray()

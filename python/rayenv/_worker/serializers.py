@@ -19,8 +19,8 @@ import sys
 import threading
 from typing import Any, NamedTuple
 
-from .entry import CheckedMethod
 from .imports import ImportWatcher, SingleImports
+from .reporter import CheckedMethod
 
 
 class Registration(NamedTuple):

@@ -9,7 +9,6 @@ import sys
 import types
 from collections.abc import Sequence
 
-from . import entry
 from .hazards import mapped_files
 from .interposer import Interposer
 from .startup import StartupCode
@@ -53,7 +52,8 @@ def source_files(interposer: Interposer, startup: StartupCode) -> set[str]:
     return {
         path
         for path in set(map(os.path.abspath, paths))
-        if not path.startswith((*NOT_STORED, entry.FOLDER + "/")) and not os.path.isdir(path)
+        if not path.startswith((*NOT_STORED, os.path.dirname(__file__) + "/"))
+        and not os.path.isdir(path)
     }
 
 

@@ -15,7 +15,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from . import entry
+from . import messages, ray_script
 from .addresses import vary_actor_address
 from .env_dependencies import EnvDependencies
 from .fork import Fork
@@ -86,7 +86,7 @@ def load(
     baseline = Baseline()
     step = "importing Ray"
     try:
-        with entry.collector_paused():
+        with ray_script.collector_paused():
             import_ray(script)
         if not preload:
             return baseline.hazard()
@@ -111,8 +111,8 @@ def serve(orders: socket.socket, socket_path: str, order: dict[str, Any]) -> soc
     with contextlib.suppress(OSError):
         while orders.recv(1):
             # Made first, so that the agent sees the end of a fork that never gets to say anything.
-            connection = entry.connect_to(socket_path)
-            entry.send(connection, "fork", order["id"])
+            connection = messages.connect_to(socket_path)
+            messages.send(connection, {"type": "fork", "template_id": order["id"]})
             if os.fork() == 0:
                 return connection
             connection.close()
@@ -127,7 +127,7 @@ def serve_forks(socket_path: str, order: dict[str, Any]) -> Fork:
     reads, pools = EnvDependencies(interposer, startup.variables()), ThreadPools(order["preload"])
     failed_imports = FailedImports()
     with tied_to_host():
-        script = entry.compile_script(sys.argv[0])
+        script = ray_script.compile_script(sys.argv[0])
         hazard = startup.hazard() or load(script, order["preload"], reads, pools)
     failed_imports.stop()
     sources = list_sources(interposer, startup, failed_imports)
@@ -138,8 +138,9 @@ def serve_forks(socket_path: str, order: dict[str, Any]) -> Fork:
         on_child = signal.SIG_IGN
     sys.stdout.flush()
     sys.stderr.flush()
-    with entry.connect_to(socket_path) as orders:
-        entry.send(orders, "template", order["id"], hazard, reads.patterns(), *sources)
+    with messages.connect_to(socket_path) as orders:
+        loaded = {"hazard": hazard, "variables_read": reads.patterns(), "sources": sources}
+        messages.send(orders, {"type": "template", "template_id": order["id"], **loaded})
         connection = serve(orders, socket_path, order)
     signal.signal(signal.SIGCHLD, on_child)
     return Fork(socket_path, connection, script, reads, pools, order["runs_ahead"])

@@ -1,6 +1,8 @@
 /* The rayenv plugin ABI. It compiles alone as C11; C++ authors use <rayenv/sdk.hpp> instead.
  *
- * Trust: a plugin runs as the node's user and can do whatever that user can.
+ * Trust: a plugin runs as the node's user and can do whatever that user can. Unless it is bundled
+ * or the operator trusts it, it runs in a process of its own. That process is killed if a hook
+ * ignores cancelling, and started again, with init, after any death.
  *
  * Rules for the whole boundary:
  * - A plugin exports one symbol, rayenv_plugin_entry. No exception may leave a hook.
@@ -24,7 +26,7 @@ extern "C" {
 
 /* A host loads any plugin of its own major version, whatever the minor. */
 #define RAYENV_ABI_MAJOR 1
-#define RAYENV_ABI_MINOR 0
+#define RAYENV_ABI_MINOR 2
 
 /* What hooks and host functions return. The host reads an unknown code as RAYENV_FAILED. */
 typedef int32_t rayenv_code;
@@ -55,7 +57,7 @@ typedef struct rayenv_call {
   rayenv_str options;     /* JSON object: the operator's options for this plugin. */
   rayenv_str spec;        /* JSON object: those of this plugin's fields that the env has. */
   rayenv_str runtime_env; /* JSON object: the whole env. Empty when a delete is replayed. */
-  rayenv_str env_id;      /* Equal for equal envs. Empty for a worker with no env. */
+  rayenv_str env_id;      /* One setup of an env. Empty for a worker with no env. */
   rayenv_str job_id;      /* Empty while a prestarted worker has no job. */
   rayenv_str worker_id;   /* Letters, digits, '_' and '-' only, so safe in a file name. */
   rayenv_str worker_type; /* "worker", "spill" or "restore". */
@@ -64,7 +66,15 @@ typedef struct rayenv_call {
   rayenv_str grant;       /* JSON object of resource to amount, in update_for_worker. */
   rayenv_str entry_key;   /* The store entry's key and folder, in evict. */
   rayenv_str entry_path;
+  /* Since 1.1. In update_for_worker. See RAYENV_FOLLOW_*. */
+  uint64_t idle;              /* 1: a task has ended, and the next has not begun. */
+  uint64_t put_pending_bytes; /* What the worker may be writing to the object store now. */
+  uint64_t put_total_bytes;   /* The most that it can have written before that. */
 } rayenv_call;
+
+/* What else calls update_for_worker, besides a new grant. The worker waits for each call. */
+#define RAYENV_FOLLOW_TASKS 1u /* The start and the end of each task, except an actor's. */
+#define RAYENV_FOLLOW_PUTS 2u  /* Before and after it writes 1 MiB or more to the object store. */
 
 /* Kinds of edit. The first five have one value, so one owner; the others add to a list. */
 #define RAYENV_EDIT_SET_ENV 1      /* name, value */
@@ -75,15 +85,18 @@ typedef struct rayenv_call {
 #define RAYENV_EDIT_PREPEND_PATH 6 /* name, value: goes in front of a ':' list */
 #define RAYENV_EDIT_MOUNT 7        /* value: a path that the worker must see, in a container too */
 #define RAYENV_EDIT_WRAP 8         /* args: goes in front of the command built so far */
+#define RAYENV_EDIT_CLASS_PATH 9   /* Since 1.1. value: a folder of classes and jars, for Java */
 
 /* Flags of an edit. */
 #define RAYENV_EDIT_OVERRIDE 1u   /* Wins over another plugin's value instead of conflicting. */
 #define RAYENV_EDIT_EXPAND 2u     /* SET_ENV: $X and ${X} expand as in Ray's env_vars. */
 #define RAYENV_EDIT_SETUP_ONLY 4u /* SET_ENV: for setup commands; workers do not get it. */
-#define RAYENV_EDIT_KEEP_NODE                                                                     \
-  8u                              /* PREPEND_PATH: the node's value stays last, even if replaced. \
-                                   */
+#define RAYENV_EDIT_KEEP_NODE 8u  /* PREPEND_PATH: the node's value always stays, last. */
 #define RAYENV_EDIT_READ_ONLY 16u /* MOUNT */
+#define RAYENV_EDIT_FALLBACK 32u  /* Since 1.1. Gives way to another plugin's value. */
+#define RAYENV_EDIT_REPLACE 64u   /* Since 1.1. Takes the place of any value so far. */
+#define RAYENV_EDIT_INNER 128u    /* Since 1.1. WRAP: goes inside the wrappers so far. */
+#define RAYENV_EDIT_FORKABLE 256u /* Since 1.2. WRAP: it may run once, for many workers. */
 
 /* One change to the way a worker is launched. */
 typedef struct rayenv_edit {
@@ -115,35 +128,66 @@ struct rayenv_host {
   void (*notify)(const rayenv_call* call, rayenv_str message);
   /* Sleeps, and returns RAYENV_CANCELLED as soon as the call is cancelled. 0 only asks. */
   rayenv_code (*wait)(const rayenv_call* call, uint32_t milliseconds);
-  /* Allowed in create, create_for_worker and wrap_worker. Fails on a conflict. */
+  /* Allowed in create, create_for_worker, wrap_worker and enclose. Fails on a conflict. */
   rayenv_code (*edit)(const rayenv_call* call, const rayenv_edit* edit);
   /* The edits so far as a JSON object: "env" (name to value, null if unset), "cwd",
-   * "interpreter", "entrypoint", "mounts" and "wrapper". */
+   * "interpreter", "entrypoint", "mounts" and "wrapper". Since 1.1 also "variables": the edits
+   * behind "env", in order and unexpanded, each with "kind" (set, unset or prepend), "name" and
+   * "value"; and "class_path". */
   void (*get_launch)(const rayenv_call* call, const rayenv_sink* out);
   /* Facts are named texts that plugins publish for each other, on the env or on the worker. They
-   * show in `rayenv status` and are saved for a replayed delete, so they hold no secrets. Only
-   * the plugin that set a fact may change it. An unknown name gives RAYENV_NOT_FOUND. */
+   * are saved for a replayed delete and show in `rayenv status`, unless the name starts with '.',
+   * so they hold no secrets. Only the plugin that set a fact may change it. An unknown name gives
+   * RAYENV_NOT_FOUND. */
   rayenv_code (*set_fact)(const rayenv_call* call, rayenv_str name, rayenv_str value);
   rayenv_code (*get_fact)(const rayenv_call* call, rayenv_str name, const rayenv_sink* out);
   /* In init: asks that the worker hooks run for every worker, with or without the fields. */
   rayenv_code (*serve_every_worker)(const rayenv_call* call);
   /* The table of a named extension, valid for ever, or NULL if this host lacks it. */
   const void* (*extension)(const rayenv_call* call, rayenv_str name);
+  /* Since 1.1. In create_for_worker: asks for more calls of update_for_worker, with RAYENV_FOLLOW_*
+   * flags. */
+  rayenv_code (*follow)(const rayenv_call* call, uint32_t flags);
+  /* Since 1.1. In update_for_worker: asks that the worker exit once no task runs, so that the next
+   * task gets a new one. It needs RAYENV_FOLLOW_TASKS. */
+  rayenv_code (*retire)(const rayenv_call* call);
 };
 
 /* Facts that the host publishes. */
 #define RAYENV_FACT_NODE_ID "node.id"
 #define RAYENV_FACT_NODE_PYTHON "node.python"
+#define RAYENV_FACT_NODE_PYTHON_VERSION "node.python_version"
 #define RAYENV_FACT_NODE_RAY_VERSION "node.ray_version"
 #define RAYENV_FACT_NODE_SESSION_DIR "node.session_dir"
 #define RAYENV_FACT_NODE_RAYLET_PID "node.raylet_pid"
+/* Since 1.2. Exists only under `rayenv prepare`, which fills the store and starts no worker. */
+#define RAYENV_FACT_NODE_PREPARING "node.preparing"
 /* Facts that any plugin may publish under an agreed name. */
 #define RAYENV_FACT_WORKING_DIR "working_dir" /* The job's unpacked folder. */
-#define RAYENV_FACT_CGROUP "cgroup"           /* The worker's cgroup, as in /proc/PID/cgroup. */
+/* The worker's own cgroup, as in /proc/PID/cgroup. A wrapper may make cgroups below it. */
+#define RAYENV_FACT_CGROUP "cgroup"
+/* What stands in for the node's files, such as an image's digest. It belongs in the store key of
+ * whatever a command with RAYENV_RUN_IN_ENV builds. */
+#define RAYENV_FACT_PLATFORM "platform"
+/* Since 1.2. For the dashboard, from inspect_worker: a JSON object with any of "cpu_seconds" and
+ * "memory_bytes", for all of the worker's processes, and "cpu_limit" and "memory_limit_bytes".
+ * As with any fact, only the first plugin that sets it can. */
+#define RAYENV_FACT_USAGE ".usage"
+/* Since 1.2. Says why one of the worker's processes was killed for lack of memory. The host counts
+ * the kill, shows the text and removes the fact. */
+#define RAYENV_FACT_OOM_KILL ".oom_kill"
 
 /* ---- Commands ---- */
 #define RAYENV_EXT_RUN "rayenv.run/1"
 #define RAYENV_RUN_JOB_ENV 1u /* Add the variables that plugins have set so far. */
+/* Since 1.1. Run where the env's workers will, which may be in a container. The command then sees
+ * the mounts so far and the store entries that this call is building, and not the node's variables.
+ */
+#define RAYENV_RUN_IN_ENV 2u
+/* Since 1.2. Return at once, and run it later at idle priority, keeping the store entries opened so
+ * far. It may be cut short or never run, and may write only to __pycache__ folders and the shelf.
+ */
+#define RAYENV_RUN_LATER 4u
 
 typedef struct rayenv_command {
   uint64_t struct_size;
@@ -169,23 +213,46 @@ typedef struct rayenv_ext_run {
 /* ---- The store: folders built once and shared by key. For create and create_for_worker. ---- */
 #define RAYENV_EXT_STORE "rayenv.store/1"
 
+/* An entry outlasts the cluster, unless it has one of these flags. */
+#define RAYENV_ENTRY_THIS_CLUSTER 1u /* Another cluster builds its own. */
+#define RAYENV_ENTRY_THIS_USE 2u     /* It is built again unless the job is using it. */
+
+/* Since 1.2. */
+typedef struct rayenv_entry {
+  uint64_t struct_size;
+  rayenv_str key;
+  rayenv_str label; /* What `rayenv cache` shows for it. */
+  uint64_t flags;
+} rayenv_entry;
+
 typedef struct rayenv_ext_store {
   uint64_t struct_size;
   /* Gives the folder for key, which is kept while the env or worker lives. Keys are private to a
    * plugin and must cover every input. Blocks while another call builds that key. If *ready is 0
-   * the folder is empty: fill it and publish it, or it is removed when the hook returns. */
+   * the folder is empty: fill it and publish it, or it is removed when the hook returns. One that
+   * is written to after that is built again, in another folder, for any job that is not using it.
+   */
   rayenv_code (*open)(const rayenv_call* call, rayenv_str key, const rayenv_sink* path,
                       uint32_t* ready);
   rayenv_code (*publish)(const rayenv_call* call, rayenv_str key);
+  /* Since 1.2. open, with more to say. */
+  rayenv_code (*open_entry)(const rayenv_call* call, const rayenv_entry* entry,
+                            const rayenv_sink* path, uint32_t* ready);
+  /* Since 1.2. Gives the plugin's folder for what its builds share, such as downloads. Other calls
+   * and agents use it at once, and the host checks nothing in it. While no hook has it, the host
+   * removes names that start with '.', and other items, oldest mtime first, to make room. */
+  rayenv_code (*shelf)(const rayenv_call* call, const rayenv_sink* path);
 } rayenv_ext_store;
 
 /* ---- Downloads. For create and create_for_worker. ---- */
 #define RAYENV_EXT_FETCH "rayenv.fetch/1"
 #define RAYENV_FETCH_STRIP_TOP 1u /* A lone top-level folder becomes the root. */
+#define RAYENV_FETCH_KEEP_FILE 2u /* Since 1.1. Unpacks nothing, and gives the file's path. */
 
 typedef struct rayenv_ext_fetch {
   uint64_t struct_size;
-  /* Blocks to download an archive and unpack it into the store, and gives its folder. */
+  /* Blocks to download an archive and unpack it into the store, and gives its folder. It takes
+   * the URIs that Ray does: gcs, file, http, https, s3, gs, azure and abfss. */
   rayenv_code (*unpack)(const rayenv_call* call, rayenv_str uri, uint32_t flags,
                         const rayenv_sink* path);
 } rayenv_ext_fetch;
@@ -203,7 +270,7 @@ typedef struct rayenv_plugin {
   const char* name;    /* Required. Letters, digits and '_'. Strings are static and end in NUL. */
   const char* version; /* The plugin's own. */
   const char* fields;  /* The runtime_env fields it serves, comma-separated. NULL: its name. */
-  const char* options; /* The option names it takes, comma-separated. NULL: none. */
+  const char* options; /* Comma-separated names of options that options_schema lacks, or NULL. */
   int64_t priority;    /* 0 to 100. Use 10 unless order matters. */
 
   /* [once] Reads the options. Failing stops the node from starting. It also runs in a trial
@@ -232,6 +299,29 @@ typedef struct rayenv_plugin {
   /* [concurrent] The worker died or failed to start. It may be repeated, even by a later agent,
    * so it works from worker_id and the facts, and what is already gone is a success. */
   rayenv_hook delete_for_worker;
+
+  /* ---- Since 1.1 ---- */
+  /* [concurrent] About every 2 s while the worker lives, and before a status report. The facts
+   * that it sets are shown but need not be saved. A failure is only logged. */
+  rayenv_hook inspect_worker;
+  /* [concurrent] Puts a process inside something, such as a container. It runs for each worker
+   * after every wrap_worker and, with no worker_id, for later plugins' RAYENV_RUN_IN_ENV commands.
+   * It may only wrap and set variables, and those are the wrapper's own: the wrapper goes
+   * outermost, starts with the node's variables and folder, and must itself apply the rest of
+   * get_launch. An env can have one such wrapper. */
+  rayenv_hook enclose;
+
+  /* JSON text, or NULL: an object with a JSON Schema (draft 7, without $ref) for each field. The
+   * host checks a spec against it before validate. */
+  const char* field_schemas;
+  /* The same for the options, as one schema whose "properties" name them. Checked before init. */
+  const char* options_schema;
+
+  /* ---- Since 1.2 ---- */
+  /* [once] Under `rayenv doctor`, after init and with no node: checks what the plugin needs of the
+   * machine. Each message that it logs is one finding, with RAYENV_LOG_INFO for what works. A
+   * warning or an error ends in a line "hint: THE FIX". */
+  rayenv_hook diagnose;
 } rayenv_plugin;
 
 /* The one exported symbol. It returns a static table and does nothing else. */

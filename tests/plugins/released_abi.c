@@ -1,5 +1,5 @@
-/* A plain C plugin, built on the header of ABI 1.0. Neither may change: they stand for every plugin
- * that was compiled then. It uses each table of that header once. */
+/* A plain C plugin, built on the header of release 0.1.0. This file and that header must not
+ * change: they stand for every plugin that was compiled for that release. */
 #include <rayenv/plugin.h>
 #include <stdio.h>
 #include <string.h>
@@ -39,6 +39,12 @@ static rayenv_code create(void* instance, const rayenv_call* call) {
       (!ready && store->publish(call, str("key"))) || set_env(call, "STORED", str(out.data))) {
     return RAYENV_FAILED;
   }
+  const rayenv_entry entry = {sizeof(entry), str("key"), str("label"), 0};
+  if (store->open_entry(call, &entry, &sink, &ready) || !ready ||
+      set_env(call, "REOPENED", str(out.data)) || store->shelf(call, &sink) ||
+      set_env(call, "SHELF", str(out.data))) {
+    return RAYENV_FAILED;
+  }
   return set_env(call, "OPTIONS", str(((text*)instance)->data));
 }
 
@@ -61,7 +67,7 @@ const rayenv_plugin* rayenv_plugin_entry(void) {
   } kPadded = {{.struct_size = sizeof(rayenv_plugin),
                 .abi_major = RAYENV_ABI_MAJOR,
                 .abi_minor = RAYENV_ABI_MINOR,
-                .name = "first_abi",
+                .name = "released_abi",
                 .version = "1",
                 .options = "colour",
                 .priority = 10,

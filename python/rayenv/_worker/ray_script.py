@@ -1,0 +1,47 @@
+"""Helps to run Ray's worker script as if Python had been started on it."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import sys
+import types
+from collections.abc import Iterator
+
+
+def flag(name: str) -> str:
+    values = (arg.partition("=")[2] for arg in sys.argv if arg.startswith(f"--{name}="))
+    return next(values, "")
+
+
+def set_arguments(arguments: list[str]) -> None:
+    """Show Ray's script and its flags as all that follows Python's own flags."""
+    sys.orig_argv[-len(sys.argv) :] = arguments
+    sys.argv[:] = arguments
+
+
+def hide_own_modules() -> None:
+    """A task finds the same modules in sys.modules as under Ray's own agent."""
+    # Going through all of sys.modules would make a fork copy each page that holds a name.
+    if package := sys.modules.pop("_rayenv", None):
+        for name in vars(package):
+            sys.modules.pop(f"_rayenv.{name}", None)
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Importing Ray makes almost no garbage, yet looking for it takes a tenth of a start."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    yield
+    if not gc.get_freeze_count():
+        # Together these put every object in the oldest generation, without visiting any.
+        gc.freeze()
+        gc.unfreeze()
+    if was_enabled:
+        gc.enable()
+
+
+def compile_script(path: str) -> types.CodeType:
+    with open(path, "rb") as file:
+        return compile(file.read(), path, "exec", dont_inherit=True)
