@@ -10,12 +10,12 @@ find_package(yaml-cpp REQUIRED)
 
 add_compile_definitions(RAYENV_VERSION="${PROJECT_VERSION}")
 
-# What the launcher shares with the agent. It links only the standard library.
+# Code that the launcher shares with the agent. It links only the standard library.
 add_library(agent_wire STATIC ipc/message.cc ipc/socket.cc launch/worker_command.cc)
 target_include_directories(agent_wire PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(agent_wire PUBLIC rayenv::plugin_api PRIVATE Boost::headers)
 
-# What the runner shares with it.
+# Code that the runner shares with the agent.
 add_library(agent_loader STATIC loader/library.cc loader/schema.cc runner/protocol.cc runner/relay.cc)
 target_link_libraries(agent_loader PUBLIC agent_wire PRIVATE Boost::headers valijson ${CMAKE_DL_LIBS})
 
@@ -25,7 +25,7 @@ target_link_libraries(agent_base
   PUBLIC agent_wire Threads::Threads
   PRIVATE Boost::headers OpenSSL::Crypto spdlog::spdlog)
 
-# What the `rayenv` command and the unit tests share with the agent.
+# Code that the `rayenv` command and the unit tests share with the agent.
 rayenv_sources_in(sources config env handover node observe plugins ray store warm workers)
 add_library(agent_core STATIC ${sources}
   check/findings.cc http/client.cc runner/runner.cc server/status_route.cc)
@@ -40,7 +40,7 @@ add_executable(rayenv-agent ${sources}
 target_link_libraries(rayenv-agent PRIVATE agent_core Boost::headers CLI11::CLI11 ray_proto rayenv_proto
   supervisor_proto)
 
-# It runs once for each worker, and loading libstdc++ would be most of its time.
+# The launcher runs once for each worker, and loading libstdc++ would take most of its time.
 add_executable(rayenv-launch launch/main.cc)
 target_link_libraries(rayenv-launch PRIVATE agent_wire)
 target_link_options(rayenv-launch PRIVATE -static-libstdc++ -static-libgcc)
@@ -59,7 +59,7 @@ rayenv_sources_in(sources cli)
 add_executable(rayenv ${sources} check/checks.cc check/harness.cc)
 target_link_libraries(rayenv PRIVATE agent_core Boost::headers CLI11::CLI11 rayenv_proto)
 
-# Start-up code that is mostly templates: optimizing it takes a long time and gains nothing.
+# This start-up code is mostly C++ templates: optimizing it takes a long time and gains nothing.
 target_compile_options(rayenv PRIVATE -O0)
 set_source_files_properties(host/flags.cc loader/schema.cc PROPERTIES COMPILE_OPTIONS -O0)
 

@@ -4,7 +4,7 @@
 
 namespace rayenv::agent {
 
-// The null-terminated array that exec takes. It points into `texts`.
+// Returns the null-terminated array that exec takes. The pointers point into `texts`.
 inline std::vector<char*> c_strings(const Strings& texts) {
   std::vector<char*> pointers;
   pointers.reserve(texts.size() + 1);

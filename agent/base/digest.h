@@ -5,7 +5,8 @@
 
 namespace rayenv::agent {
 
-// The first 96 bits of the text's SHA-256, in hex: short, as it goes into paths that scripts embed.
+// Returns the first 96 bits of the text's SHA-256, in hex. The digest is kept short because it goes
+// into paths that scripts embed.
 std::string digest(std::string_view text);
 
 }  // namespace rayenv::agent

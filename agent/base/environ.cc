@@ -74,7 +74,7 @@ Strings to_entries(const Environ& variables) {
 }
 
 std::string expand_references(std::string_view text, const Environ& variables, size_t longest) {
-  // Erasing can take out as much as the text has.
+  // erase_unset() can shorten the result by up to text.size(), so allow that much extra.
   const size_t room = longest + text.size();
   auto out = substitute(text, variables, room);
   if (out.size() <= room) out = erase_unset(out);

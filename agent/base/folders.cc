@@ -16,7 +16,7 @@ void walk_tree(const fs::path& root,
       ::fts_open(roots.data(), FTS_PHYSICAL | FTS_NOCHDIR, nullptr), ::fts_close);
   while (const auto* entry = tree ? ::fts_read(tree.get()) : nullptr) {
     const auto kind = entry->fts_info;
-    // A folder comes a second time, as FTS_DP or FTS_DNR.
+    // fts visits a folder a second time, as FTS_DP or FTS_DNR. That visit is skipped.
     if (kind == FTS_D || kind == FTS_F || kind == FTS_SL || kind == FTS_DEFAULT) {
       visit(entry->fts_path, *entry->fts_statp);
     }

@@ -5,7 +5,7 @@
 
 namespace rayenv::agent {
 
-// How logs, tables and notices show the id of a node, an env or a worker.
+// Returns the id of a node, an env or a worker as logs, tables and notices show it.
 inline std::string short_id(const std::string& id) { return id.substr(0, 12); }
 
 // An env may be set up more than once, and its later setups have ids that end in "-N". Returns the

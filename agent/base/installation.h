@@ -11,7 +11,7 @@ inline fs::path installation_root() {
 }
 
 inline constexpr const char* kAgentProgram = "rayenv-agent";
-// In the folder that the agent's --socket-dir names.
+// The names of the sockets in the folder that the agent's --socket-dir names.
 inline constexpr const char* kGrpcSocket = "grpc";
 inline constexpr const char* kLaunchSocket = "launch";
 

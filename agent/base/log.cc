@@ -20,7 +20,7 @@ struct Logs {
   LogSettings settings{.folder = {}, .filename = {}, .level = Level::kWarning};
   Sink agent = with_ray_pattern(std::make_shared<spdlog::sinks::stderr_sink_mt>());
   std::mutex mutex;  // Guards files.
-  // One sink for each file, so that one owner rotates it.
+  // Each file has only one sink, so that only one writer rotates the file.
   std::map<fs::path, std::weak_ptr<spdlog::sinks::sink>> files;
 };
 
@@ -62,7 +62,7 @@ void emit(const std::vector<Sink>& sinks, const std::string& name, Level level,
       sink->log(record);
       sink->flush();
     } catch (const spdlog::spdlog_ex&) {
-      // A full disk must not fail the work that is being logged, and there is nowhere to say so.
+      // A full disk must not fail the work that is being logged, and the error cannot be logged.
     }
   }
 }

@@ -20,7 +20,7 @@ enum class Level : uint32_t { kDebug, kInfo, kWarning, kError };
 
 struct LogSettings {
   fs::path folder;
-  std::string filename;  // Of the agent's log. Empty: all logs go to stderr.
+  std::string filename;  // The name of the agent's log. If empty, all logs go to stderr.
   size_t rotate_bytes = 0;
   size_t backup_count = 0;
   Level level = Level::kInfo;  // Setup logs keep their info lines at any level.
@@ -32,7 +32,8 @@ Status start_logging(LogSettings settings);
 // Writes to the agent's log.
 void log(Level level, std::string_view message);
 
-// Followed by the job's id and ".log". A message there starts with TIME\tLEVEL [ENV] rayenv --.
+// A setup log is named with this prefix, the job id and ".log". Each message in a setup log starts
+// with "TIME\tLEVEL [ENV] rayenv --".
 inline constexpr std::string_view kSetupLogPrefix = "runtime_env_setup-";
 
 // Writes to the setup logs of the jobs that were added, or to the agent's log if there are none.
@@ -41,17 +42,17 @@ class JobLog {
  public:
   using Listener = std::function<void(Level, std::string_view)>;
 
-  // The env's id marks each message, for `rayenv logs`.
+  // Each message is tagged with the env's id, for `rayenv logs`.
   explicit JobLog(const std::string& env_id = "");
 
   // `extra_files` are relative to the log folder, as in Ray's config.log_files. The job's own file
   // is opened by the first write, since most requests write nothing.
   Status add_job(const std::string& job_id, const Strings& extra_files = {});
-  // Also writes where `other` does. Unlike the other methods, it touches no file.
+  // Adds the files of `other` to this log. Unlike add_job and write, does no file I/O.
   void include(const JobLog& other);
-  // Gives each message to a function instead, which any thread may call.
+  // Sends each message to `listener` instead of the files. Any thread may call the listener.
   void divert(Listener listener);
-  // The same, as well.
+  // Sends each message to `listener` in addition to the files.
   void copy_to(Listener listener);
   void write(Level level, std::string_view message) const;
 
@@ -61,11 +62,11 @@ class JobLog {
   void add(const Sinks& sinks) const;
   Sinks open_all() const;
 
-  mutable std::mutex mutex_;  // Guards these two.
+  mutable std::mutex mutex_;  // Guards sinks_ and unopened_.
   mutable Sinks sinks_;
   mutable std::set<std::string> unopened_;
   const std::string name_;
-  Listener listener_;  // These two are set before any write.
+  Listener listener_;  // listener_ and is_diverted_ are set before any write.
   bool is_diverted_ = false;
 };
 

@@ -37,7 +37,7 @@ Environ with_owner(Environ variables) {
 }
 
 size_t kill_orphans() {
-  constexpr int kMostPasses = 10;  // One may have forked just before it was killed.
+  constexpr int kMostPasses = 10;  // An orphan may have forked just before it was killed.
   size_t total = 0;
   for (int pass = 0; pass < kMostPasses; ++pass) {
     auto orphans = own_processes();

@@ -8,8 +8,8 @@ namespace rayenv::agent {
 // Adds the variable that names this process as the owner of a command, and of its children.
 Environ with_owner(Environ variables);
 
-// Kills this user's processes whose owner is dead, and gives their number. It spares Ray's workers,
-// and daemons that have left the owner's session.
+// Kills this user's processes whose owner is dead, and returns how many were killed. Spares Ray's
+// workers, and daemons that have left the owner's session.
 size_t kill_orphans();
 
 }  // namespace rayenv::agent

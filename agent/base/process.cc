@@ -35,7 +35,7 @@ Result<Pipe> make_pipe() {
   return Pipe{UniqueFd(ends[0]), UniqueFd(ends[1])};
 }
 
-// Appends what the pipe holds now, up to a pipe's capacity, and closes it at its end.
+// Appends the available data to `text`, up to a pipe's capacity. Closes the pipe at end of file.
 void drain(UniqueFd& pipe, std::string& text) {
   if (!pipe) return;
   std::array<char, 65536> buffer;
@@ -44,10 +44,10 @@ void drain(UniqueFd& pipe, std::string& text) {
   if (count == 0) pipe.reset();
 }
 
-// Cuts output into lines and remembers the last ones.
-class Lines {
+// Splits a command's output into lines, and keeps the last lines for an error message.
+class LineReader {
  public:
-  explicit Lines(const std::function<void(std::string_view)>& on_line) : on_line_(on_line) {}
+  explicit LineReader(const std::function<void(std::string_view)>& on_line) : on_line_(on_line) {}
 
   void read(UniqueFd& pipe, bool last) {
     drain(pipe, pending_);
@@ -110,7 +110,7 @@ Result<pid_t> spawn(const ProcessSpec& spec, const Streams& streams) {
   sigset_t signals;
   sigemptyset(&signals);
   posix_spawnattr_setsigmask(&attributes, &signals);
-  // sigfillset leaves out libc's own two, which the child would then ignore.
+  // sigfillset leaves out libc's two internal signals, which the child would then ignore.
   std::memset(&signals, 0xff, sizeof(signals));
   posix_spawnattr_setsigdefault(&attributes, &signals);
   posix_spawnattr_setflags(&attributes,
@@ -122,7 +122,7 @@ Result<pid_t> spawn(const ProcessSpec& spec, const Streams& streams) {
                                   c_strings(spec.argv).data(), c_strings(entries).data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
-  // posix_spawn does not take this policy.
+  // posix_spawn does not accept the SCHED_IDLE policy, so it is set afterwards.
   const sched_param no_priority{};
   if (problem == 0 && spec.idle) ::sched_setscheduler(pid, SCHED_IDLE, &no_priority);
   if (problem == 0) return pid;
@@ -165,7 +165,7 @@ Status run_process(const ProcessSpec& spec, const std::stop_token& stop,
   }
 
   const std::stop_callback wake(stop, [&] { ::eventfd_write(stopped.get(), 1); });
-  Lines lines(on_line);
+  LineReader lines(on_line);
   std::string output;
   std::optional<Clock::time_point> kill_time;
   for (bool ended = false; !ended && output.size() <= kMostCaptured;) {

@@ -11,7 +11,7 @@ std::optional<Process> Process::read(pid_t pid) {
   const auto open = line.find('(');
   const auto close = line.rfind(')');
   const auto fields = split(line.substr(close + 1), ' ');
-  // The first thread reads as a zombie while the others are still ending.
+  // The main thread shows as a zombie while the other threads are still exiting.
   if (fields.size() < 22 || (contains({"Z", "X"}, fields[0]) && std::stoi(fields[17]) <= 1))
     return {};
   return Process{

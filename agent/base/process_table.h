@@ -10,15 +10,15 @@
 namespace rayenv::agent {
 
 struct Process {
-  // Nothing for one that has ended.
+  // Returns nullopt if the process has ended.
   static std::optional<Process> read(pid_t pid);
 
   fs::path folder() const { return "/proc/" + std::to_string(pid); }
   Strings args() const;
-  // Those that it started with.
+  // Returns the environment variables that the process started with.
   Environ variables() const;
   std::string pid_namespace() const;
-  // A later process with the same id does not count, and gets no signal.
+  // is_alive() and signal() ignore a later process that has reused the pid.
   bool is_alive() const;
   void signal(int number) const;
 
@@ -30,15 +30,15 @@ struct Process {
   std::string name;
   double cpu_seconds = 0;
   int64_t resident_bytes = 0;
-  bool is_runnable = false;  // Its first thread has a CPU, or waits for one.
+  bool is_runnable = false;  // The main thread is running or waiting for a CPU.
 };
 
 std::vector<Process> own_processes();
 
-// False if one of them is still alive after that time.
+// Waits for the processes to end. Returns false if any is still alive after `time`.
 bool await_end(std::vector<Process> processes, std::chrono::milliseconds time);
 
-// What follows `prefix` in the first argument that starts with it, or "".
+// Returns what follows `prefix` in the first argument that starts with `prefix`, or "".
 std::string flag_value(const Strings& args, std::string_view prefix);
 
 }  // namespace rayenv::agent

@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::string_view kUrlEnds = " \t\r\n\"<>";
 
-// As a client writes it into a URL.
+// Returns the text percent-encoded, as a client would write it in a URL.
 std::string url_escaped(std::string_view text) {
   std::string out;
   for (const char c : text) {
@@ -23,8 +23,8 @@ std::string url_escaped(std::string_view text) {
   return out;
 }
 
-// Where the '@' after a URL's credentials is. A password may hold a '/' that nobody escaped, which
-// shows as a port that is not a number.
+// Returns the position of the '@' after a URL's credentials, or npos. A password may contain an
+// unescaped '/', in which case the URL seems to have a port that is not a number.
 size_t find_credentials_end(std::string_view url) {
   const auto authority = url.substr(0, url.find('/'));
   const auto host = authority.substr(authority.rfind('@') + 1);
@@ -35,15 +35,16 @@ size_t find_credentials_end(std::string_view url) {
 }
 
 // A part of a text, and what is shown in its place.
-struct Hidden {
+struct Redaction {
   size_t start;
   size_t size;
   std::string_view marker;
 };
 
-std::vector<Hidden> secrets_of_urls(std::string_view text) {
-  constexpr int kMostInWord = 64;  // Each is read to the word's end.
-  std::vector<Hidden> found;
+std::vector<Redaction> secrets_of_urls(std::string_view text) {
+  // Limits the URLs examined in one word, since each URL is scanned to the end of the word.
+  constexpr int kMostInWord = 64;
+  std::vector<Redaction> found;
   size_t word_end = 0;
   int in_word = 0;
   for (size_t at = text.find("://"); at != std::string::npos; at = text.find("://", at)) {
@@ -72,7 +73,7 @@ std::vector<Hidden> secrets_of_urls(std::string_view text) {
 }
 
 // Tools also print a URL's path and query alone, as in "url: /a.whl?signature=...".
-void add_queries_of_paths(std::string_view text, std::vector<Hidden>& found) {
+void add_queries_of_paths(std::string_view text, std::vector<Redaction>& found) {
   for (size_t start = 0, end = 0; start < text.size(); start = end + 1) {
     end = std::min(text.find_first_of(kUrlEnds, start), text.size());
     const auto word = text.substr(start, end - start);
@@ -144,7 +145,7 @@ std::string Redactor::operator()(std::string_view text) const {
       parts.push_back({at, value.size(), marker});
     }
   }
-  std::stable_sort(parts.begin(), parts.end(), [](const Hidden& one, const Hidden& other) {
+  std::stable_sort(parts.begin(), parts.end(), [](const Redaction& one, const Redaction& other) {
     return one.start != other.start ? one.start < other.start : one.size > other.size;
   });
   std::string out;

@@ -8,21 +8,22 @@ namespace rayenv::agent {
 // Hides the credentials and queries of URLs, and the values of the variables it was given.
 class Redactor {
  public:
-  using Secrets = std::vector<std::pair<std::string, std::string>>;  // Text, then marker.
+  // Pairs of a secret and the marker that is shown in its place.
+  using Secrets = std::vector<std::pair<std::string, std::string>>;
 
-  // Starts with those of the node's variables whose names suggest a secret.
+  // Starts with the values of the node's variables whose names suggest a secret.
   Redactor();
   explicit Redactor(const Secrets& secrets) : secrets_(secrets.begin(), secrets.end()) {}
 
-  // The value will read as ${NAME}. Short values are left alone, since hiding "1" or "true"
-  // would ruin every message: under 8 bytes, or under 4 if the name suggests a secret.
+  // Shows the value as ${NAME}. A value is left alone if it is shorter than 8 bytes, or than 4
+  // bytes if the name suggests a secret, since hiding "1" or "true" would ruin every message.
   void add(const std::string& name, std::string_view value);
 
-  // Hides the passwords and queries of the text's URLs wherever they show, since tools also print
+  // Hides the passwords and queries of the text's URLs wherever they appear, since tools also print
   // parts of a URL.
   void add_urls(std::string_view text);
 
-  // The result is valid UTF-8, so it fits in JSON and in a protobuf string.
+  // Returns the redacted text as valid UTF-8, so that it fits in JSON and in a protobuf string.
   std::string operator()(std::string_view text) const;
 
   Secrets secrets() const { return {secrets_.begin(), secrets_.end()}; }

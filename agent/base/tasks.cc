@@ -4,7 +4,7 @@
 
 namespace rayenv::agent {
 
-constexpr auto kIdleLife = std::chrono::seconds(5);
+constexpr auto kIdleThreadTimeout = std::chrono::seconds(5);
 
 Tasks::~Tasks() {
   std::unique_lock lock(mutex_);
@@ -37,7 +37,7 @@ bool Tasks::wait_until_idle(Clock::time_point deadline) {
 void Tasks::work(std::list<std::jthread>::iterator self) {
   std::unique_lock lock(mutex_);
   while (true) {
-    posted_.wait_for(lock, kIdleLife, [this] { return !queue_.empty() || stopping_; });
+    posted_.wait_for(lock, kIdleThreadTimeout, [this] { return !queue_.empty() || stopping_; });
     if (queue_.empty()) break;
     auto task = std::move(queue_.front());
     queue_.pop_front();
@@ -47,7 +47,7 @@ void Tasks::work(std::list<std::jthread>::iterator self) {
     } catch (const std::exception& problem) {
       log(Level::kError, std::string("internal error: ") + problem.what());
     }
-    task = nullptr;  // What it holds may post from its destructor.
+    task = nullptr;  // Done without the lock, since a capture's destructor may call post().
     lock.lock();
     --unfinished_;
     finished_.notify_all();

@@ -19,31 +19,31 @@ inline double unix_time() {
   return in_seconds(std::chrono::system_clock::now().time_since_epoch());
 }
 
-// Starts every task at once, on an idle thread or a new one, so that no task waits for another.
-// Threads that stay idle end.
+// A thread pool that starts every task immediately, on an idle thread or a new thread, so that no
+// task waits for another. Threads that stay idle exit.
 class Tasks {
  public:
-  // Waits for all tasks, including those that they post.
+  // Waits for all tasks, including tasks that other tasks post meanwhile.
   ~Tasks();
 
   void post(std::function<void()> task);
-  // False if some task still runs at the deadline.
+  // Returns false if some task is still running at the deadline.
   bool wait_until_idle(Clock::time_point deadline);
 
  private:
   void work(std::list<std::jthread>::iterator self);
 
-  std::mutex mutex_;  // Guards all below.
+  std::mutex mutex_;  // Guards all members below.
   std::condition_variable posted_;
   std::condition_variable finished_;
   std::deque<std::function<void()>> queue_;
   std::list<std::jthread> threads_;
-  std::list<std::jthread> ended_;  // To be joined.
+  std::list<std::jthread> ended_;  // Threads that have finished and are yet to be joined.
   size_t unfinished_ = 0;
   bool stopping_ = false;
 };
 
-// False if stopped before the time has passed.
+// Returns false if a stop is requested before the time has passed.
 bool sleep_for(std::chrono::milliseconds time, const std::stop_token& stop);
 
 }  // namespace rayenv::agent

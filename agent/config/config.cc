@@ -40,7 +40,7 @@ Status choose_plugin(PluginConfig& plugin, const std::string& load, const fs::pa
   return {};
 }
 
-// On, off, PORT or HOST:PORT.
+// Parses a dashboard setting: on, off, PORT or HOST:PORT.
 Result<DashboardSettings> read_dashboard(const std::string& name, const std::string& given) {
   if (const auto enabled = read_switch(given)) return DashboardSettings{*enabled};
   DashboardSettings settings;
@@ -63,7 +63,7 @@ Result<uint64_t> read_cache_size(const Value& value) {
   return size_bytes.ok() ? size_bytes : size_bytes.status().context(value.path());
 }
 
-// The error starts with `name`, which is that of the setting or the variable.
+// Expands a path. An error starts with `name`, the name of the setting or the variable.
 Result<fs::path> read_path(const std::string& name, const std::string& text,
                            const Environ& variables) {
   auto path = expand_path(text, variables);
@@ -180,9 +180,9 @@ class FileReader {
       RAYENV_TRY(
           at(load, choose_plugin(plugin, text, file_.folder(), variables_).context(load.path())));
     }
-    if (const auto trust = section["in_process"]; trust.present()) {
-      RAYENV_TRY(at(trust, trust.boolean().status()));
-      plugin.in_process = *trust.boolean();
+    if (const auto in_process = section["in_process"]; in_process.present()) {
+      RAYENV_TRY(at(in_process, in_process.boolean().status()));
+      plugin.in_process = *in_process.boolean();
     }
     if (const auto priority = section["priority"]; priority.present()) {
       const auto number = priority.integer(0, 100);
@@ -226,7 +226,7 @@ Status read_variables(const Environ& variables, Config& config) {
   for (const auto& [variable, value] : variables) {
     if (!variable.starts_with(kPluginPrefix) || value.empty()) continue;
     const auto name = to_lower(variable.substr(kPluginPrefix.size()));
-    if (name == "schemas") continue;  // Ray's own variable.
+    if (name == "schemas") continue;  // RAY_RUNTIME_ENV_PLUGIN_SCHEMAS is Ray's own variable.
     auto& plugin = config.plugins[name];
     plugin.origin = variable;
     RAYENV_TRY(choose_plugin(plugin, value, here, variables).context(variable));

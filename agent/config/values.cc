@@ -7,7 +7,7 @@
 namespace rayenv::agent {
 namespace {
 
-// An empty `user` is the caller.
+// Returns the home folder of `user`, or of this process's user if `user` is empty.
 Result<std::string> home_of(const std::string& user, const Environ& variables) {
   if (auto home = lookup(variables, "HOME"); user.empty() && !home.empty()) return home;
   passwd entry{};
@@ -23,7 +23,8 @@ Result<std::string> home_of(const std::string& user, const Environ& variables) {
       .hint("write the full path, or start it with ./ for a folder whose name starts with ~");
 }
 
-// Takes the reference off the front of `text`, which starts just after a '$', and gives its value.
+// Removes a variable reference from the front of `text`, which starts just after a '$', and returns
+// the variable's value.
 Result<std::string> take_reference(std::string_view& text, const Environ& variables) {
   constexpr const char* kHint = "set it, or write the path without it; $$ stands for one '$'";
   const auto is_in_name = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };

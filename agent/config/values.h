@@ -11,8 +11,8 @@ namespace rayenv::agent {
 // systemd unit or a pod's variables. $$ is one '$'. A variable that is unset or empty is an error.
 Result<fs::path> expand_path(std::string_view written, const Environ& variables);
 
-// As parse_size, for the size of a cache. A number with no unit is bytes, and is refused if it is
-// so small that its writer probably meant MiB or GiB.
+// Parses the size of a cache with parse_size. A number with no unit means bytes, and is refused if
+// it is so small that MiB or GiB was probably meant.
 Result<uint64_t> parse_cache_size(std::string_view text);
 
 }  // namespace rayenv::agent

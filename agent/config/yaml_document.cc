@@ -9,7 +9,7 @@
 
 namespace rayenv::agent {
 
-// Aliases can make a short file endless.
+// Aliases can make a short file expand without end, so the expansion is limited.
 constexpr int kMostValues = 100000;
 constexpr int kDeepest = 32;
 constexpr uintmax_t kLargestFile = 1 << 20;
@@ -19,7 +19,8 @@ constexpr std::string_view kStandardTag = "tag:yaml.org,2002:";
 
 namespace {
 
-// At a stray ',' yaml-cpp finds one empty document after another, until memory runs out.
+// Throws if the parser stops advancing. At a stray ',' yaml-cpp finds one empty document after
+// another, until memory runs out.
 void expect_progress(const std::string& text) {
   struct Documents : YAML::EventHandler {
     using Mark = const YAML::Mark&;
@@ -44,7 +45,8 @@ void expect_progress(const std::string& text) {
   }
 }
 
-// JSON escapes a character beyond U+FFFF, such as an emoji, as a pair that yaml-cpp refuses.
+// JSON escapes a character beyond U+FFFF, such as an emoji, as a surrogate pair, which yaml-cpp
+// refuses.
 std::string decode_surrogate_pairs(const std::string& json) {
   static const std::regex kEscape(R"(\\u[dD][89abAB]..\\u....|\\.)");
   std::string decoded;
@@ -93,7 +95,7 @@ class YamlDocument::Converter {
   }
 
  private:
-  // Adds the members that `out` lacks: first the mapping's own, and then those that it merges.
+  // Adds the members that `out` lacks: first the mapping's own, and then those merged with '<<'.
   // NOLINTNEXTLINE(misc-no-recursion): bounded by kDeepest
   Status add_members(const YAML::Node& mapping, const std::string& path, int depth, Json& out) {
     if (depth > kDeepest) return fail(mapping.Mark(), kTooDeep);
@@ -147,7 +149,7 @@ Result<YamlDocument> YamlDocument::read(const fs::path& path) {
     return error(path.string() + " is larger than the limit of 1MiB");
   }
   RAYENV_ASSIGN(text, read_file(path));
-  // yaml-cpp does not take a lone CR for a line's end.
+  // yaml-cpp does not treat a lone CR as a line ending.
   if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   if (Json::accept(text)) text = decode_surrogate_pairs(text);
   YamlDocument document;
@@ -163,7 +165,7 @@ Result<YamlDocument> YamlDocument::read(const fs::path& path) {
     }
     if (!nodes.empty()) RAYENV_TRY(converter.convert(nodes[0], "", 0, document.json_));
   } catch (const YAML::Exception& problem) {
-    // So yaml-cpp words its own bound on depth.
+    // yaml-cpp reports its own limit on nesting depth as BAD_FILE.
     if (problem.msg == YAML::ErrorMsg::BAD_FILE) return converter.fail(problem.mark, kTooDeep);
     auto status = converter.fail(problem.mark, "not valid YAML: " + problem.msg);
     if (problem.msg.starts_with(YAML::ErrorMsg::INVALID_UNICODE)) {

@@ -1,4 +1,4 @@
-// A YAML file as JSON that remembers its lines.
+// A YAML file converted to JSON, with the line number of each key.
 #pragma once
 
 #include <map>
@@ -14,9 +14,9 @@ class YamlDocument {
   static Result<YamlDocument> read(const fs::path& path);
 
   const Json& json() const { return json_; }
-  // Absolute.
+  // Returns the absolute path of the folder that contains the file.
   const fs::path& folder() const { return folder_; }
-  // FILE:LINE of the key that a Value's path names.
+  // Returns FILE:LINE of the key that a Value's path names.
   std::string place(const std::string& path) const;
 
  private:

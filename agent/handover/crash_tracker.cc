@@ -21,7 +21,7 @@ namespace {
 
 constexpr size_t kSlots = 512;
 constexpr int kMostCrashes = 3;
-constexpr auto kBarredFor = std::chrono::seconds(60);
+constexpr auto kBlockedFor = std::chrono::seconds(60);
 constexpr auto kRememberedFor = std::chrono::hours(1);
 
 thread_local CrashTracker::Slot* own_slot = nullptr;
@@ -77,7 +77,7 @@ void CrashTracker::watch_faults() {
 Status CrashTracker::check(const std::string& call) const {
   const auto history = blamed_.find(shortened(call));
   if (history == blamed_.end() || history->second.crashes < kMostCrashes ||
-      Clock::now() > history->second.last + kBarredFor) {
+      Clock::now() > history->second.last + kBlockedFor) {
     return {};
   }
   return error(call + " has crashed the agent " + std::to_string(history->second.crashes) +
@@ -85,7 +85,7 @@ Status CrashTracker::check(const std::string& call) const {
       .hint("report it to the plugin's author; with in_process: false its crash costs only itself");
 }
 
-std::string CrashTracker::settle(bool is_to_blame) {
+std::string CrashTracker::record_host_exit(bool is_crash) {
   std::set<std::string> running;
   std::set<std::string> faulted;
   for (auto& slot : std::span(slots_, slots_ == nullptr ? 0 : kSlots)) {
@@ -96,7 +96,7 @@ std::string CrashTracker::settle(bool is_to_blame) {
   }
   const auto now = Clock::now();
   std::erase_if(blamed_, [&](const auto& item) { return now > item.second.last + kRememberedFor; });
-  if (!is_to_blame) return "";
+  if (!is_crash) return "";
   const auto& calls = faulted.empty() ? running : faulted;
   for (const auto& call : calls) blamed_[call] = {blamed_[call].crashes + 1, now};
   return join({calls.begin(), calls.end()}, " or ");

@@ -1,4 +1,4 @@
-// Which hook crashed the host, so that the same call is not tried for ever.
+// Tracks which hook crashed the host, so that the same call is not retried for ever.
 #pragma once
 
 #include <map>
@@ -8,12 +8,13 @@
 
 namespace rayenv::agent {
 
-// The supervisor makes it, and each host gets a copy that shares the list of running calls.
+// The supervisor creates the tracker. Each host inherits a copy, and the list of running calls is
+// in shared memory.
 class CrashTracker {
  public:
   struct Slot;
 
-  // Lists a call for as long as it runs on this thread.
+  // Lists a call as running on this thread, for the lifetime of this object.
   class Running {
    public:
     Running(CrashTracker* crash_tracker, const std::string& call);
@@ -31,14 +32,15 @@ class CrashTracker {
   CrashTracker& operator=(const CrashTracker&) = delete;
   ~CrashTracker();
 
-  // For a host: has a fault mark the call of the thread that it is in.
+  // Called in a host. Installs signal handlers that mark the call of a thread that faults.
   static void watch_faults();
-  // For a host: fails for a call that has crashed too many before it.
+  // Called in a host. Fails if the call has recently crashed too many hosts.
   Status check(const std::string& call) const;
 
-  // For the supervisor, when a host has ended. Blames the marked call, or else all that ran, and
-  // gives their names.
-  std::string settle(bool is_to_blame);
+  // Called in the supervisor when a host has ended. Clears the running calls. If `is_crash`, counts
+  // a crash for the marked calls, or for all running calls if none is marked, and returns their
+  // names.
+  std::string record_host_exit(bool is_crash);
 
  private:
   struct History {

@@ -41,7 +41,7 @@ void SupervisorLink::report_stopping() {
   send(message);
 }
 
-// Sending fails only once the supervisor has gone, and then no host follows that needs the state.
+// A failure is ignored: it means that the supervisor has gone, so no later host needs the state.
 void SupervisorLink::send(const handover::FromHost& message, const UniqueFd& fd) {
   if (!socket_) return;
   auto frame = message.SerializeAsString();

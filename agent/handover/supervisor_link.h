@@ -14,15 +14,15 @@ class FromHost;
 
 namespace rayenv::agent {
 
-// The method of a request that gives back the reference of a reply that was never delivered. No
-// HTTP method has a space.
+// The method of an internal request that releases the env reference of a reply that was never
+// delivered. It cannot clash with an HTTP method, because it contains a space.
 inline constexpr const char* kTakeBack = "take back";
 
-// The method of a request that only shows that the host still answers.
+// The method of an internal request that checks that the host still answers.
 inline constexpr const char* kPing = "ping host";
 inline constexpr std::chrono::seconds kPingEvery{2};
-// When the host or the supervisor has been silent for this long, the other one takes it for frozen.
-// That leaves a worker most of the 60 s that the raylet gives it.
+// When the host or the supervisor has been silent for this long, the other considers it frozen.
+// This limit leaves a worker most of the 60 s that the raylet allows for its start.
 inline constexpr std::chrono::seconds kFrozenAfter{20};
 
 // Limits the body of one reply, since a protobuf message must be smaller than 2 GiB.
@@ -33,17 +33,18 @@ struct SavedItem {
   UniqueFd fd;
 };
 
-// What a host starts with. It is all in memory, so it holds secrets safely and needs no disk.
+// The state that earlier hosts left for a new host. It is kept only in memory, so it can hold
+// secrets and needs no disk space.
 struct SavedState {
-  // Those whose keys start with `folder`, by the rest of the key.
+  // Removes and returns the items whose keys start with `folder`, keyed by the rest of the key.
   std::map<std::string, SavedItem> take(const std::string& folder);
 
-  std::string death;  // How the last host ended. Empty for the first.
+  std::string death;  // How the previous host ended. Empty for the first host.
   std::map<std::string, SavedItem> items;
-  std::map<std::string, int> references;  // The raylet's, by env id.
+  std::map<std::string, int> references;  // The raylet's reference counts, by env id.
 };
 
-// Any thread may use it. With no socket, as in a command, it does nothing.
+// Thread-safe. Without a socket, as in the `rayenv` command, the methods do nothing.
 class SupervisorLink {
  public:
   explicit SupervisorLink(UniqueFd socket = UniqueFd()) : socket_(std::move(socket)) {}

@@ -40,7 +40,8 @@ Result<Flags> Flags::parse(int argc, char** argv) {
   std::string plugins;
   const auto* plugins_option = app.add_option("--runtime-env-plugins", plugins);
 
-  // CLI11 takes the next argument as the value of `--name=`, so an empty one is spelled out.
+  // CLI11 would take the next argument as the value of `--name=`, so pass the empty value as an
+  // argument of its own.
   Strings reversed;
   for (int i = argc - 1; i > 0; --i) {
     std::string arg = argv[i];

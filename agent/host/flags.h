@@ -8,10 +8,10 @@
 namespace rayenv::agent {
 
 struct Flags {
-  // Skips the flags it does not know, since a later Ray may add some.
+  // Ignores unknown flags, since a later version of Ray may add some.
   static Result<Flags> parse(int argc, char** argv);
 
-  // Ray's.
+  // Ray's flags.
   std::string node_id;
   std::string cluster_id;
   std::string node_address;
@@ -27,10 +27,10 @@ struct Flags {
   std::string stdout_file;
   std::string stderr_file;
 
-  // rayenv's.
+  // rayenv's flags.
   bool check = false;  // Load everything, write a ListPluginsReply to check_output, and exit.
   std::string check_output;
-  bool diagnose = false;  // With check: write the plugins' findings there instead.
+  bool diagnose = false;  // With `check`: write the plugins' findings to check_output instead.
   std::string socket_dir;
   std::string python = "python3";
   std::string python_version;

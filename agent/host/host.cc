@@ -25,19 +25,19 @@ constexpr const char* kEntryScript = "_worker/entry.py";
 constexpr const char* kSavedRecords = "records";
 constexpr const char* kSavedIncidents = "incidents";
 constexpr auto kWorkerGrace = std::chrono::seconds(3);
-constexpr auto kTidyEvery = std::chrono::seconds(5);
-// When this passes, SIGALRM ends the process and the next start replays what is left.
+constexpr auto kCleanupInterval = std::chrono::seconds(5);
+// If stopping takes longer, SIGALRM ends the process and the next agent runs the remaining deletes.
 constexpr unsigned kStopLimitSeconds = 30;
 
-// Where this machine's worker records go. A home folder may be shared by many machines.
+// Returns the folder for this machine's worker records. Many machines may share a home folder.
 fs::path records_root(const fs::path& cache_dir) {
   utsname machine{};
   ::uname(&machine);
   return cache_dir / "workers" / machine.nodename;
 }
 
-// Whatever an env puts around its workers, they must see Ray's session folder. They need not see
-// rayenv's own, so their entry script is copied.
+// Returns the folder for a copy of the entry script. Whatever an env wraps its workers in, they
+// must be able to see Ray's session folder, but need not see rayenv's installation.
 fs::path entry_folder(const Flags& flags) {
   return fs::path(flags.session_dir) / ("rayenv_entry_" + flags.node_id.substr(0, 8));
 }
@@ -54,7 +54,8 @@ Status copy_entry_script(const Flags& flags) {
   return {};
 }
 
-// Ray's sockets, logs and spilled objects, the launch socket, and the workers' entry script.
+// Returns the mounts that every worker needs: Ray's sockets, logs and spilled objects, the launch
+// socket, and the entry script.
 std::vector<Edit> node_mounts(const Flags& flags) {
   std::vector<Edit> mounts;
   for (const auto& folder : {flags.temp_dir, flags.session_dir, flags.socket_dir}) {
@@ -179,7 +180,7 @@ class Host {
     RAYENV_TRY(dashboard_.start(setup.dashboard_port));
     is_serving_ = true;
     tasks_.post([this] { records_.replay_orphans(plugins_, stop_.get_token()); });
-    tasks_.post([this, time = setup.config.register_timeout] { keep_tidying(time); });
+    tasks_.post([this, time = setup.config.register_timeout] { clean_up_periodically(time); });
     node_.store().sweep();
     launch_.start(std::move(setup.launch_listener));
     relay_.start();
@@ -201,24 +202,27 @@ class Host {
     workers_.resume(saved_state_, envs, node_.store());
     mixed_cluster_.resume(saved_state_);
     const auto holds = saved_state_.take(kSavedHolds);
-    // The cluster's number may be among the holds, and must not be free meanwhile.
+    // One of the previous host's holds may lock the cluster's number. Take the number again before
+    // the holds are dropped, so that it is never free.
     if (!holds.empty()) (void)node_.store().cluster_number(node_.cluster());
     for (const auto& [name, hold] : holds) supervisor_.drop(kSavedHolds + name);
     saved_state_ = {};
   }
 
-  // The raylet leaks references. The last delete that it does send, for a worker that never
-  // registered, comes after `register_timeout`.
-  void keep_tidying(std::chrono::seconds register_timeout) {
-    while (sleep_for(kTidyEvery, stop_.get_token())) {
-      references_.drop_abandoned(register_timeout + kTidyEvery, [this](const std::string& job_id) {
-        return !stop_.stop_requested() && node_.gcs().find_job(job_id).value_or({}).is_dead;
-      });
-      ::malloc_trim(0);  // Or each thread's heap would stay as large as it has ever been.
+  // Releases the env references that the raylet has leaked. The raylet's latest delete request, for
+  // a worker that never registered, comes after `register_timeout`.
+  void clean_up_periodically(std::chrono::seconds register_timeout) {
+    while (sleep_for(kCleanupInterval, stop_.get_token())) {
+      references_.drop_abandoned(
+          register_timeout + kCleanupInterval, [this](const std::string& job_id) {
+            return !stop_.stop_requested() && node_.gcs().find_job(job_id).value_or({}).is_dead;
+          });
+      ::malloc_trim(0);  // Otherwise each thread's heap would stay at its peak size.
     }
   }
 
-  // The supervisor is the worker from which the job's driver descends.
+  // Returns the env id of the job's job supervisor, which is the worker from which the job's driver
+  // descends. Returns nullopt if this node has no such worker.
   std::optional<std::string> supervisor_env_of(const std::string& job_id) {
     std::set<std::string> env_ids;
     for (const auto& env : envs_.list()) {
@@ -290,12 +294,13 @@ Result<HostSetup> HostSetup::make(const Flags& flags) {
   RAYENV_ASSIGN(cache_dir, find_cache_dir(config, flags.temp_dir));
   RAYENV_TRY(make_private_folder(records_root(cache_dir)));
   HostSetup setup{config, {}, cache_dir};
-  // Only a node's own check knows its address. A command may run beside a node that has the port.
+  // Only the check at a node's start is given the node's address. Other checks leave the
+  // dashboard's port alone, since a running node may be using the port.
   if (!flags.check || !flags.node_address.empty()) {
     RAYENV_ASSIGN(port, Dashboard::open_port(config.dashboard));
     setup.dashboard_port = std::move(port);
   }
-  // Ray may make the token only after the check, and checks its own credentials.
+  // A check loads no credentials: Ray may create the token later, and does its own check.
   if (flags.check) return setup;
   RAYENV_ASSIGN(credentials, Credentials::load(node_environ(), flags.token_auth));
   setup.credentials = credentials;
@@ -317,7 +322,7 @@ Status check_host(const Flags& flags) {
   if (!flags.diagnose) return write_file(flags.check_output, serialize_plugins(host.plugins()));
   auto findings = diagnose(host.plugins());
   if (const auto port = Dashboard::open_port(setup.config.dashboard).status(); !port.ok()) {
-    // A node that is running may have it.
+    // A running node may be using the port, so a port in use is only a warning.
     const bool is_taken = port.message().find(std::strerror(EADDRINUSE)) != std::string::npos;
     findings.push_back(
         Finding::of("dashboard", is_taken ? Level::kWarning : Level::kError, port.message(), ""));

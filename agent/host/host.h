@@ -1,4 +1,4 @@
-// The process that hosts the plugins: all of the agent's parts, put together.
+// The host: the agent process that runs the plugins, and that puts the agent's parts together.
 #pragma once
 
 #include <functional>
@@ -11,12 +11,12 @@
 
 namespace rayenv::agent {
 
-// Loads the configuration and the plugins as a start would, and serves nothing.
+// Loads the configuration and the plugins as a real start would, but serves nothing.
 Status check_host(const Flags& flags);
 
 Result<HttpPort> open_raylet_port(const Flags& flags);
 
-// What is read and made once, so that every host of a node has the same.
+// The settings and sockets that the supervisor prepares once, and that every host of a node uses.
 struct HostSetup {
   static Result<HostSetup> make(const Flags& flags);
 
@@ -29,7 +29,7 @@ struct HostSetup {
   HttpPort dashboard_port = {};  // Not open if the dashboard is off.
 };
 
-// Serves until `wait_for_stop` returns, and then runs the deletes.
+// Serves until `wait_for_stop` returns, and then runs the delete hooks.
 Status run_host(const Flags& flags, HostSetup& setup, HostStart host_start,
                 const std::function<void()>& wait_for_stop);
 

@@ -1,6 +1,6 @@
-// rayenv-agent. The raylet SIGKILLs its child at every stop, so that child only supervises. The
-// plugins run in a second process, the host, which sees the first one die and then runs the
-// deletes.
+// rayenv-agent. The raylet SIGKILLs its child at every stop, so that child is only a supervisor.
+// The plugins run in a second process, the host, which sees the supervisor die and then runs the
+// delete hooks.
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -24,8 +24,10 @@ void prepare_process(const Flags& flags) {
   redirect(flags.stdout_file, STDOUT_FILENO);
   redirect(flags.stderr_file, STDERR_FILENO);
   std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGCHLD, SIG_DFL);  // The raylet ignores it, which would lose every exit status.
-  if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {  // One for each worker.
+  // The raylet ignores SIGCHLD, and inheriting that would lose every child's exit status.
+  std::signal(SIGCHLD, SIG_DFL);
+  // The host keeps a descriptor open for each worker.
+  if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 65536));
     ::setrlimit(RLIMIT_NOFILE, &files);
   }
@@ -51,7 +53,7 @@ void wait_for_stop(const UniqueFd& supervisor, const UniqueFd& signals) {
 }
 
 Status supervise(const Flags& flags) {
-  // The raylet's, which it also gives to workers.
+  // Keep the raylet's stdout and stderr, which the raylet also gives to its workers.
   const UniqueFd out(::fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3));
   const UniqueFd err(::fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3));
   prepare_process(flags);
@@ -59,7 +61,7 @@ Status supervise(const Flags& flags) {
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) return system_error("cannot make a pipe");
   const UniqueFd supervisor(ends[0]);
   const UniqueFd alive(ends[1]);
-  // First, so that no free port that is picked can be this one.
+  // Open the raylet's port first, so that it cannot be picked as a free port for the dashboard.
   RAYENV_ASSIGN(port, open_raylet_port(flags));
   RAYENV_ASSIGN(setup, HostSetup::make(flags));
   setup.worker_streams = {-1, out.get(), err.get()};

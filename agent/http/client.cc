@@ -14,7 +14,7 @@ namespace rayenv::agent {
 Result<HttpResponse> send_request(const HttpRequest& request, uint16_t port) {
   namespace asio = boost::asio;
   namespace http = boost::beast::http;
-  using Problem = boost::system::error_code;
+  using ErrorCode = boost::system::error_code;
   constexpr auto kTimeout = std::chrono::seconds(8);
   constexpr uint64_t kLargestBody = uint64_t{64} << 20;
 
@@ -31,11 +31,11 @@ Result<HttpResponse> send_request(const HttpRequest& request, uint16_t port) {
 
   asio::io_context io;
   asio::ip::tcp::socket socket(io);
-  Problem outcome;
+  ErrorCode outcome;
   const auto addresses =
       asio::ip::tcp::resolver(io).resolve(request.host, std::to_string(port), outcome);
   const auto deadline = std::chrono::steady_clock::now() + kTimeout;
-  const auto done = [&](Problem problem, const auto&) { outcome = problem; };
+  const auto done = [&](ErrorCode problem, const auto&) { outcome = problem; };
   const auto await = [&] {
     outcome = asio::error::timed_out;
     io.restart();

@@ -1,4 +1,4 @@
-// One request to a node's agent.
+// Sends one HTTP request to a node's agent.
 #pragma once
 
 #include "agent/http/server.h"

@@ -16,17 +16,17 @@ namespace {
 
 namespace asio = boost::asio;
 namespace http = boost::beast::http;
-using Problem = boost::system::error_code;
+using ErrorCode = boost::system::error_code;
 using Descriptor = asio::posix::stream_descriptor;
 
 constexpr uint64_t kLargestBody = uint64_t{16} << 20;
-constexpr uint64_t kAllBodies = uint64_t{256} << 20;
+constexpr uint64_t kTotalBodyLimit = uint64_t{256} << 20;
 constexpr size_t kMostConnections = 512;
 constexpr auto kClientTimeout = std::chrono::seconds(75);
 constexpr size_t kHeaderRead = 1024;
 constexpr size_t kBodyRead = 65536;
 
-// From the places where Ray's own agent looks.
+// Returns the request's authorization, from the headers or the cookie that Ray's own agent reads.
 std::string authorization_of(const http::request<http::string_body>& message) {
   for (const char* name : {"Authorization", "X-Ray-Authorization"}) {
     if (!message[name].empty()) return std::string(message[name]);
@@ -52,8 +52,8 @@ std::string head_of(HttpResponse& response, bool keep_alive) {
   return head.append(keep_alive ? "\r\n" : "Connection: close\r\n\r\n");
 }
 
-// The raylet opens a connection for each request, which has mostly arrived by then. So Asio is
-// told of a socket only when it has to be waited for.
+// The raylet opens a connection for each request, and the request has usually arrived by the time
+// the connection is accepted. So a socket is registered with Asio only when a call would block.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   Connection(asio::io_context& io, UniqueFd socket, HttpLoad& load,
@@ -79,41 +79,42 @@ class Connection : public std::enable_shared_from_this<Connection> {
     load_.body_bytes += body_bytes - std::exchange(reserved_bytes_, body_bytes);
   }
 
-  // Goes on with `step` when the socket may be ready, or when the client's time is up.
+  // Calls `step` when the socket may be ready, or when the client has timed out.
   void wait(Descriptor::wait_type type, void (Connection::*step)()) {
     if (!watched_) {
-      Problem problem;
+      ErrorCode problem;
       watched_.emplace(io_).assign(socket_.get(), problem);
     }
     if (!timer_) {
-      timer_.emplace(io_, kClientTimeout).async_wait([weak = weak_from_this()](Problem cancelled) {
-        const auto self = weak.lock();
-        if (self && !cancelled) ::shutdown(self->socket_.get(), SHUT_RDWR);
-      });
+      timer_.emplace(io_, kClientTimeout)
+          .async_wait([weak = weak_from_this()](ErrorCode cancelled) {
+            const auto self = weak.lock();
+            if (self && !cancelled) ::shutdown(self->socket_.get(), SHUT_RDWR);
+          });
     }
-    watched_->async_wait(type, [self = shared_from_this(), step](Problem problem) {
+    watched_->async_wait(type, [self = shared_from_this(), step](ErrorCode problem) {
       if (!problem) std::invoke(step, self);
     });
   }
 
   void read() {
     parser_.emplace().body_limit(kLargestBody);
-    go_on_reading();
+    continue_reading();
   }
 
-  void go_on_reading() {
+  void continue_reading() {
     if (!parser_) return;
     auto& parser = *parser_;
     while (!parser.is_done()) {
       // The parser is not eager: Boost 1.74 enforces the limit only on a header read on its own.
       const bool had_header = parser.is_header_done();
-      Problem problem = http::error::need_more;
+      ErrorCode problem = http::error::need_more;
       if (buffer_.size() > 0) buffer_.consume(parser.put(buffer_.data(), problem));
       if (problem == http::error::need_more) {
         const auto room = buffer_.prepare(had_header ? kBodyRead : kHeaderRead);
         const auto count = ::recv(socket_.get(), room.data(), room.size(), 0);
         if (count < 0 && errno == EAGAIN) {
-          return wait(Descriptor::wait_read, &Connection::go_on_reading);
+          return wait(Descriptor::wait_read, &Connection::continue_reading);
         }
         if (count == 0 && parser.got_some()) return refuse(http::error::partial_message);
         if (count <= 0) return;
@@ -123,7 +124,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
         return refuse(problem);
       } else if (!had_header) {
         reserve(parser.content_length().value_or(parser.chunked() ? kLargestBody : 0));
-        if (load_.body_bytes > kAllBodies) {
+        if (load_.body_bytes > kTotalBodyLimit) {
           return write({503, "open requests have their limit of 256MiB in all\n"}, false);
         }
       }
@@ -131,7 +132,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     dispatch(parser.release());
   }
 
-  void refuse(const Problem& problem) {
+  void refuse(const ErrorCode& problem) {
     write(problem == http::error::body_limit
               ? HttpResponse{413, "the request is larger than the limit of 16MiB\n"}
               : HttpResponse{400, "not an HTTP request: " + problem.message() + "\n"},
@@ -153,23 +154,23 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void write(HttpResponse response, bool keep_alive) {
     reserve(0);
     timer_.reset();
-    // A write to a closed connection succeeds at first, so look before writing.
+    // The first write to a closed connection succeeds, so check for a hang-up before writing.
     pollfd event{socket_.get(), POLLRDHUP, 0};
     if (response.if_undelivered && ::poll(&event, 1, 0) > 0) return response.if_undelivered();
     reply_ = head_of(response, keep_alive) + response.body;
     unsent_ = reply_;
     keep_alive_ = keep_alive;
     if_undelivered_ = std::move(response.if_undelivered);
-    go_on_writing();
+    continue_writing();
   }
 
-  void go_on_writing() {
-    // With MSG_MORE, a last reply and the end of the connection go in one packet.
+  void continue_writing() {
+    // With MSG_MORE, the last reply and the FIN go in one packet.
     const int flags = MSG_NOSIGNAL | (keep_alive_ ? 0 : MSG_MORE);
     while (!unsent_.empty()) {
       const auto count = ::send(socket_.get(), unsent_.data(), unsent_.size(), flags);
       if (count < 0 && errno == EAGAIN) {
-        return wait(Descriptor::wait_write, &Connection::go_on_writing);
+        return wait(Descriptor::wait_write, &Connection::continue_writing);
       }
       if (count < 0) return if_undelivered_ ? if_undelivered_() : void();
       unsent_.remove_prefix(static_cast<size_t>(count));
@@ -185,7 +186,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   asio::io_context& io_;
   const UniqueFd socket_;
   std::optional<Descriptor> watched_;
-  std::optional<asio::steady_timer> timer_;  // For one whole request or response.
+  std::optional<asio::steady_timer> timer_;  // Limits the time for one whole request or response.
   HttpLoad& load_;
   uint64_t reserved_bytes_ = 0;
   const HttpServer::Handler& handler_;

@@ -7,7 +7,7 @@
 
 namespace rayenv::agent {
 
-// What all of a server's connections take together.
+// The resources that all of a server's connections use together.
 struct HttpLoad {
   size_t connections = 0;
   uint64_t body_bytes = 0;

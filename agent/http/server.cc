@@ -39,7 +39,7 @@ class HttpServer::Impl {
     if (copy < 0) return system_error("cannot copy a descriptor");
     acceptor_.assign(port.address.find(':') == std::string::npos ? tcp::v4() : tcp::v6(), copy);
     acceptor_.non_blocking(true);
-    // A connection is announced with its first bytes, or else after this time.
+    // The kernel reports a connection when its first bytes arrive, or else after this time.
     const int seconds = 1;
     ::setsockopt(copy, IPPROTO_TCP, TCP_DEFER_ACCEPT, &seconds, sizeof(seconds));
     accept();
@@ -50,20 +50,20 @@ class HttpServer::Impl {
     const int flags = ::fcntl(fd.get(), F_GETFL);
     watch(std::make_shared<Descriptor>(io_, ::fcntl(fd.get(), F_DUPFD_CLOEXEC, 0)),
           std::move(task));
-    ::fcntl(fd.get(), F_SETFL, flags);  // Asio has made it non-blocking.
+    ::fcntl(fd.get(), F_SETFL, flags);  // Asio has made the descriptor non-blocking.
   }
 
   asio::io_context& io() { return io_; }
 
  private:
   using Descriptor = asio::posix::stream_descriptor;
-  using Problem = boost::system::error_code;
+  using ErrorCode = boost::system::error_code;
 
-  static constexpr int kMostInOneTurn = 64;
+  static constexpr int kAcceptBatchSize = 64;
 
   // Asio may end a wait though nothing can be read, and a task's read would then block for ever.
   static void watch(const std::shared_ptr<Descriptor>& fd, std::function<bool()> task) {
-    fd->async_wait(Descriptor::wait_read, [fd, task = std::move(task)](Problem) mutable {
+    fd->async_wait(Descriptor::wait_read, [fd, task = std::move(task)](ErrorCode) mutable {
       while (readable_within(fd->native_handle(), {})) {
         if (!task()) return;
       }
@@ -72,17 +72,17 @@ class HttpServer::Impl {
   }
 
   void accept() {
-    acceptor_.async_wait(tcp::acceptor::wait_read, [this](Problem) {
-      for (int taken = 0; taken < kMostInOneTurn; ++taken) {
+    acceptor_.async_wait(tcp::acceptor::wait_read, [this](ErrorCode) {
+      for (int taken = 0; taken < kAcceptBatchSize; ++taken) {
         UniqueFd socket(
             ::accept4(acceptor_.native_handle(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
         if (!socket && (errno == EAGAIN || errno == ECONNABORTED)) break;
         if (!socket) {
           pause_.expires_after(std::chrono::milliseconds(50));  // Out of descriptors, most likely.
-          return pause_.async_wait([this](Problem) { accept(); });
+          return pause_.async_wait([this](ErrorCode) { accept(); });
         }
         serve_connection(io_, std::move(socket), load_, handler_);
-        // Cheaper than an accept that fails.
+        // Polling is cheaper than an accept that fails.
         if (!readable_within(acceptor_.native_handle(), {})) break;
       }
       accept();

@@ -17,14 +17,15 @@ struct HttpRequest {
 };
 
 struct HttpResponse {
-  unsigned status = 200;  // With 200 the body is binary, otherwise text, unless a header says.
+  // Unless `headers` has a Content-Type, the body is sent as binary with status 200, else as text.
+  unsigned status = 200;
   std::string body;
-  std::function<void()> if_undelivered = {};  // Runs if the client had gone.
+  std::function<void()> if_undelivered = {};  // Runs if the client has disconnected.
   std::map<std::string, std::string> headers = {};
 };
 
 struct HttpPort {
-  // On the host's first address. Port 0 picks a free one.
+  // Listens on the first address that `host` resolves to. Port 0 picks a free port.
   static Result<HttpPort> open(const std::string& host, uint16_t port);
 
   UniqueFd listener = UniqueFd();
@@ -35,16 +36,16 @@ struct HttpPort {
 class HttpServer {
  public:
   using Respond = std::function<void(HttpResponse)>;
-  // It must not block. It calls `respond` once, then or later, on the server's thread.
+  // A handler must not block. It calls `respond` once, at once or later, on the server's thread.
   using Handler = std::function<void(HttpRequest, Respond)>;
 
   explicit HttpServer(Handler handler);
   ~HttpServer();
 
   Status accept_from(const HttpPort& port);
-  // Has run() call `task` whenever `fd` is readable, until it returns false.
+  // Makes run() call `task` whenever `fd` is readable, until `task` returns false.
   void while_readable(const UniqueFd& fd, std::function<bool()> task);
-  // Has run() call `task` once, after the work that is due already.
+  // Makes run() call `task` once, after the work that is already queued.
   void post(std::function<void()> task);
   // Serves on this thread until stop() is called.
   void run();

@@ -29,7 +29,7 @@ struct ErrorMessage {
 };
 
 Status send_json(const UniqueFd& socket, Json message);
-// The result is an object that has a "type".
+// Returns a JSON object that has a "type".
 Result<Json> receive_json(const UniqueFd& socket, uint32_t largest_bytes = kLargestMessage);
 
 template <class Message>

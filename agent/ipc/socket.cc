@@ -9,8 +9,8 @@
 namespace rayenv::agent {
 namespace {
 
-// One byte, with room for one descriptor beside it.
-struct Envelope {
+// A message of one byte, with ancillary space for one descriptor.
+struct DescriptorMessage {
   char byte = 0;
   iovec data{&byte, 1};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> room{};
@@ -93,7 +93,7 @@ Result<SocketPair> make_socket_pair() {
 }
 
 Status send_descriptor(const UniqueFd& socket, const UniqueFd& descriptor) {
-  Envelope envelope;
+  DescriptorMessage envelope;
   auto* header = CMSG_FIRSTHDR(&envelope.message);
   header->cmsg_level = SOL_SOCKET;
   header->cmsg_type = SCM_RIGHTS;
@@ -107,7 +107,7 @@ Status send_descriptor(const UniqueFd& socket, const UniqueFd& descriptor) {
 }
 
 std::optional<UniqueFd> receive_descriptor(const UniqueFd& socket) {
-  Envelope envelope;
+  DescriptorMessage envelope;
   ssize_t count = 0;
   do {
     count = ::recvmsg(socket.get(), &envelope.message, MSG_CMSG_CLOEXEC);

@@ -1,4 +1,4 @@
-// Lets in only the agent's own user, on a Unix socket.
+// Accepts connections on a Unix socket, but only from the agent's own user.
 #pragma once
 
 #include <functional>
@@ -9,14 +9,14 @@ namespace rayenv::agent {
 
 class UnixListener {
  public:
-  // Must not block. The pid is the peer's.
-  using Admit = std::function<void(UniqueFd connection, pid_t pid)>;
+  // Receives each connection and the peer's pid. Must not block.
+  using OnAccept = std::function<void(UniqueFd connection, pid_t pid)>;
 
   ~UnixListener() { close(); }
 
-  // `name` is the socket's, for the log.
-  void open(UniqueFd listener, std::string name, Admit admit);
-  // No later host can listen on the socket.
+  // `name` identifies the socket in the log.
+  void open(UniqueFd listener, std::string name, OnAccept on_accept);
+  // Shuts the socket down for good: no later host can listen on it.
   void close();
 
  private:

@@ -1,11 +1,12 @@
 // rayenv-launch SOCKET ENTRY_SCRIPT PYTHON setup_worker.py ARG...
 //
-// Stands in front of the raylet's worker command. It waits until the agent has run the per-worker
-// hooks on this process, and then becomes the worker, or exits if the agent has forked one.
+// The launcher is put in front of the raylet's worker command. It waits until the agent has run the
+// per-worker hooks on this process. It then execs the worker, or exits if the agent has forked the
+// worker from a template.
 //
-// rayenv-launch --reap is what is left of a template: the parent of its workers, until they end.
+// rayenv-launch --reap replaces a template that has ended, and reaps that template's workers.
 //
-// rayenv-launch --interpose LIBRARY COMMAND... becomes a template, with LIBRARY first in
+// rayenv-launch --interpose LIBRARY COMMAND... execs a template's command, with LIBRARY first in
 // LD_PRELOAD.
 #include <sys/wait.h>
 
@@ -19,11 +20,12 @@
 namespace rayenv::agent {
 namespace {
 
-void complain(const Status& status) {
+void print_error(const Status& status) {
   std::fprintf(stderr, "rayenv-launch: %s\n", status.message().c_str());
 }
 
-// The supervisor keeps the socket listening while it replaces a host that has died.
+// Sends a request and returns the reply. Retries if the host dies, since the supervisor keeps the
+// socket listening while it replaces the host.
 Result<Json> ask(const fs::path& socket_path, Json request) {
   constexpr int kMostTries = 10;
   for (int tries = 1;; ++tries) {
@@ -41,7 +43,8 @@ Status become_worker(const StartReply& command) {
   if (command.argv.empty()) return error("the agent sent no command");
   if (!cwd.empty() && ::chdir(cwd.c_str()) != 0) return system_error("cannot enter " + cwd);
   auto variables = c_strings(command.env);
-  char** const inherited = std::exchange(environ, variables.data());  // For the new PATH.
+  // execvp must search the worker's PATH.
+  char** const inherited = std::exchange(environ, variables.data());
   ::execvp(command.argv[0].c_str(), c_strings(command.argv).data());
   auto status = system_error("cannot run " + command.argv[0]);
   environ = inherited;
@@ -62,8 +65,8 @@ Status run_with_library(std::string library, char** command) {
   return system_error(std::string("cannot run ") + command[0]);
 }
 
-// With no agent to start a stand-in, this process has to fail the lease itself: the raylet
-// answers an early exit only by waiting out its time-out and trying again.
+// With no agent to start a stand-in, this process has to fail the lease itself. If it only exited,
+// the raylet would wait out its time-out and try again.
 Status refuse(const WorkerCommand& command, const Strings& entry, const Status& cause) {
   if (command.language != "python") return error("this worker cannot start without the agent");
   ::setenv(kRefusalVariable, cause.message().c_str(), 1);
@@ -76,17 +79,17 @@ Status refuse(const WorkerCommand& command, const Strings& entry, const Status& 
 Status launch(const Strings& args) {
   if (args.size() < 3) return error("Ray runs this for each worker; it is not for use by hand");
   const auto& socket = args[0];
-  StartRequest stock{{args.begin() + 2, args.end()}, {}};
-  for (char** entry = environ; *entry != nullptr; ++entry) stock.env.emplace_back(*entry);
-  RAYENV_ASSIGN(command, WorkerCommand::parse(stock.argv));
+  StartRequest request{{args.begin() + 2, args.end()}, {}};
+  for (char** entry = environ; *entry != nullptr; ++entry) request.env.emplace_back(*entry);
+  RAYENV_ASSIGN(command, WorkerCommand::parse(request.argv));
 
-  auto reply = ask(socket, to_message(stock));
+  auto reply = ask(socket, to_message(request));
   if (!reply.ok()) {
     const auto cause = reply.status().context("the rayenv agent did not answer");
-    complain(cause);
+    print_error(cause);
     return refuse(command, {args[1], socket, "job"}, cause);
   }
-  // From here on, the agent sees this process exit and tells the driver.
+  // If this process exits after this point, the agent sees the exit and tells the driver.
   RAYENV_ASSIGN(start, parse_message<StartReply>(std::move(*reply)));
   if (start.was_forked) return {};
   auto status = become_worker(start);
@@ -106,6 +109,6 @@ int main(int argc, char** argv) {
   const auto status = argc > 3 && std::string_view(argv[1]) == "--interpose"
                           ? rayenv::agent::run_with_library(argv[2], argv + 3)
                           : rayenv::agent::launch({argv + 1, argv + argc});
-  if (!status.ok()) rayenv::agent::complain(status);
+  if (!status.ok()) rayenv::agent::print_error(status);
   return status.ok() ? 0 : 1;
 }

@@ -24,7 +24,7 @@ struct StartRequest {
 // Tells rayenv-launch to exit, because a fork has become the worker, or to exec this command.
 struct StartReply {
   bool was_forked = false;
-  std::string cwd = {};  // Empty: stay in the raylet's folder.
+  std::string cwd = {};  // If empty, the worker stays in the raylet's working directory.
   Strings argv = {};
   Strings env = {};
   RAYENV_MESSAGE(StartReply, "exec", was_forked, cwd, argv, env)
@@ -47,7 +47,7 @@ struct StartFailed {
 struct LeaseReport {
   std::string worker_id;
   std::string job_id;
-  std::string grant;  // JSON. This and the fields below are described in rayenv_call.
+  std::string grant;  // JSON. rayenv_call describes this field and the fields below.
   bool idle = false;
   uint64_t put_pending_bytes = 0;
   uint64_t put_total_bytes = 0;
@@ -90,7 +90,7 @@ struct ForkWaiting {
   RAYENV_MESSAGE(ForkWaiting, "waiting", pid, variables_read)
 };
 
-// What makes a fork one particular worker.
+// Turns a fork into one particular worker.
 struct ForkIdentity {
   std::string cwd;
   std::string report_mode;  // As in the entry script's command line.

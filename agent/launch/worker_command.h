@@ -10,16 +10,17 @@ namespace rayenv::agent {
 inline constexpr const char* kRefusalVariable = "RAYENV_REFUSAL";
 
 struct WorkerCommand {
-  // Reads `PYTHON setup_worker.py ARG...`, and takes out what was meant for Ray's shim.
+  // Parses `PYTHON setup_worker.py ARG...`, and removes the flags meant for setup_worker.py.
   static Result<WorkerCommand> parse(const Strings& argv);
 
-  // For Python: `args` with the entry script and its flags in front of the worker's script.
+  // For a Python worker: returns `args` with `entry`, which is the entry script and its flags, in
+  // front of the worker's script.
   Strings args_through(const Strings& entry) const;
 
   std::string python;
   Strings args;
-  size_t script_index = 0;  // In `args`, after Python's own flags.
-  std::string context;      // What the agent replied to the raylet. Empty: the worker has no env.
+  size_t script_index = 0;  // The script's index in `args`, after Python's own flags.
+  std::string context;      // The agent's reply to the raylet. Empty if the worker has no env.
   std::string worker_id;
   std::string language = "python";
   std::string type = "worker";

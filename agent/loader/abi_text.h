@@ -1,4 +1,4 @@
-// Text to and from the plugin ABI.
+// Converts strings to and from the types of the plugin ABI.
 #pragma once
 
 #include <rayenv/plugin.h>
@@ -19,7 +19,7 @@ inline Strings copy(const rayenv_str* texts, uint64_t count) {
   return list;
 }
 
-// Whether a struct that starts with struct_size reaches as far as the member.
+// Whether the object's struct_size is large enough to include the member.
 #define RAYENV_HAS_MEMBER(object, member) \
   ((object).struct_size >=                \
    offsetof(std::remove_cvref_t<decltype(object)>, member) + sizeof((object).member))

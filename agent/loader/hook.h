@@ -15,7 +15,7 @@ enum class Hook {
   kDeleteEnv,
   kEvict,
   kDiagnose,
-  kCreateForWorker,  // From here on, they run for workers.
+  kCreateForWorker,  // This hook and the hooks below run for workers.
   kWrapWorker,
   kAttachWorker,
   kUpdateForWorker,

@@ -19,7 +19,7 @@ Result<const rayenv_plugin*> find_table(const fs::path& file) {
     return system_error("cannot read it").hint("give the path of the built .so on this node");
   }
   try {
-    // Threads and exit handlers of a library may outlive any owner that we could give it.
+    // Never unload the library, since its threads and exit handlers may outlive any owner.
     const auto mode = dll::load_mode::rtld_now | dll::load_mode::rtld_local |
                       static_cast<dll::load_mode::type>(RTLD_NODELETE);
     const dll::shared_library library(file, mode);
@@ -29,7 +29,7 @@ Result<const rayenv_plugin*> find_table(const fs::path& file) {
     }
     return library.get<const rayenv_plugin*()>(kEntry)();
   } catch (const std::exception& problem) {
-    // Boost wraps the loader's own words, which are the useful part.
+    // Boost wraps the dynamic loader's message, which is the useful part.
     std::string_view text = problem.what();
     if (const auto label = text.find("dlerror"); label != std::string_view::npos) {
       const auto start = text.find(": ", label) + 2;
@@ -39,7 +39,8 @@ Result<const rayenv_plugin*> find_table(const fs::path& file) {
   }
 }
 
-// The plugin's table in this host's layout: members that it lacks are zero, newer ones are dropped.
+// Checks the plugin's table and returns it in this build's layout. Members that the plugin lacks
+// are zero, and members from a newer ABI are dropped.
 Result<rayenv_plugin> read_table(const rayenv_plugin* theirs) {
   if (theirs == nullptr) return error("its rayenv_plugin_entry returned NULL");
   if (theirs->abi_major != RAYENV_ABI_MAJOR) {

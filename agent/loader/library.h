@@ -1,4 +1,4 @@
-// A plugin's file, loaded into this process: the agent's, or a runner's.
+// A plugin's shared library, loaded into this process, which is the host or a runner.
 #pragma once
 
 #include <memory>
@@ -10,7 +10,7 @@
 
 namespace rayenv::agent {
 
-// A plugin's table without its pointers. The texts are as the plugin wrote them.
+// A copy of a plugin's table without the function pointers. The strings are not parsed.
 struct Description {
   bool operator==(const Description&) const = default;
   bool has(Hook hook) const { return hooks.contains(hook); }
@@ -23,24 +23,24 @@ struct Description {
   std::string field_schemas;
   std::string options_schema;
   int64_t priority = 0;
-  std::set<Hook> hooks = {};  // Without init.
+  std::set<Hook> hooks = {};  // Never includes init.
 };
 
 class Library {
  public:
-  // Loads the file, for good, and checks its table. No hook runs.
+  // Loads the file permanently, and checks its table. No hook runs.
   static Result<std::unique_ptr<Library>> load(const fs::path& file);
-  // The names that the file exports. It is not loaded.
+  // Returns the symbols that the file exports, without loading the file.
   static Strings exports(const fs::path& file);
 
   explicit Library(const rayenv_plugin& table);
   Library(const Library&) = delete;
   Library& operator=(const Library&) = delete;
-  // Runs shutdown, if init has succeeded.
+  // Runs the plugin's shutdown function if its init hook has succeeded.
   ~Library();
 
   const Description& description() const { return description_; }
-  // A hook that the plugin lacks succeeds.
+  // Runs a hook. Returns RAYENV_OK if the plugin does not have the hook.
   rayenv_code call(Hook hook, const rayenv_call* call);
 
  private:

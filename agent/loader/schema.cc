@@ -14,7 +14,7 @@ namespace {
 constexpr int kDeepest = 50;
 // std::regex recurses for each character, so a long text would overflow the stack.
 constexpr size_t kLongestMatched = 4096;
-// Even below that, a pattern with several groups needs more stack than a thread has.
+// Even for a shorter text, a pattern with several groups needs more than a thread's usual stack.
 constexpr size_t kMatchingStack = size_t{256} << 20;
 
 bool on_large_stack(std::packaged_task<bool()> task) {
@@ -43,7 +43,7 @@ bool any_within(const Json& json, const Test& test, const std::string& key = "")
   return false;
 }
 
-// Drops null members, and makes 2.0 a whole number as draft 7 does.
+// Drops null members, and turns a number such as 2.0 into an integer, as draft 7 treats it.
 Json normalized(Json json) {
   if (json.is_number_float() && std::abs(json.get<double>()) < 0x1p53) {
     const auto whole = json.get<int64_t>();
@@ -57,7 +57,7 @@ Json normalized(Json json) {
   return json;
 }
 
-// "a string or a list"
+// Returns the schema's types in words, such as "a string or a list".
 std::string type_words(const Value& schema) {
   static const std::map<std::string, std::string> kWords{
       {"object", "a dict"},   {"array", "a list"},           {"string", "a string"},
@@ -70,7 +70,7 @@ std::string type_words(const Value& schema) {
   return words.empty() ? "given" : join(words, " or ");
 }
 
-Status described(const Status& status, const Value& schema) {
+Status with_description(const Status& status, const Value& schema) {
   const auto description = schema["description"].string();
   return description.ok() ? status.hint(*description) : status;
 }
@@ -80,7 +80,8 @@ bool is_about_alternatives(const valijson::ValidationResults::Error& fault) {
          fault.description.ends_with("oneOf constraint.");
 }
 
-// The library says only which keyword failed. This adds what would pass, where it can tell.
+// valijson says only which keyword failed. Returns an error that also says what would be valid,
+// where the schema shows that.
 Status explain(Value value, Value schema, const valijson::ValidationResults::Error& fault) {
   for (size_t i = 1; i < fault.context.size(); ++i) {  // "<root>", "[key]", "[0]"...
     const auto step = fault.context[i].substr(1, fault.context[i].size() - 2);
@@ -99,7 +100,7 @@ Status explain(Value value, Value schema, const valijson::ValidationResults::Err
   if (says("'type' constraint") && schema["type"].present()) {
     const auto wrong = value.expected(type_words(schema));
     const bool unquoted = schema["type"].json() == "string" && !value.json().is_structured();
-    return unquoted ? wrong.hint("put the value in quotes") : described(wrong, schema);
+    return unquoted ? wrong.hint("put the value in quotes") : with_description(wrong, schema);
   }
   if (says("'additionalProperties' constraints") &&
       schema["additionalProperties"].json() == false) {
@@ -108,11 +109,11 @@ Status explain(Value value, Value schema, const valijson::ValidationResults::Err
   for (const auto& key : schema["required"].strings().value_or({})) {
     if (!says("Missing required property") || value[key].present()) continue;
     const auto wanted = schema["properties"][key];
-    return described(value[key].expected(type_words(wanted)), wanted);
+    return with_description(value[key].expected(type_words(wanted)), wanted);
   }
   if (is_about_alternatives(fault)) {
-    return described(error(value.path() + " must have one of the forms that its schema allows"),
-                     schema);
+    return with_description(
+        error(value.path() + " must have one of the forms that its schema allows"), schema);
   }
   if (says("enum values") && schema["enum"].present()) {
     return error(value.path() + " must be one of " + to_json_text(schema["enum"].json()));
@@ -122,14 +123,14 @@ Status explain(Value value, Value schema, const valijson::ValidationResults::Err
   if (cause.ends_with(".000000")) cause.resize(cause.size() - 7);
   if (says("'pattern' constraint"))
     cause = "it must match " + to_json_text(schema["pattern"].json());
-  return described(error(value.path() + " is not valid: " + cause), schema);
+  return with_description(error(value.path() + " is not valid: " + cause), schema);
 }
 
 }  // namespace
 
 Result<Schema> Schema::parse(const Json& json) {
   if (!json.is_object()) return Value(json, "a schema").expected("a dict");
-  // One that leads back to itself would overflow the agent's stack.
+  // A $ref that leads back to itself would overflow the agent's stack.
   if (any_within(json, [](const auto& key, const Json&) { return key == "$ref"; })) {
     return error("a schema may not use $ref").hint("write the part out where it is used");
   }
@@ -180,7 +181,8 @@ Status Schema::check(const Value& value) const {
     if (has_patterns_ ? on_large_stack(std::packaged_task<bool()>(fits)) : fits()) return {};
     valijson::ValidationResults::Error innermost{{}, "It does not fit its schema."};
     results.popError(innermost);
-    // Why one alternative failed says nothing of the one that was meant.
+    // Report the enclosing anyOf or oneOf, since the alternative that failed first may not be the
+    // alternative that the user meant.
     for (const auto& outer : results) {
       const auto& place = innermost.context;
       if (is_about_alternatives(outer) && outer.context.size() <= place.size() &&

@@ -6,9 +6,9 @@
 namespace rayenv::agent {
 namespace {
 
-Result<fs::path> usable(const fs::path& cache) {
+Result<fs::path> prepare_cache_dir(const fs::path& cache) {
   RAYENV_TRY(make_private_folder(store_root(cache)));
-  // However it is spelled, a store has one path, which what is built in it may embed.
+  // Use the canonical path, since the store's entries may embed the path of the store.
   std::error_code problem;
   auto real = fs::canonical(cache, problem);
   if (problem) return system_error("cannot use " + cache.string(), problem.value());
@@ -29,21 +29,22 @@ ProjectSettings project_settings(const Config& config, const NodeSettings& setti
 
 Result<fs::path> find_cache_dir(const Config& config, const fs::path& temp_dir) {
   if (!config.cache_dir.empty()) {
-    auto cache = usable(config.cache_dir);
+    auto cache = prepare_cache_dir(config.cache_dir);
     return cache.ok() ? cache
                       : cache.status().hint("set RAYENV_CACHE_DIR to a folder you may write");
   }
   fs::path caches = lookup(node_environ(), "XDG_CACHE_HOME");
   if (!caches.is_absolute()) caches = fs::path(lookup(node_environ(), "HOME")) / ".cache";
   if (caches.is_absolute()) {
-    if (auto cache = usable(caches / "rayenv"); cache.ok()) return cache;
+    if (auto cache = prepare_cache_dir(caches / "rayenv"); cache.ok()) return cache;
   }
-  // Ray's own agent needs no home folder, so neither does this one.
+  // Ray's own agent needs no home folder, so fall back to Ray's temporary folder.
   const auto base = lookup(node_environ(), "RAY_TMPDIR");
-  const auto rays = temp_dir.empty() ? fs::path(base.empty() ? "/tmp" : base) / "ray" : temp_dir;
-  const auto fallback = rays / ("rayenv-" + std::to_string(::geteuid()));
+  const auto ray_temp_dir =
+      temp_dir.empty() ? fs::path(base.empty() ? "/tmp" : base) / "ray" : temp_dir;
+  const auto fallback = ray_temp_dir / ("rayenv-" + std::to_string(::geteuid()));
   RAYENV_TRY(make_private_folder(fallback));
-  return usable(fallback);
+  return prepare_cache_dir(fallback);
 }
 
 NodeSettings offline_settings(const fs::path& cache_dir, const std::string& python,

@@ -1,30 +1,32 @@
-// The plugins and all that they are offered. The agent has one, and so do the commands that work on
-// the store with no cluster.
+// The loaded plugins and the services that they use, such as the store. The host has a
+// PluginRuntime, and so do the commands that work on the store without a cluster.
 #pragma once
 
 #include "agent/plugins/plugin_set.h"
 
 namespace rayenv::agent {
 
-// RAYENV_CACHE_DIR or its default, made and checked. `temp_dir` is Ray's, or "".
+// Creates, checks and returns the configured cache folder or the default. `temp_dir` is Ray's
+// temporary folder, or "".
 Result<fs::path> find_cache_dir(const Config& config, const fs::path& temp_dir);
 
 struct NodeSettings {
   fs::path cache_dir;
   Facts facts;
   std::string installed_plugins;  // What python/rayenv/_attach/installed_plugins.py found.
-  std::string cluster;            // Differs from every other cluster's.
+  std::string cluster;            // An id that is unique to this cluster.
   std::string gcs_address = {};
   std::string cluster_id = {};
   Credentials credentials = {};
   std::vector<Edit> mounts = {};
-  fs::path resources_dir = {};           // Empty: runtime_resources in the session folder.
-  SupervisorLink* supervisor = nullptr;  // These three are the agent's.
+  fs::path resources_dir = {};  // If empty, runtime_resources in the session folder.
+  // Only the host sets the next three members.
+  SupervisorLink* supervisor = nullptr;
   CrashTracker* crash_tracker = nullptr;
   SupervisorLookup supervisor_env_of = {};
 };
 
-// For a command. The facts that only Ray knows are empty.
+// Returns settings for a command that has no cluster. The facts that only Ray knows are empty.
 NodeSettings offline_settings(const fs::path& cache_dir, const std::string& python,
                               const std::string& installed_plugins);
 
@@ -34,7 +36,8 @@ class PluginRuntime {
   ~PluginRuntime();
 
   Status load_plugins();
-  // Ends the work that follows setups, and waits for every task. Nothing may be held by then.
+  // Stops the background work that follows setups, and waits for every task. The caller must have
+  // released its envs and store entries.
   void stop();
   void run_evict_hook(const Stored& entry) const;
 

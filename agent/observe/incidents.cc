@@ -8,11 +8,11 @@
 namespace rayenv::agent {
 namespace {
 
-// Of each kind, so that a flood of one hides no other.
+// The limit applies to each kind, so that a flood of one kind does not hide the other kinds.
 constexpr ptrdiff_t kMostKept = 20;
 constexpr size_t kLongestText = 8192;
 
-std::mutex mutex;  // Guards the two below.
+std::mutex mutex;  // Guards incidents and change_listener.
 std::vector<Incident> incidents;
 std::function<void(const std::string&)> change_listener;
 
@@ -32,7 +32,7 @@ void note_incident(Incident incident) {
   incident.text = to_utf8(incident.text.substr(0, kLongestText));
   const std::lock_guard lock(mutex);
   const auto same = std::ranges::find_if(incidents, [&](const Incident& other) {
-    // The attempts at one setup may differ in a name or a number.
+    // The text is ignored for setups, since the attempts' errors may differ in a name or a number.
     return other.kind == incident.kind && other.env_id == incident.env_id &&
            other.worker_id == incident.worker_id &&
            (other.kind == "setup" || other.text == incident.text);

@@ -1,4 +1,4 @@
-// The latest things that went wrong on this node. Any thread may add one.
+// The latest things that went wrong on this node. These functions are thread-safe.
 #pragma once
 
 #include "agent/observe/usage.h"
@@ -7,22 +7,22 @@ namespace rayenv::agent {
 
 struct Incident {
   std::string kind;  // "setup", "worker", "oom" or "agent".
-  std::string text;  // With no secret.
+  std::string text;  // Must contain no secret.
   std::string env_id = {};
   std::string worker_id = {};
   std::string job_id = {};
-  Usage usage = {};  // Of a worker that was killed.
+  Usage usage = {};  // The usage of the worker, if it was killed.
   double time = unix_time();
   size_t count = 1;
 };
 
-// One that only repeats an earlier one is counted with it.
+// Records an incident. A repeat of an earlier incident replaces it and adds to its count.
 void note_incident(Incident incident);
-// The latest first.
+// Returns the incidents, newest first.
 std::vector<Incident> recent_incidents();
 
-// These two pass the list from a host to the next, without the samples of use. The listener gets
-// the whole list as text, at once and after each change.
+// These two functions pass the incidents from one host to the next, without the usage samples. The
+// listener receives the whole list as text, immediately and after each change.
 void on_incidents_change(std::function<void(const std::string& saved)> listener);
 void restore_incidents(const std::string& saved);
 

@@ -44,7 +44,8 @@ class Series {
 
   std::vector<prometheus::MetricFamily> collect() const { return registry_.Collect(); }
 
-  std::vector<Histogram*> setup_times;  // These three are in the order of their enum.
+  // These three vectors are indexed by the Setup or Start enum.
+  std::vector<Histogram*> setup_times;
   std::vector<Counter*> starts;
   std::vector<Histogram*> start_times;
   Counter& hits = counter("rayenv_store_hits_total", "Store entries that were reused.").Add({});

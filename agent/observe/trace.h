@@ -1,4 +1,4 @@
-// Where one setup's time went, and its latest output. Any thread may use it.
+// Records the time that each plugin took in one setup, and the latest output. Thread-safe.
 #pragma once
 
 #include <rayenv/text.hpp>
@@ -14,22 +14,22 @@ class SetupTrace {
     Clock::duration time;
   };
 
-  // The time until the next call is this plugin's. With "" it is nobody's.
+  // Attributes the time until the next call to `plugin`, or to no plugin if `plugin` is "".
   void enter(const std::string& plugin);
-  // For a trace that is carried over from the last host.
+  // Restores a step of a trace that the previous host saved.
   void add_step(Step step);
-  // The message must hold no secret.
+  // The message must contain no secret.
   void add_output(std::string_view message);
 
   std::string current() const;
-  // In the order in which the plugins began.
+  // Returns the steps in the order in which the plugins began.
   std::vector<Step> steps() const;
   Strings output() const;
 
  private:
   void add_current(std::vector<Step>& steps) const;  // Needs mutex_.
 
-  mutable std::mutex mutex_;  // Guards all below.
+  mutable std::mutex mutex_;  // Guards all members below.
   std::vector<Step> steps_;
   std::string current_;
   Clock::time_point entered_;

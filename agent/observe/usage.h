@@ -12,15 +12,17 @@ class Usage {
  public:
   struct Sample {
     double unix_time;
-    std::optional<double> cpus;  // Since the sample before.
+    std::optional<double> cpus;  // The average number of CPUs used since the previous sample.
     double memory_bytes;
   };
 
-  // `published` is RAYENV_FACT_USAGE, or "". What it lacks is read from the process alone.
+  // Takes a sample. `published` is the value of RAYENV_FACT_USAGE, or "". A figure that the fact
+  // lacks is read from /proc, for the process without its children.
   void sample(pid_t pid, const std::string& published);
 
   const std::vector<Sample>& samples() const { return samples_; }
-  double cpu_limit() const { return cpu_limit_; }  // These two are 0 for no limit.
+  // Both limits are 0 if there is no limit.
+  double cpu_limit() const { return cpu_limit_; }
   double memory_limit_bytes() const { return memory_limit_bytes_; }
 
  private:

@@ -9,25 +9,25 @@ namespace rayenv::agent {
 
 struct Credentials {
   struct Tls {
-    std::string authority;  // PEM text, all three.
+    std::string authority;  // All three members are PEM text.
     std::string certificate;
     std::string key;
   };
 
   struct Refusal {
-    unsigned status;  // HTTP's.
+    unsigned status;  // An HTTP status code.
     std::string text;
   };
-  // Other nodes tell rayenv's agent from Ray's by these words.
+  // Other nodes use this text to tell rayenv's agent from Ray's agent.
   static constexpr const char* kTokenIsMissing = "this cluster needs its token\n";
 
-  // Only Ray can say whether `token_auth` is on: its default differs between versions.
+  // `token_auth` must come from Ray, since its default differs between Ray's versions.
   static Result<Credentials> load(const Environ& variables, bool token_auth);
 
-  // Nothing if a request with this Authorization header may pass. Takes constant time.
+  // Returns nullopt if this Authorization header is accepted. Compares the token in constant time.
   std::optional<Refusal> check(std::string_view authorization) const;
 
-  std::string token;  // Empty: token auth is off.
+  std::string token;  // Empty if token auth is off.
   std::optional<Tls> tls;
 };
 

@@ -1,4 +1,4 @@
-// What the agent asks of Ray's GCS.
+// The agent's client for Ray's GCS.
 #pragma once
 
 #include "agent/ray/rpc.h"
@@ -10,13 +10,13 @@ struct Job {
   std::string driver_node;
   int64_t driver_pid = 0;
   bool is_dead = false;
-  std::string eager_env;    // What every raylet sets up when the job begins, or "".
-  std::string runtime_env;  // The job's own, as JSON, or "".
+  std::string eager_env;    // The env that every raylet sets up when the job begins, or "".
+  std::string runtime_env;  // The job's own env as JSON, or "".
 };
 
 struct NodeAddresses {
   std::string ip_address;
-  int32_t port = 0;  // The raylet's.
+  int32_t port = 0;  // The raylet's port.
   std::string raylet_socket;
   std::string object_store_socket;
   std::string node_id;
@@ -25,33 +25,33 @@ struct NodeAddresses {
 };
 
 inline constexpr size_t kJobDigits = 8;
-// An id's bytes. GCS aborts on an id of the wrong size.
+// Converts a hex id to bytes. Checks the length, since GCS aborts on an id of the wrong size.
 Result<std::string> raw_id(const std::string& hex, size_t digits);
 
 class Gcs {
  public:
   Gcs(std::string address, std::string cluster_id, Credentials credentials);
 
-  // The bytes of an uploaded gcs:// package. Like Ray's clients, it waits for a GCS that restarts.
+  // Returns the bytes of an uploaded gcs:// package. Like Ray's clients, waits while GCS restarts.
   Result<std::string> get_package(const std::string& uri, const std::stop_token& stop);
 
-  // RAYENV_NOT_FOUND if GCS has not heard of it. Blocks for a few seconds at most.
+  // Fails with RAYENV_NOT_FOUND if GCS does not know the job. Blocks for a few seconds at most.
   Result<Job> find_job(const std::string& job_id);
 
-  // The same for a live node.
+  // Fails with RAYENV_NOT_FOUND unless the node is alive. Blocks for a few seconds at most.
   Result<NodeAddresses> find_node(const std::string& node_id);
-  // All of them, or the one with this id.
+  // Returns all live nodes, or only the node with `node_id` if an id is given.
   Result<std::vector<NodeAddresses>> live_nodes(const std::string& node_id = "");
 
-  // Has the job's driver print a message. Blocks for a few seconds at most.
+  // Makes the job's driver print a message. Blocks for a few seconds at most.
   Status tell_driver(const std::string& job_id, const std::string& message);
 
-  // These two use rayenv's namespace in the key-value store. add_key is false for a key that
-  // exists.
+  // add_key and remove_keys use rayenv's namespace in GCS's key-value store. add_key returns false
+  // if the key already exists.
   Result<bool> add_key(const std::string& key);
   Status remove_keys(const std::string& prefix);
 
-  // Whether GCS answers, and turns these credentials away.
+  // Returns true if GCS is reachable and rejects this client's credentials.
   bool refuses_caller();
 
   Rpc& rpc() { return rpc_; }

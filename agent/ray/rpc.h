@@ -21,7 +21,7 @@ inline std::string with_port(const std::string& host, const std::string& port) {
   return (host.find(':') == std::string::npos ? host : "[" + host + "]") + ":" + port;
 }
 
-// Connects at the first call, so an idle agent pays nothing for it.
+// Connects at the first call, so that an idle agent has no gRPC channel to pay for.
 class Rpc {
  public:
   using Message = google::protobuf::MessageLite;
@@ -39,7 +39,7 @@ class Rpc {
   Rpc(std::string address, std::string cluster_id, Credentials credentials,
       std::string peer = "GCS");
 
-  // A client for another process of the same cluster.
+  // Returns a client for another process of the same cluster.
   Rpc to(std::string peer, std::string address) const {
     return {std::move(address), cluster_id_, credentials_, std::move(peer)};
   }

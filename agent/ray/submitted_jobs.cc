@@ -7,7 +7,7 @@ namespace rayenv::agent {
 
 constexpr size_t kMostRemembered = 4096;
 constexpr auto kRegistrationTimeout = std::chrono::seconds(5);
-constexpr std::string_view kSupervisorMark = R"("RAY_worker_niceness")";
+constexpr std::string_view kJobSupervisorMarker = R"("RAY_worker_niceness")";
 
 Result<Job> await_job(Gcs& gcs, const std::string& job_id) {
   RAYENV_TRY(raw_id(job_id, kJobDigits).status());
@@ -22,16 +22,16 @@ Result<Job> await_job(Gcs& gcs, const std::string& job_id) {
 
 bool SubmittedJobs::may_be_job_supervisor(const std::string& job_id,
                                           std::string_view serialized_env) {
-  if (serialized_env.find(kSupervisorMark) == std::string_view::npos) return false;
+  if (serialized_env.find(kJobSupervisorMarker) == std::string_view::npos) return false;
   const std::lock_guard lock(mutex_);
-  const auto known = is_dashboards_.find(job_id);
-  return known == is_dashboards_.end() || known->second;
+  const auto known = is_dashboard_job_.find(job_id);
+  return known == is_dashboard_job_.end() || known->second;
 }
 
 bool SubmittedJobs::is_job_supervisor(const std::string& job_id, std::string_view serialized_env) {
   if (!may_be_job_supervisor(job_id, serialized_env)) return false;
   std::unique_lock lock(mutex_);
-  if (is_dashboards_.contains(job_id)) return true;
+  if (is_dashboard_job_.contains(job_id)) return true;
   lock.unlock();
   const auto job = await_job(gcs_, job_id);
   if (!job.ok()) {
@@ -39,8 +39,8 @@ bool SubmittedJobs::is_job_supervisor(const std::string& job_id, std::string_vie
     return true;
   }
   lock.lock();
-  if (is_dashboards_.size() >= kMostRemembered) is_dashboards_.clear();
-  return is_dashboards_[job_id] = job->ray_namespace == kDashboardNamespace;
+  if (is_dashboard_job_.size() >= kMostRemembered) is_dashboard_job_.clear();
+  return is_dashboard_job_[job_id] = job->ray_namespace == kDashboardNamespace;
 }
 
 }  // namespace rayenv::agent

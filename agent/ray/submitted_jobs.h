@@ -1,4 +1,4 @@
-// Recognizes the supervisor of a job from `ray job submit`: the actor that runs its entrypoint.
+// Recognizes a job supervisor: the actor that runs the entrypoint of a job from `ray job submit`.
 #pragma once
 
 #include <map>
@@ -18,17 +18,18 @@ class SubmittedJobs {
  public:
   explicit SubmittedJobs(Gcs& gcs) : gcs_(gcs) {}
 
-  // Ray marks a supervisor's env with a variable, which the job's own workers may inherit. But the
-  // actor belongs to a job of the dashboard's (job_manager.py and job_supervisor.py, 2.54
-  // and 2.61). True in any doubt.
+  // Returns whether the env is a job supervisor's, and true if in doubt. Ray marks such an env with
+  // a variable, but the submitted job's own workers may inherit the variable. The difference is
+  // that the actor belongs to a job of Ray's dashboard. See job_manager.py and job_supervisor.py in
+  // Ray 2.54 and 2.61.
   bool is_job_supervisor(const std::string& job_id, std::string_view serialized_env);
-  // False only if it is known, with no call to GCS, that the env is not a supervisor's.
+  // Returns false only if it is known without a call to GCS that the env is not a job supervisor's.
   bool may_be_job_supervisor(const std::string& job_id, std::string_view serialized_env);
 
  private:
   Gcs& gcs_;
-  std::mutex mutex_;                           // Guards is_dashboards_.
-  std::map<std::string, bool> is_dashboards_;  // By job id.
+  std::mutex mutex_;                              // Guards is_dashboard_job_.
+  std::map<std::string, bool> is_dashboard_job_;  // By job id.
 };
 
 }  // namespace rayenv::agent

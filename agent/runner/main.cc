@@ -1,6 +1,6 @@
 // rayenv-runner FILE
 //
-// Runs one plugin for the agent, so that a fault of the plugin's ends only this process.
+// Runs one plugin for the agent, so that a crash in the plugin ends only this process.
 #include <malloc.h>
 
 #include <atomic>
@@ -16,10 +16,10 @@
 namespace rayenv::agent {
 namespace {
 
-// When this passes after the agent has let go, SIGALRM ends the process.
+// SIGALRM ends the process this long after the agent has closed the control socket.
 constexpr unsigned kShutdownSeconds = 10;
 
-struct Served {
+struct CallThread {
   std::atomic<bool> done = false;
   std::jthread thread;
 };
@@ -72,7 +72,8 @@ void serve(Library& library, const FieldSchemas& schemas, UniqueFd socket, size_
     relay_host(call, socket);
     reply = to_message(HookResult{run_hook(library, schemas, message->hook, call)});
   }
-  done = true;  // Before the agent can take the call for over, and close the control socket.
+  // Set before the reply, after which the agent may close the control socket.
+  done = true;
   if (reply) (void)send_json(socket, std::move(*reply));
 }
 
@@ -89,8 +90,8 @@ int run(const fs::path& file) {
 
   // The agent refuses a plugin whose schemas are not valid.
   const auto schemas = parse_field_schemas((*library)->description().field_schemas).value_or({});
-  std::list<Served> calls;
-  const auto is_done = [](const Served& call) { return call.done.load(); };
+  std::list<CallThread> calls;
+  const auto is_done = [](const CallThread& call) { return call.done.load(); };
   while (auto socket = receive_descriptor(control)) {
     calls.remove_if(is_done);
     auto& call = calls.emplace_back();

@@ -19,7 +19,7 @@ namespace rayenv::agent {
 // A command's captured output is at most 64 MiB, and JSON may write a byte as six.
 inline constexpr uint32_t kLargestRunnerMessage = 385U << 20;
 
-// A hook travels by its name.
+// A hook is serialized as its name.
 void to_json(Json& json, Hook hook);
 void from_json(const Json& json, Hook& hook);
 
@@ -31,7 +31,7 @@ struct Greeting : Description {
 // The hook to run, and the inputs of rayenv_call.
 struct HookCall {
   static HookCall from_abi(Hook hook, const rayenv_call& call);
-  // The result borrows this message's strings, and has no host.
+  // The result points into this message's strings, and its `host` is null.
   rayenv_call to_abi() const;
 
   Hook hook = Hook::kInit;
@@ -62,7 +62,7 @@ struct HostRequest {
 struct HostReply {
   rayenv_code code = RAYENV_OK;
   std::string text;    // What the function wrote to its sink.
-  uint32_t ready = 0;  // From open_entry.
+  uint32_t ready = 0;  // The `ready` output of open_entry.
   RAYENV_MESSAGE(HostReply, "reply", code, text, ready)
 };
 
@@ -79,7 +79,7 @@ struct StateRequest {
 struct RunnerState {
   int64_t heap_bytes = 0;
   int64_t descriptors = 0;
-  int64_t threads = 0;  // Only those that the plugin started.
+  int64_t threads = 0;  // Counts only the threads that the plugin started.
   int64_t children = 0;
   std::string surroundings;  // The working folder, the variables and the signals that are handled.
   RAYENV_MESSAGE(RunnerState, "state", heap_bytes, descriptors, threads, children, surroundings)

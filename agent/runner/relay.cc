@@ -115,7 +115,8 @@ const Table& extension(Call call, const char* name) {
   return *static_cast<const Table*>(call->host->extension(call, view(name)));
 }
 
-// Calls the host's function. Returns nullopt if the host has no function of that name.
+// Calls the requested function of rayenv_host or of an extension. Returns nullopt if there is no
+// function of that name.
 std::optional<rayenv_code> dispatch(const HostRequest& request, Call call, Sink out,
                                     uint32_t* ready) {
   const auto& host = *call->host;

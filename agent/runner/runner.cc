@@ -43,13 +43,13 @@ Result<std::shared_ptr<Runner>> Runner::start(const Strings& command,
   if (!greeting.ok()) {
     const auto slow =
         "it had not loaded the plugin after " + std::to_string(timeout.count()) + " s";
-    return error("its process " + runner->fate(1s, slow))
+    return error("its process " + runner->wait_for_exit(1s, slow))
         .hint("a plugin must do no work while it is loaded, as in a static constructor");
   }
   RAYENV_ASSIGN(description, parse_message<Greeting>(std::move(*greeting)));
   const std::lock_guard lock(runner->mutex_);
   runner->description_ = static_cast<const Description&>(description);
-  runner->expected_ = false;
+  runner->is_exit_expected_ = false;
   return runner;
 }
 
@@ -66,11 +66,12 @@ Runner::~Runner() { (void)shut_down(); }
 Status Runner::shut_down() {
   {
     const std::lock_guard lock(mutex_);
-    expected_ = true;
+    is_exit_expected_ = true;
   }
   ::shutdown(control_.get(), SHUT_RDWR);
-  const auto end = fate(kShutdownTimeout, "it had not shut down after " +
-                                              std::to_string(kShutdownTimeout.count()) + " s");
+  const auto end =
+      wait_for_exit(kShutdownTimeout, "it had not shut down after " +
+                                          std::to_string(kShutdownTimeout.count()) + " s");
   return end == kCleanExit ? Status() : error("its process " + end);
 }
 
@@ -87,7 +88,7 @@ bool Runner::was_killed() const {
 
 Result<UniqueFd> Runner::connect() {
   RAYENV_ASSIGN(pair, make_socket_pair());
-  // If this fails our end reads as closed, which is how any other fault of the process shows.
+  // If sending fails, our end reads as closed, as it does after any other failure of the runner.
   (void)send_descriptor(control_, pair.theirs);
   return std::move(pair.ours);
 }
@@ -99,10 +100,10 @@ Result<rayenv_code> Runner::call(Hook hook, const rayenv_call* call, const std::
   const auto worker_id = copy(call->worker_id);
   if (hook == Hook::kDeleteForWorker) abandon_inspections(worker_id);
   const auto watched = calls_.insert(calls_.end(), {hook, worker_id, socket.get(), stop, deadline});
-  if (!fate_.empty()) ::shutdown(socket.get(), SHUT_RDWR);
+  if (!exit_description_.empty()) ::shutdown(socket.get(), SHUT_RDWR);
   if (calls_.size() == 1) ::eventfd_write(wake_.get(), 1);
   lock.unlock();
-  auto code = converse(socket, hook, call);
+  auto code = exchange_messages(socket, hook, call);
   lock.lock();
   const bool is_abandoned = watched->is_abandoned;
   calls_.erase(watched);
@@ -110,10 +111,11 @@ Result<rayenv_code> Runner::call(Hook hook, const rayenv_call* call, const std::
   if (code.ok()) return code;
   if (is_abandoned) return RAYENV_CANCELLED;
   return error(std::string(hook_name(hook)) + " failed: the plugin's process " +
-               fate(1s, "it broke off a call: " + code.status().message()));
+               wait_for_exit(1s, "it broke off a call: " + code.status().message()));
 }
 
-Result<rayenv_code> Runner::converse(const UniqueFd& socket, Hook hook, const rayenv_call* call) {
+Result<rayenv_code> Runner::exchange_messages(const UniqueFd& socket, Hook hook,
+                                              const rayenv_call* call) {
   RAYENV_TRY(send_message(socket, HookCall::from_abi(hook, *call)));
   while (true) {
     RAYENV_ASSIGN(message, receive_json(socket, kLargestRunnerMessage));
@@ -146,19 +148,21 @@ void Runner::watch() {
   }
   const int status = kill_and_reap(pid_);
   const std::lock_guard lock(mutex_);
-  fate_ = kill_reason_.empty() ? describe_end(status) : "was killed because " + kill_reason_;
-  if (!expected_) {
-    log(Level::kWarning,
-        "the process of " + file_.string() + " " + fate_ + "; the next call starts another");
+  exit_description_ =
+      kill_reason_.empty() ? describe_end(status) : "was killed because " + kill_reason_;
+  if (!is_exit_expected_) {
+    log(Level::kWarning, "the process of " + file_.string() + " " + exit_description_ +
+                             "; the next call starts another");
   }
   for (const auto& call : calls_) {
     call.stop.request_stop();
-    ::shutdown(call.socket, SHUT_RDWR);  // A child of the plugin's may hold the other end.
+    ::shutdown(call.socket, SHUT_RDWR);  // The plugin's child may hold the other end open.
   }
   ended_.notify_all();
 }
 
-// An inspection that outlasts its worker may never return, and must not keep a thread here.
+// An inspect_worker call that outlasts its worker may never return, and must not keep one of the
+// agent's threads waiting.
 void Runner::abandon_inspections(const std::string& worker_id) {
   for (auto& call : calls_) {
     if (call.hook != Hook::kInspectWorker || call.worker_id != worker_id) continue;
@@ -184,12 +188,12 @@ void Runner::kill(const std::string& reason) {
   send_signal(pidfd_, SIGKILL);
 }
 
-std::string Runner::fate(std::chrono::seconds timeout, const std::string& reason) {
+std::string Runner::wait_for_exit(std::chrono::seconds timeout, const std::string& reason) {
   std::unique_lock lock(mutex_);
-  const auto ended = [this] { return !fate_.empty(); };
+  const auto ended = [this] { return !exit_description_.empty(); };
   if (!ended_.wait_for(lock, timeout, ended)) kill(reason);
   ended_.wait(lock, ended);
-  return fate_;
+  return exit_description_;
 }
 
 }  // namespace rayenv::agent

@@ -1,4 +1,4 @@
-// The agent's hold on the process of one plugin: rayenv-runner, or the bridge to a Python plugin.
+// The agent's handle to one plugin's process: rayenv-runner, or the bridge for a Python plugin.
 #pragma once
 
 #include <list>
@@ -8,36 +8,37 @@
 
 namespace rayenv::agent {
 
-// How long a hook may go on once it is cancelled, before its process is killed. No process is
-// killed for inspect_worker.
+// How long a cancelled hook may keep running before its runner is killed. A runner is never killed
+// because of inspect_worker.
 inline constexpr auto kCancelGrace = std::chrono::seconds(3);
 
 class Runner {
  public:
-  // Returns once the process has loaded `file`, which is the command's last word.
+  // Starts the process, and returns once it has loaded the plugin that the last argument names.
   static Result<std::shared_ptr<Runner>> start(const Strings& command,
                                                std::chrono::seconds timeout);
 
   Runner(pid_t pid, UniqueFd pidfd, UniqueFd control, fs::path file);
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
-  // Has the plugin shut down, and kills it if that takes long.
+  // Asks the plugin to shut down, and kills the process if that takes too long.
   ~Runner();
 
   const Description& description() const { return description_; }
   bool alive() const;
-  // Whether it was ended from here, and did not crash or exit.
+  // Returns true if this Runner killed the process, rather than the process crashing or exiting.
   bool was_killed() const;
-  // The hook's code, or what became of the process. `stop` is the call's: it is set at the deadline
-  // and when the process dies, so that a host's function does not outlast either.
+  // Returns the hook's code, or an error that says how the process ended. `stop` is the call's stop
+  // source. A stop is requested at the deadline and when the process dies, so that a running
+  // rayenv_host function outlasts neither.
   Result<rayenv_code> call(Hook hook, const rayenv_call* call, const std::stop_source& stop,
                            Clock::time_point deadline);
   Result<RunnerState> state();
-  // Has the plugin shut down, and fails unless the process then ends well.
+  // Asks the plugin to shut down, and fails unless the process then exits with status 0.
   Status shut_down();
 
  private:
-  struct Watched {
+  struct ActiveCall {
     Hook hook;
     std::string worker_id;
     int socket;
@@ -48,13 +49,13 @@ class Runner {
   };
 
   Result<UniqueFd> connect();
-  Result<rayenv_code> converse(const UniqueFd& socket, Hook hook, const rayenv_call* call);
+  Result<rayenv_code> exchange_messages(const UniqueFd& socket, Hook hook, const rayenv_call* call);
   void watch();
   void abandon_inspections(const std::string& worker_id);  // Needs mutex_.
   void enforce_deadlines();                                // Needs mutex_.
   void kill(const std::string& reason);                    // Needs mutex_.
-  // Waits for the process to end, and kills it for this reason if it does not.
-  std::string fate(std::chrono::seconds timeout, const std::string& reason);
+  // Waits for the process to end, kills it with `reason` after `timeout`, and returns how it ended.
+  std::string wait_for_exit(std::chrono::seconds timeout, const std::string& reason);
 
   const pid_t pid_;
   const UniqueFd pidfd_;
@@ -63,13 +64,13 @@ class Runner {
   const UniqueFd wake_;
   Description description_;
 
-  mutable std::mutex mutex_;  // Guards the next group.
+  mutable std::mutex mutex_;  // Guards the members from ended_ to is_exit_expected_.
   std::condition_variable ended_;
-  std::list<Watched> calls_;
+  std::list<ActiveCall> calls_;
   std::string kill_reason_;
-  std::string fate_;  // Empty while it lives.
-  bool expected_ =
-      true;  // Whether its end is no news: before it has loaded, and once it is told to.
+  std::string exit_description_;  // Empty while the process is alive.
+  // True until the plugin has loaded, and once it is told to shut down. An exit then is not logged.
+  bool is_exit_expected_ = true;
 
   std::jthread watcher_;
 };

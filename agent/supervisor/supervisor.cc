@@ -19,12 +19,14 @@ namespace {
 
 constexpr int kMostFailedStarts = 5;
 constexpr std::chrono::milliseconds kPauseAfterFailedStart{100};
-// A host says with this status that it has stopped in good order. A plugin's exit(0) is a crash.
-constexpr int kStopped = 75;
+// The exit status of a host that has stopped cleanly. It is not 0, so that a plugin's exit(0)
+// counts as a crash.
+constexpr int kCleanStopStatus = 75;
 constexpr size_t kBatchBytes = 65536;
 // A host answers no ping while it loads its plugins or runs its last deletes.
 constexpr std::chrono::seconds kStartOrStopTimeout{60};
-// For each call on the socket. A write that has sent a part of its message waits for this twice.
+// The time-out of each system call on the host's socket. A write that has sent part of its message
+// can wait twice this long.
 constexpr auto kSocketTimeout = kFrozenAfter / 2;
 constexpr const char* kFrozen = "stopped answering";
 
@@ -33,8 +35,9 @@ bool has_hung_up(const UniqueFd& socket) {
   return ::poll(&event, 1, 0) > 0;
 }
 
-// The raylet leaks descriptors, sockets among them, that must not outlive it. Only a host may
-// close them: the raylet takes the closing of one, a pipe, for its agent's death.
+// The raylet leaks descriptors to its child, including sockets that must not outlive the raylet.
+// Only a host may close them: one is a pipe, and the raylet takes its closing for the agent's
+// death.
 void close_all_but(const std::set<int>& kept) {
   for (const auto& entry : list_folder("/proc/self/fd")) {
     const int fd = std::stoi(entry.filename());
@@ -44,9 +47,9 @@ void close_all_but(const std::set<int>& kept) {
 
 }  // namespace
 
-Supervisor::Supervisor(Host host, std::set<int> passed_on)
+Supervisor::Supervisor(Host host, std::set<int> inherited_fds)
     : host_(std::move(host)),
-      passed_on_(std::move(passed_on)),
+      inherited_fds_(std::move(inherited_fds)),
       http_([this](HttpRequest request, HttpServer::Respond respond) {
         submit(std::move(request), std::move(respond));
       }) {}
@@ -66,7 +69,7 @@ void Supervisor::submit(HttpRequest request, HttpServer::Respond respond) {
   open_[++last_id_] = {std::move(request), std::move(respond)};
 }
 
-// If a write fails, the host is ending or is made to end, and the next one gets the requests.
+// If a write fails, the host is exiting or gets killed, and the next host receives the requests.
 void Supervisor::send_unsent() {
   if (!serving_ || !kill_reason_.empty()) return;
   for (auto next = open_.upper_bound(last_sent_); next != open_.end();) {
@@ -141,7 +144,7 @@ Status Supervisor::start_host() {
 }
 
 void Supervisor::become_host(UniqueFd socket) {
-  auto kept = passed_on_;
+  auto kept = inherited_fds_;
   kept.insert(socket.get());
   for (const auto& [key, item] : saved_state_.items) kept.insert(item.fd.get());
   close_all_but(kept);
@@ -150,7 +153,7 @@ void Supervisor::become_host(UniqueFd socket) {
   const auto status = host_({std::move(socket), std::move(saved_state_), &crash_tracker_, port_});
   if (!status.ok()) std::fprintf(stderr, "rayenv: %s\n", status.message().c_str());
   std::fflush(nullptr);
-  ::_exit(status.ok() ? kStopped : 1);
+  ::_exit(status.ok() ? kCleanStopStatus : 1);
 }
 
 bool Supervisor::receive() {
@@ -164,7 +167,7 @@ bool Supervisor::receive() {
   }
   if (message.has_save()) {
     auto fd = message.save().has_descriptor() ? receive_descriptor(socket_) : UniqueFd();
-    if (!fd) {  // Nothing that the host says after this could be trusted.
+    if (!fd) {  // The host's later messages could not be trusted.
       kill_host("broke off a message before its descriptor");
       return false;
     }
@@ -187,7 +190,7 @@ bool Supervisor::receive() {
   return true;
 }
 
-// A request is closed and its reference counted in one step, so none is counted twice.
+// Closes the request and counts its env reference in one step, so no reference is counted twice.
 void Supervisor::deliver(handover::Reply& reply) {
   auto closed = open_.extract(reply.id());
   if (!closed) return;
@@ -212,13 +215,13 @@ void Supervisor::on_host_end() {
   int status = 0;
   while (::waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
   }
-  if (WIFEXITED(status) && WEXITSTATUS(status) == kStopped) return end({});
+  if (WIFEXITED(status) && WEXITSTATUS(status) == kCleanStopStatus) return end({});
   const bool was_killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
   auto death = was_killed && !kill_reason_.empty() ? kill_reason_ : describe_end(status);
-  const auto calls = crash_tracker_.settle(!was_killed);
+  const auto calls = crash_tracker_.record_host_exit(!was_killed);
   if (!calls.empty()) death += " in " + calls;
   if (stopping_) return end(error("the process that hosts the plugins " + death));
-  // A call that is blamed will be barred, so it cannot go on for ever.
+  // A crash in a hook is not a failed start: CrashTracker will block the call if it recurs.
   const bool is_failed_start = (!was_killed || !kill_reason_.empty()) && calls.empty();
   if (std::exchange(serving_, false)) {
     for (auto& [id, open] : open_) ++open.deaths;

@@ -1,5 +1,5 @@
-// The raylet's child. It owns the port and the open requests, and replaces a host that dies or
-// stops answering.
+// The supervisor is the raylet's child process. It owns the port and the open requests, and
+// replaces a host that dies or stops answering.
 #pragma once
 
 #include <set>
@@ -16,26 +16,27 @@ namespace rayenv::agent {
 
 // What a host gets from the supervisor.
 struct HostStart {
-  UniqueFd socket;  // For a Keeper.
+  UniqueFd socket;  // For the host's SupervisorLink.
   SavedState saved_state;
   CrashTracker* crash_tracker = nullptr;
   uint16_t port = 0;
 };
 
-// It has one thread and loads no plugin, so each host is simply a fork of it.
+// The supervisor has one thread and loads no plugin, so each host is simply a fork of it.
 class Supervisor {
  public:
-  // Runs in a new process, and returns when that should end.
+  // The host's main function. Runs in a new process, which exits when the function returns.
   using Host = std::function<Status(HostStart)>;
 
-  // A host keeps the descriptors in `passed_on`, and no others of this process's.
-  Supervisor(Host host, std::set<int> passed_on);
+  // A host keeps `inherited_fds` open, and closes the supervisor's other
+  // descriptors.
+  Supervisor(Host host, std::set<int> inherited_fds);
 
-  // Returns when a host has stopped in good order, or none can start.
+  // Returns when a host has stopped cleanly, or when no host can start.
   Status run(const HttpPort& port);
 
  private:
-  struct Open {
+  struct OpenRequest {
     HttpRequest request;
     HttpServer::Respond respond;
     int deaths = 0;
@@ -54,28 +55,29 @@ class Supervisor {
   void end(Status outcome);
 
   const Host host_;
-  const std::set<int> passed_on_;
+  const std::set<int> inherited_fds_;
   HttpServer http_;
   uint16_t port_ = 0;
   CrashTracker crash_tracker_;
   SavedState saved_state_;
-  std::map<uint64_t, Open> open_;
+  std::map<uint64_t, OpenRequest> open_;
   uint64_t last_id_ = 0;
-  uint64_t last_sent_ = 0;  // To the current host.
+  uint64_t last_sent_ = 0;  // The id of the last request sent to the current host.
   bool stopping_ = false;
   Status outcome_;
   UniqueFd timer_;
   bool is_ping_open_ = false;
 
-  pid_t pid_ = 0;  // These six are the current host's.
+  // The next six members describe the current host.
+  pid_t pid_ = 0;
   UniqueFd pidfd_;
   UniqueFd socket_;
   bool serving_ = false;
-  // Counted in ticks of the timer, so that a time in which the whole node was suspended is left
-  // out.
+  // How long the host has not answered. Counted in timer ticks, to leave out any time during which
+  // the whole node was suspended.
   std::chrono::seconds silence_ = {};
-  std::string kill_reason_;  // Empty unless the supervisor has killed it.
-  int failed_starts_ = 0;    // In a row.
+  std::string kill_reason_;  // Empty unless the supervisor has killed the host.
+  int failed_starts_ = 0;    // Counts consecutive failures.
 };
 
 }  // namespace rayenv::agent
