@@ -7,7 +7,8 @@ function(rayenv_add_bundled_plugin name)
   install(TARGETS ${name} DESTINATION rayenv/plugins)
 endfunction()
 
-# A plugin is one file, so its Python is compiled in: NAME.py becomes the string literal NAME.inc.
+# A plugin is a single file, so its Python scripts are compiled in: NAME.py becomes the string
+# literal in NAME.inc.
 function(rayenv_embed_python target)
   foreach(file IN LISTS ARGN)
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
@@ -18,7 +19,7 @@ function(rayenv_embed_python target)
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 endfunction()
 
-# Code that is compiled into several plugins. Like them, it sees only plugin_api.
+# Code that is compiled into several plugins. Like a plugin, it may use only plugin_api.
 rayenv_sources_in(sources shared/*)
 add_library(plugins_shared STATIC ${sources})
 target_link_libraries(plugins_shared PUBLIC rayenv::plugin_api)

@@ -28,7 +28,7 @@ constexpr const char* kSchemas = R"({"conda": {
   "examples": [""]
 }})";
 
-// Takes pip's lines out of an environment.
+// Removes the pip requirements from an environment.yml and returns them.
 Strings take_pip_lines(Json& environment) {
   Strings lines;
   Json others = Json::array();
@@ -43,7 +43,7 @@ Strings take_pip_lines(Json& environment) {
   return lines;
 }
 
-// Puts the node's Ray, and what it needs, last on the env's path.
+// Appends the folders of the node's Ray and its dependencies to the conda env's sys.path.
 Status link_ray(const fs::path& prefix, const Strings& folders) {
   for (const auto& python : fs::directory_iterator(prefix / "lib")) {
     if (!fs::is_directory(python.path() / "site-packages")) continue;
@@ -72,7 +72,7 @@ class Conda {
     RAYENV_ASSIGN(tool, Tool::find(call));
     if (name.ok()) RAYENV_TRY(tool.check_env(call, *name));
     RAYENV_ASSIGN(env, name.ok() ? name : stored_env(call, tool));
-    // The env is activated in front of Python, so that its scripts run as under Ray's agent.
+    // Activation wraps Python, so the conda env's activation scripts run as under Ray's agent.
     RAYENV_TRY(call.wrap(tool.activator(env), RAYENV_EDIT_INNER | RAYENV_EDIT_FORKABLE));
     return call.set_interpreter({"python"}, RAYENV_EDIT_REPLACE);
   }
@@ -99,19 +99,19 @@ class Conda {
     RAYENV_ASSIGN(installs, shared::Installs::open(call, label, wanted, python));
     auto install = installs.find();
     if (install.status().code() != RAYENV_NOT_FOUND) return install;
-    auto old = first_releases_env(call, tool, request, wanted);
-    // pip may have built a source package there, with variables that are not known.
+    auto old = find_legacy_env(call, tool, request, wanted);
+    // With pip requirements, 0.1.0 may have built a source package under unknown variables.
     if (old.ok() && request.pip_lines.empty() && installs.is_first_cluster()) return old;
     install = installs.build([&](const fs::path& empty, const std::string&) {
       return build(call, tool, request, wanted, empty);
     });
-    // A conda env cannot be copied to another path.
+    // A conda env cannot be copied to another path, so another cluster's is used in place.
     if (install.ok() && !installs.is_own(*install)) {
       call.notify("that stored env is shared with the cluster that made it, if it still runs");
     }
     const auto& status = install.status();
     if (status.code() != RAYENV_FAILED || shared::is_build_failure(status)) return install;
-    if (auto first = installs.find_first_clusters(); first.ok()) {
+    if (auto first = installs.find_in_first_cluster(); first.ok()) {
       call.notify("sharing a stored env with another running cluster, as " + status.message());
       return first;
     }
@@ -127,13 +127,13 @@ class Conda {
                                     {{entry / "env/bin/python"}, {"ray"}, true});
   }
 
-  // It is a complete env, and so serves as it is.
-  static Result<shared::Install> first_releases_env(const Call& call, const Tool& tool,
-                                                    const Request& request,
-                                                    const shared::InstallRequest& wanted) {
+  // Returns the conda env that rayenv 0.1.0 stored. It is complete, so it is used unchanged.
+  static Result<shared::Install> find_legacy_env(const Call& call, const Tool& tool,
+                                                 const Request& request,
+                                                 const shared::InstallRequest& wanted) {
     RAYENV_ASSIGN(old, request_for(call, tool, request, shared::KeyFormat::kFirstRelease));
     RAYENV_ASSIGN(entry, shared::existing_entry(call, old.key));
-    RAYENV_TRY(call.shelf().status());  // So that an enclosed command sees the entry.
+    RAYENV_TRY(call.shelf().status());  // Lets a command in a container see the entry.
     RAYENV_ASSIGN(scratch, shared::Scratch::make(call));
     RAYENV_ASSIGN(report, describe(call, *scratch, wanted, entry));
     if (!report.lines_are_pinned) return error("its lines are not pinned for this Python");
@@ -148,10 +148,10 @@ class Conda {
     RAYENV_TRY(create_env(call, tool, request, *scratch, entry));
     RAYENV_ASSIGN(report, describe(call, *scratch, wanted, entry));
     report.all_are_pinned = report.all_are_pinned && pins_all_packages(request, entry / "env");
-    // pip says this before it runs any of a source package's code.
+    // pip logs this text before it runs any code of a source package.
     const auto log = read_file(scratch->root() / "pip.log").value_or("");
     report.has_builds = report.has_builds || log.find("Preparing metadata (") != std::string::npos;
-    // A local channel's files do not have the names that pip's have.
+    // A local channel does not name its files as pip does, so all of its files count.
     report.file_prefixes = {"*"};
     return report;
   }
@@ -170,7 +170,8 @@ class Conda {
     if (!pip_lines.empty()) dependencies.push_back(Json::object({{"pip", pip_lines}}));
     RAYENV_TRY(write_file(scratch / "environment.yml", to_json_text(request.environment)));
 
-    // Two installs at once can damage conda's package cache, so the second gets one of its own.
+    // Concurrent installs can damage conda's package cache, so an install that cannot take the lock
+    // gets a private cache.
     RAYENV_ASSIGN(shelf, call.shelf());
     const UniqueFd turn(::open((shelf / ".turn").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
     Strings variables{"PIP_LOG=" + (folders.root() / "pip.log").string()};

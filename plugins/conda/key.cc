@@ -5,15 +5,15 @@
 namespace rayenv::conda {
 namespace {
 
-// Those that only tell which env the node's shell had active do not.
-bool steers_conda(const std::string& name) {
-  static const Strings kOfShell{"CONDA_DEFAULT_ENV", "CONDA_EXE",   "CONDA_PROMPT_MODIFIER",
-                                "CONDA_PYTHON_EXE",  "CONDA_SHLVL", "MAMBA_EXE"};
+// Variables that only describe the active conda env of the node's shell do not affect an install.
+bool affects_conda(const std::string& name) {
+  static const Strings kShellVariables{"CONDA_DEFAULT_ENV", "CONDA_EXE",   "CONDA_PROMPT_MODIFIER",
+                                       "CONDA_PYTHON_EXE",  "CONDA_SHLVL", "MAMBA_EXE"};
   return (name.starts_with("CONDA_") || name.starts_with("MAMBA_")) &&
-         !name.starts_with("CONDA_PREFIX") && !contains(kOfShell, name);
+         !name.starts_with("CONDA_PREFIX") && !contains(kShellVariables, name);
 }
 
-// `name=1.2` also takes 1.2.9. `name==1.2` and `name=1.2=build` do not.
+// `name==1.2` and `name=1.2=build` are pins. `name=1.2` is not, since it also matches 1.2.9.
 bool is_pinned(const std::string& spec) {
   return std::ranges::count(spec, '=') == 2 && spec.find_first_of("*<>|!~") == std::string::npos;
 }
@@ -43,7 +43,7 @@ Result<shared::InstallRequest> request_for(const Call& call, const Tool& tool,
   RAYENV_ASSIGN(variables, call.job_env());
   key.add_text(to_json_text({request.environment, request.links_ray, tool.program().native()}));
   for (const auto& [name, value] : variables) {
-    if (steers_conda(name)) key.add_text(name + "=" + value);
+    if (affects_conda(name)) key.add_text(name + "=" + value);
   }
   add_settings(key, tool);
   key.add_requirements(request.pip_lines);
@@ -52,7 +52,7 @@ Result<shared::InstallRequest> request_for(const Call& call, const Tool& tool,
     key.add_repository(shared::expand_names(channel, variables), 1);
   }
   const auto packages = environment["dependencies"].strings().value_or({});
-  // The node decides which Python it gets, and pip is always there.
+  // Python and pip need no pin: the node decides Python's version, and pip is always added.
   const auto is_settled = [](const std::string& spec) {
     return is_pinned(spec) || spec == "pip" || name_in(spec) == "python";
   };
@@ -61,7 +61,7 @@ Result<shared::InstallRequest> request_for(const Call& call, const Tool& tool,
 }
 
 bool pins_all_packages(const Request& request, const fs::path& prefix) {
-  std::map<std::string, Strings> unpinned;  // With what each package needs.
+  std::map<std::string, Strings> unpinned;  // Maps each package to its dependencies.
   for (const auto& file : fs::directory_iterator(prefix / "conda-meta")) {
     const auto json = Json::parse(read_file(file).value_or(""), nullptr, false);
     if (json.contains("name")) unpinned[json["name"]] = json.value("depends", Strings());

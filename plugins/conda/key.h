@@ -1,4 +1,4 @@
-// What decides whether two envs can share one conda env.
+// Computes the key that decides whether two runtime envs can share one conda env.
 #pragma once
 
 #include "keys/install_key.h"
@@ -7,7 +7,7 @@
 namespace rayenv::conda {
 
 struct Request {
-  Json environment;  // Without pip's lines.
+  Json environment;  // The environment.yml, without its pip requirements.
   Strings pip_lines;
   bool links_ray;
 };
@@ -15,8 +15,8 @@ struct Request {
 Result<shared::InstallRequest> request_for(const Call& call, const Tool& tool,
                                            const Request& request, shared::KeyFormat format);
 
-// Whether the env's specs pin each conda package in `prefix`, other than Python, pip and what those
-// two need.
+// Returns whether the request pins every conda package in `prefix`, apart from Python, pip and
+// their dependencies.
 bool pins_all_packages(const Request& request, const fs::path& prefix);
 
 }  // namespace rayenv::conda

@@ -3,7 +3,7 @@
 namespace rayenv::conda {
 namespace {
 
-// Ray's own order, and then mamba's.
+// Looks for conda in the same order as Ray does, and then for mamba and micromamba.
 constexpr const char* kFind = R"sh(
 printf '\0'
 if [ -n "$RAY_CONDA_HOME" ]; then set -- "$RAY_CONDA_HOME/bin/conda"
@@ -13,7 +13,8 @@ for name; do
 done
 )sh";
 
-// Each takes PROGRAM ENV COMMAND... An activation script may change the arguments, and may print.
+// Both scripts take PROGRAM ENV COMMAND... They save their arguments and redirect stdout, since a
+// conda env's activation scripts may change the arguments and may print.
 constexpr const char* kActivateConda =
     R"sh(_rayenv=("$@"); set --; _rayenv_hook=${_rayenv[0]%/*}/../etc/profile.d/conda.sh; )sh"
     R"sh(if [ -f "$_rayenv_hook" ]; then . "$_rayenv_hook"; else eval "$("${_rayenv[0]}" shell.bash hook)"; fi && )sh"
@@ -41,7 +42,7 @@ Strings Tool::activator(const std::string& env) const {
 
 Status Tool::check_env(const Call& call, const std::string& env) const {
   Command trial{.args = activator(env), .job_env = true, .in_env = true};
-  // Otherwise the worker would quietly run the node's Python.
+  // If the conda env had no Python, the worker would silently run the node's Python.
   append(trial.args,
          {"bash", "-c",
           R"([ -x "$CONDA_PREFIX/bin/python" ] || { echo "it has no Python"; exit 1; })"});
@@ -56,7 +57,7 @@ Status Tool::check_env(const Call& call, const std::string& env) const {
 
 Status Tool::create_env(const Call& call, const fs::path& file, const fs::path& prefix,
                         Strings variables) const {
-  // The store removes the env without telling conda, so conda keeps no list of it.
+  // The store removes entries without telling conda, so conda must not register this env.
   append(variables, {"CONDA_REGISTER_ENVS=false", "MAMBA_REGISTER_ENVS=false"});
   // Through a hard link, a worker could write to the package cache, and so to later envs.
   append(variables, {"CONDA_ALWAYS_COPY=true", "MAMBA_ALWAYS_COPY=true"});

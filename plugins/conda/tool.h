@@ -1,4 +1,4 @@
-// The node's conda, mamba or micromamba.
+// Finds and runs the node's conda, mamba or micromamba.
 #pragma once
 
 #include <rayenv/call.hpp>
@@ -11,11 +11,11 @@ class Tool {
 
   const fs::path& program() const { return program_; }
 
-  // Goes in front of a command, which then runs with that env (a name or a prefix) activated.
+  // Returns a command prefix that activates the conda env `env`, given by name or by prefix.
   Strings activator(const std::string& env) const;
-  // Fails unless the env can be activated.
+  // Fails unless the conda env can be activated and has a Python.
   Status check_env(const Call& call, const std::string& env) const;
-  // `variables` are NAME=VALUE.
+  // Each of `variables` has the form NAME=VALUE.
   Status create_env(const Call& call, const fs::path& file, const fs::path& prefix,
                     Strings variables) const;
 

@@ -15,7 +15,7 @@ struct PyExecutable {
   Status create(Call& call) const {
     RAYENV_ASSIGN(text, call.spec().string());
     if (trim(text).empty()) return {};
-    // With no shell in between, the host can check that the program exists.
+    // Avoid a shell where possible, so that the host can check that the program exists.
     auto command = shared::plain_words(text);
     if (!command) {
       const auto script = "exec " + text + R"( "$@")";

@@ -1,4 +1,4 @@
-// runtime_env={"py_modules": [URI...]}. Ray's driver has already uploaded local ones as gcs://.
+// runtime_env={"py_modules": [URI...]}. Ray's driver has already uploaded local modules as gcs://.
 #include <sys/file.h>
 
 #include <rayenv/sdk.hpp>
@@ -18,7 +18,7 @@ bool is_wheel(const std::string& uri) {
   return uri.ends_with(".whl") || uri.substr(0, uri.find_first_of("?#")).ends_with(".whl");
 }
 
-// One env at a time installs a wheel. The lock lasts as long as the descriptor.
+// Locks the wheel so that one setup at a time installs it. Closing the descriptor unlocks it.
 Result<UniqueFd> lock_wheel(const Call& call, const fs::path& wheel) {
   UniqueFd file(::open(wheel.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) return system_error("cannot read " + wheel.string());
@@ -28,7 +28,7 @@ Result<UniqueFd> lock_wheel(const Call& call, const fs::path& wheel) {
   return file;
 }
 
-// Gives the install's folder, beside the wheel in Ray's session folder.
+// Installs the wheel next to its file in Ray's session folder, and returns the install's folder.
 Result<fs::path> install_beside(const Call& call, const fs::path& wheel, const Strings& python) {
   RAYENV_ASSIGN(key, shared::key_for_python(call, python, shared::KeyFormat::kCurrent));
   const auto request = key.finish();
@@ -36,11 +36,11 @@ Result<fs::path> install_beside(const Call& call, const fs::path& wheel, const S
   RAYENV_ASSIGN(variables, inputs.all_variables());
   RAYENV_ASSIGN(cluster, shared::cluster_name(call));
   const auto project = wheel.parent_path();
-  const auto of_wheels = project / shared::hash_text(request.key).substr(0, kNameSize);
+  const auto without_builds = project / shared::hash_text(request.key).substr(0, kNameSize);
   const auto with_builds =
       project / shared::hash_text(request.key + variables).substr(0, kNameSize);
   RAYENV_ASSIGN(lock, lock_wheel(call, wheel));
-  for (const auto& folder : {of_wheels, with_builds}) {
+  for (const auto& folder : {without_builds, with_builds}) {
     if (lock && fs::exists(folder)) return folder;
   }
   const auto draft = project / "draft";
@@ -52,7 +52,8 @@ Result<fs::path> install_beside(const Call& call, const fs::path& wheel, const S
                      "--target",       draft / "modules"};
   const auto digest = shared::hash_text(request.build_key + variables + cluster);
   auto status = shared::run_pip(call, *scratch, {python, args, draft, digest});
-  // Ray's agent installs without the job's env_vars, which may be meant for its pip field alone.
+  // Retry without the job's env_vars, which may be meant only for its pip field. Ray's agent
+  // installs the wheel without them.
   if (status.code() == RAYENV_FAILED && call.runtime_env().contains("env_vars")) {
     fs::remove_all(draft / "modules");
     const auto nodes_digest = shared::hash_text(digest + " without env_vars");
@@ -61,12 +62,12 @@ Result<fs::path> install_beside(const Call& call, const fs::path& wheel, const S
   }
   if (!status.ok()) fs::remove_all(draft);
   RAYENV_TRY(status.context("cannot install " + wheel.filename().string()));
-  const auto& folder = shared::pip_has_built(*scratch) ? with_builds : of_wheels;
+  const auto& folder = shared::pip_has_built(*scratch) ? with_builds : without_builds;
   fs::rename(draft, folder);
   return folder;
 }
 
-// As in Ray, the wheel's dependencies go into its folder too.
+// As in Ray, the wheel's dependencies are installed in the same folder as the wheel.
 Result<fs::path> install_wheel(const Call& call, const std::string& uri) {
   RAYENV_ASSIGN(wheel, call.unpack(uri, RAYENV_FETCH_KEEP_FILE | RAYENV_FETCH_PROJECT));
   RAYENV_ASSIGN(node_python, call.fact(RAYENV_FACT_NODE_PYTHON));

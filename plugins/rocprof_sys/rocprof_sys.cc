@@ -9,7 +9,7 @@ namespace {
 constexpr const char* kOutputVariable = "ROCPROFSYS_OUTPUT_PATH";
 
 struct Spec {
-  Strings command;  // Empty: no profiling.
+  Strings command;  // Empty if profiling is off.
   std::map<std::string, std::string> variables;
 };
 
@@ -60,7 +60,7 @@ struct RocprofSys {
       command.args.push_back(trial / "trial.py");
       return command;
     }));
-    // This profiler is itself a Python, so it cannot go around another.
+    // This profiler is itself a Python interpreter, so it cannot wrap another interpreter.
     return call.set_interpreter(spec.command, RAYENV_EDIT_REPLACE);
   }
 };

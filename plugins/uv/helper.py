@@ -1,6 +1,6 @@
-"""What the uv plugin needs of a virtualenv's Python: python -c THIS {begin|end} FOLDER.
+"""Runs in a virtualenv before and after uv: python -c THIS {begin|end} FOLDER.
 
-uv stops at a record of an installed package that it cannot read, where pip passes over it. So
+uv fails on an unreadable record (a package's .dist-info or .egg-info), which pip would skip. So
 `begin` moves such records to FOLDER, and `end` puts them back. `begin` also prints the path of uv.
 """
 
@@ -16,7 +16,7 @@ PACKAGES = Path(sysconfig.get_path("purelib"))
 
 
 def find_uv() -> str:
-    """That of a Python package comes first. Empty if there is none."""
+    """Returns the path of uv, preferring the uv of a Python package, or "" if there is none."""
     try:
         package = importlib.metadata.distribution("uv")
         files = [

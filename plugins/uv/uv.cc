@@ -71,16 +71,16 @@ class UvRun {
     RAYENV_TRY(install_from(requirements).context("`uv pip install` failed"));
     if (spec_.check) RAYENV_TRY(call_.run(command("check", {})).context("`uv pip check` failed"));
     RAYENV_TRY(helper("end").status());
-    fs::remove_all(venv_.entry / kRecordsAside);
+    fs::remove_all(venv_.entry / kUnreadableRecords);
     return {};
   }
 
  private:
-  static constexpr const char* kRecordsAside = "unreadable-records";
+  static constexpr const char* kUnreadableRecords = "unreadable-records";
 
   Result<std::string> helper(const char* verb) const {
     return call_.output(venv_.scratch.command(
-        {venv_.python(), "-I", "-c", kHelper, verb, venv_.entry / kRecordsAside}));
+        {venv_.python(), "-I", "-c", kHelper, verb, venv_.entry / kUnreadableRecords}));
   }
 
   Status find_program() {
@@ -103,7 +103,7 @@ class UvRun {
     });
   }
 
-  // Flags and not variables carry rayenv's settings, since a source build inherits variables.
+  // rayenv's settings are passed as flags, since a source build would inherit variables.
   Command command(const std::string& verb, const Strings& options) const {
     auto result = venv_.scratch.command({program_, "pip", verb});
     if (!has_option(options, "--python") && !has_option(options, "-p")) {
@@ -114,7 +114,7 @@ class UvRun {
       result.args.emplace_back("--link-mode=copy");
     append(result.args, options);
     if (!venv_.start_dir.empty()) {
-      // Relative paths start in the working_dir, but its settings do not apply, as under Ray.
+      // Relative paths start in the working_dir. As under Ray, its uv settings do not apply.
       if (!has_option(options, "--project")) append(result.args, {"--project", result.cwd});
       result.cwd = venv_.start_dir;
     }
@@ -125,16 +125,16 @@ class UvRun {
     auto own = spec_.options;
     append(own, {"-r", requirements});
     auto options = own;
-    // Any choice of a cache or of links, other than Ray's default, is the job's to make.
+    // Skip the wheel cache if the job chose a cache or a link mode other than Ray's default.
     if (!has_option(options, "--link-mode") && std::erase(options, "--no-cache") > 0) {
       const auto cache = venv_.scratch.temp() / "uv";
-      // --refresh has uv ask the server whether each wheel is still the same.
+      // --refresh makes uv ask the server whether each wheel has changed.
       append(options, {"--cache-dir", cache, "--refresh"});
       RAYENV_ASSIGN(shelf, call_.shelf());
-      lend_metadata(shelf, cache);
-      // This also fails if a setting such as `offline` clashes with --refresh.
+      restore_metadata(shelf, cache);
+      // The dry run also fails if a setting such as `offline` conflicts with --refresh.
       if (const auto plan = dry_run(options); plan.ok()) {
-        lend_wheels(shelf, cache, *plan);
+        restore_wheels(shelf, cache, *plan);
         RAYENV_TRY(call_.run(command("install", options)));
         venv_.has_builds = has_source_builds(cache);
         keep_wheels(cache, shelf, secrets());
@@ -159,7 +159,7 @@ class UvRun {
     return words.size() > 1 && ::strverscmp(words[1].c_str(), "0.9") >= 0;
   }
 
-  // A private index may have its token in the URL's path.
+  // Returns the env_vars values that may be tokens. A private index may have one in its URL's path.
   Strings secrets() const {
     constexpr size_t kShortest = 8;
     const auto variables = call_.runtime_env().value("env_vars", Json::object());
@@ -186,7 +186,7 @@ struct Uv {
   Status create(Call& call) const {
     RAYENV_ASSIGN(spec, read_spec(call));
     RAYENV_ASSIGN(shelf, call.shelf());
-    remove_first_releases_caches(shelf);
+    remove_legacy_caches(shelf);
     const auto add_to_key = [&](shared::InstallKey& key) {
       key.add_text(spec.check ? "checked" : "");
       if (!spec.uv_version.empty()) key.add_requirements({"uv" + spec.uv_version});

@@ -10,9 +10,9 @@ namespace rayenv::uv {
 namespace {
 
 // In uv's cache, a wheel is a link wheels-vN/.../NAME/VERSION-TAGS to a folder archive-vN/ID. Two
-// files of the link's name, with these endings, hold its URL and its metadata. A uv with another
-// layout finds nothing, and downloads. On the shelf, wheel-NAME-HASH/ has all of those and
-// about.json.
+// files named like the link, with these suffixes, hold the wheel's URL and metadata. A uv with
+// another layout finds nothing and downloads the wheel. In the wheel cache, wheel-NAME-HASH/ holds
+// the archive folder, both files and about.json.
 constexpr const char* kUrlEnding = ".http";
 constexpr const char* kMetadataEnding = ".msgpack";
 constexpr int kFormat = 1;
@@ -27,8 +27,8 @@ std::vector<fs::path> folders_named(const fs::path& parent, std::string_view sta
   return found;
 }
 
-// A private index may have its token in the path. A short name, a word, the package's name and the
-// hash in PyPI's paths are no tokens.
+// A private index may have a token in its URL's path. A short name, a word, the package's name and
+// the hash in PyPI's paths do not count as tokens.
 bool may_be_token(const std::string& folder, const std::string& package) {
   constexpr size_t kShortestToken = 12;
   constexpr size_t kPypiHashDigits = 60;
@@ -88,11 +88,11 @@ void keep_wheel(const fs::path& cache, const fs::path& link, const fs::path& she
 
 struct StoredWheel {
   fs::path item;
-  fs::path link;  // These two are in the cache.
+  fs::path link;  // `link` and `archive` are paths in uv's cache.
   fs::path archive;
 };
 
-// The latest download of each wheel.
+// Returns the latest download of each wheel.
 std::vector<StoredWheel> stored_wheels(const fs::path& shelf, const fs::path& cache) {
   std::multimap<fs::file_time_type, fs::path, std::greater<>> newest_first;
   for (const auto& item : folders_named(shelf, kItemStart)) {
@@ -112,7 +112,7 @@ std::vector<StoredWheel> stored_wheels(const fs::path& shelf, const fs::path& ca
 
 }  // namespace
 
-void lend_metadata(const fs::path& shelf, const fs::path& cache) {
+void restore_metadata(const fs::path& shelf, const fs::path& cache) {
   for (const auto& wheel : stored_wheels(shelf, cache)) {
     if (fs::is_empty(wheel.item / "metadata")) continue;
     fs::create_directories(wheel.link.parent_path());
@@ -120,7 +120,7 @@ void lend_metadata(const fs::path& shelf, const fs::path& cache) {
   }
 }
 
-void lend_wheels(const fs::path& shelf, const fs::path& cache, const std::string& plan) {
+void restore_wheels(const fs::path& shelf, const fs::path& cache, const std::string& plan) {
   for (const auto& [item, link, archive] : stored_wheels(shelf, cache)) {
     const auto start = "+ " + link.parent_path().filename().string();
     const auto version = split(link.filename().native(), '-').at(0);
@@ -143,7 +143,7 @@ void keep_wheels(const fs::path& cache, const fs::path& shelf, const Strings& se
   }
 }
 
-void remove_first_releases_caches(const fs::path& shelf) {
+void remove_legacy_caches(const fs::path& shelf) {
   std::error_code ignored;
   for (const auto& cache : folders_named(shelf, "cache-")) fs::remove_all(cache, ignored);
 }

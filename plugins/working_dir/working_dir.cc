@@ -8,8 +8,8 @@
 namespace rayenv {
 namespace {
 
-// pip splits a line after it has put the folder in, so one with a space or a '#' needs another
-// name.
+// Returns the folder, or a symlink to it if its path has special characters. pip splits a
+// requirement line after it substitutes the path, so a space or a '#' would break the line.
 Result<fs::path> plain_name(const Call& call, const fs::path& folder) {
   const auto is_plain = [](unsigned char c) {
     return std::isalnum(c) != 0 ||

@@ -36,10 +36,10 @@ Result<fs::path> report_folder(const Call& call, const std::string& name) {
 }
 
 Status try_profiler(const Call& call, const fs::path& reports,
-                    const std::function<Command(const fs::path&)>& describe) {
+                    const std::function<Command(const fs::path&)>& make_command) {
   std::string folder = reports / "trial.XXXXXX";
   if (::mkdtemp(folder.data()) == nullptr) return system_error("cannot make " + folder);
-  auto command = describe(folder);
+  auto command = make_command(folder);
   command.job_env = command.in_env = true;
   const auto status = call.run(command).context("a trial run failed");
   std::error_code ignored;

@@ -1,4 +1,4 @@
-// What Ray's two profiler fields have in common.
+// Code shared by the plugins for Ray's two profiler fields, _nsight and _rocprof_sys.
 #pragma once
 
 #include <functional>
@@ -6,20 +6,21 @@
 
 namespace rayenv::shared {
 
-// The field's dict, `defaults` for "default", or an empty dict if it asks for nothing.
+// Returns the field's dict, `defaults` for "default", or an empty dict for an empty string.
 Result<Json> profiler_settings(const Value& field, const Json& defaults);
 
-// An option's value as text. Ray's go through a shell, so quotes around a whole one are taken off.
+// Returns an option's value as text. Quotes around the whole value are removed, because Ray passes
+// these values through a shell.
 Result<std::string> option_text(const Value& value);
 
-// `-k VALUE` for a key of one letter, and `--key=VALUE` for any other.
+// Returns `-k VALUE` for each one-letter key, and `--key=VALUE` for each other key.
 Result<Strings> option_flags(const Value& options);
 
-// Makes a folder among the node's logs, for the workers' reports.
+// Creates and returns the folder for the workers' reports, in the node's log folder.
 Result<fs::path> report_folder(const Call& call, const std::string& name);
 
-// Runs the command that `Command describe(folder)` gives for a passing folder below `reports`.
+// Does a trial run of the command that `make_command` returns for a temp folder in `reports`.
 Status try_profiler(const Call& call, const fs::path& reports,
-                    const std::function<Command(const fs::path&)>& describe);
+                    const std::function<Command(const fs::path&)>& make_command);
 
 }  // namespace rayenv::shared

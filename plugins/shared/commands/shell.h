@@ -1,4 +1,4 @@
-// Text that Ray's agent hands to a shell.
+// Parses text that Ray's agent would pass to a shell.
 #pragma once
 
 #include <optional>
@@ -6,7 +6,7 @@
 
 namespace rayenv::shared {
 
-// The words of text that uses nothing of the shell's but quotes and backslashes. Otherwise nothing.
+// Returns the words of `text`, or nullopt if it has shell syntax other than quotes and backslashes.
 std::optional<Strings> plain_words(std::string_view text);
 
 }  // namespace rayenv::shared

@@ -15,14 +15,14 @@ namespace {
 constexpr const char* kReportFile = "install.json";
 constexpr std::string_view kInWorkingDir = "<working_dir>";
 
-// Ray adds these either to the env of a submitted job's supervisor or to that of the job's workers.
+// Ray adds these variables either to the job supervisor's env or to the env of the job's workers.
 bool is_added_by_ray(const std::string& name) {
   return name == "RAY_worker_niceness" || name.starts_with("RAY_EXPERIMENTAL_NOSET_") ||
          name == "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR";
 }
 
-// These differ between two starts of one node.
-bool is_passing_variable(const std::string& name) {
+// These variables differ between two starts of the same node.
+bool is_volatile_variable(const std::string& name) {
   return name.starts_with("RAY_") || name.starts_with("RAYENV") ||
          contains({"_", "OLDPWD", "PWD", "SHLVL"}, name);
 }
@@ -80,12 +80,13 @@ Result<Variables> InstallInputs::of(const InstallReport& report, bool is_prepare
   if (report.has_builds) inputs["env_vars"];
   if (report.has_builds && !is_prepared) inputs["node_variables"];
   if (!request_.repositories.empty()) {
-    // Build tools may have come from there too.
+    // A source build may also have taken its build tools from a local repository.
     inputs["packages:" +
            (report.has_builds && !is_prepared ? "*" : join(report.file_prefixes, "/"))];
   }
   const auto uri = Value(call_.runtime_env(), "")["working_dir"].string().value_or("");
-  // A build may read and write anywhere in an unpacked working_dir, whose path names its content.
+  // A build may read and write anywhere in an unpacked working_dir. That folder's path identifies
+  // its content, so the path is the input.
   const bool ties_to_folder = !is_prepared && !to_lower(uri).starts_with("local://");
   for (const auto& path : report.projects) {
     const auto name = with_placeholder(path);
@@ -98,10 +99,10 @@ Result<Variables> InstallInputs::of(const InstallReport& report, bool is_prepare
     }
   }
   for (const auto& path : report.files) inputs["file:" + with_placeholder(path)];
-  return like(std::move(inputs));
+  return current_values(std::move(inputs));
 }
 
-Result<Variables> InstallInputs::like(Variables inputs) const {
+Result<Variables> InstallInputs::current_values(Variables inputs) const {
   for (auto& [name, value] : inputs) {
     RAYENV_ASSIGN(present, value_of(name));
     value = hash_text(present);
@@ -110,7 +111,7 @@ Result<Variables> InstallInputs::like(Variables inputs) const {
 }
 
 Result<std::string> InstallInputs::all_variables() const {
-  RAYENV_ASSIGN(inputs, like({{"env_vars", ""}, {"node_variables", ""}}));
+  RAYENV_ASSIGN(inputs, current_values({{"env_vars", ""}, {"node_variables", ""}}));
   return hash_text(to_json_text(inputs));
 }
 
@@ -142,7 +143,7 @@ Result<std::string> InstallInputs::value_of(const std::string& name) const {
 Result<std::string> InstallInputs::node_variables() const {
   RAYENV_ASSIGN(variables, call_.job_env());
   std::erase_if(variables, [&](const auto& variable) {
-    return env_vars_.contains(variable.first) || is_passing_variable(variable.first);
+    return env_vars_.contains(variable.first) || is_volatile_variable(variable.first);
   });
   return to_json_text(variables);
 }

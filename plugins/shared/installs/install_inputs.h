@@ -7,31 +7,33 @@
 
 namespace rayenv::shared {
 
-// What describe_install.py found, and then what the install depends on. It is kept in the entry.
+// What describe_install.py found, and the inputs that the install depends on. The report is saved
+// in the install's store entry.
 struct InstallReport {
   int format = 1;
-  std::string packages_dir;  // site-packages, from the environment's root.
-  Strings records;           // The .dist-info folders that the installer wrote.
-  Strings file_prefixes;     // Of the files in a local repository that it could have chosen from.
-  bool lines_are_pinned = false;  // All that the lines ask for, on this Python.
-  bool all_are_pinned = false;    // Their dependencies too.
-  bool has_builds = false;
-  Strings projects;  // These three are local paths.
-  Strings editables;
-  Strings files;
+  std::string packages_dir;       // site-packages, relative to the install's root.
+  Strings records;                // The .dist-info folders that the installer wrote.
+  Strings file_prefixes;          // Name prefixes of the candidate files in local repositories.
+  bool lines_are_pinned = false;  // Every requirement for this Python is pinned.
+  bool all_are_pinned = false;    // Every installed package is pinned, dependencies too.
+  bool has_builds = false;        // A package was built from source.
+  Strings projects;               // Local paths of the source trees that were built.
+  Strings editables;              // Local paths of editable packages.
+  Strings files;                  // Local paths of wheels and source archives.
 
-  bool has_only_packages = false;  // No worker can run in it: its packages go onto a virtualenv.
-  std::string node_files = {};     // See node_files_stamp.
-  Variables inputs = {};           // Each input's name, with a hash of its value at the install.
+  // If true, the entry has no interpreter, and its packages must be copied into a virtualenv.
+  bool has_only_packages = false;
+  std::string node_files = {};  // See node_files_stamp.
+  Variables inputs = {};        // Maps each input's name to its hash at install time.
 };
 
 struct DescribeRequest {
-  Strings python;  // The environment's own.
-  Strings tools;   // Packages that rayenv added, which need no pins. Nor does what they require.
+  Strings python;          // The install's interpreter.
+  Strings tools;           // Packages that rayenv added. They and their dependencies need no pins.
   bool only_pips = false;  // Leaves out the packages that pip did not install.
 };
 
-// The packages that scratch's records.json lists, if there is one, are left out.
+// Reports on the installed packages, apart from those in the scratch folder's records.json, if any.
 Result<InstallReport> describe_install(const Call& call, const Scratch& scratch,
                                        const InstallRequest& request,
                                        const DescribeRequest& describe);
@@ -40,11 +42,11 @@ Result<InstallReport> read_report(const fs::path& entry);
 
 inline constexpr const char* kClusterInput = "cluster";
 
-// A text that no other cluster has. Asking for it tells the host that the env will not outlast
-// this cluster.
+// Returns a name that is unique to this cluster. The call also tells the host that the env will not
+// outlast this cluster.
 Result<std::string> cluster_name(const Call& call);
 
-// Gives the inputs' present values.
+// Computes the current values of an install's inputs.
 class InstallInputs {
  public:
   InstallInputs(const Call& call, const InstallRequest& request)
@@ -52,12 +54,12 @@ class InstallInputs {
         request_(request),
         env_vars_(call.runtime_env().value("env_vars", Json::object())) {}
 
-  // Those that an install with this report has. What `rayenv prepare` installs keeps the versions
-  // and builds that it got, and does not depend on the node's other variables.
+  // Returns the inputs of an install with this report. An install from `rayenv prepare` keeps its
+  // versions and builds, and does not depend on the node's other variables.
   Result<Variables> of(const InstallReport& report, bool is_prepared) const;
-  // The inputs of the same names.
-  Result<Variables> like(Variables inputs) const;
-  // A hash of every variable that a source build gets.
+  // Returns `inputs` with each value replaced by the hash of its current value.
+  Result<Variables> current_values(Variables inputs) const;
+  // Returns a hash of every variable that a source build gets.
   Result<std::string> all_variables() const;
 
  private:

@@ -5,10 +5,10 @@
 namespace rayenv::shared {
 namespace {
 
-// Endings of keys.
+// Suffixes of store keys.
 constexpr const char* kPrepared = " prepared";
 constexpr const char* kForCluster = " for cluster ";
-constexpr const char* kItsReport = " report";
+constexpr const char* kReportSuffix = " report";
 constexpr const char* kCannotInstall = " cannot install";
 
 Status leave_empty(const fs::path& /*entry*/) { return {}; }
@@ -17,7 +17,8 @@ bool is_missing(const Result<Install>& install) {
   return install.status().code() == RAYENV_NOT_FOUND;
 }
 
-// A job asks the servers once, and keeps the answer for as long as it uses the install.
+// Returns a text that changes when the files at `urls` do. A job asks the servers once, and keeps
+// the answer for as long as it uses the install.
 Result<std::string> url_versions(const Call& call, const Strings& urls, Strings python) {
   const Entry entry{"versions of " + join(urls, "\n"), "", RAYENV_ENTRY_THIS_USE};
   RAYENV_ASSIGN(folder, call.store_entry(entry, [&](const fs::path& empty) -> Status {
@@ -77,7 +78,8 @@ Result<Installs> Installs::open(const Call& call, std::string label, InstallRequ
     RAYENV_ASSIGN(versions, url_versions(call, request.unhashed_urls, python));
     request.key += versions;
   }
-  request.key = hash_text(request.key);  // It may hold a secret, and install_of_job stores it.
+  // The key is hashed because it may contain a secret, and install_of_job writes it to disk.
+  request.key = hash_text(request.key);
   Installs installs(call, std::move(label), std::move(request));
   RAYENV_ASSIGN(number, call.fact(RAYENV_FACT_NODE_CLUSTER_NUMBER));
   if (number != "0") installs.request_.key += kForCluster + number + ".";
@@ -89,7 +91,7 @@ bool Installs::is_own(const Install& install) const {
          !install.key.starts_with(request_.key + kForCluster);
 }
 
-Result<Install> Installs::find_first_clusters() const {
+Result<Install> Installs::find_in_first_cluster() const {
   if (is_first_cluster()) return Status(RAYENV_NOT_FOUND, "this cluster is the first");
   auto first = *this;
   first.request_.key = first_clusters_key_;
@@ -130,7 +132,7 @@ Result<Install> Installs::search(Search wanted) const {
   for (int step = 0; step < kLongestChain; ++step) {
     bool was_built = false;
     std::optional<Install> install;
-    const Entry beside{wanted.key + kItsReport, "", wanted.flags()};
+    const Entry beside{wanted.key + kReportSuffix, "", wanted.flags()};
     RAYENV_ASSIGN(folder, call_.store_entry(beside, [&](const fs::path& empty) -> Status {
       RAYENV_ASSIGN(opened, open_install(wanted, was_built));
       install = opened;
@@ -138,12 +140,12 @@ Result<Install> Installs::search(Search wanted) const {
     }));
     if (was_built) return *install;
     RAYENV_ASSIGN(report, read_report(folder));
-    RAYENV_ASSIGN(now, inputs().like(report.inputs));
+    RAYENV_ASSIGN(now, inputs().current_values(report.inputs));
     if (now == report.inputs) {
-      // The install may have been evicted and built again since, and so have other inputs.
+      // The install may have been evicted and rebuilt with other inputs since the report was saved.
       RAYENV_ASSIGN(opened, open_install(wanted, was_built));
       if (was_built || opened.report.inputs == now) return opened;
-      RAYENV_ASSIGN(own, inputs().like(opened.report.inputs));
+      RAYENV_ASSIGN(own, inputs().current_values(opened.report.inputs));
       if (own == opened.report.inputs) return opened;
       now = own;
     }
@@ -168,26 +170,26 @@ Result<Install> Installs::open_install(const Search& wanted, bool& was_built) co
   }));
   RAYENV_ASSIGN(report, read_report(folder));
   if (was_built && report.lines_are_pinned) {
-    RAYENV_ASSIGN(note, latest_note());
+    RAYENV_ASSIGN(note, latest_key_file());
     RAYENV_TRY(write_file(note, wanted.key.substr(first_clusters_key_.size())));
   }
   return Install{folder, report, wanted.key};
 }
 
-// It holds the ending of the key of the latest install, whichever cluster made that install.
-Result<fs::path> Installs::latest_note() const {
+// Returns the path of the file that holds the key suffix of the latest install by any cluster.
+Result<fs::path> Installs::latest_key_file() const {
   RAYENV_ASSIGN(shelf, call_.shelf());
   return shelf / ("latest-" + hash_text(first_clusters_key_));
 }
 
 Result<Install> Installs::earlier_clusters_install() const {
-  RAYENV_ASSIGN(note, latest_note());
+  RAYENV_ASSIGN(note, latest_key_file());
   RAYENV_ASSIGN(ending, read_file(note));
   RAYENV_ASSIGN(folder, existing_entry(call_, first_clusters_key_ + ending));
   RAYENV_ASSIGN(report, read_report(folder));
   auto others = report.inputs;
   others.erase(kClusterInput);
-  RAYENV_ASSIGN(now, inputs().like(others));
+  RAYENV_ASSIGN(now, inputs().current_values(others));
   if (now != others || !report.lines_are_pinned) return Status(RAYENV_NOT_FOUND, "there is none");
   return Install{folder, report, first_clusters_key_ + ending};
 }

@@ -21,7 +21,8 @@ Result<Strings> or_node_python(const Call& call, const Json& chosen) {
   return chosen.empty() ? Strings{node_python} : chosen.get<Strings>();
 }
 
-// The answer is stored, since starting Python would be most of a reused env's time.
+// Returns the output of describe_python.py. It is cached in the store, since starting Python would
+// take most of the time of a setup that reuses an install.
 Result<Json> describe(const Call& call, const Strings& python) {
   struct stat program {};
   ::stat(python.front().c_str(), &program);
@@ -31,7 +32,7 @@ Result<Json> describe(const Call& call, const Strings& python) {
   for (const char* name : {"HOME", "PYTHONHOME", "PYTHONNOUSERSITE", "PYTHONUSERBASE"}) {
     key.push_back(std::getenv(name) == nullptr ? "" : std::getenv(name));
   }
-  // A command of several words may lead to another interpreter at any time.
+  // A command of several words may start a different interpreter at any time.
   const Entry entry{to_json_text(key), "about " + python.front(),
                     python.size() > 1 ? RAYENV_ENTRY_THIS_CLUSTER : 0};
   RAYENV_ASSIGN(folder, call.store_entry(entry, [&](const fs::path& empty) -> Status {
@@ -44,7 +45,8 @@ Result<Json> describe(const Call& call, const Strings& python) {
   return Json::parse(text);
 }
 
-// Their names hold their versions. rayenv's own package does not steer an installer.
+// Lists the packages in `folder` by their metadata folders, whose names include the version. The
+// current key format leaves out rayenv, which does not affect an installer.
 std::string packages_in(const fs::path& folder, KeyFormat format) {
   std::set<std::string> found;
   std::error_code ignored;

@@ -40,7 +40,7 @@ Result<fs::path> make_unique_folder(const fs::path& parent, const std::string& p
   return fs::path(name);
 }
 
-// As Python's tempfile chooses.
+// Chooses the parent folder as Python's tempfile module does.
 Result<fs::path> make_temp_folder(const Call& call) {
   RAYENV_ASSIGN(variables, call.job_env());
   for (const char* name : {"TMPDIR", "TEMP", "TMP"}) {
@@ -57,7 +57,7 @@ Result<std::unique_ptr<Scratch>> Scratch::make(const Call& call) {
   RAYENV_ASSIGN(session_dir, call.fact(RAYENV_FACT_NODE_SESSION_DIR));
   RAYENV_ASSIGN(root, make_unique_folder(session_dir, "install_"));
   scratch->root_ = root;
-  // A container sees the session folder, and not the node's temp folder.
+  // A container sees the session folder, but not the node's temp folder.
   const bool is_enclosed = call.fact(RAYENV_FACT_PLATFORM).ok();
   auto temp = is_enclosed ? make_unique_folder(root, "r") : make_temp_folder(call);
   if (!temp.ok()) temp = make_unique_folder(root, "r");

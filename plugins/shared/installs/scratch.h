@@ -1,5 +1,5 @@
-// The passing folders of one install. They are where Ray's agent has them, and not in the store, so
-// that no settings file above the store steers an installer and a build's paths are short.
+// The temp folders of one install. They are where Ray's agent puts them, outside the store, so that
+// no settings file above the store affects an installer and so that build paths are short.
 #pragma once
 
 #include <memory>
@@ -16,18 +16,18 @@ class Scratch {
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch();
 
-  // In Ray's session folder, for files that are passed to a command.
+  // A folder in Ray's session folder, for files that are passed to a command.
   const fs::path& root() const { return root_; }
-  // Empty, so that no module there can shadow an installer's.
+  // An empty folder, so that no module in the current folder can shadow an installer's modules.
   fs::path cwd() const { return root_ / "exec_cwd"; }
-  // In the job's TMPDIR. Installers build there, so a cancelled install leaves nothing.
+  // A folder in the job's TMPDIR. Installers build there, so a cancelled install leaves nothing.
   const fs::path& temp() const { return temp_; }
-  // One of the Python files of plugins/shared. They import each other.
+  // Returns the path of a script from plugins/shared/scripts. The scripts import each other.
   fs::path script(const std::string& name) const { return root_ / "scripts" / name; }
 
-  // With the job's variables, where its workers will run.
+  // Returns a command that runs with the job's variables, where the env's workers will run.
   Command command(Strings args) const;
-  // One of the scripts, which no variable of the job's steers.
+  // Returns a command that runs a script without the job's variables.
   Command script_command(Strings python, const std::string& name, const Strings& args) const;
 
  private:

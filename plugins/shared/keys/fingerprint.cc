@@ -14,14 +14,15 @@
 namespace rayenv::shared {
 namespace {
 
-constexpr size_t kMostInRepository = 10000;
+constexpr size_t kMaxRepositoryFiles = 10000;
 
 std::string to_text(XXH128_hash_t hash) {
   return std::to_string(hash.high64) + std::to_string(hash.low64);
 }
 
-// A zip ends with a directory that has each member's checksum, so the rest need not be read.
-off_t start_of_summary(const UniqueFd& file, off_t size) {
+// Returns the offset of a zip's central directory, or 0. That directory has each member's checksum,
+// so the rest of the file need not be read.
+off_t central_directory_offset(const UniqueFd& file, off_t size) {
   std::array<unsigned char, 22> end{};
   const auto count = static_cast<off_t>(end.size());
   if (size < count || ::pread(file.get(), end.data(), end.size(), size - count) != count ||
@@ -32,9 +33,9 @@ off_t start_of_summary(const UniqueFd& file, off_t size) {
   return start < size && start != UINT32_MAX ? start : 0;
 }
 
-using Files = std::map<std::string, fs::path>;  // By their path in the folder.
+using Files = std::map<std::string, fs::path>;  // Keyed by the path relative to the folder.
 
-// `wanted` gets each entry and its depth, and chooses files to take and folders to enter.
+// `wanted` gets each entry and its depth, and returns whether to list the file or enter the folder.
 template <class Wanted>
 Files files_in(const fs::path& folder, size_t most, const Wanted& wanted) {
   Files files;
@@ -44,7 +45,7 @@ Files files_in(const fs::path& folder, size_t most, const Wanted& wanted) {
   for (fs::recursive_directory_iterator entry(folder, kOptions, problem), end;
        !problem && entry != end && files.size() <= most; entry.increment(problem)) {
     std::error_code ignored;
-    // A link to a folder above it would never end.
+    // Following a link to an ancestor folder would never end.
     const bool loops = entry->is_symlink(ignored) && entry->is_directory(ignored) &&
                        (fs::canonical(entry->path().parent_path(), ignored) / "")
                            .native()
@@ -79,8 +80,8 @@ Strings links_in(const std::string& page) {
   return links;
 }
 
-// File names spell a package's name in several ways.
-std::string in_one_spelling(const std::string& name) {
+// File names spell a package's name with varying case and separators.
+std::string normalize_name(const std::string& name) {
   auto text = to_lower(name);
   std::ranges::replace_if(
       text, [](char c) { return c == '_' || c == '.'; }, '-');
@@ -102,7 +103,7 @@ std::string file_fingerprint(const fs::path& file) {
   XXH3_state_t state;
   XXH3_128bits_reset(&state);
   std::array<char, 65536> buffer;
-  auto at = file.extension() == ".whl" ? start_of_summary(fd, info.st_size) : 0;
+  auto at = file.extension() == ".whl" ? central_directory_offset(fd, info.st_size) : 0;
   for (ssize_t count = 0; (count = ::pread(fd.get(), buffer.data(), buffer.size(), at)) > 0;) {
     XXH3_128bits_update(&state, buffer.data(), static_cast<size_t>(count));
     at += count;
@@ -115,7 +116,8 @@ std::string project_fingerprint(const fs::path& folder) {
     static const Strings kTools{".git",          ".hg",         ".mypy_cache", ".nox",
                                 ".pytest_cache", ".ruff_cache", ".tox",        "__pycache__"};
     const std::string name = entry.path().filename();
-    // setuptools writes these. The rest of build/ may be what another tool made for it to package.
+    // setuptools writes these folders. The rest of build/ may be another tool's output that goes
+    // into the package.
     const bool is_built = depth == 1 && entry.path().parent_path().filename() == "build" &&
                           (name == "lib" || name.starts_with("lib.") || name.starts_with("temp.") ||
                            name.starts_with("bdist.") || name.starts_with("scripts-"));
@@ -128,7 +130,7 @@ std::string project_fingerprint(const fs::path& folder) {
 
 std::string repository_fingerprint(const fs::path& folder, int depth) {
   auto files =
-      files_in(folder, kMostInRepository, [&](const fs::directory_entry& entry, int level) {
+      files_in(folder, kMaxRepositoryFiles, [&](const fs::directory_entry& entry, int level) {
         static const Strings kEndings{".bz2", ".gz",  ".htm", ".html", ".json",
                                       ".tar", ".tgz", ".whl", ".xz",   ".zip"};
         std::error_code ignored;
@@ -136,24 +138,24 @@ std::string repository_fingerprint(const fs::path& folder, int depth) {
                                            : contains(kEndings, entry.path().extension().native());
       });
   for (const auto& [name, page] : decltype(files)(files)) {
-    if (files.size() > kMostInRepository || !is_page(page)) continue;
+    if (files.size() > kMaxRepositoryFiles || !is_page(page)) continue;
     for (const auto& link : links_in(read_file(page).value_or(""))) {
       if (link.find_first_of("#:") == std::string::npos)
         files[name + " " + link] = page.parent_path() / link;
     }
   }
-  return files.size() > kMostInRepository ? "" : fingerprint_of(files);
+  return files.size() > kMaxRepositoryFiles ? "" : fingerprint_of(files);
 }
 
 std::string packages_fingerprint(const fs::path& repository, int depth, const Strings& prefixes) {
   Strings starts;
-  std::ranges::transform(prefixes, std::back_inserter(starts), in_one_spelling);
+  std::ranges::transform(prefixes, std::back_inserter(starts), normalize_name);
   const auto is_wanted = [&](const fs::path& file) {
-    const auto name = in_one_spelling(file.filename());
+    const auto name = normalize_name(file.filename());
     return std::ranges::any_of(starts, [&](const auto& start) { return name.starts_with(start); });
   };
   const auto is_wanted_folder = [&](const fs::path& folder) {
-    const auto name = in_one_spelling(folder.filename()) + "-";
+    const auto name = normalize_name(folder.filename()) + "-";
     return std::ranges::any_of(starts, [&](const auto& start) { return start.starts_with(name); });
   };
   auto found = files_in(repository, SIZE_MAX, [&](const fs::directory_entry& entry, int level) {
@@ -166,7 +168,7 @@ std::string packages_fingerprint(const fs::path& repository, int depth, const St
   for (const auto& [name, file] : found) {
     if (!is_page(file)) files[name] = file;
     for (const auto& link : is_page(file) ? links_in(read_file(file).value_or("")) : Strings()) {
-      // A link with a hash or a host counts by its text alone.
+      // A link with a hash or a host names no local file, so only its text is hashed.
       if (is_wanted(link.substr(0, link.find_first_of("#?")))) {
         files[name + " " + link] = file.parent_path() / link;
       }
@@ -185,12 +187,12 @@ std::string virtualenv_stamp(const fs::path& root) {
   paths.push_back(nullptr);
   const std::unique_ptr<FTS, int (*)(FTS*)> tree(
       ::fts_open(paths.data(), FTS_PHYSICAL | FTS_NOCHDIR, nullptr), ::fts_close);
-  uint64_t sum = 0;  // So that the order of a folder's entries does not count.
+  uint64_t sum = 0;  // A sum does not depend on the order of a folder's entries.
   while (auto* entry = tree ? ::fts_read(tree.get()) : nullptr) {
     if (entry->fts_info == FTS_D && std::strcmp(entry->fts_name, "__pycache__") == 0) {
       ::fts_set(tree.get(), entry, FTS_SKIP);
     } else if (entry->fts_info == FTS_F) {
-      // An image's layers keep whole seconds.
+      // Whole seconds are used, since an image's layers keep no finer times.
       const std::array<int64_t, 2> numbers{entry->fts_statp->st_size, entry->fts_statp->st_mtime};
       sum += XXH3_64bits_withSeed(entry->fts_path, entry->fts_pathlen,
                                   XXH3_64bits(numbers.data(), sizeof(numbers)));

@@ -8,7 +8,7 @@ namespace {
 constexpr auto kNone = std::string::npos;
 constexpr int kIndexDepth = 1;
 
-bool steers_compiler(const std::string& name) {
+bool affects_compiler(const std::string& name) {
   static const Strings kNames{
       "CC",           "CFLAGS",          "CPATH",     "CPPFLAGS",
       "CUDA_HOME",    "CUDA_PATH",       "CXX",       "CXXFLAGS",
@@ -17,7 +17,7 @@ bool steers_compiler(const std::string& name) {
   return name.starts_with("CMAKE_") || name.starts_with("SETUPTOOLS_") || contains(kNames, name);
 }
 
-// PIP_FIND_LINKS gives "find-links". Other variables give "".
+// Returns the option that a PIP_* or UV_* variable sets, such as "find-links", or else "".
 std::string option_of(const std::string& name) {
   if (!name.starts_with("PIP_") && !name.starts_with("UV_")) return "";
   auto option = to_lower(name.substr(name.find('_') + 1));
@@ -25,7 +25,7 @@ std::string option_of(const std::string& name) {
   return option;
 }
 
-bool changes_no_result(const std::string& option) {
+bool is_irrelevant_option(const std::string& option) {
   static const Strings kOptions{"cache-dir",
                                 "default-timeout",
                                 "disable-pip-version-check",
@@ -53,7 +53,7 @@ std::string long_name(char letter) {
   return kNames.contains(letter) ? kNames.at(letter) : "";
 }
 
-// Which compilers a PATH leads to.
+// Returns the path and size of each compiler found on `search_path`.
 std::string compilers_on(const std::string& search_path) {
   std::string found;
   for (const char* name : {"cc", "c++", "gcc", "g++", "nvcc", "rustc"}) {
@@ -96,11 +96,11 @@ InstallKey::InstallKey(Variables variables, KeyFormat format)
 void InstallKey::add_variables() {
   for (const auto& [name, value] : variables_) {
     const auto option = option_of(name);
-    if (value.empty() || changes_no_result(option)) continue;
-    if (steers_compiler(name) || option.find("build") != kNone || option == "config-settings") {
+    if (value.empty() || is_irrelevant_option(option)) continue;
+    if (affects_compiler(name) || option.find("build") != kNone || option == "config-settings") {
       add_build_text(name + "=" + value);
     }
-    // A proxy changes no result, but the keys that release 0.1.0 stored have it.
+    // A proxy does not affect the install, but rayenv 0.1.0 put proxy variables in its keys.
     const bool is_old_proxy =
         format_ == KeyFormat::kFirstRelease && to_lower(name).ends_with("_proxy");
     if (is_old_proxy || name == "NETRC") add_text(name + "=" + value);
@@ -133,7 +133,8 @@ void InstallKey::add_text(std::string_view text) {
 }
 
 void InstallKey::add_build_text(std::string_view text) {
-  // A build may read anything in the working_dir that a setting points to, so that path counts.
+  // Unlike add_text, this keeps the working_dir's path in the key, since a build may read anything
+  // in the working_dir that a setting points to.
   const auto part = std::to_string(text.size()) + ":" + std::string(text);
   request_.key += part;
   request_.build_key += part;
@@ -173,7 +174,7 @@ void InstallKey::add_requirement(const std::string& line, bool only_constrains) 
   auto& requirement =
       request_.lines.emplace_back(RequirementLine{Requirement::parse(line), only_constrains})
           .requirement;
-  // With no '/' in it, a file's name reads like a package's.
+  // A file name with no '/' is parsed as a package name.
   if (requirement.location.empty() && is_archive_name(requirement.text)) {
     requirement.location = requirement.text;
   }
@@ -206,7 +207,7 @@ void InstallKey::add_options(const Strings& words, const fs::path& folder) {
                        : i + 1 < words.size() ? words[i + 1]
                                               : "";
     if (name.empty() || !add_option(name, value, folder)) {
-      // Among an installer's options, such a word may be a package.
+      // An absolute path among the installer's options may be a package file.
       if (word.starts_with('/')) add_text(file_fingerprint(word));
       add_text(word);
     } else if (!attached) {
@@ -250,7 +251,7 @@ bool InstallKey::add_option(const std::string& name, std::string value, const fs
   return true;
 }
 
-// It stays where it is, so its path counts and its code does not.
+// An editable package stays in place, so the key covers its path and build settings, not its code.
 void InstallKey::add_editable(const std::string& location) {
   note_unread_lines();
   auto path = local_path(Requirement::parse(location).location);
@@ -284,7 +285,7 @@ InstallRequest InstallKey::finish() {
     return is_new ? read_file(file).value_or("") : "";
   };
   for (; !pending_settings_.empty(); pending_settings_.pop_front()) {
-    std::string option;  // A value may go on over several lines.
+    std::string option;  // Kept across lines, since a value may span several.
     for (auto line : logical_lines(take(pending_settings_.front()))) {
       add_text(line);
       const auto end = line.find_first_of("=:");

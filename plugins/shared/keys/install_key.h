@@ -1,4 +1,4 @@
-// What decides whether two envs can share one install, and for how long.
+// Computes the key that decides whether two envs can share one install, and for how long.
 #pragma once
 
 #include <deque>
@@ -11,7 +11,7 @@ namespace rayenv::shared {
 
 inline constexpr const char* kWorkingDirVariable = "RAY_RUNTIME_ENV_CREATE_WORKING_DIR";
 
-// Release 0.1.0 put more in a key. Its keys are still computed, to find the envs that it prepared.
+// rayenv 0.1.0 put more in a key. Its keys are still computed, to find the installs it prepared.
 enum class KeyFormat { kCurrent, kFirstRelease };
 
 struct RequirementLine {
@@ -21,47 +21,47 @@ struct RequirementLine {
 
 struct LocalRepository {
   fs::path path;
-  int depth = 0;  // How many levels of folders it has.
+  int depth = 0;  // The number of folder levels below `path`.
 };
 
-// What an install's lines, options and settings say, as far as they are read for its key.
+// An install's key, and what was learned from its requirements, options and settings.
 struct InstallRequest {
   std::string key;
   std::string build_key;  // The part of the key that also decides how a source package builds.
   std::vector<RequirementLine> lines = {};
   std::vector<LocalRepository> repositories = {};
-  Strings unhashed_urls = {};     // Of packages and of requirement files.
-  bool has_unread_lines = false;  // Something that is not in `lines` may ask for packages too.
-  fs::path start_dir = {};        // The working_dir, if a relative path has to start there.
+  Strings unhashed_urls = {};     // URLs of packages and of requirements files.
+  bool has_unread_lines = false;  // Packages may also be requested outside `lines`.
+  fs::path start_dir = {};        // The working_dir, if a relative path refers to it.
 };
 
-// Covers the inputs that are known before an install. A local file counts by its content and not by
-// its path, so an env whose working_dir has other code, or whose node has another home, gets the
-// same key. installs.h has the inputs that are known only afterwards.
+// Builds a key from the inputs that are known before an install. A local file counts by its content
+// and not by its path, so the key stays the same for a working_dir with other code or a node with
+// another home folder. install_inputs.h has the inputs that are known only afterwards.
 class InstallKey {
  public:
-  // Covers the installer's `variables`, and the settings files of pip that they lead to.
+  // Adds the installer's `variables`, and the pip settings files that they lead to.
   explicit InstallKey(Variables variables, KeyFormat format = KeyFormat::kCurrent);
 
   void add_text(std::string_view text);
-  // For what also decides how a source package builds.
+  // Adds text that also affects how a source package builds.
   void add_build_text(std::string_view text);
   void add_requirements(const Strings& lines);
   void add_options(const Strings& words) { add_options(words, {}); }
-  // An installer's settings, in INI, TOML or YAML. A file that is missing adds nothing.
+  // Adds an installer's settings file, in INI, TOML or YAML. A missing file adds nothing.
   void add_settings(const fs::path& file);
-  // A folder of packages, if `location` is local.
+  // Adds a package index or find-links location, which may be a URL or a local folder.
   void add_repository(const std::string& location, int depth);
   void note_unread_lines() { request_.has_unread_lines = true; }
 
-  // The variable's value, or "".
+  // Returns the variable's value, or "".
   std::string variable(const std::string& name) const;
-  // $XDG_CONFIG_HOME and $XDG_CONFIG_DIRS, or their defaults.
+  // Returns $XDG_CONFIG_HOME and $XDG_CONFIG_DIRS, or their defaults.
   std::vector<fs::path> settings_folders() const;
 
   KeyFormat format() const { return format_; }
 
-  // Reads the files that have been named so far.
+  // Reads the settings and requirements files that were added, and returns the result.
   InstallRequest finish();
 
  private:
@@ -74,10 +74,10 @@ class InstallKey {
   void add_lines(const std::string& text, const fs::path& folder, bool only_constrains);
   void add_requirement(const std::string& line, bool only_constrains);
   void add_options(const Strings& words, const fs::path& folder);
-  // False if the option names no file.
+  // Returns false, and adds nothing, if the option is not one that names a file or URL.
   bool add_option(const std::string& name, std::string value, const fs::path& folder);
   void add_editable(const std::string& location);
-  // A relative path starts in the working_dir, if there is one.
+  // Resolves a relative path against the working_dir, if the path exists there.
   fs::path from_working_dir(const fs::path& path);
 
   const Variables variables_;
@@ -85,7 +85,7 @@ class InstallKey {
   InstallRequest request_;
   std::deque<Included> pending_;
   std::deque<fs::path> pending_settings_;
-  std::set<std::pair<fs::path, bool>> seen_;  // With Included::only_constrains.
+  std::set<std::pair<fs::path, bool>> seen_;  // Files read, each with its only_constrains.
 };
 
 }  // namespace rayenv::shared

@@ -23,7 +23,7 @@ std::string without_byte_order_mark(std::string text) {
   return narrow;
 }
 
-// Where `what` first stands at the start or after a space.
+// Returns the first position of `what` that is at the line's start or after a space.
 size_t find_word(std::string_view line, char what) {
   for (size_t at = line.find(what); at != std::string::npos; at = line.find(what, at + 1)) {
     if (at == 0 || is_space(line[at - 1])) return at;
@@ -31,7 +31,7 @@ size_t find_word(std::string_view line, char what) {
   return std::string::npos;
 }
 
-// The NAME of the ${NAME} that starts there, or "".
+// Returns the NAME of the ${NAME} that starts at `at`, or "".
 std::string name_at(std::string_view text, size_t at) {
   const auto end = text.find_first_of("$}\n", at + 2);
   return end != std::string::npos && text[end] == '}'
@@ -111,7 +111,7 @@ Requirement Requirement::parse(std::string_view text) {
   const auto options = std::min(find_word(text, '-'), text.size());
   parsed.options = words_of(text.substr(options));
   text = text.substr(0, options);
-  // A URL may hold a ';', so a marker after one needs a space.
+  // A URL may contain a ';', so a marker after a URL needs a space next to its ';'.
   const bool has_url = text.find("://") != std::string::npos;
   const auto marker = has_url ? std::min(text.find("; "), text.find(" ;")) : text.find(';');
   if (marker != std::string::npos) parsed.marker = trim(text.substr(text.find(';', marker) + 1));

@@ -18,7 +18,7 @@ Status check_uris(const Value& list) {
 Result<fs::path> folder_of(const Call& call, const std::string& uri) {
   constexpr std::string_view kInPlace = "local://";
   if (!to_lower(uri).starts_with(kInPlace)) {
-    // An upload holds the folder's contents, so a lone folder in it is part of the project.
+    // A gcs:// upload holds a folder's contents, so a single top-level folder is not stripped.
     return call.unpack(
         uri, RAYENV_FETCH_PROJECT | (uri.starts_with("gcs://") ? 0 : RAYENV_FETCH_STRIP_TOP));
   }

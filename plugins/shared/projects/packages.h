@@ -1,4 +1,4 @@
-// The URIs by which Ray's fields name code.
+// Checks and resolves the URIs in working_dir, py_modules and java_jars.
 #pragma once
 
 #include <rayenv/call.hpp>
@@ -7,10 +7,11 @@ namespace rayenv::shared {
 
 // Fails unless the value is a URI.
 Status check_uri(const Value& value);
-// The same for each item of a list.
+// Fails unless the value is a list of URIs.
 Status check_uris(const Value& list);
 
-// The folder that a local:// URI names, or else the one into which the archive is unpacked.
+// Returns the folder that a local:// URI names. For any other URI, unpacks the archive and returns
+// its folder.
 Result<fs::path> folder_of(const Call& call, const std::string& uri);
 
 }  // namespace rayenv::shared

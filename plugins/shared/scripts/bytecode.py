@@ -1,7 +1,7 @@
 """Compiles an env's modules, once for all envs: python -c THIS LISTING PACKAGES DONE.
 
-LISTING names the unpacked wheels on the shelf whose files PACKAGES has. The work may be cut short
-at any point, and a wheel may be evicted meanwhile.
+LISTING names the unpacked wheels in the wheel cache that were copied to PACKAGES. The file DONE is
+created at the end. The script may be killed at any point, and a wheel may be evicted while it runs.
 """
 
 import contextlib
@@ -40,17 +40,17 @@ def compile_once(source: str, original: str, time: int, size: int) -> None:
         with contextlib.suppress(FileNotFoundError):
             if os.path.samefile(shared, own):
                 return
-        share(shared, own)  # Also in place of a worker's copy, which would only take room.
+        share(shared, own)  # This also replaces a worker's own copy, to save space.
         return
     if not is_compiled(own, time, size):
         mode = py_compile.PycInvalidationMode.TIMESTAMP
         py_compile.compile(source, own, doraise=True, invalidation_mode=mode)
-    if is_compiled(own, time, size):  # Unless a worker has written to the source.
+    if is_compiled(own, time, size):  # False if a worker has modified the source.
         share(own, shared)
 
 
 def imports_of(name: str, source: str) -> Iterator[str]:
-    """The names that a module's top level seems to import, some of which are no modules."""
+    """Yields the names that a module's top level seems to import. Some are not modules."""
     package = name.split(".")[: None if source.endswith("/__init__.py") else -1]
     with contextlib.suppress(OSError), open(source, encoding="latin-1") as file:
         for dots, origin, members, plain in IMPORT.findall("\n" + file.read()):
@@ -61,7 +61,7 @@ def imports_of(name: str, source: str) -> Iterator[str]:
 
 
 def in_import_order(modules: dict[str, Module]) -> Iterator[Module]:
-    """What the top-level packages seem to import, and then the other modules, with tests last."""
+    """Yields what the top-level packages seem to import, then the other modules, tests last."""
     wanted = [name for name in modules if "." not in name]  # pip installs a dependency first.
     while wanted:
         if module := modules.pop(name := wanted.pop(), None):
@@ -71,7 +71,7 @@ def in_import_order(modules: dict[str, Module]) -> Iterator[Module]:
 
 
 def in_compile_order(modules: dict[str, Module]) -> Iterator[Module]:
-    """Each batch is reversed, since a worker that has started compiles it from its first module."""
+    """Reverses each batch, since a running worker compiles the batch from its first module."""
     ordered = in_import_order(modules)
     while batch := list(itertools.islice(ordered, BATCH_MODULES)):
         yield from reversed(batch)

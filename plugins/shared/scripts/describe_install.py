@@ -1,7 +1,7 @@
-"""Says what an installer put in this Python's environment: python describe_install.py SCRATCH.
+"""Reports what an installer added to this Python: python describe_install.py SCRATCH.
 
 It reads SCRATCH/question.json and SCRATCH/records.json, the packages from before the install, and
-writes SCRATCH/answer.json. plugins/shared/installs/installs.h explains the answer's fields.
+writes SCRATCH/answer.json. InstallReport in installs/install_inputs.h explains its fields.
 """
 
 from __future__ import annotations
@@ -61,11 +61,11 @@ class Package:
         return self.name in pins
 
 
-def judge_lines(lines: list[dict[str, Any]]) -> tuple[set[str], bool]:
-    """The names that are pinned for this Python, and whether all that the lines ask for is."""
+def find_pins(lines: list[dict[str, Any]]) -> tuple[set[str], bool]:
+    """Returns the names that are pinned for this Python, and whether every requirement is."""
     try:
         from packaging.requirements import Requirement
-    except ImportError:  # Ray needs it, so this environment cannot run a worker either.
+    except ImportError:  # Ray needs packaging, so this install cannot run a worker either.
         return set(), False
     wanted, pins, locations_are_fixed = set(), set(), True
     for line in lines:
@@ -78,7 +78,7 @@ def judge_lines(lines: list[dict[str, Any]]) -> tuple[set[str], bool]:
                 pins.add(line["name"])
                 continue
             specifiers = Requirement(line["text"]).specifier
-        except ValueError:  # The installer understood more than this does.
+        except ValueError:  # The installer accepts syntax that packaging does not.
             return set(), False
         if any(each.operator.startswith("==") and "*" not in each.version for each in specifiers):
             pins.add(line["name"])
@@ -95,7 +95,7 @@ def needed_by(roots: list[str], packages: list[Package]) -> set[str]:
 
 
 def drop_url_query(record: str) -> None:
-    """An installer notes a package's URL with its query, which may be a signature."""
+    """Removes the query, which may be a signature, from the URL that the installer recorded."""
     path = f"{PACKAGES}/{record}/direct_url.json"
     if "?" in (text := read_text(path)):
         with open(path, "w", encoding="utf-8") as file:
@@ -109,10 +109,10 @@ def describe(question: dict[str, Any], before: dict[str, list[int]]) -> dict[str
     new = [Package(record) for record in sorted(now) if now[record] != before.get(record)]
     if question["only_pips"]:
         new = [each for each in new if read_text(f"{each.folder}/INSTALLER").strip() == "pip"]
-    pins, lines_are_pinned = judge_lines(question["lines"])
+    pins, lines_are_pinned = find_pins(question["lines"])
     hashed = {bare_url(line["location"]) for line in question["lines"] if line["is_fixed"]}
     tools = needed_by(question["tools"], new)
-    # A package from an old installer, or an editable one, has no list of files to be copied by.
+    # An editable package, or a package from an old installer, has no file list to copy it by.
     is_movable = all(each.record.endswith(".dist-info") and not each.is_editable for each in new)
     # With --target or --prefix, the packages are in a folder that the store does not keep.
     may_be_elsewhere = bool(question["lines"]) and not new

@@ -1,4 +1,4 @@
-"""Gives an install files of its own, so that a write to one of them reaches no other install."""
+"""Copies files for an install, so that a write to one install reaches no other install."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 FICLONE = 0x40049409
-MOST_PROCESSES = 8
-FEWEST_ITEMS_FOR_PROCESS = 100
+MAX_PROCESSES = 8
+MIN_ITEMS_PER_PROCESS = 100
 Item = TypeVar("Item")
 devices_with_no_clones: set[int] = set()
 
 
 def copy_file(source: str, target: str) -> os.stat_result:
-    """Keep the mode and the time, on which bytecode depends. Return the source's status."""
+    """Copies a file with its mode and mtime, which bytecode depends on. Returns its stat."""
     reader = os.open(source, os.O_RDONLY)
     try:
         info = os.fstat(reader)
@@ -49,7 +49,7 @@ def copy_content(reader: int, writer: int, info: os.stat_result) -> None:
 
 
 def link_or_copy(source: str, target: str) -> None:
-    """For files that are replaced and never written to, such as bytecode and downloads."""
+    """Hard-links if possible. Only for files never modified in place, such as bytecode."""
     try:
         os.link(source, target)
     except FileNotFoundError:
@@ -59,7 +59,7 @@ def link_or_copy(source: str, target: str) -> None:
 
 
 def share_bytecode(source_folder: str, target_folder: str) -> None:
-    """Give a copied folder the __pycache__ of its original, where a worker may be writing."""
+    """Links a folder's __pycache__ into its copy. A worker may be writing to the source."""
     with contextlib.suppress(FileNotFoundError, PermissionError, NotADirectoryError):
         names = os.listdir(source := f"{source_folder}/__pycache__")
         os.makedirs(target := f"{target_folder}/__pycache__", exist_ok=True)
@@ -70,12 +70,12 @@ def share_bytecode(source_folder: str, target_folder: str) -> None:
 
 
 def in_parallel(work: Callable[[Item], object], items: Sequence[Item]) -> None:
-    """Threads would mostly wait for the interpreter, so this forks. `work` may take no lock.
+    """Runs `work`, which must take no lock, in forked processes. Threads would wait for the GIL.
 
-    The share of a child that fails is done again here, so that the caller gets the exception.
+    If a child fails, the parent repeats that child's items, so that the caller gets the exception.
     """
-    most = min(MOST_PROCESSES, len(os.sched_getaffinity(0)))
-    count = max(1, min(most, len(items) // FEWEST_ITEMS_FOR_PROCESS))
+    most = min(MAX_PROCESSES, len(os.sched_getaffinity(0)))
+    count = max(1, min(most, len(items) // MIN_ITEMS_PER_PROCESS))
 
     def do_share(number: int) -> None:
         for item in items[number::count]:
@@ -83,7 +83,7 @@ def in_parallel(work: Callable[[Item], object], items: Sequence[Item]) -> None:
 
     children = {}
     for number in range(1, count):
-        with contextlib.suppress(OSError):  # As at a limit on processes.
+        with contextlib.suppress(OSError):  # fork fails at a limit on processes.
             children[number] = os.fork()
         if children.get(number) == 0:
             try:

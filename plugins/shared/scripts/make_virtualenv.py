@@ -1,7 +1,7 @@
-"""Makes the virtualenv that Ray's agent would: python make_virtualenv.py FOLDER SCRATCH.
+"""Makes a virtualenv as Ray's agent does: python make_virtualenv.py FOLDER SCRATCH.
 
-If this Python is in a virtualenv, the new one is a copy of it. Otherwise the new one is empty and
-also sees this Python's packages. SCRATCH/records.json lists the packages that it starts with.
+If this Python is in a virtualenv, FOLDER is a copy of that virtualenv. Otherwise FOLDER starts
+empty and also sees this Python's packages. SCRATCH/records.json gets the list of initial packages.
 """
 
 from __future__ import annotations
@@ -23,15 +23,15 @@ SHELL_HEADER = re.compile(rb"#!/bin/sh\n'''exec' (.*) \"\$0\" \"\$@\"\n' '''\n")
 
 
 def packages_of(virtualenv: str) -> str:
-    return min(glob.glob(f"{glob.escape(virtualenv)}/lib/*/site-packages"), key=is_other_pythons)
+    return min(glob.glob(f"{glob.escape(virtualenv)}/lib/*/site-packages"), key=is_for_other_python)
 
 
-def is_other_pythons(folder: str) -> bool:
+def is_for_other_python(folder: str) -> bool:
     return "{}.{}".format(*sys.version_info) not in os.path.basename(os.path.dirname(folder))
 
 
 def records_in(packages: str) -> dict[str, list[int]]:
-    """Each package's folder of metadata, with what changes if the package is installed again."""
+    """Maps each package's metadata folder to its inode and mtime, which a reinstall changes."""
     return {
         entry.name: [entry.inode(), entry.stat(follow_symlinks=False).st_mtime_ns]
         for entry in os.scandir(packages)
@@ -52,7 +52,7 @@ def script_with(python: str, flags: bytes, source: bytes) -> bytes:
 
 
 def relocated_script(text: bytes, old: str, new: str) -> bytes:
-    """A command or an activation script of the virtualenv `old`, made to use `new`."""
+    """Returns a command or activation script of the virtualenv `old`, rewritten for `new`."""
     first_line, _, source = text.partition(b"\n")
     if header := SHELL_HEADER.match(text):
         python, *words = shlex.split(os.fsdecode(header[1]))
@@ -61,14 +61,14 @@ def relocated_script(text: bytes, old: str, new: str) -> bytes:
     start = re.escape(os.fsencode(f"#!{old}/bin/"))
     if shebang := re.fullmatch(start + rb"(python[\w.]*)( .*)?", first_line.rstrip()):
         return script_with(f"{new}/bin/{shebang[1].decode()}", shebang[2] or b"", source)
-    if not is_plain(new):  # It cannot be put into shell text whose quoting is unknown.
+    if not is_plain(new):  # The path needs quoting, and the script's quoting is unknown.
         return text
     whole_path = rb"(?<![\w./-])" + re.escape(os.fsencode(old)) + rb"(?![\w.-])"
     return re.sub(whole_path, lambda _: os.fsencode(new), text)
 
 
 def relocate_file(path: str, old_roots: set[str], new: str) -> None:
-    """Make a script or a .pth file that was copied to `new` stop naming its old virtualenv."""
+    """Replaces the old virtualenv's path in a script or .pth file that was copied to `new`."""
     is_path_list = path.endswith((".pth", ".egg-link"))
     with open(path, "rb") as file:
         is_script = file.read(2) == b"#!" or os.path.basename(path).startswith("activate")
@@ -108,13 +108,13 @@ def copy_virtualenv(old: str, new: str, scratch: str) -> None:
             name = f"{folder}/{entry.name}"
             if entry.is_symlink():
                 copy_link(entry.path, new + name, old_roots, new)
-            elif name == "/pip.conf":  # It may hold a password, which the store must not.
+            elif name == "/pip.conf":  # Linked, to keep any password out of the store.
                 os.symlink(entry.path, new + name)
             elif entry.is_file():
                 files.append(name)
             elif entry.name == "__pycache__":
                 folders.append(folder)
-            # The store and Ray's own folder may be inside the virtualenv.
+            # The store and Ray's session folder may be inside the virtualenv.
             elif entry.is_dir() and not any(p.startswith(entry.path + "/") for p in (new, scratch)):
                 left.append(name)
 
@@ -135,7 +135,7 @@ def make_virtualenv(folder: str, scratch: str) -> None:
         flags = ["--no-periodic-update", "--system-site-packages", "--no-download"]
         command = [sys.executable, "-m", "virtualenv", "--app-data", f"{scratch}/app-data", *flags]
         subprocess.run([*command, "--quiet", folder], env=variables, check=True)
-    else:  # As in an image with no ray[default].
+    else:  # virtualenv is missing, as in an image without ray[default].
         import venv
 
         venv.create(folder, system_site_packages=True, symlinks=True)
@@ -148,5 +148,5 @@ def main(folder: str, scratch: str) -> None:
 
 
 if __name__ == "__main__":
-    sys.tracebacklimit = 0  # The user gets the output, and needs only the cause.
+    sys.tracebacklimit = 0  # The user sees this output, and needs only the cause.
     main(*sys.argv[1:])

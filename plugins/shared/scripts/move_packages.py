@@ -1,9 +1,10 @@
-"""Moves installed packages between virtualenvs, by the files that their records list.
+"""Moves installed packages between virtualenvs, using the file lists in their .dist-info folders.
 
-python move_packages.py keep VIRTUALENV RECORD...    removes all other files
-python move_packages.py copy OLD NEW RECORD...       installs them in NEW
+python move_packages.py keep VIRTUALENV RECORD...    removes all files but those of these packages
+python move_packages.py copy OLD NEW RECORD...       copies these packages from OLD to NEW
 
-`copy-with-extras` also copies the files that no record lists, which a setup.py may have made.
+A RECORD is the name of a .dist-info folder. `copy-with-extras` also copies the files that no
+package lists, which a setup.py may have made.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ def package_name(record: str) -> str:
 
 
 def files_of(virtualenv: str, packages: str, record: str) -> list[str]:
-    """As paths that start with '/' and go on from the virtualenv's root."""
+    """Returns a package's files, relative to the virtualenv's root and with a leading '/'."""
     with open(f"{packages}/{record}/RECORD", encoding="utf-8", newline="") as file:
         paths = [
             os.path.normpath(os.path.join(packages, row[0])) for row in csv.reader(file) if row

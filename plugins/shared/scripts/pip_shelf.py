@@ -1,6 +1,6 @@
-"""What pip's installs share: downloads, wheels built from source, and unpacked wheels.
+"""pip's wheel cache: downloads, wheels built from source, and unpacked wheels.
 
-Each is a folder on the plugin's shelf, which appears when whole. docs/store.md has the format.
+Each item is a folder on the plugin's shelf, and appears atomically. docs/store.md has the format.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ from file_copies import copy_file, in_parallel, link_or_copy, share_bytecode
 FORMAT = 1
 CHUNK_BYTES = 2**20
 LARGE_FILE_BYTES = 2**18
-MOST_THREADS = 8
+MAX_THREADS = 8
 known_hashes: dict[tuple[int, ...], str] = {}
 
 
@@ -45,7 +45,7 @@ def sha256_of(path: str) -> str:
 
 
 class Item:
-    """One folder on the shelf. Entering it waits for any other install that is making it."""
+    """One folder in the wheel cache. Entering it waits for any other install that holds it."""
 
     def __init__(self, shelf: str, kind: str, name: str, *key: object) -> None:
         digest = hashlib.sha256(repr((FORMAT, key)).encode()).hexdigest()[:32]
@@ -65,7 +65,7 @@ class Item:
         os.close(self.lock)
 
     def about(self) -> dict[str, Any]:
-        """Empty if there is no such item."""
+        """Returns the item's about.json, or an empty dict if the item does not exist."""
         try:
             with open(os.path.join(self.path, "about.json"), encoding="utf-8") as file:
                 return dict(json.load(file))
@@ -74,7 +74,7 @@ class Item:
 
     @contextlib.contextmanager
     def draft(self, about: dict[str, Any]) -> Iterator[str]:
-        """The folder takes the item's place at the end. The host removes what is left over."""
+        """Yields a temp folder that then replaces the item. The host removes leftovers."""
         folder = tempfile.mkdtemp(prefix=".", dir=self.shelf)
         yield folder
         with open(os.path.join(folder, "about.json"), "w", encoding="utf-8") as file:
@@ -85,7 +85,7 @@ class Item:
         try:
             os.rename(folder, self.path)
         except OSError:
-            if not self.about():  # Otherwise a machine that does not see this lock was quicker.
+            if not self.about():  # A machine that cannot see this lock may have made the item.
                 raise
 
     def keep_file(self, path: str, **about: object) -> None:
@@ -95,7 +95,7 @@ class Item:
             link_or_copy(path, os.path.join(new, "file"))
 
     def take_file(self, folder: str) -> str | None:
-        """Put what keep_file got in the folder, if it is there and undamaged."""
+        """Puts the cached file in `folder` and returns its path, or None if missing or damaged."""
         about, source = self.about(), os.path.join(self.path, "file")
         if not about or not os.path.exists(source) or sha256_of(source) != about["sha256"]:
             return None
@@ -105,23 +105,23 @@ class Item:
 
 
 def thread_pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(MOST_THREADS, len(os.sched_getaffinity(0))))
+    return ThreadPoolExecutor(min(MAX_THREADS, len(os.sched_getaffinity(0))))
 
 
 def in_batches(sizes: dict[str, int]) -> list[list[str]]:
-    """Only large files gain from threads: the others would mostly wait for the interpreter."""
+    """Gives each large file its own batch. Threads for small files would wait for the GIL."""
     large = [[name] for name, size in sizes.items() if size > LARGE_FILE_BYTES]
     return [[name for name, size in sizes.items() if size <= LARGE_FILE_BYTES], *large]
 
 
 def is_shared(member: zipfile.ZipInfo) -> bool:
-    """pip rewrites or moves the others, or refuses them."""
+    """Returns whether pip installs the member as is, and does not rewrite, move or refuse it."""
     parts = member.filename.split("/")
     return not (parts[0].endswith((".dist-info", ".data")) or {"", ".", ".."} & set(parts))
 
 
 def write_rest(wheel: zipfile.ZipFile, shared: list[str], path: str) -> None:
-    """The wheel without its shared members, though its RECORD lists them."""
+    """Writes a copy of the wheel without the shared members. Its RECORD still lists them."""
     with zipfile.ZipFile(path, "w") as rest:
         for member in wheel.infolist():
             if is_shared(member) or member.is_dir():
@@ -139,7 +139,7 @@ def write_rest(wheel: zipfile.ZipFile, shared: list[str], path: str) -> None:
 
 
 def unpack(item: Item, wheel_path: str) -> None:
-    # Any later write gives a file another time than this.
+    # The time is in the past, so any later write gives a file a different mtime.
     about: dict[str, Any] = {"time": int(time.time()) - 2, "files": {}}
     with zipfile.ZipFile(wheel_path) as wheel, item.draft(about) as draft:
         members = {member.filename: member for member in wheel.infolist() if is_shared(member)}
@@ -178,16 +178,16 @@ class Unpackers:
             return
         if not os.path.exists(unpacked_item(self.shelf, path, sha256_of(path)).path):
             command = [sys.executable, "-E", "-S", __file__, self.shelf, path, sha256_of(path)]
-            # After a failure the install unpacks it, and reports the cause.
+            # If this process fails, the install unpacks the wheel itself and reports the cause.
             self.pool.submit(subprocess.run, command, stderr=subprocess.DEVNULL)
 
 
 class DamagedFileError(Exception):
-    """A file on the shelf is not as it was unpacked."""
+    """A file in the wheel cache has changed since it was unpacked."""
 
 
 def copy_files(item: Item, packages: str, with_bytecode: bool) -> bool:
-    """False if the item is missing or damaged."""
+    """Copies the item's files to `packages`. Returns False if the item is missing or damaged."""
     if not (about := item.about()) or not zipfile.is_zipfile(f"{item.path}/rest.zip"):
         return False
     for folder in {os.path.dirname(name) for name in about["files"]}:
@@ -211,7 +211,7 @@ def copy_files(item: Item, packages: str, with_bytecode: bool) -> bool:
 
 
 def install_shared(item: Item, wheel_path: str, packages: str, with_bytecode: bool) -> str:
-    """Give `packages` the wheel's shared members, and return a wheel of the others."""
+    """Copies the wheel's shared members to `packages`, and returns a wheel of the rest."""
     if not copy_files(item, packages, with_bytecode):
         unpack(item, wheel_path)
         if not copy_files(item, packages, with_bytecode):

@@ -1,7 +1,7 @@
-"""Runs pip with the plugin's shelf: python run_pip.py ARG...
+"""Runs pip with the wheel cache: python run_pip.py ARG...
 
 pip still finds, resolves, checks and builds, so every setting means what it does in pip. Only a few
-of its inner steps are wrapped. One that a version of pip lacks is left to pip, and shares nothing.
+of its internal functions are wrapped. If this pip lacks such a function, that step is not cached.
 """
 
 from __future__ import annotations
@@ -31,12 +31,12 @@ if getattr(sys.flags, "safe_path", False):
 from pip_shelf import Item, Unpackers, install_shared, sha256_of, unpacked_item  # noqa: E402
 from url_versions import may_change_unseen, version_in  # noqa: E402
 
-# The pips that install a source package's build tools run this script under a second name.
+# The pip subprocesses that install build dependencies run this script under a second name.
 INNER_PIP = os.path.join(HERE, "inner_pip.py")
 PIP_ROOT_FILE = os.path.join(HERE, "pip_root")
-# The hash of each wheel that any of this install's pips has installed.
+# Lists the hash of each wheel that any pip process of this install has installed.
 INSTALLED_FILE = os.path.join(HERE, "installed")
-# It exists once a source package's own code has run, or may have.
+# This file exists once code of a source package has run, or may have run.
 BUILT_FILE = os.path.join(HERE, "built")
 
 
@@ -52,7 +52,7 @@ def read_bytes(path: str) -> bytes:
 
 
 def inner(module: str, name: str) -> Any:
-    """A part of pip, or None."""
+    """Returns an attribute of a pip._internal module, or None if this pip lacks it."""
     try:
         return getattr(importlib.import_module(f"pip._internal.{module}"), name, None)
     except ImportError:
@@ -125,7 +125,7 @@ def share_downloads(shelf: str, on_download: Callable[[str], None]) -> None:
 
 
 def note_builds() -> None:
-    """An install that builds a source package depends on every variable."""
+    """Records any source build, since the install then depends on every variable."""
     source_package = inner("distributions.sdist", "SourceDistribution")
     if not (prepare := getattr(source_package, "prepare_distribution_metadata", None)):
         return append(BUILT_FILE, b"")
@@ -137,14 +137,14 @@ def note_builds() -> None:
     source_package.prepare_distribution_metadata = note_and_prepare
 
 
-def names_this_install(wheel_path: str) -> bool:
-    """Such as in the path by which a compiled extension finds another package's library."""
+def contains_venv_path(wheel_path: str) -> bool:
+    """Returns whether the wheel contains this virtualenv's path, as in a library search path."""
     with zipfile.ZipFile(wheel_path) as wheel:
         return any(os.fsencode(sys.prefix) in wheel.read(name) for name in wheel.namelist())
 
 
-def list_this_install() -> set[tuple[str, int]]:
-    """Each file with its time of change. A setup.py may add data or packages to the virtualenv."""
+def list_venv_files() -> set[tuple[str, int]]:
+    """Lists the virtualenv's files with their ctimes. A setup.py may add data or packages."""
     found: set[tuple[str, int]] = set()
     for folder, subfolders, files in os.walk(sys.prefix):
         subfolders[:] = set(subfolders) - {"__pycache__"}
@@ -159,7 +159,7 @@ def share_builds(shelf: str, build_digest: str) -> None:
     """`build_digest` covers the cluster, the Python, the node's packages and all variables."""
     if not (build := inner("wheel_builder", "_build_one")):
         return
-    # The requirement file's name is another for each env.
+    # The requirements file has a different path for each env.
     flags = [arg for arg in sys.argv[1:] if not arg.endswith("rayenv-requirements.txt")]
 
     def build_once(req: Any, output_dir: str, *args: Any, **kwargs: Any) -> Any:
@@ -171,9 +171,9 @@ def share_builds(shelf: str, build_digest: str) -> None:
         key = (sha256_of(source), req.link.subdirectory_fragment, build_digest, flags, settings)
         with Item(shelf, "built", req.name, *key, tools) as item:
             if not (path := item.take_file(output_dir)):
-                before = list_this_install()
+                before = list_venv_files()
                 path = build(req, output_dir, *args, **kwargs)
-                if path and not names_this_install(path) and list_this_install() == before:
+                if path and not contains_venv_path(path) and list_venv_files() == before:
                     item.keep_file(path)
             return path
 
@@ -181,7 +181,7 @@ def share_builds(shelf: str, build_digest: str) -> None:
 
 
 def share_installs(shelf: str, listing: str | None) -> bool:
-    """False if this pip installs in an unknown way."""
+    """Makes pip install from the wheel cache. Returns False if this pip cannot be wrapped."""
     install: Callable[..., None] | None = inner("operations.install.wheel", "install_wheel")
     if not install:
         return False
@@ -212,7 +212,7 @@ def share_installs(shelf: str, listing: str | None) -> bool:
 
 
 def quote_commands() -> None:
-    """pip leaves a '$' or a quote in the interpreter's path for the shell to act on."""
+    """Quotes the interpreter's path in scripts, where pip leaves a '$' or a quote unescaped."""
     maker, python = inner("operations.install.wheel", "PipScriptMaker"), shlex.quote(sys.executable)
     if maker and python != sys.executable:
         header = f"#!/bin/sh\n'''exec' {python} \"$0\" \"$@\"\n' '''\n"
@@ -220,12 +220,12 @@ def quote_commands() -> None:
 
 
 def share_with_inner_pips() -> bool:
-    """False if this pip starts them in an unknown way."""
+    """Makes pip's subprocesses run this script. Returns False if this pip cannot be wrapped."""
     import pip
 
     with open(PIP_ROOT_FILE, "wb") as file:
         file.write(os.fsencode(os.path.dirname(pip.__path__[0])))
-    inner("build_env.installer", "get_runnable_pip")  # A module of its own since pip 26.
+    inner("build_env.installer", "get_runnable_pip")  # Imports this module, new in pip 26.
     find = inner("utils.misc", "get_runnable_pip") or inner("build_env", "get_runnable_pip")
     if find:
         replace_everywhere("get_runnable_pip", find, lambda: INNER_PIP, "pip._internal.build_env")
@@ -250,7 +250,8 @@ def import_pip(root: str) -> None:
 def main() -> int:
     settings = json.loads(read_bytes(os.path.join(HERE, "settings.json")))
     shelf, is_inner = settings["shelf"], os.path.abspath(__file__) == INNER_PIP
-    # Both are set here, so that a build's variables and pip's sys.path are what Ray gives them.
+    # The temp folder and the current folder are set inside this process, so that a build's
+    # variables and pip's sys.path are the same as under Ray's agent.
     tempfile.tempdir = settings["temp_dir"]
     if settings["start_dir"] and not is_inner:
         os.chdir(settings["start_dir"])

@@ -1,7 +1,7 @@
 """Prints a text that changes when the files at some URLs do: python url_versions.py LIST NOTES.
 
-LIST has one URL on each line. The folder NOTES keeps each URL's last version, which holds while its
-server does not answer. pip's own session asks, so that pip's credentials and certificates apply.
+LIST has one URL on each line. The folder NOTES keeps each URL's last version, which is used if the
+server does not answer. Requests use pip's session, so pip's credentials and certificates apply.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ TIMEOUT_S = 10
 
 
 def version_in(reply: Any) -> list[str | None] | None:
-    """What tells this file from the others at that URL, or None. See RFC 9110, 8.8."""
+    """Returns the HTTP validators that identify the file's version, or None (RFC 9110, 8.8)."""
     headers = reply.headers
     etag = None if headers.get("ETag", "W/").startswith("W/") else headers["ETag"]
     if not etag and "Last-Modified" not in headers:
@@ -28,7 +28,7 @@ def version_in(reply: Any) -> list[str | None] | None:
 
 
 def may_change_unseen(reply: Any) -> bool:
-    """A file that was written in the second of this reply may be written again in that second."""
+    """Returns whether the file has no ETag and may change again in its Last-Modified second."""
     is_recent = reply.headers.get("Date", 0) == reply.headers.get("Last-Modified")
     return bool(is_recent and "ETag" not in reply.headers)
 

@@ -7,7 +7,7 @@
 namespace rayenv::shared {
 namespace {
 
-// Prints the variables before and after the script, with an empty entry between them.
+// Prints the variables before and after `activate` runs, with an "=" entry between the lists.
 constexpr const char* kShowActivation = R"(env -0; printf '=\0'; source "$1" >&2; env -0)";
 
 Variables variables_in(std::span<const std::string> entries) {
@@ -20,12 +20,12 @@ Variables variables_in(std::span<const std::string> entries) {
   return variables;
 }
 
-// Users add lines to the script of a node's virtualenv, such as one that sets LD_LIBRARY_PATH.
-// Returns the folders that such lines put in front of the virtualenv's own on PATH.
+// Applies the lines that users add to the `activate` script of a node's virtualenv, such as to set
+// LD_LIBRARY_PATH. Returns the folders that those lines put before the virtualenv's bin on PATH.
 Result<Strings> apply_added_lines(const Call& call, const fs::path& virtualenv) {
-  static const Strings kOfEveryScript{"_",     "OLDPWD",      "PATH",
-                                      "PS1",   "PYTHONHOME",  "PWD",
-                                      "SHLVL", "VIRTUAL_ENV", "VIRTUAL_ENV_PROMPT"};
+  static const Strings kStandardVariables{"_",     "OLDPWD",      "PATH",
+                                          "PS1",   "PYTHONHOME",  "PWD",
+                                          "SHLVL", "VIRTUAL_ENV", "VIRTUAL_ENV_PROMPT"};
   const auto script = virtualenv / "bin/activate";
   if (!fs::exists(script) || call.fact(RAYENV_FACT_PLATFORM).ok()) return Strings();
   const Command command{{"/bin/bash", "-c", kShowActivation, "activate", script}, {}, {}, true};
@@ -35,11 +35,11 @@ Result<Strings> apply_added_lines(const Call& call, const fs::path& virtualenv) 
   auto after = variables_in({middle, entries.end()});
   if (after.empty()) return Strings();
   for (const auto& [name, value] : before) {
-    if (after.contains(name) || contains(kOfEveryScript, name)) continue;
+    if (after.contains(name) || contains(kStandardVariables, name)) continue;
     RAYENV_TRY(call.unset_env(name, RAYENV_EDIT_REPLACE));
   }
   for (const auto& [name, value] : after) {
-    if (contains(kOfEveryScript, name) || (before.contains(name) && before[name] == value))
+    if (contains(kStandardVariables, name) || (before.contains(name) && before[name] == value))
       continue;
     RAYENV_TRY(call.set_env(name, value, RAYENV_EDIT_REPLACE));
   }

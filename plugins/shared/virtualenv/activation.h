@@ -1,4 +1,4 @@
-// Has workers start as if a virtualenv's `activate` script had run, with no shell in their start.
+// Makes workers start as if a virtualenv's `activate` script had run, without starting a shell.
 #pragma once
 
 #include <rayenv/call.hpp>

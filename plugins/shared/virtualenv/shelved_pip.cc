@@ -7,7 +7,8 @@ constexpr const char* kCompile =
 #include "bytecode.inc"
     ;
 
-// In an entry: the shelf's items whose files it has, and the sign that they are all compiled.
+// Files in an entry: the list of the cached wheels that were installed in it, and the marker that
+// all their modules are compiled.
 constexpr const char* kWheels = "wheels";
 constexpr const char* kCompiled = "__pycache__/compiled";
 
@@ -37,7 +38,7 @@ void copy_compile_list(const fs::path& from_entry, const fs::path& to_entry) {
 Status compile_later(const Call& call, Strings python, const fs::path& entry,
                      const fs::path& packages) {
   if (!fs::exists(entry / kWheels) || fs::exists(entry / kCompiled)) return {};
-  RAYENV_TRY(call.shelf().status());  // So that an enclosed command sees it.
+  RAYENV_TRY(call.shelf().status());  // Lets a command in a container see the wheel cache.
   append(python, {"-I", "-S", "-c", kCompile, entry / kWheels, packages, entry / kCompiled});
   return call.run({.args = python, .cwd = entry, .in_env = true, .later = true});
 }

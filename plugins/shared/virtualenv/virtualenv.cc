@@ -7,7 +7,7 @@
 namespace rayenv::shared {
 namespace {
 
-// A worker with another Ray than its node's cannot join the cluster.
+// A worker whose Ray version differs from its node's cannot join the cluster.
 Status check_ray_unchanged(const Call& call, const InstallReport& report) {
   RAYENV_ASSIGN(node_version, call.fact(RAYENV_FACT_NODE_RAY_VERSION));
   for (const auto& record : report.records) {
@@ -20,7 +20,7 @@ Status check_ray_unchanged(const Call& call, const InstallReport& report) {
   return {};
 }
 
-// The packages, without the options and comments among them.
+// Returns the requirements as one line, without options and comments.
 std::string label_of(const Strings& requirements) {
   auto lines = logical_lines(join(requirements, "\n"));
   std::erase_if(lines, [](const auto& line) {
@@ -29,7 +29,7 @@ std::string label_of(const Strings& requirements) {
   return lines.empty() ? "no packages" : join(lines, ", ");
 }
 
-// Release 0.1.0 left no sign in an install of what pip had built, but kept each build on the shelf.
+// rayenv 0.1.0 did not record in an install what pip built, but kept each build in the wheel cache.
 bool shelf_has_build_of(const fs::path& shelf, const Strings& records) {
   const auto is_build = [&](const fs::directory_entry& item) {
     auto name = to_lower(item.path().filename());
@@ -54,14 +54,14 @@ struct VirtualenvSetup {
   Result<Install> find_or_build() const {
     auto install = installs.find();
     if (install.status().code() != RAYENV_NOT_FOUND) return install;
-    if (const auto first = installs.find_first_clusters(); first.ok()) {
+    if (const auto first = installs.find_in_first_cluster(); first.ok()) {
       return installs.build([&](const fs::path& empty, const std::string& digest) {
         if (auto report = complete_copy_of(*first, empty); report.ok()) return report;
         for (const auto& item : fs::directory_iterator(empty)) fs::remove_all(item);
         return run_installer(empty, digest);
       });
     }
-    auto old = first_releases_install();
+    auto old = find_legacy_install();
     if (old.ok() && !old->report.has_builds) {
       return installs.build_prepared([&](const fs::path& empty, const std::string&) {
         return keep_only_packages(empty, with_packages_of(*old, empty));
@@ -71,7 +71,8 @@ struct VirtualenvSetup {
       auto report = run_installer(empty, digest);
       return is_preparing() ? keep_only_packages(empty, report) : report;
     });
-    // The variables of an old source build are not known, so it serves only if no build can begin.
+    // The variables of a source build by 0.1.0 are unknown, so such an install is used only if the
+    // installer failed before a build could begin.
     const auto& status = install.status();
     if (!old.ok() || status.code() != RAYENV_FAILED || is_build_failure(status)) return install;
     call.notify("using the install that rayenv 0.1.0 stored, as " + status.message());
@@ -80,8 +81,9 @@ struct VirtualenvSetup {
 
   bool is_preparing() const { return call.fact(RAYENV_FACT_NODE_PREPARING).ok(); }
 
-  // A prepared install may not be possible to repeat, so it is kept small, and where no worker
-  // writes to it. A source build may name any path of the virtualenv, which must then stay whole.
+  // Reduces a prepared install to its packages. It may be impossible to rebuild, so it is kept
+  // small and away from workers' writes. An install with a source build stays whole, since the
+  // build may refer to any path in the virtualenv.
   Result<InstallReport> keep_only_packages(const fs::path& entry,
                                            Result<InstallReport> report) const {
     if (!report.ok() || !report->lines_are_pinned || report->has_builds) return report;
@@ -94,8 +96,8 @@ struct VirtualenvSetup {
     return report;
   }
 
-  // As under Ray's agent, an edit to the node's virtualenv does not reach an install that this
-  // cluster has used.
+  // Returns the node_files_stamp from this cluster's first use of the install. As under Ray's
+  // agent, a later change to the node's virtualenv does not reach the install.
   Result<std::string> node_files_for(const Install& install) const {
     if (is_preparing()) return node_files_stamp(call, python);
     const Entry note{"node's files for " + install.entry.native(), "", RAYENV_ENTRY_THIS_CLUSTER};
@@ -106,9 +108,9 @@ struct VirtualenvSetup {
     return read_file(folder / "stamp");
   }
 
-  // The node's virtualenv may have been edited since it was copied, or rayenv upgraded in it. The
-  // install's packages then go onto a new copy, which needs no network. So do the packages of an
-  // install in which another cluster may be running.
+  // Returns the install, or a new copy of the node's virtualenv with the install's packages, which
+  // needs no network. A copy is needed if the node's virtualenv has changed, as by an upgrade of
+  // rayenv, if the install has only packages, or if another cluster may be using it.
   Result<Install> with_node_files(const Install& install) const {
     const auto& report = install.report;
     const bool is_own = installs.is_own(install);
@@ -151,7 +153,7 @@ struct VirtualenvSetup {
   }
 
   Result<InstallReport> with_packages_of(const Install& source, const fs::path& entry) const {
-    RAYENV_TRY(call.shelf().status());  // So that an enclosed command sees the other entry.
+    RAYENV_TRY(call.shelf().status());  // Lets a command in a container see `source`.
     RAYENV_ASSIGN(scratch, Scratch::make(call));
     RAYENV_TRY(make_virtualenv(*scratch, entry));
     Strings args{source.report.has_builds ? "copy-with-extras" : "copy",
@@ -176,8 +178,9 @@ struct VirtualenvSetup {
     return report;
   }
 
-  // Its virtualenv holds only the installed packages, on top of the node's.
-  Result<Install> first_releases_install() const {
+  // Returns the install that rayenv 0.1.0 stored. Its virtualenv holds only the installed packages,
+  // layered on the node's packages.
+  Result<Install> find_legacy_install() const {
     RAYENV_ASSIGN(request, request_for(call, installer, python, KeyFormat::kFirstRelease));
     RAYENV_ASSIGN(entry, existing_entry(call, request.key));
     RAYENV_ASSIGN(shelf, call.shelf());
@@ -203,7 +206,8 @@ Status Virtualenv::pip(const Strings& args) const {
 }
 
 Result<fs::path> Virtualenv::write_requirements(Strings lines) const {
-  // An installer looks for a file that a line includes beside this file, which is not the user's.
+  // An installer resolves -r and -c paths relative to the file written here, which is not in the
+  // user's folder. So those paths are made absolute.
   for (auto& line : lines) {
     const auto words = words_of(line);
     if (start_dir.empty() || words.size() != 2 ||

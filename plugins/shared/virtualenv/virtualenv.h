@@ -1,4 +1,4 @@
-// A complete virtualenv in the store, like the one that Ray's agent makes for pip and uv.
+// Builds a complete virtualenv in the store, like the virtualenv of Ray's agent for pip and uv.
 #pragma once
 
 #include "installs/installs.h"
@@ -20,14 +20,14 @@ struct Virtualenv {
 };
 
 struct Installer {
-  std::string name;  // Of its field.
+  std::string name;  // The runtime_env field's name.
   Strings requirements;
   Strings options;
-  std::function<void(InstallKey&)> add_to_key;  // Whatever else decides the result.
+  std::function<void(InstallKey&)> add_to_key;  // Adds any other input of the install.
   std::function<Status(Virtualenv&)> run;
 };
 
-// Has the workers run in the virtualenv for this install, which is run if there is none.
+// Makes the env's workers run in the installer's virtualenv, and builds it if none is stored.
 Status use_virtualenv(const Call& call, const Installer& installer);
 
 }  // namespace rayenv::shared
