@@ -14,7 +14,7 @@ from support.servers import WebServer
 def pytest_sessionstart(session):
     if not (os.environ.get("RAYENV_ISOLATED") or os.environ.get("RAYENV_GUEST")):
         pytest.exit("these tests start Ray and make cgroups: run them through scripts/test", 2)
-    # Otherwise a driver holds back a message that differs from the last only in its numbers.
+    # Otherwise a driver hides a message that differs from an earlier message only in its numbers.
     os.environ["RAY_DEDUP_LOGS"] = "0"
 
 
@@ -23,7 +23,7 @@ def folder():
     """A folder whose path is short enough for sockets."""
     with tempfile.TemporaryDirectory(prefix="t", dir=os.environ["RAY_TMPDIR"]) as name:
         yield Path(name)
-        until(lambda: not has_agent(name))  # It outlives its node, to run the deletes.
+        until(lambda: not has_agent(name))  # An agent outlives its node to run delete hooks.
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def journal(folder):
 
 @pytest.fixture
 def in_process():
-    """Whether the probes run inside the agent. A module may try both."""
+    """Whether the probe plugins run in the host. A test module may override this fixture."""
     return False
 
 

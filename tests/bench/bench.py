@@ -40,7 +40,7 @@ HELPERS = ("rayenv-template", "rayenv-spare", "rayenv-launch")
 
 
 def agent_megabytes():
-    """The PSS of the node's runtime-env agent: of both its processes, for rayenv."""
+    """Returns the PSS of the node's runtime-env agent. For rayenv, both processes count."""
     agents = [
         process
         for process in psutil.Process().children(recursive=True)
@@ -51,7 +51,7 @@ def agent_megabytes():
 
 
 def actors_megabytes(pids):
-    """With all of the node's templates, spares and launchers, whoever they are for."""
+    """Returns the PSS of the actors plus all of the node's templates, spare forks and launchers."""
     everyone = psutil.Process().children(recursive=True)
     counted = [each for each in everyone if each.pid in pids or each.name() in HELPERS]
     assert {each.pid for each in counted} >= set(pids)
@@ -69,13 +69,13 @@ class Node:
         ray.init(
             runtime_env=env, address="local", logging_level="error", log_to_driver=False, **SMALL
         )
-        time.sleep(3)  # Until the prestarted workers have settled.
+        time.sleep(3)  # Lets the prestarted workers settle.
         self.actor_class = ray.remote(num_cpus=0)(Actor)
         self.trials = itertools.count()
 
     @contextlib.contextmanager
     def actors(self, count=1, module="os", variables=None, **fields):
-        """Yields the milliseconds until each has answered, and their pids."""
+        """Starts actors, and yields the milliseconds until all have answered, and their pids."""
         trials = [str(next(self.trials)) for _ in range(count)]
         envs = [{"env_vars": {"TRIAL": trial, **(variables or {})}, **fields} for trial in trials]
         started = time.perf_counter()
@@ -97,7 +97,7 @@ class Node:
 def starts(samples):
     node = Node()
     figures = {"idle": [agent_megabytes()]}
-    node.start_time()  # It pays for the driver's first export, and for the template.
+    node.start_time()  # Not counted: includes the driver's first export and the template's start.
     figures["warm"] = [node.start_time() for _ in range(samples)]
     figures["burst"] = [node.start_time(20)]
     with node.actors(20) as (taken, pids):
@@ -110,7 +110,11 @@ def starts(samples):
 
 
 def cold(samples):
-    """Both sides' nodes are up and take turns, as the machine's drift would hide these ratios."""
+    """Times plain starts and the first worker of a new env.
+
+    The stock node and the rayenv node are both up and take turns, since drift in the machine's
+    speed would otherwise hide the difference.
+    """
     with (
         open(os.environ["TURNS_IN"], "r+b", 0) as mine,
         open(os.environ["TURNS_OUT"], "r+b", 0) as theirs,
@@ -168,8 +172,8 @@ def tune_preloaded(_samples):
     return sweep("preloaded", {"warm_start": {"preload": ["ray.tune"]}})
 
 
-# Each part, its Python, and whether it is quick enough on stock Ray to repeat.
 TESTS_PYTHON = CHECKOUT / "build/venv/bin/python"
+# Each part has a function, a Python, and whether the part is quick enough on stock Ray to repeat.
 PARTS = {
     "starts": (starts, sys.executable, True),
     "cold": (cold, sys.executable, True),
@@ -181,7 +185,7 @@ PARTS = {
 
 
 def launcher_milliseconds(runs=300):
-    """What the launcher adds to running /bin/true, with no env and with one."""
+    """Returns the times that the launcher adds to running /bin/true, without and with an env."""
     with tempfile.TemporaryDirectory() as folder:
         agent = Agent(Path(folder) / "node", {})
         context = "--serialized-runtime-env-context=" + agent.create({"env_vars": {"A": "1"}})
@@ -196,7 +200,7 @@ def launcher_milliseconds(runs=300):
 
 
 def pth_milliseconds(runs=100):
-    """How long a new Python takes to run rayenv.pth, by the value of RAYENV."""
+    """Returns the times that a new Python takes to run rayenv.pth, keyed by the value of RAYENV."""
     line = (INSTALLED.parent / "rayenv.pth").read_text()
     script = f"import os, sys, time; sys.path.append({str(INSTALLED.parent)!r});\n"
     script += f"a = time.perf_counter(); exec({line!r}); print((time.perf_counter() - a) * 1000)"

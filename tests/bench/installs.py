@@ -74,13 +74,16 @@ def one_round(switch, lines, modules):
 
 
 def disk_usage(folder):
-    """Nothing if a file went while `du` looked."""
+    """Returns the output of `du`, or False if a file was removed while `du` ran."""
     result = subprocess.run(["du", "-sk", "--exclude=download-*", folder], capture_output=True)
     return result.returncode == 0 and result.stdout
 
 
 def disk_ratio(lines):
-    """Without the downloaded wheels, which would only make the one env look larger."""
+    """Compares the disk use of one env and of ten similar envs.
+
+    Downloaded wheels are not counted, since they would only make the single env look larger.
+    """
     with tempfile.TemporaryDirectory(dir=os.environ["RAY_TMPDIR"]) as folder:
         settings = {"config": {"store_size": "100Gi"}, "python": sys.executable}
         agent, sizes = Agent(Path(folder) / "node", {}, **settings), []

@@ -109,7 +109,7 @@ def one_cluster():
     for actor in (one, three, quarter, neighbour):
         ray.kill(actor)
 
-    # Two CPUs each, so that no quota slows them.
+    # The actor and the task get two CPUs each, so that no quota slows them.
     costs = {"put": statistics.median(ray.get(tenant(STRICT, 2).put_seconds.remote(20)))}
     task = ray.remote(runtime_env=STRICT, num_cpus=2, memory=150 * MIB)(lambda: None)
     times = [seconds_of(lambda: ray.get(task.remote())) for _ in range(101)]
@@ -134,7 +134,11 @@ def under_ray():
 
 
 def lifetimes(manager, count):
-    """The median milliseconds of a start without and with a cgroup, and what all of them left."""
+    """Starts `count` workers that have a cgroup, and returns three values.
+
+    The values are the median milliseconds of a start without a cgroup, the median with a cgroup,
+    and the numbers of cgroups, units and descriptors that the workers left behind.
+    """
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         agent = Agent(Path(folder) / "node", {}, **with_manager(manager))
         stack.callback(agent.stop)
@@ -158,7 +162,7 @@ def lifetimes(manager, count):
         before = settled_counts()
         times = {plain: [], limited: []}
         for number in range(count):
-            # The first hundred are timed, each on a quiet node and beside one with no cgroup.
+            # The first 100 starts are timed on a quiet node, each after a start with no cgroup.
             for context in (plain, limited) if number < 100 else (limited,):
                 taken = live(f"w{number}-{int(context is plain)}", context)
                 if number < 100:

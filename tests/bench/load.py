@@ -18,7 +18,7 @@ from support.cluster import head
 from support.common import make_zip, until
 
 ENV = {"env_vars": {"A": "1"}}
-# As the raylet does it: ten at a time, each on a new connection.
+# wrk sends requests as the raylet does: ten at a time, each on a new connection.
 WRK = """
 local requests, count = {}, 0
 function init(args)
@@ -36,7 +36,7 @@ end
 
 
 def cached_requests(folder, command):
-    """Requests a second, and the p99 in milliseconds."""
+    """Returns the requests per second for a ready env, and their p99 latency in milliseconds."""
     fields = {"serialized_runtime_env": json.dumps(ENV).encode()}
     bodies = {
         "create": MESSAGES["ray.rpc.GetOrCreateRuntimeEnvRequest"](job_id=b"01000000", **fields),
@@ -47,9 +47,9 @@ def cached_requests(folder, command):
     (folder / "load.lua").write_text(WRK)
     with head(folder, "--runtime-env-agent-port=7000", command=command) as started:
         assert started.returncode == 0, started.stderr
-        time.sleep(5)  # Until the node has settled.
+        time.sleep(5)  # Lets the node settle.
         client = Client(7000)
-        for _ in range(100):  # So that no delete is the last.
+        for _ in range(100):  # Extra references keep the deletes from releasing the env.
             client.create(ENV)
         wrk = ["wrk", "-t1", "-c10", "-d5", "-sload.lua", "http://127.0.0.1:7000", "--", *bodies]
         output = subprocess.check_output(wrk, cwd=folder, text=True)
@@ -105,7 +105,7 @@ INPUTS = {
 
 
 def cost(env):
-    """The milliseconds of a new agent's setup, and the megabytes it adds to the host's peak."""
+    """Returns a setup's milliseconds in a new agent, and the MB it adds to the host's peak RSS."""
     with tempfile.TemporaryDirectory(dir=os.environ["RAY_TMPDIR"]) as name:
         agent = Agent(Path(name) / "node", {})
         before, started = psutil.Process(agent.host_pid).memory_info().rss, time.perf_counter()

@@ -6,9 +6,9 @@ from support.common import until
 
 @pytest.fixture
 def driver_output(monkeypatch):
-    """Waits until this process, as a driver, has printed a text, and returns all that it has.
+    """A function that waits until Ray has printed a text in this driver, and returns all output.
 
-    capfd will not do: Ray's printing thread dies for good if it writes as that closes its file.
+    capfd is unsuitable: Ray's printing thread dies if it writes while capfd closes its file.
     """
     lines = []
     print_batch = ray._private.worker.print_to_stdstream

@@ -1,4 +1,4 @@
-"""References that the raylet never gives back, with a real GCS to say which jobs have ended."""
+"""Env references that the raylet never releases. A real GCS says which jobs have ended."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from support.common import make_zip, until
 FILES = {"file": "", "other": ""}
 
 
-def test_an_env_ends_once_no_job_or_worker_can_want_it(start_agent, folder):
+def test_a_leaked_env_is_released_once_its_jobs_and_workers_have_ended(start_agent, folder):
     def references():
         states = agent.info().runtime_env_states
         return {json.loads(each.runtime_env)["env_vars"]["OF"]: each.ref_cnt for each in states}
@@ -36,7 +36,8 @@ def test_an_env_ends_once_no_job_or_worker_can_want_it(start_agent, folder):
             create("an unknown job", "63000000")
             create("nobody", ended, ended)
 
-            # Each job has its own setup, and the later job's delete is taken for the earlier's.
+            # Each job has its own setup. A delete names no job, so it must not release the setup
+            # of the live job.
             stored = {
                 "env_vars": {"OF": "two setups"},
                 "working_dir": make_zip(folder / "a.zip", FILES),

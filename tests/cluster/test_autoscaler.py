@@ -1,4 +1,4 @@
-"""Daemonsets under Ray's real autoscaler, on its fake provider. AUTOSCALER is v2 or v1."""
+"""Daemonsets under Ray's real autoscaler, with its fake provider. Set AUTOSCALER to v2 or v1."""
 
 import json
 import os
@@ -61,7 +61,7 @@ def cluster(folder):
 
 
 @pytest.mark.usefixtures("cluster")
-def test_members_step_aside_come_back_and_let_an_idle_node_go():
+def test_members_step_aside_on_an_idle_node_return_with_work_and_let_the_node_scale_down():
     head = ray.get_runtime_context().get_node_id()
     plain = DaemonSet.create("plain", daemon_class(), idle_seconds=IDLE_S)
     options = {"options": {"num_cpus": 1}, "reserve": True, "idle_seconds": IDLE_S}
@@ -81,7 +81,7 @@ def test_members_step_aside_come_back_and_let_an_idle_node_go():
     time.sleep(10)  # Longer than the autoscaler's idle time.
     assert (last(keeper), last(plain)) == ("joined", "stepped_aside")
 
-    # Work that takes no resources counts, and so does a call.
+    # An actor that takes no resources keeps the node busy, and so does a call to a member.
     on_node = {"num_cpus": 0, "label_selector": {"ray.io/node-id": node}}
     work = ray.remote(**on_node)(daemon_class()).remote()
     await_both("returned")

@@ -1,4 +1,4 @@
-"""An install that nobody wants stops, and one that somebody wants goes on."""
+"""An install is cancelled when no job, task or actor needs it, and continues otherwise."""
 
 import os
 import re
@@ -31,7 +31,7 @@ def address():
 
 
 class Install:
-    """A pip env whose index answers only when the gate opens."""
+    """A pip env whose index answers only after the event `gate` is set."""
 
     def __init__(self, web, folder, name):
         self.env = {"pip": ["--index-url " + web.publish(make_wheel(folder, name)), name]}
@@ -80,7 +80,7 @@ def envs_and_workers():
     return status["environments"] + [worker for worker in status["workers"] if worker["env_id"]]
 
 
-def test_a_killed_actor_and_a_cancelled_task_leave_nothing_and_the_env_still_works(
+def test_killing_an_actor_or_cancelling_a_task_stops_its_install_and_a_retry_works(
     installs, address
 ):
     killed, cancelled = installs[:2]
@@ -100,11 +100,11 @@ def test_a_killed_actor_and_a_cancelled_task_leave_nothing_and_the_env_still_wor
         assert get(install.task.remote()) == "1.0"
 
 
-def test_on_a_busy_node_only_what_is_unwanted_stops(installs):
+def test_only_unwanted_installs_stop_on_a_busy_node(installs):
     shared, inherited, killed, cancelled = installs
     twins = [shared.actor(), shared.actor()]
     shared.await_start()
-    # The second task gets no lease of its own, and takes over the first's.
+    # The second task gets no lease of its own, and takes over the first task's lease.
     first = inherited.task.remote()
     inherited.await_start()
     second = inherited.task.remote()
@@ -125,11 +125,11 @@ def test_on_a_busy_node_only_what_is_unwanted_stops(installs):
     assert get([twins[1].call.remote(shared.look), second]) == ["1.0", "1.0"]
 
 
-def test_a_task_that_gcs_does_not_hear_of_keeps_its_install_and_its_driver_is_told(
+def test_a_task_unknown_to_gcs_keeps_its_install_and_the_driver_sees_the_progress(
     installs, driver_output
 ):
     install = installs[0]
-    # The raylet leaves such a lease out of its load, too.
+    # The raylet also leaves a lease that is pinned to a node out of the load that it reports.
     pinned = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     silent = install.task.options(enable_task_events=False, scheduling_strategy=pinned).remote()
     install.await_start()
@@ -146,8 +146,10 @@ def test_a_task_that_gcs_does_not_hear_of_keeps_its_install_and_its_driver_is_to
 
 
 @pytest.mark.parametrize("owner", ["the driver", "an actor"])
-def test_a_task_with_its_events_off_outlives_the_cancelling_of_others(installs, owner):
-    # More tasks, and more actors, end than the raylet has requests open.
+def test_a_task_with_events_off_keeps_its_install_when_other_tasks_and_actors_are_cancelled(
+    installs, owner
+):
+    # The cancelled tasks, and also the killed actors, outnumber the raylet's open requests.
     beside_tasks, beside_actors = installs[:2] if owner == "the driver" else installs[2:]
     submitter = Actor.remote()
     wanted = []
@@ -172,7 +174,7 @@ def test_a_task_with_its_events_off_outlives_the_cancelling_of_others(installs, 
 
 
 def start_job(address, env, code=""):
-    """It ends when its input does."""
+    """Starts a driver that exits when its stdin is closed."""
     script = f"import ray, sys; ray.init({address!r}, runtime_env={env!r}, namespace='n')\n{code}"
     command = [sys.executable, "-c", script + "\nsys.stdin.read()"]
     return subprocess.Popen(command, stdin=subprocess.PIPE)
@@ -203,5 +205,5 @@ ray.remote(Kept).options(name="kept", lifetime="detached", runtime_env={detached
 
 
 def is_new(env):
-    """Idle workers of the other tests may keep their envs."""
+    """Returns whether no worker uses the env. Idle workers of other tests may keep their envs."""
     return env["id"] not in {worker["env_id"] for worker in report("status")["workers"]}

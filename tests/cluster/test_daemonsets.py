@@ -40,7 +40,7 @@ def root():
 
 @pytest.fixture(scope="module")
 def nodes(root):
-    """The head, and then two nodes."""
+    """The ids of the head and of two more nodes, in that order."""
     first = ray.nodes()[0]["NodeID"]
     second = join(ADDRESS, root, labels={"zone": "a"}, resources={"disk": 1})
     return [first, second, join(ADDRESS, root, labels={"zone": "b"})]
@@ -104,7 +104,9 @@ def test_members_are_on_every_node_under_stable_names(create, nodes):
         ({"options": {"num_cpus": 0.5}, "per_node": 2}, [1, 2]),
     ],
 )
-def test_a_filter(create, nodes, options, expected):
+def test_members_run_only_on_nodes_with_matching_labels_and_resources(
+    create, nodes, options, expected
+):
     daemons = create(**options)
     assert set(seen(daemons, "joined")) == {nodes[number] for number in expected}
     with pytest.raises(LookupError, match="does not match"):
@@ -126,13 +128,15 @@ def test_a_filter(create, nodes, options, expected):
         ({"idle_seconds": 0}, "idle_seconds must be"),
     ],
 )
-def test_bad_input(create, options, message):
+def test_create_rejects_bad_arguments(create, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         create(**options)
 
 
 @pytest.mark.parametrize("retries", [0, -1])
-def test_calls_before_the_start_during_a_restart_and_after_a_kill(create, nodes, folder, retries):
+def test_calls_wait_for_a_members_start_follow_max_task_retries_and_fail_after_ray_kill(
+    create, nodes, folder, retries
+):
     gate = folder / "gate"
     options = {"options": {"max_task_retries": retries}, "node_labels": {"zone": "a"}}
     daemons = create(kwargs={"gate": gate}, **options)
@@ -171,7 +175,9 @@ def test_calls_before_the_start_during_a_restart_and_after_a_kill(create, nodes,
     assert ask(daemons.actor(nodes[1])) not in (pid, restarted)
 
 
-def test_a_node_joins_and_leaves_and_calls_to_it_fail(create, nodes, root):
+def test_a_joining_node_gets_members_and_calls_to_them_fail_after_the_node_leaves(
+    create, nodes, root
+):
     sets = {
         (retries, reserve): create(
             f"{retries} {reserve}",
@@ -228,7 +234,7 @@ def test_a_member_that_fails_is_reported_and_tried_again(create, nodes, folder, 
     assert ask(daemons.actor(nodes[1]))
 
 
-def test_a_reservation_keeps_its_place_beside_a_placement_group(create, nodes):
+def test_a_reservation_holds_through_a_members_restart_beside_a_placement_group(create, nodes):
     group = ray.util.placement_group([{"CPU": 0.5}], bundle_label_selector=[{"zone": "a"}])
     strategy = PlacementGroupSchedulingStrategy(group, placement_group_capture_child_tasks=True)
     options = {"options": {"num_cpus": 0.5}, "reserve": True, "node_labels": {"zone": "a"}}
@@ -249,20 +255,24 @@ def test_a_reservation_keeps_its_place_beside_a_placement_group(create, nodes):
     ray.util.remove_placement_group(group)
 
 
-def test_it_survives_its_controllers_restart_and_with_no_autoscaler_keeps_idle_nodes(create, nodes):
+def test_a_daemonset_survives_a_controller_restart_and_keeps_idle_members_with_no_autoscaler(
+    create, nodes
+):
     daemons = create(idle_seconds=1)
     pids, events = [ask(daemons.actor(node)) for node in nodes], daemons.events()
     controller = ray.get_actor("rayenv.DaemonSet/set/controller")
     pid = get(controller.__ray_call__.remote(lambda _: os.getpid()))
     os.kill(pid, signal.SIGKILL)
     assert daemons.events() == events
-    assert daemons.events(len(events), timeout=12) == []  # Two rounds of Ray's monitor.
+    assert daemons.events(len(events), timeout=12) == []  # Ray's monitor runs twice in 12 s.
     assert [ask(daemons.actor(node)) for node in nodes] == pids
     ray.kill(doomed := daemons.actor(nodes[2]))
     until(lambda: daemons.actor(nodes[2])._actor_id != doomed._actor_id)
 
 
-def test_killing_the_controller_deletes_the_daemonset_and_spares_the_next(create, nodes):
+def test_killing_the_controller_deletes_the_daemonset_but_not_a_new_daemonset_of_that_name(
+    create, nodes
+):
     options = {"options": {"num_cpus": 0.1}, "reserve": True, "detached": True}
     daemons = create(**options)
     pid = ask(daemons.actor(nodes[1]))
@@ -284,7 +294,7 @@ def named(title):
     return [each for each in everyone if (each.info["cmdline"] or [""])[0].strip() == title]
 
 
-def test_it_ends_with_its_job_unless_it_is_detached(create, nodes):
+def test_a_daemonset_ends_with_its_job_unless_detached(create, nodes):
     script = f"""
 import os, ray, rayenv
 ray.init({ADDRESS!r})

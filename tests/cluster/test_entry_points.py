@@ -23,7 +23,7 @@ def look():
     import tool
     return " ".join([open("file").read(), tool.VERSION, os.environ["A"], os.environ["B"]])
 """
-# What `ray start --address` does. That command needs the mode in which Ray looks beyond loopback.
+# Adds a node as `ray start --address` does. The command itself needs a non-loopback address.
 JOIN = f"""
 from ray._private import node, parameter
 settings = parameter.RayParams(
@@ -36,7 +36,7 @@ SEEN = "uploaded 1.0 it's $NOPE prefixed"
 
 @pytest.fixture(scope="module")
 def cluster():
-    """The head has rayenv, on a fixed port. The node with the resource "stock" does not."""
+    """The head runs rayenv on a fixed port. The node with the resource "stock" runs Ray's agent."""
     # Workers may still write logs just after their raylet is killed.
     place = {"prefix": "c", "dir": os.environ["RAY_TMPDIR"], "ignore_cleanup_errors": True}
     with tempfile.TemporaryDirectory(**place) as name:
@@ -70,7 +70,7 @@ def drive(code):
     return result.stdout
 
 
-def test_one_job_spans_both_kinds_of_node_and_the_state_api_lists_both(env):
+def test_a_job_spans_rayenv_and_stock_nodes_and_the_state_api_lists_its_env_on_both(env):
     code = f"""
 ray.init({ADDRESS!r}, runtime_env={env!r})
 for kind in ("ours", "stock"):
@@ -89,7 +89,7 @@ with open(os.environ["RAY_TMPDIR"] + "/listed", "w") as listed:
     assert all(each["ref_cnt"] > 0 and each["creation_time_ms"] for each in ready)
 
 
-def test_ray_client(env, cluster):
+def test_a_ray_client_task_gets_its_env(env, cluster):
     make_wheel(cluster / "index", "tool")
     env = {**env, "py_modules": [], "pip": from_folder(cluster / "index", "tool")}
     code = f"""
@@ -98,9 +98,10 @@ print(ray.get(ray.remote(resources={{"ours": 1}})(look).remote()))"""
     assert SEEN in drive(code)
 
 
-def test_ray_job_submit(env, cluster):
+def test_a_submitted_job_gets_its_env_and_a_bad_env_fails_the_job_with_the_cause(env, cluster):
     submit = ["ray", "job", "submit", DASHBOARD, '--entrypoint-resources={"ours": 1}']
-    # In files, since Ray may quote a command loosely, and stop following a short job's log early.
+    # The script and its output are in files, since Ray may quote a command loosely, and may stop
+    # following a short job's log early.
     script = "cat file; echo \" $A $B\"; python -c 'import tool; tool.main()'"
     (cluster / "job.sh").write_text(f"({script}) >{cluster}/job-output")
     job = run(*submit, f"--runtime-env-json={json.dumps(env)}", "--", "sh", cluster / "job.sh")
@@ -110,7 +111,7 @@ def test_ray_job_submit(env, cluster):
     assert (failed.returncode, "cannot run '/no/python'" in failed.stdout) == (1, True)
 
 
-def test_ray_serve(env, cluster):
+def test_a_serve_replica_gets_its_env(env, cluster):
     env = {**env, "working_dir": make_zip(cluster / "served.zip", {"file": "uploaded"})}
     env["py_modules"] = [Path(env["py_modules"][0]).as_uri()]
     code = f"""
@@ -129,7 +130,7 @@ serve.shutdown()"""
 
 
 @pytest.mark.parametrize("eager", [True, False])
-def test_eager_install_and_log_files(cluster, eager):
+def test_eager_install_decides_when_the_setup_runs_and_log_files_get_its_log(cluster, eager):
     config = {"eager_install": eager, "log_files": [f"mine-{eager}.log"]}
     env = {"late": f"logger.info('set up {eager}')", "config": config}
     code = f"""

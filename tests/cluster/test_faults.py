@@ -1,6 +1,6 @@
-"""Kills the agent's host at random points in a mixed workload under real Ray, and freezes it.
+"""Kills the host at random times in a mixed workload under real Ray, and freezes the host.
 
-KILLS and SEED choose the length and the points.
+The variable KILLS sets the number of kills, and SEED seeds their times and the workload.
 """
 
 import importlib
@@ -23,7 +23,7 @@ from support.warm import Actor, named, start, start_all
 
 KILLS = int(os.environ.get("KILLS", "10"))
 SEED = int(os.environ.get("SEED", "1"))
-# A worker whose start is lost costs the raylet's 60 s.
+# Shorter than the 60 s that the raylet waits for a worker whose start was lost.
 NO_HANG_S = 45
 
 
@@ -39,7 +39,7 @@ def journal(folder, monkeypatch):
 
 
 def make_case(folder, choose, number):
-    """An env, a function that looks at it, and what that must give."""
+    """Returns an env, a function to run in the env, and the function's expected result."""
     kind, text = choose(["env_vars", "hooks", "working_dir", "pip", "plain"]), str(number)
     if kind == "working_dir":
         uri = make_zip(folder / f"{number}.zip", {"file": text, "other": ""})
@@ -56,7 +56,7 @@ def current_host(supervisor):
     return until(lambda: [each.pid for each in supervisor.children() if is_alive(each.pid)])[0]
 
 
-def test_the_node_survives_and_nothing_is_wrong_or_left(journal, folder):
+def test_the_node_survives_host_kills_with_correct_results_and_no_leaks(journal, folder):
     keeper = start({"last": {}})
     keeper.ask(lambda: os.environ.update(STATE="kept"))
     supervisor = psutil.Process(report("status")["pid"]).parent()

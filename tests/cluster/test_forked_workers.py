@@ -1,4 +1,4 @@
-"""A task gets the result in a forked worker that it would get in a new Python."""
+"""A task gives the same result in a forked worker as in a newly started Python."""
 
 import builtins
 import ctypes
@@ -39,7 +39,7 @@ def node():
 
 
 def run_forked(env, function, **options):
-    """Returns the function's result from a new forked worker, to which it passes no argument."""
+    """Returns the function's result from a new forked worker. The task has no argument."""
     options = {"num_cpus": 0, "max_calls": 1, "max_retries": 0, **options}
     task = ray.remote(runtime_env=env, **options)(lambda: (function(), os.getppid()))
     result, parent = ray.get(task.remote(), timeout=TIMEOUT_S)
@@ -78,7 +78,7 @@ SET_BEFORE_IMPORT = {
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
-    """A working_dir with a module for each variable, which sets it and imports its library."""
+    """A working_dir in which each module sets one variable and then imports a library."""
     files = {
         f"sets_{name}.py": f"import ctypes, os\nos.environ[{name!r}] = {value!r}\n{code}\n"
         for name, (value, code, _) in SET_BEFORE_IMPORT.items()
@@ -93,7 +93,7 @@ def test_a_variable_set_at_the_top_of_a_module_reaches_the_library(variable, pro
     assert run_forked({"working_dir": project}, look, num_cpus=1) == SET_BEFORE_IMPORT[variable][2]
 
 
-def test_a_thread_count_set_before_the_import_of_a_preload_holds(project):
+def test_a_thread_count_set_before_importing_a_preloaded_library_takes_effect(project):
     require(len(os.sched_getaffinity(0)) > 1, "one core cannot show a pool's size")
     env = {"working_dir": project, "warm_start": {"preload": ["numpy"]}}
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
@@ -119,7 +119,7 @@ def test_rays_serializers_are_registered_as_their_libraries_are_imported(first_i
             importlib.import_module(name)
         registered = {each.__name__ for each in ray.cloudpickle.CloudPickler.dispatch}
         one_row = sys.modules["pyarrow"].table({"a": range(100_000)}).slice(0, 1)
-        # Without Ray's serializer, a slice takes its whole table along.
+        # Without Ray's serializer, a pickled slice contains its whole table.
         return registered, len(ray.cloudpickle.dumps(one_row)) < len(pickle.dumps(one_row)) / 100
 
     worker = start({"env_vars": {"CASE": "serializers"}})
@@ -152,7 +152,7 @@ def test_rays_libraries_are_imported_before_a_task_forks():
     def import_in_a_sandbox():
         if (child := os.fork()) == 0:
             try:
-                os.putenv = None  # As HumanEval's grader does. NumPy calls it as it is imported.
+                os.putenv = None  # HumanEval's grader does this. NumPy's import calls putenv.
                 os._exit(importlib.import_module("numpy").zeros(7).size)
             finally:
                 os._exit(1)
@@ -180,7 +180,7 @@ def test_rays_libraries_survive_code_that_restores_sys_modules():
 
 
 @pytest.mark.parametrize("base", [object, dict])
-def test_actors_differ_in_their_own_addresses(base):
+def test_forked_actor_instances_have_different_memory_addresses(base):
     @ray.remote(num_cpus=0, runtime_env={"env_vars": {"CASE": "addresses"}})
     class Writer(base):
         def identity(self):
@@ -189,7 +189,7 @@ def test_actors_differ_in_their_own_addresses(base):
     actors = [Writer.remote() for _ in range(8)]
     addresses, parents = zip(*ray.get([actor.identity.remote() for actor in actors]), strict=True)
     assert {name_of(parent) for parent in parents} == {"rayenv-template"}
-    assert len(set(addresses)) >= 7  # Two may be equal by chance.
+    assert len(set(addresses)) >= 7  # Two addresses may be equal by chance.
 
 
 def test_the_main_thread_has_the_workers_own_native_id():
@@ -201,11 +201,11 @@ def test_the_main_thread_has_the_workers_own_native_id():
 
 
 def test_a_worker_that_loses_the_cpu_as_it_exits_still_flushes_its_files(folder):
-    """agent/warm/interposer/threads.cc describes the race, which a worker here always meets."""
+    """Forces the race that agent/warm/interposer/threads.cc describes."""
     library = folder / "stall.so"
     source = CHECKOUT / "tests/programs/stall_thread_creation.cc"
     subprocess.run(["c++", "-shared", "-fPIC", source, "-o", library, "-ldl"], check=True)
-    # New memory is then filled with a byte that no mutex can hold.
+    # These tunables fill new memory with a byte that is invalid in a mutex.
     tunables = "glibc.malloc.tcache_count=0:glibc.malloc.perturb=16"
     env = {"env_vars": {"LD_PRELOAD": str(library), "GLIBC_TUNABLES": tunables}}
 

@@ -1,4 +1,4 @@
-"""An agent reaches a real GCS through a link that the test cuts."""
+"""An agent reaches a real GCS through a TCP proxy, which is down at first."""
 
 import contextlib
 import shutil
@@ -46,7 +46,9 @@ def cluster():
     ray.shutdown()
 
 
-def test_a_short_outage_is_waited_out_and_a_long_one_is_an_error(cluster, start_agent, folder):
+def test_a_setup_waits_out_a_short_gcs_outage_and_fails_in_a_long_outage(
+    cluster, start_agent, folder
+):
     make_zip(folder / "a.zip", {"file": "fetched", "other": ""})
     _internal_kv_put(URI, (folder / "a.zip").read_bytes())
     port, env = free_port(), {"working_dir": URI}

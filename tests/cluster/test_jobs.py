@@ -17,7 +17,7 @@ from support.cluster import SMALL, logs_of, report, run
 from support.common import TIMEOUT_S, from_folder, make_wheel, make_zip, until
 from support.probe import Journal
 
-# Under the raylet's 60 s, after which it would try a lost worker again.
+# Shorter than the 60 s after which the raylet would start a lost worker again.
 NO_HANG_S = 45
 
 
@@ -80,14 +80,14 @@ def test_working_dir_may_be_a_file_uri(folder):
     assert text == "from a file"
 
 
-def test_more_variables_than_one_argument_holds_arrive_and_stay_out_of_logs(logs):
+def test_env_vars_too_large_for_one_argument_reach_the_worker_and_stay_out_of_logs(logs):
     sent = {f"SERVICE_{i:04}": f"tcp://{uuid.uuid4()}.invalid:8080" for i in range(3000)}
     assert in_actor({"env_vars": sent}, lambda: {name: os.environ[name] for name in sent}) == sent
     secret = sent["SERVICE_0000"].encode()
     assert [f.name for f in logs.rglob("*") if f.is_file() and secret in f.read_bytes()] == []
 
 
-def test_hooks_surround_the_real_worker(journal):
+def test_worker_hooks_run_before_user_code_and_after_the_workers_death(journal):
     path = journal.path
 
     @ray.remote(num_cpus=0.5, memory=50 * 2**20, runtime_env={"first": {}, "last": {}})
@@ -130,7 +130,7 @@ def test_a_reused_worker_reports_each_changed_grant(journal):
         assert [update["detail"] for update in updates] == expected
 
 
-def test_a_followed_worker_retires_between_tasks_and_costs_no_retry(journal):
+def test_a_plugin_can_retire_a_worker_between_tasks_without_costing_a_retry(journal):
     env = {"first": {"follow": 1}}
     task = ray.remote(lambda: ray.get_runtime_context().get_worker_id())
 
@@ -149,7 +149,7 @@ def test_a_followed_worker_retires_between_tasks_and_costs_no_retry(journal):
     assert max(map(pids.count, pids)) == 2
 
 
-def test_a_followed_worker_announces_its_writes_to_the_object_store(journal):
+def test_a_worker_reports_its_object_store_writes_to_a_plugin_that_asks(journal):
     def work():
         ray.put(bytes(2 * 2**20))
         for _ in range(4):
@@ -202,7 +202,7 @@ def test_a_failure_while_answering_the_raylet_is_a_setup_error(env, message):
         ({"env_vars": {"PYTHONHOME": "/nowhere"}}, "ended before it registered"),
     ],
 )
-def test_a_later_failure_fails_the_actor_with_its_cause(env, message, folder, driver_output):
+def test_a_failed_worker_start_fails_the_actor_with_the_cause(env, message, folder, driver_output):
     with pytest.raises(ActorDiedError, match=message):
         in_actor(env, lambda: (folder / "ran").touch(), NO_HANG_S)
     driver_output(message)
@@ -215,7 +215,7 @@ def test_a_project_that_breaks_rays_import_fails_with_the_traceback(folder):
         in_actor({"working_dir": uri}, lambda: None, NO_HANG_S)
 
 
-def test_a_later_failure_fails_a_task_and_tells_the_driver(folder, driver_output):
+def test_a_failed_worker_start_fails_the_task_and_tells_the_driver(folder, driver_output):
     task = ray.remote(lambda: (folder / "ran").touch())
     env = {"last": {"fail": "create_for_worker"}}
     with pytest.raises(WorkerCrashedError):
@@ -226,7 +226,7 @@ def test_a_later_failure_fails_a_task_and_tells_the_driver(folder, driver_output
 
 
 @pytest.mark.parametrize("hook", ["create_for_worker", "update_for_worker"])
-def test_unlimited_retries_end_in_a_setup_error(hook):
+def test_failing_worker_hooks_end_unlimited_retries_with_a_setup_error(hook):
     task = ray.remote(lambda: None).options(runtime_env={"second": {"fail": hook}}, max_retries=-1)
     with pytest.raises(RuntimeEnvSetupError, match=f"second: told to fail in {hook}"):
         ray.get(task.remote(), timeout=NO_HANG_S)

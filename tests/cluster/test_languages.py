@@ -26,7 +26,7 @@ def call(kind, names, folder, journal, **more):
     return seen
 
 
-def test_java(folder, journal):
+def test_a_java_worker_gets_its_env_jars_and_hooks(folder, journal):
     require(shutil.which("javac"), "needs a JDK")
     source = 'package extra; public class Extra { public static String TEXT = "jar"; }'
     (folder / "Extra.java").write_text(source)
@@ -40,12 +40,12 @@ def test_java(folder, journal):
     assert call("java", ["Look", "look"], folder, journal, java_jars=jars) == "job hook file jar"
 
 
-def test_cpp(folder, journal):
+def test_a_cpp_worker_gets_its_env_and_hooks(folder, journal):
     sdk = Path(ray.__file__).parent / "cpp"
     require(sdk.exists(), "needs ray[cpp]")
     (folder / "code").mkdir()
     flags = ["-std=c++17", "-shared", "-fPIC", "-D_GLIBCXX_USE_CXX11_ABI=0", f"-I{sdk}/include"]
-    # The worker finds the functions through this library, though the program names none of its own.
+    # The worker finds the functions through libray_api, though look.cc uses none of its symbols.
     library = ["-Wl,--no-as-needed", f"-L{sdk}/lib", "-lray_api"]
     build = ["g++", *flags, PROGRAMS / "look.cc", *library, "-ocode/look.so"]
     subprocess.run(build, cwd=folder, check=True)

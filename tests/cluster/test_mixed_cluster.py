@@ -72,7 +72,7 @@ def test_status_of_all_nodes_puts_no_token_on_the_network(folder, security):
     assert not any(TOKEN.encode() in packet for packet in packets)
 
 
-# It runs a task with each env on its input, and prints Ray's messages and then "ran".
+# This driver runs a task for each env on its stdin, and prints Ray's messages and then "ran".
 DRIVER = f"""
 import json, ray, sys
 ray.init({ADDRESS!r}, runtime_env=json.loads(sys.argv[1]))
@@ -100,7 +100,7 @@ def driver(output, env):
 
 
 def notices(output):
-    """Each pair of a field and a node's short id that the driver has printed."""
+    """Returns the (field, short node id) pairs in the driver's notices about ignored fields."""
     pattern = r"runtime_env fields? (.*), which Ray's own agent ignores(.*)"
     return sorted(
         (field, node)
@@ -125,7 +125,7 @@ def test_a_driver_is_told_once_of_each_node_that_would_ignore_its_fields(folder,
             run_own({"plugins": {"last": {}}, "warm_start": {"preload": ["json"]}})
             until(lambda: len(notices(own)) >= 3)
             for node in report("status", "--cluster")["nodes"]:
-                if node["agent"] == "rayenv":  # The next hosts go on watching for the job.
+                if node["agent"] == "rayenv":  # The replacement hosts must keep watching the job.
                     os.kill(node["pid"], signal.SIGKILL)
             late = join(ADDRESS, folder, env={"RAYENV": "0"})
             fields = ["first", "plugins.last", "warm_start"]

@@ -36,7 +36,7 @@ def names(listing):
     ],
     ids=["off", "variable", "enable", "plugin variable", "RAYENV=0 wins", "Ray's variable"],
 )
-def test_switches_for_a_script(env, before, agent):
+def test_variables_and_enable_choose_the_agent_and_plugins_of_a_scripts_node(env, before, agent):
     assert run_driver(WHICH_AGENT, env, before) == agent
 
 
@@ -60,7 +60,7 @@ def test_ray_start_loads_a_plugin_by_path_and_ray_stop_runs_its_deletes(folder, 
         until(lambda: not processes_under(folder))
 
 
-def test_rayenv_start_and_the_choice_among_nodes(folder):
+def test_rayenv_start_selects_plugins_and_commands_need_an_address_among_several_nodes(folder):
     nothing = run("rayenv", "status")
     assert (nothing.returncode, "no Ray node with rayenv" in nothing.stderr) == (1, True)
     assert names(report("plugins")) == BUNDLED
@@ -94,7 +94,9 @@ def write(path, text):
     ],
     ids=["missing .so", "wrong ABI", "unknown key", "bad switch"],
 )
-def test_a_fault_at_start_is_printed_and_nothing_starts(folder, variable, value, message):
+def test_ray_start_prints_a_configuration_error_and_starts_nothing(
+    folder, variable, value, message
+):
     value = write(folder / "node.yaml", value) if variable == "RAYENV_CONFIG" else str(value)
     with head(folder, command="ray", env={"RAYENV": "1", variable: value}) as start:
         assert start.returncode == 1
@@ -104,8 +106,8 @@ def test_a_fault_at_start_is_printed_and_nothing_starts(folder, variable, value,
 
 
 @pytest.mark.parametrize("setting", ["--runtime-env-agent-port", "RAYENV_DASHBOARD"])
-def test_a_port_that_is_taken_is_printed_and_nothing_is_left(folder, setting):
-    """GCS, Ray's dashboard and Ray Client's proxy have started by then."""
+def test_a_port_in_use_fails_the_start_with_a_message_and_leaves_no_process(folder, setting):
+    """GCS, Ray's dashboard and Ray Client's proxy are already running when the start fails."""
     mark = {"STARTED_FOR": str(folder)}
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -121,7 +123,7 @@ def test_a_port_that_is_taken_is_printed_and_nothing_is_left(folder, setting):
             assert left + processes_under(folder) == []
 
 
-def test_a_refused_node_spares_the_one_that_its_process_started_before(folder):
+def test_a_refused_node_leaves_an_earlier_node_of_the_same_script_running(folder):
     code = """if True:
         import os, psutil, pytest, ray, rayenv
         from ray.cluster_utils import Cluster
@@ -137,7 +139,7 @@ def test_a_refused_node_spares_the_one_that_its_process_started_before(folder):
     assert result.returncode == 0, result.stderr
 
 
-def test_a_script_that_goes_on_after_a_refusal_has_nothing_of_the_node(folder):
+def test_a_refused_ray_init_leaves_no_child_process_or_gcs_client(folder):
     code = """if True:
         import os, socket, psutil, pytest, ray, rayenv
         from ray.experimental.internal_kv import _internal_kv_initialized
@@ -151,13 +153,13 @@ def test_a_script_that_goes_on_after_a_refusal_has_nothing_of_the_node(folder):
     assert result.returncode == 0, result.stderr
 
 
-def test_ray_init_raises_a_fault_at_start():
+def test_ray_init_raises_start_error_for_an_unknown_plugin():
     result = run("python", "-c", "import ray; ray.init()", env={PLUGIN + "PIPP": "on"})
     assert "rayenv.StartError" in result.stderr
     assert "did you mean 'pip'?" in result.stderr
 
 
-def test_a_ray_that_it_cannot_attach_to_is_named():
+def test_the_error_for_an_unsupported_ray_names_the_ray_version():
     code = """if True:
         import ray, rayenv._worker.reporter as reporter
         for name in reporter.GRANT_HOOKS:
@@ -196,7 +198,9 @@ answer([ray.get(item)[0] for item in objects])
 """
 
 
-def test_prestarted_and_spill_workers_start_and_get_the_hooks_that_ask(folder, journal):
+def test_prestarted_and_spill_workers_start_and_get_the_hooks_of_every_worker_plugins(
+    folder, journal
+):
     config = {"plugins": {"first": {"options": {"every_worker": True}}}}
     env = {**journal.variables(), "RAYENV_CONFIG": write(folder / "c.json", json.dumps(config))}
     code = "assert ray.get(ray.remote(lambda: 1).remote())" + SPILL
@@ -212,7 +216,7 @@ def test_prestarted_and_spill_workers_start_and_get_the_hooks_that_ask(folder, j
     until(lambda: len(journal.calls(hook="delete_for_worker")) == len(created))
 
 
-def test_token_and_tls_reach_gcs(folder):
+def test_the_agent_fetches_a_package_from_gcs_with_token_auth_and_tls(folder):
     certificate, key = make_certificate(folder)
     (folder / "project").mkdir()
     (folder / "project/file").write_text("fetched")
@@ -266,7 +270,7 @@ def ipv6():
     subprocess.run(["ip", "address", "delete", *address], check=True)
 
 
-def test_ipv6_with_logs_on_stderr(folder, ipv6):
+def test_a_node_works_on_ipv6_with_logs_on_stderr(folder, ipv6):
     (folder / "project").mkdir()
     (folder / "project/file").write_text("fetched")
     code = f"""if True:
@@ -284,7 +288,7 @@ def test_ipv6_with_logs_on_stderr(folder, ipv6):
     assert list(folder.rglob("runtime_env_*.log")) == []
 
 
-def test_a_driver_under_uv_run(folder, journal):
+def test_workers_of_a_driver_under_uv_run_get_its_packages_and_the_hooks(folder, journal):
     make_wheel(folder / "wheels", "tool")
     (folder / "project").mkdir()
     (folder / "project/main.py").write_text(

@@ -1,4 +1,4 @@
-"""Which code a job runs when its archive is replaced, and where its files and installs last."""
+"""Which code a job runs when its archive is replaced, and how long its files and installs last."""
 
 import json
 import os
@@ -35,7 +35,7 @@ def node():
 
 
 def evaluate(expression, runtime_env=None):
-    """In a new worker, which then exits."""
+    """Evaluates the expression in a new worker, which then exits."""
     task = ray.remote(num_cpus=0, max_calls=1, runtime_env=runtime_env)(lambda: eval(expression))
     return ray.get(task.remote(), timeout=120)
 
@@ -57,7 +57,7 @@ def submit(entrypoint, runtime_env):
     return JobSubmissionClient(DASHBOARD).submit_job(entrypoint=entrypoint, runtime_env=runtime_env)
 
 
-def test_a_file_lasts_for_a_jobs_later_tasks_and_for_the_next_job(tmp_path):
+def test_a_file_written_in_working_dir_lasts_for_later_tasks_and_the_next_job(tmp_path):
     env = {"working_dir": make_zip(tmp_path / "a.zip", {"main.py": ""})}
     with ray.init(ADDRESS):
         evaluate("open('model', 'w').write('weights')", env)
@@ -75,7 +75,7 @@ def test_a_file_lasts_for_a_jobs_later_tasks_and_for_the_next_job(tmp_path):
             assert evaluate(expression) == 4
 
 
-def test_a_job_keeps_the_archive_of_its_own_env_and_a_new_env_checks_any_other(tmp_path):
+def test_a_job_keeps_its_own_archive_and_a_new_env_rechecks_other_archives(tmp_path):
     def publish(text):
         return [make_zip(tmp_path / f"{name}.zip", {"file": text}) for name in ("own", "other")]
 
@@ -90,7 +90,7 @@ def test_a_job_keeps_the_archive_of_its_own_env_and_a_new_env_checks_any_other(t
         assert evaluate(read) == "new"
 
 
-def test_each_submission_runs_the_archive_of_its_time_in_its_entrypoint_and_its_tasks(tmp_path):
+def test_a_submitted_jobs_entrypoint_and_tasks_run_the_archive_as_it_was_at_submission(tmp_path):
     look = f"""import ray
 task = ray.remote(num_cpus=0)(lambda: open("note").read())
 print(open("version").read(), ray.get(task.remote()), file=open("{tmp_path}/seen", "a"))"""
@@ -108,7 +108,7 @@ python look.py"""
     assert sorted((tmp_path / "seen").read_text().splitlines()) == ["new new", "old old"]
 
 
-def test_a_submitted_job_has_one_install_for_its_entrypoint_its_hook_and_its_tasks(tmp_path):
+def test_a_submitted_jobs_entrypoint_setup_hook_and_tasks_share_one_install(tmp_path):
     make_sdist(tmp_path / "wheels", "lib")
     files = {
         "hooks.py": "import lib, os\ndef start():\n    os.environ['HOOK'] = lib.VALUE\n",
@@ -162,7 +162,7 @@ app = answer.bind()"""
         run("serve", "shutdown", "-y", "-a", DASHBOARD)
 
 
-def test_ray_client_with_pip_and_a_relative_pythonpath(tmp_path):
+def test_ray_client_works_with_pip_and_a_relative_pythonpath(tmp_path):
     env = {
         "working_dir": str(write_files(tmp_path / "app", {"src/inner.py": "VERSION = 'inner'"})),
         "pip": [str(make_wheel(tmp_path, "tool"))],

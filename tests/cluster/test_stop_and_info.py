@@ -12,7 +12,8 @@ from support.cluster import SMALL_FLAGS, head, join, processes_under, report, ru
 from support.common import COMMANDS, INSTALLED, is_alive, until
 from support.servers import make_certificate
 
-# A child that leaves its parent and its session, and one that ignores SIGTERM.
+# On each node, an actor starts a child that leaves its parent and its session, and a child that
+# ignores SIGTERM.
 CHILDREN = """
 import ray, subprocess, sys
 ray.init(sys.argv[1])
@@ -42,8 +43,8 @@ def stop(*flags):
     return result.stdout
 
 
-def test_each_stop_ends_one_node_and_info_is_right_for_each(folder):
-    # The one that stays is this process's cluster, since a driver cannot outlive its own.
+def test_stop_ends_only_the_chosen_node_and_info_describes_each_node(folder):
+    # This process connects to the cluster that stays up, since a driver cannot outlive its cluster.
     with head(folder / "a b's", port=6380) as started, ray.init("127.0.0.1:6380"):
         assert started.returncode == 0, started.stderr
         assert "\x1b" not in started.stdout
@@ -71,7 +72,7 @@ def test_each_stop_ends_one_node_and_info_is_right_for_each(folder):
 
 
 def check_two_nodes(folder, others):
-    """A head without rayenv, and a node with it."""
+    """Checks info, status and stop on a head without rayenv and a second node with rayenv."""
     address = "127.0.0.1:6379"
     with head(folder, "--include-dashboard=true", command="ray") as started:
         assert started.returncode == 0, started.stderr
@@ -125,7 +126,7 @@ def check_status_of_all(address, stock, ours):
     assert f"run without rayenv: {stock[:12]} (127.0.0.1)\n" in run("rayenv", *command).stdout
 
 
-def test_a_blocking_start_with_token_and_tls_and_then_no_raylet(folder):
+def test_info_works_with_token_and_tls_and_stop_ends_a_blocking_start_whose_raylet_died(folder):
     make_certificate(folder)
     env = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "another-token", "RAY_USE_TLS": "1"}
     env["RAY_TLS_CA_CERT"] = env["RAY_TLS_SERVER_CERT"] = "certificate.pem"
@@ -135,7 +136,7 @@ def test_a_blocking_start_with_token_and_tls_and_then_no_raylet(folder):
         try:
             until(lambda: (folder / "ray_current_cluster").exists())
             (folder / "ray_current_cluster").write_text("127.0.0.1:1")
-            # It has none of those variables, and no Python.
+            # The command runs without the token and TLS variables, and without Python.
             values = info(commands=INSTALLED / "bin")
             assert values["gcs_address"] == "127.0.0.1:6379"
             (raylet,) = [each for each in processes_under(folder) if each.name() == "raylet"]

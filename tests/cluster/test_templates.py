@@ -39,7 +39,7 @@ def own(name, *preload):
     return {"env_vars": {"PYTHONPATH": str(name)}, "warm_start": {"preload": [*preload]}}
 
 
-def test_a_node_can_switch_it_off(node):
+def test_a_node_can_switch_warm_start_off(node):
     with node({"RAYENV_WARM_START": "0"}):
         assert start({"warm_start": True}).template is None
         assert not named("rayenv-template")
@@ -64,7 +64,7 @@ def test_an_idle_template_expires_and_workers_may_share_the_raylets_group(node):
         assert start(own("/a")).template not in (None, worker.template)
 
 
-def test_templates_stay_within_their_memory(node, folder):
+def test_templates_stay_within_max_memory(node, folder):
     sizes = {"one": 200, "two": 200, "huge": 500}
     write_files(folder, {f"{name}.py": f"held = b'x' * ({mb} << 20)" for name, mb in sizes.items()})
     with node(max_memory="450Mi") as log:
@@ -75,7 +75,7 @@ def test_templates_stay_within_their_memory(node, folder):
         assert "more memory than the node's warm_start.max_memory, 450MiB" in log.read_text()
 
 
-def test_a_slow_or_stopped_template_does_not_cost_a_worker_its_start(node, folder):
+def test_a_worker_gets_a_plain_start_if_its_template_is_slow_or_stopped(node, folder):
     text = f"import os, time\nwhile not os.path.exists('{folder}/gate'): time.sleep(0.05)"
     write_files(folder, {"slow.py": text})
     with node({"RAY_worker_register_timeout_seconds": "12"}):

@@ -1,4 +1,4 @@
-"""Which workers are forked, from which template, and what happens when that goes wrong."""
+"""Which workers are forked, from which template, and what happens when forking fails."""
 
 import ctypes
 import ctypes.util
@@ -56,7 +56,7 @@ def preloading(folder):
 
 
 def fresh(**fields):
-    """An env that shares no template with another test's."""
+    """Returns an env that shares no template with the env of any other test."""
     return {"env_vars": {"PYTHONPATH": f"/{uuid.uuid4().hex}"}, **fields}
 
 
@@ -70,7 +70,7 @@ def test_workers_with_and_without_an_env_are_forked_and_the_status_says_so():
 
 
 @pytest.mark.parametrize("field", ["pip", "uv", "conda"])
-def test_an_installers_workers_are_forked(field, folder):
+def test_workers_of_pip_uv_and_conda_envs_are_forked(field, folder):
     make_wheel(folder, "greeter")
     env = {field: "named" if field == "conda" else from_folder(folder, "greeter")}
     version = "2.0" if field == "conda" else "1.0"
@@ -79,12 +79,12 @@ def test_an_installers_workers_are_forked(field, folder):
     assert other.ask(lambda: __import__("greeter").VERSION) == version
 
 
-def test_what_a_wrapper_makes_of_a_variable_is_not_shared():
+def test_a_value_that_conda_activation_derives_from_a_variable_is_not_shared():
     workers = [start({"conda": "named", "env_vars": {"WHO": who}}) for who in ("me", "you")]
     assert [each.ask(lambda: os.environ["GREETED"]) for each in workers] == ["2.0 me", "2.0 you"]
 
 
-def test_a_new_conda_activation_script_runs_and_one_that_uses_the_pid_runs_each_time():
+def test_a_new_conda_activation_script_that_uses_the_pid_runs_for_each_worker():
     env = {"conda": "named", "env_vars": {"CASE": "activation"}}
     prefix = Path(start(env).ask(lambda: os.environ["CONDA_PREFIX"]))
     script = prefix / "etc/conda/activate.d/later.sh"
@@ -96,7 +96,7 @@ def test_a_new_conda_activation_script_runs_and_one_that_uses_the_pid_runs_each_
     assert len({worker.ask(lambda: os.environ["LATER"]) for worker in workers}) == 2
 
 
-def test_a_wrapper_a_command_or_a_script_runs_for_each_worker(folder):
+def test_a_worker_with_a_wrapper_or_a_py_executable_command_or_script_is_not_forked(folder):
     script = folder / "python-logged"
     script.write_text(f'#!/bin/sh\necho ran >>{folder}/runs\nexec {sys.executable} "$@"\n')
     script.chmod(0o755)
@@ -106,7 +106,7 @@ def test_a_wrapper_a_command_or_a_script_runs_for_each_worker(folder):
     assert (folder / "runs").read_text() == "ran\n" * 2
 
 
-def test_trials_share_a_template_and_nothing_else():
+def test_workers_that_differ_in_env_vars_share_a_template_but_no_state():
     base = fresh()["env_vars"]
     first = start({"env_vars": {**base, "TRIAL": "0", "SECRET": "first's"}})
     first.ask(lambda: [os.environ.update(LEFT="1"), setattr(ray, "left", 1), os.chdir("/")])
@@ -139,7 +139,7 @@ print(ray.get(task.remote()), file=open("{folder}/parent", "w"))"""
     [
         ("os.environ.get('MODE')", True),
         ("(getenv(b'MODE') or b'').decode() or None", True),
-        # These could just as well have read the worker's devices or its thread count.
+        # These preloads could have read any variable, such as the worker's GPUs or thread count.
         ("dict(os.environ).get('MODE')", False),
         ("subprocess.getoutput('echo $MODE') or None", False),
     ],
@@ -155,7 +155,7 @@ def test_a_variable_that_the_preload_reads_is_never_shared(expression, is_forked
     assert [worker.ask(lambda: __import__("mine").MODE) for worker in workers] == [None, "a", "b"]
 
 
-def test_a_preload_that_only_looks_for_a_library_or_its_own_variables_is_forked(preloading):
+def test_a_preload_that_only_looks_for_a_library_or_its_own_variables_allows_forking(preloading):
     env = preloading("import ctypes.util, fsspec\nLIBRARY = ctypes.util.find_library('m')")
     worker = start(env(FSSPEC_S3_ANON="yes"))
     assert worker.template
@@ -178,14 +178,14 @@ COMPILED_READ = "getenv = ctypes.CDLL(None).getenv; getenv.restype = ctypes.c_ch
 @pytest.mark.parametrize(
     ("name", "grant"), [("CUDA_VISIBLE_DEVICES", "0"), ("OMP_NUM_THREADS", "2")]
 )
-def test_a_preload_never_keeps_another_gpu_or_thread_count(text, name, grant, preloading):
+def test_a_preload_sees_the_workers_own_gpu_and_thread_count(text, name, grant, preloading):
     env = preloading("import ctypes, os, subprocess\n" + text.format(name=name))
     worker = start(env(CUDA_VISIBLE_DEVICES="0,1"), num_gpus=1, num_cpus=2)
     assert worker.ask(lambda: __import__("mine").SEEN) == grant
     ray.kill(worker.actor)
 
 
-def test_a_preload_under_conda_never_keeps_another_gpu(preloading):
+def test_a_preload_under_conda_sees_the_workers_own_gpu(preloading):
     env = preloading(f"import ctypes\n{COMPILED_READ}SEEN = getenv(b'CUDA_VISIBLE_DEVICES')")
     worker = start({**env(), "conda": "named"}, num_gpus=1)
     assert worker.ask(lambda: __import__("mine").SEEN) == b"0"
@@ -193,7 +193,7 @@ def test_a_preload_under_conda_never_keeps_another_gpu(preloading):
 
 
 @pytest.mark.parametrize("library", ["libgomp.so.1", "libomp.so.5"])
-def test_openmp_has_the_workers_cpus_in_every_thread(library, preloading):
+def test_openmps_thread_count_matches_the_grant_in_every_thread(library, preloading):
     require(ctypes.util.find_library(library[3:].partition(".")[0]), f"there is no {library}")
     env = preloading(
         f"import ctypes\ncount = ctypes.CDLL({library!r}).omp_get_max_threads\ncount()"
@@ -210,7 +210,7 @@ def test_openmp_has_the_workers_cpus_in_every_thread(library, preloading):
 
 
 @pytest.mark.parametrize("module", ["random", "numpy.random"])
-def test_a_seed_that_a_preload_sets_holds(module, preloading):
+def test_a_fork_keeps_the_random_seed_that_a_preload_set(module, preloading):
     worker = start(preloading(f"import {module} as generator\ngenerator.seed(7)")())
     generator = importlib.import_module(module)
     expected = (random.Random if generator is random else generator.RandomState)(7).random()
@@ -234,13 +234,13 @@ def test_a_preload_is_imported_once_until_its_file_changes(preloading, folder):
     assert edited.template and edited.ask(lambda: sys.modules["mine"].VERSION) == "two"
 
 
-def test_an_edit_while_the_template_loads_is_noticed(preloading, folder):
+def test_a_preload_file_that_changes_while_the_template_loads_is_imported_again(preloading, folder):
     edit = "with open(__file__, 'w') as file: file.write('VERSION = 2 # edited')"
     env = preloading(f"VERSION = 1\n{edit}")()
     assert [start(env).ask(lambda: __import__("mine").VERSION) for _ in range(2)] == [2, 2]
 
 
-def test_a_preloads_own_stdout_and_thread_count_hold(preloading):
+def test_a_preloads_saved_stdout_and_own_thread_count_work_in_a_fork(preloading):
     text = "import os, sys\nOUT = sys.stdout\nos.environ['OMP_NUM_THREADS'] = '1'"
     worker = start(preloading(text)(PYTHONUNBUFFERED=""), num_cpus=2)
 
@@ -256,7 +256,7 @@ def test_a_preloads_own_stdout_and_thread_count_hold(preloading):
     ("variables", "expected"),
     [({}, (1, 2)), ({"OMP_NUM_THREADS": "2"}, (2, 2)), ({"OPENBLAS_NUM_THREADS": "1"}, (1, 1))],
 )
-def test_numpy_gets_its_grant_and_a_seed_of_its_own(variables, expected):
+def test_preloaded_numpy_gets_each_workers_thread_count_and_a_new_seed(variables, expected):
     require(len(os.sched_getaffinity(0)) > 1, "one core cannot show a pool's size")
 
     def look():
@@ -312,7 +312,7 @@ def test_numpy_gets_its_grant_and_a_seed_of_its_own(variables, expected):
         ),
     ],
 )
-def test_an_unsafe_preload_tells_the_driver_and_starts_plainly(
+def test_an_unsafe_preload_causes_plain_starts_and_one_notice_to_the_driver(
     text, notice, preloading, driver_output, logs
 ):
     env = preloading(text)(API_KEY="k3y-n0t-for-logs")
@@ -332,12 +332,12 @@ def test_an_unsafe_preload_tells_the_driver_and_starts_plainly(
         ({"preload": ["os", "scikit-learn"]}, r"preload\[1\] is not the name of a module"),
     ],
 )
-def test_a_bad_field_is_a_setup_error(value, message):
+def test_a_bad_warm_start_field_is_a_setup_error(value, message):
     with pytest.raises(RuntimeEnvSetupError, match=message):
         start({"warm_start": value})
 
 
-def test_hooks_have_a_fork_that_has_run_nothing_before_it_runs_user_code(journal, folder):
+def test_attach_worker_gets_a_fork_that_has_not_connected_or_run_user_code(journal, folder):
     gate = folder / "gate"
     env = fresh(first={"wait": ["attach_worker", str(gate)]})
     before = len(journal.entries(hook="attach_worker"))
@@ -350,7 +350,7 @@ def test_hooks_have_a_fork_that_has_run_nothing_before_it_runs_user_code(journal
     assert ray.get(result) == (held, True)
 
 
-def test_a_templates_death_harms_no_worker_and_the_next_gets_a_new_one():
+def test_workers_survive_their_templates_death_and_the_next_worker_gets_a_new_template():
     env = fresh()
     worker = start(env)
     os.kill(worker.template, signal.SIGKILL)
@@ -360,7 +360,7 @@ def test_a_templates_death_harms_no_worker_and_the_next_gets_a_new_one():
     assert worker.ask(os.getpid) == worker.pid
 
 
-def test_a_dead_spare_is_passed_over():
+def test_a_template_still_forks_workers_after_its_spare_fork_dies():
     env = fresh()
     worker = start(env)
     children = psutil.Process(worker.template).children
@@ -388,7 +388,7 @@ def test_a_setup_hook_runs_in_each_fork_before_rays_late_imports(folder):
         assert worker.template and worker.ask(lambda: sys.seen) == (worker.pid, False)
 
 
-def test_a_users_ld_preload_stays_and_the_interposer_leaves_the_variable():
+def test_a_fork_keeps_the_users_ld_preload_without_the_interposer_in_the_variable():
     worker = start({"env_vars": {"LD_PRELOAD": "libresolv.so.2"}})
 
     def look():

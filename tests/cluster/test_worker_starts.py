@@ -1,4 +1,4 @@
-"""Workers that start through `uv run`, slowly, or under a Ray that no longer calls its hook."""
+"""Workers that start through `uv run`, slowly, or under a Ray that skips the grant hook."""
 
 import functools
 import json
@@ -32,7 +32,7 @@ def build_editable(folder, *args, **kwargs):
 
 @pytest.fixture(scope="module")
 def wheels():
-    """Starts a head, and yields the folder in which its uv projects find their wheels."""
+    """Starts a head, and yields the folder in which the tests' uv projects find their wheels."""
     place = {"prefix": "u", "dir": os.environ["RAY_TMPDIR"], "ignore_cleanup_errors": True}
     with tempfile.TemporaryDirectory(**place) as name, pytest.MonkeyPatch.context() as patch:
         wheels = Path(name) / "wheels"
@@ -55,7 +55,7 @@ def wheels():
 
 
 def uv_project(wheels, needs=(), more=""):
-    """The files of a uv project that borrows Ray from the Python that runs the tests."""
+    """Returns the files of a uv project that imports Ray from the tests' own virtualenv."""
     settings = (
         '[project]\nname = "job"\nversion = "1"\nrequires-python = ">=3.11"\n'
         f"dependencies = {json.dumps(['ray_link', *needs])}\n"
@@ -103,7 +103,7 @@ def test_a_uv_run_that_cannot_start_a_worker_ends_the_job_and_says_why(wheels, f
 
 
 def test_a_uv_run_whose_first_sync_outlasts_four_worker_starts_succeeds(wheels, folder, web):
-    """Each start hangs in the download of another wheel, until the raylet kills it."""
+    """Each worker start hangs in the download of another wheel, until the raylet kills it."""
     paths = [make_wheel(folder, f"large{number}") for number in range(4)]
     unrequested, test_ended = set(), threading.Event()
 
@@ -134,7 +134,8 @@ assert ray.get(task.remote(), timeout=120) == "1.0"
     assert not unrequested
 
 
-# Ray's compiled code then calls its own function, whatever rayenv has put under that name.
+# With this sitecustomize.py, Ray's compiled code calls Ray's original function, even after rayenv
+# has replaced that function with the grant hook.
 UNCALLED_HOOK = """
 import sys
 if any(word.endswith("default_worker.py") for word in sys.argv):

@@ -1,7 +1,8 @@
 """The envs that run under both agents, and the files that they need.
 
-A case has the `env` of a task, and may have the env of its `job` or of a `parent` task. It `shows`
-a text that the worker sees, or the error's type, so that no case agrees by doing nothing.
+A case has the `env` of a task, and may have the env of its `job` or of a `parent` task. `shows` is
+a text that the worker must see, or the error's type, so that a case cannot pass because both agents
+did nothing. `since` is the oldest Ray version on which the case runs.
 """
 
 import sys

@@ -26,7 +26,10 @@ def files_in(folder):
 
 
 def label(match):
-    """A folder of code goes by what it holds, so that the order of several can be compared."""
+    """Returns a label that replaces a stored folder's path.
+
+    A project's label depends on its file names, so that the order of projects can be compared.
+    """
     if match[1] not in ("working_dir", "py_modules"):
         return f"<{match[1]}>"
     names = sorted(set(os.listdir(match[0])) - {"__pycache__"})

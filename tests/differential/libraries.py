@@ -1,4 +1,4 @@
-"""python libraries.py SEEN.json: a Ray Data, a Tune and a Serve example, on the running node."""
+"""python libraries.py SEEN.json: runs Ray Data, Tune and Serve examples on the running node."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Each env runs under Ray's own agent and under rayenv, and the worker must see the same."""
+"""Each env runs under Ray's own agent and under rayenv, and the two workers must match."""
 
 import json
 import os
@@ -20,7 +20,7 @@ RAY = tuple(int(part) for part in version("ray").split(".")[:2])
 CASES = all_cases("", SimpleNamespace(http="", https=""))
 NAMES = [name for name, case in CASES.items() if case["since"] <= RAY]
 OF_THE_RUN = ("RAYENV", "RAY_RAYLET_PID", "RAY_JOB_ID")
-# docs/moving.md gives the reason for each of these.
+# A shell leaves these variables under Ray's agent. docs/moving.md explains the difference.
 OF_THE_SHELL = ("_", "SHLVL", "PWD", "OLDPWD", "PS1", "VIRTUAL_ENV_PROMPT")
 
 
@@ -38,7 +38,7 @@ def node_variables(folder, web):
         "AWS_SECRET_ACCESS_KEY": "secret",
         "REQUESTS_CA_BUNDLE": str(web.certificate),
         "PIP_CERT": str(web.certificate),
-        "PIP_PROXY": web.http,  # For the address from which Ray's agent puts Ray in a conda env.
+        "PIP_PROXY": web.http,  # Serves the Ray wheel that Ray's agent installs in a conda env.
         "PIP_NO_INDEX": "1",
         "PIP_FIND_LINKS": str(folder / "wheels"),
         "UV_OFFLINE": "1",
@@ -48,7 +48,7 @@ def node_variables(folder, web):
 
 @pytest.fixture(scope="module")
 def seen():
-    """What each case gave under Ray's agent, and under rayenv."""
+    """The results of all cases under Ray's agent, and then their results under rayenv."""
     with tempfile.TemporaryDirectory(prefix="d", dir=os.environ["RAY_TMPDIR"]) as name:
         folder = Path(name)
         write_files(folder)
@@ -86,20 +86,20 @@ def without_deliberate_differences(view):
     if "PYTHONPATH" in variables:  # Ray repeats the node's entries, to no effect.
         variables["PYTHONPATH"] = list(dict.fromkeys(variables["PYTHONPATH"].split(":")))
     view = {**view, "variables": variables}
-    if "PROFILED_WITH" in variables:  # Ray runs `python`, and rayenv the node's own name for it.
+    if "PROFILED_WITH" in variables:  # Ray runs `python`, and rayenv may run `python3`.
         view["interpreter"][0] = view["interpreter"][0].removesuffix("3")
     return {**view, "import order": list(dict.fromkeys(view["import order"]))}
 
 
-def test_there_are_at_least_forty():
+def test_at_least_forty_cases_run_on_this_ray_version():
     assert len(NAMES) >= 40
 
 
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("name", NAMES)
-def test_the_worker_sees_the_same(seen, name):
+def test_a_worker_sees_the_same_env_under_rayenv_as_under_rays_agent(seen, name):
     print(*(each[name].get("text") for each in seen), sep="\n")
     stock, ours = (without_deliberate_differences(each[name]) for each in seen)
     assert CASES[name]["shows"] in json.dumps(stock, ensure_ascii=False)
-    assert ours.get("variables") == stock.get("variables")  # Apart, for a clearer failure.
+    assert ours.get("variables") == stock.get("variables")  # First, for a clearer failure.
     assert ours == stock

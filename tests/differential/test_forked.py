@@ -1,4 +1,4 @@
-"""A forked worker looks, works and ends as stock Ray's does."""
+"""A forked worker looks, works and ends as a worker of stock Ray does."""
 
 import json
 import os
@@ -26,7 +26,7 @@ def is_of_the_node(process):
 
 
 def on_a_node(folder, switch):
-    # With no prestarted workers, one with no env is forked for its job too.
+    # With no prestarted workers, a worker with no env is also forked for its job.
     variables = {"RAYENV": switch, "RAY_enable_worker_prestart": "0"}
     variables["RAY_prestart_worker_first_driver"] = "0"
     # No fork could join pytest's process group, whose leader is outside the pid namespace.
@@ -51,11 +51,11 @@ def both():
         return on_a_node(folder, "0"), on_a_node(folder, "1")
 
 
-def test_the_workers_compared_are_forks_and_rays_own(both):
+def test_the_compared_workers_are_children_of_the_raylet_and_of_a_template(both):
     assert [set(seen["parents"]) for seen in both] == [{"raylet"}, {"rayenv-template"}]
 
 
-def test_every_trait_is_the_same(both):
+def test_a_forked_worker_has_the_same_process_state_as_a_stock_worker(both):
     stock, ours = (seen["traits"] for seen in both)
     assert {case: its.keys() for case, its in ours.items()} == {
         case: its.keys() for case, its in stock.items()
@@ -74,7 +74,7 @@ def test_no_module_has_kept_the_templates_pid(both):
     assert ours == stock
 
 
-def test_the_grant_shows_in_the_variables(both):
+def test_a_forked_workers_gpu_and_thread_variables_match_its_grant(both):
     traits = both[1]["traits"]
     gpus = [traits[case]["CUDA_VISIBLE_DEVICES"] for case in ("a GPU and two CPUs", "another GPU")]
     assert sorted(gpus) == ["0", "1"]
@@ -87,7 +87,7 @@ def test_no_two_workers_draw_the_same_numbers_or_ids(both):
             assert len(set(kind)) == len(kind)
 
 
-def test_each_way_of_ending_is_the_same(both):
+def test_a_forked_worker_exits_and_dies_as_a_stock_worker_does(both):
     stock, ours = both
     assert ours["endings"] == stock["endings"]
     assert all(is_error and is_gone for is_error, _, is_gone, _ in ours["endings"].values())
@@ -97,11 +97,11 @@ def test_each_way_of_ending_is_the_same(both):
     ("name", "expected"),
     [("printed", "said"), ("neighbours live", True), ("in the dashboard", True), ("ray stop", 0)],
 )
-def test_ray_treats_them_alike(both, name, expected):
+def test_ray_logs_lists_and_stops_forked_and_stock_workers_alike(both, name, expected):
     assert [seen[name] for seen in both] == [expected] * 2
 
 
-def test_data_tune_and_serve_give_the_same_results(both):
+def test_data_tune_and_serve_give_the_same_results_with_forked_and_stock_workers(both):
     expected = {
         "data": {"0": 15000, "1": 14800, "2": 15200},
         "tune": [[1, 1], [2, 0], [4, 4]],
@@ -112,7 +112,7 @@ def test_data_tune_and_serve_give_the_same_results(both):
 
 @pytest.mark.parametrize("switch", ["0", "1"])
 def test_the_memory_monitor_kills_one_worker_after_another(switch):
-    """It picks no second victim while the first one's pid exists."""
+    """Ray's memory monitor picks no second victim while the first victim's pid exists."""
     code = """
 import time
 task = ray.remote(max_retries=0, runtime_env={"env_vars": {"A": "1"}})(lambda: time.sleep(100))

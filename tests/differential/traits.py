@@ -25,7 +25,7 @@ import ray
 
 TIMEOUT_S = 30
 PER_RUN = ("RAYENV", "RAY_RAYLET_PID", "_", "SHLVL", "PWD", "OLDPWD")
-# rayenv.pth imports these in every Python, unless RAYENV is 0.
+# rayenv.pth imports these modules in every Python, unless RAYENV is 0.
 ATTACHING_MODULES = {"rayenv", "rayenv._switch"}
 # The raylet leaks the descriptors of its own logs into the processes that it starts.
 RAYLETS = ("raylet.", "event_", "debug_state")
@@ -47,7 +47,7 @@ def without_addresses(value):
 
 
 def holders_of(pid):
-    """The modules' globals, and the attributes of those, that have kept a process id."""
+    """Returns the names of module globals that equal `pid`, or have an attribute that does."""
     found = []
     for module_name, module in list(sys.modules.items()):
         for name, value in list(getattr(module, "__dict__", {}).items()):
@@ -59,7 +59,7 @@ def holders_of(pid):
 
 
 def at_start():
-    """What user code finds before Ray has unpickled any argument."""
+    """Returns what user code finds before Ray has unpickled any argument."""
     main = vars(sys.modules["__main__"])
     return {
         "modules at the start": module_names(),
@@ -71,7 +71,7 @@ def at_start():
 
 
 def traits():
-    # A forked worker registers Ray's serializers for these as they are imported.
+    # A forked worker registers Ray's serializers for these libraries as they are imported.
     for library in ("pydantic", "starlette", "pyarrow"):
         __import__(library)
     me, raylet = psutil.Process(), int(os.environ["RAY_RAYLET_PID"])
@@ -192,7 +192,11 @@ def ask(actor, function):
 
 
 def ending(env, folder, end):
-    """The error that callers get, what the worker finished, and whether it and its child go."""
+    """Ends a new actor by calling `end`, and returns what happened.
+
+    The result says whether callers got an actor error, whether the worker ran atexit and flushed
+    its file, whether the worker is gone, and whether the worker's child still runs.
+    """
     actor = Actor.options(runtime_env=env).remote()
     mark = folder / uuid.uuid4().hex
 

@@ -8,7 +8,7 @@ from support.images import IMAGE, configure, import_image
 
 @pytest.fixture(autouse=True)
 def end_shells(start_agent):
-    """Before their agents stop, which would wait for them."""
+    """Kills the shells before their agents stop, since a stopping agent waits for its workers."""
     yield
     while Shell.started:
         with Shell.started.pop() as process:

@@ -1,4 +1,4 @@
-"""A driver that is a capped worker's child, as under `ray job submit`, with real Ray."""
+"""A real Ray driver that is the child of a memory-limited worker, as under `ray job submit`."""
 
 from pathlib import Path
 
@@ -7,7 +7,8 @@ from support.guest import MIB, in_guest
 
 pytestmark = in_guest
 
-# It puts more than the cap, waits until spare room has been taken back, and then outgrows the cap.
+# This driver puts more than the memory limit into the object store, waits until the unused room
+# has been taken back, and then exceeds the limit with its heap.
 DRIVER = """
 import ray, sys, time
 ray.init(address=sys.argv[1], log_to_driver=False)
@@ -30,7 +31,7 @@ except ray.exceptions.WorkerCrashedError:
 """
 
 
-def test_a_workers_child_may_fill_the_store_but_not_its_heap(folder: Path) -> None:
+def test_the_memory_limit_counts_a_childs_heap_but_not_its_puts(folder: Path) -> None:
     job = JOB.format(output=str(folder / "output"), driver=DRIVER)
     settings = {
         "object_store_memory": 400 * MIB,

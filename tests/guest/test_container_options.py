@@ -22,7 +22,8 @@ def test_a_container_may_have_its_own_name_and_ask_to_detach(agent: Agent) -> No
     pid = worker.read()["pid"]
     assert containers() == ["mine"] and worker.process.poll() is None
 
-    # podman refuses the name to a second worker, whose delete must spare the first.
+    # podman refuses the name to a second worker. Deleting that worker must not remove the first
+    # worker's container.
     second = PythonWorker(agent, {"container": {"image": IMAGE, "run_options": options[:2]}}, STAY)
     assert second.process.wait() != 0
     until(lambda: second.id not in agent.workers())
@@ -40,7 +41,9 @@ def test_an_image_may_have_another_patch_release_of_python(start_agent: StartAge
     until(lambda: not agent.workers())
 
 
-def test_an_env_outlasts_the_removal_of_its_image(agent: Agent) -> None:
+def test_after_an_image_is_replaced_image_uri_runs_the_new_image_and_the_image_field_fails(
+    agent: Agent,
+) -> None:
     name = "localhost/rebuilt"
     import_image(name)
     for field in ("image_uri", "image"):  # These workers never run, and keep their envs set up.

@@ -79,7 +79,7 @@ def test_py_modules_and_uv_reach_a_worker_in_an_image(agent, folder):
     assert worker.read()["image"] == IMAGE
 
 
-def test_rays_own_fields_pull_and_inspect_an_image_once(agent, journal):
+def test_image_uri_and_container_pull_and_inspect_an_image_once(agent, journal):
     import_image("localhost/saved")
     podman("save", "--quiet", "--format=oci-archive", "--output=/run/saved.tar", "localhost/saved")
     podman("rmi", "localhost/saved")
@@ -103,7 +103,7 @@ def test_rays_own_fields_pull_and_inspect_an_image_once(agent, journal):
         agent.create({"image": {"name": "localhost/none", "run_options": ["--pull", "never"]}})
 
 
-def test_an_image_that_does_not_fit_the_node_is_refused(start_agent):
+def test_a_missing_image_or_an_image_with_another_ray_or_python_is_refused(start_agent):
     import_image("localhost/old", OLD_VENV)
     agent = start_agent()
     with pytest.raises(SetupFailed, match="localhost/old has Ray 2.54.0, but the node runs"):
@@ -114,7 +114,9 @@ def test_an_image_that_does_not_fit_the_node_is_refused(start_agent):
         start_agent(flags=["--python-version=3.9.0"]).create({"image": IMAGE})
 
 
-def test_setup_commands_run_in_the_image_and_a_cancelled_one_is_removed(agent, image_id):
+def test_setup_commands_run_in_the_image_and_a_cancelled_commands_container_is_removed(
+    agent, image_id
+):
     read = ["/bin/sh", "-c", "/bin/cat /etc/image; echo $A"]
     agent.create({"image": IMAGE, "env_vars": {"A": "!"}, "first": {"run": read}})
     (env,) = agent.envs_in_use()
@@ -130,7 +132,7 @@ def test_setup_commands_run_in_the_image_and_a_cancelled_one_is_removed(agent, i
     assert not is_alive(pid) and containers() == []
 
 
-def test_a_setup_container_ends_with_an_agent_that_is_killed_whole(agent):
+def test_a_setup_container_ends_when_the_supervisor_and_the_host_are_killed(agent):
     file = agent.folder / "pid"
     with ThreadPoolExecutor() as pool:
         command = ["/bin/sh", "-c", f"/bin/sleep 600 & echo $! >{file}; wait"]
@@ -164,18 +166,18 @@ def test_a_container_stays_within_its_workers_limits(manager, start_agent):
 
 
 @only_v2
-def test_rootless():
-    # The guest's own copy of the folders on the way to Python, which may be in root's home.
+def test_a_rootless_container_has_limits_and_leaves_no_process_behind():
+    # Python may be in root's home, so open its parent folders. Only the guest's copy changes.
     for folder in {*Path(sys.base_prefix).parents, *Path(sys.prefix).parents}:
         os.chmod(folder, folder.stat().st_mode | 0o005)
     sh("echo nobody:100000:65536 | tee /etc/subuid >/etc/subgid; install -d -o 65534 /run/nobody")
-    sh("mkdir -p /dev/mqueue; mount -t mqueue none /dev/mqueue")  # The guest boots without it.
+    sh("mkdir -p /dev/mqueue; mount -t mqueue none /dev/mqueue")  # The guest has no such mount.
     sh("systemctl restart user@65534.service")  # An earlier test may have restarted the bus.
     env = {"HOME": "/run/nobody", "XDG_RUNTIME_DIR": "/run/user/65534"}
     import_image(IMAGE, prefix=NOBODY, env=env)
     with unprivileged_agent(env) as agent:
         assert check_limits(agent, NOBODY, env=env)["uid"] == 65534
-        # With no limits it has no cgroup that would end its children.
+        # A worker with no limits has no cgroup whose removal would kill its children.
         env_with_rm = {"container": {"image": IMAGE, "run_options": ["--rm"]}}
         worker = PythonWorker(agent, env_with_rm, DAEMON + STAY, NOBODY)
         child, pid = worker.read(), worker.read()["pid"]

@@ -1,4 +1,4 @@
-"""The main job, whole: real Ray, real pip and real systemd."""
+"""Runs scripts/demo from end to end, with real Ray, pip and systemd."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from support.common import CHECKOUT
 pytestmark = pytest.mark.skipif(not os.environ.get("RAYENV_GUEST"), reason="needs scripts/in-vm")
 
 
-def test_the_demo_shows_the_workers_cgroup_come_and_go():
+def test_the_demo_shows_the_workers_cgroup_being_created_and_removed():
     output = subprocess.check_output([CHECKOUT / "scripts/demo"], text=True)
     print(output)
     assert (

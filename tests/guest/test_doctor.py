@@ -10,7 +10,7 @@ pytestmark = in_guest
 
 
 def findings(prefix=()):
-    # Importing Ray takes long here, and tests/agent/test_commands.py has that check.
+    # Importing Ray is slow in the guest, and tests/agent/test_commands.py covers the "ray" check.
     env = {"_RAYENV_PYTHON": "/bin/false"}
     env["RAYENV_CACHE_DIR"] = "/srv/cache"  # The guest's HOME is too small for a store.
     options = {"env": env, "commands": INSTALLED / "bin", "prefix": prefix}
@@ -18,7 +18,7 @@ def findings(prefix=()):
     return [each for each in json.loads(output)["findings"] if each["check"] != "ray"]
 
 
-def test_doctor_passes_the_guest_and_then_misses_the_bus():
+def test_doctor_passes_in_the_guest_and_warns_when_dbus_is_missing():
     sound = findings()
     assert {each["result"] for each in sound} == {"ok"}, sound
     for text in ("systemd answers on D-Bus", "enforced through systemd", "podman 4"):
@@ -34,7 +34,7 @@ def test_doctor_passes_the_guest_and_then_misses_the_bus():
 
 
 @only_v2
-def test_doctor_names_a_unit_that_would_stop_with_a_worker():
+def test_doctor_warns_of_a_unit_that_a_workers_oom_kill_would_stop():
     found = findings(scope("MemoryMax=1G", flags=["--unit=frail"]))
     (warning,) = [each for each in found if each["result"] != "ok"]
     assert "frail.scope has OOMPolicy=stop" in warning["text"]

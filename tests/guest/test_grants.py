@@ -29,7 +29,7 @@ from support.guest import (
 pytestmark = in_guest
 
 
-def test_soft_is_a_weight_and_a_preference(managed_agent):
+def test_soft_resource_control_sets_a_cpu_weight_and_memory_low_but_no_hard_limit(managed_agent):
     worker = Shell(managed_agent, {"plugins": SOFT})
     assert not worker.launch.report_tasks and not worker.launch.report_puts
     worker.report({"CPU": 3, "memory": 8 * MIB})
@@ -109,21 +109,22 @@ def test_a_worker_that_has_grown_is_replaced_before_its_next_grant(agent):
     assert [after_a_task()[1] for _ in range(3)] == [True] * 3
     kept, retire = after_a_task()
     assert not retire
-    # The guess was wrong: the task gets its 32 MiB on top of the leftovers, and is the last.
+    # The kept worker holds more than its next grant. So the task gets its 32 MiB on top of what the
+    # worker holds, and is the worker's last task.
     assert kept.report({"memory": 32 * MIB})
     assert 72 <= kept.cap() < 76
     assert kept.run("echo alive") == "alive"
     assert after_a_task()[1]
 
 
-def test_a_grant_that_no_worker_fits_is_refused(agent):
+def test_a_memory_grant_below_a_new_workers_own_use_is_refused(agent):
     worker = Shell(agent, STRICT)
     worker.hold(20)
     with pytest.raises(grpc.RpcError, match="a limit of 16MiB, from .* leaves no room"):
         worker.report({"memory": 16 * MIB})
 
 
-def test_the_cap_makes_room_for_the_stores_pages_and_no_more(managed_agent):
+def test_the_memory_limit_grows_by_object_store_pages_and_no_more(managed_agent):
     worker = Shell(managed_agent, {"cgroup": {"memory": "24Mi"}})
     assert worker.launch.report_puts
     store = Path("/dev/shm", worker.id)
@@ -134,7 +135,8 @@ def test_the_cap_makes_room_for_the_stores_pages_and_no_more(managed_agent):
     assert worker.facts()["cgroup.limits"] == "memory 24MiB; plus 61MiB for the object store"
     assert worker.cap() == 85
 
-    # Room for a put that found its pages already charged is taken back, whatever has filled it.
+    # If a put's pages were already charged, its extra room is taken back, even if heap has filled
+    # that room.
     worker.report(put_pending_bytes=64 * MIB, put_total_bytes=60 * MIB)
     worker.hold(40)
     worker.report(put_total_bytes=124 * MIB)
@@ -143,7 +145,8 @@ def test_the_cap_makes_room_for_the_stores_pages_and_no_more(managed_agent):
     store.unlink()
 
 
-# Puts as a driver does, into a file that stands for the store. Importing Ray takes too long here.
+# This child reports puts as a driver does, but writes to a file instead of the object store, since
+# importing Ray is too slow in the guest.
 CHILD = """
 import os, sys
 from pathlib import Path
@@ -159,7 +162,7 @@ reporter.on_put(5 * size, 0)
 """
 
 
-def test_the_cap_makes_room_for_what_a_child_puts(managed_agent, folder):
+def test_the_memory_limit_grows_by_what_a_workers_child_puts(managed_agent, folder):
     worker = Shell(managed_agent, {"cgroup": {"memory": "32Mi"}})
     reports = Path(worker.launch.env["RAYENV_PUT_REPORTS"].decode())
     store = Path("/dev/shm", worker.id)
@@ -173,7 +176,7 @@ def test_the_cap_makes_room_for_what_a_child_puts(managed_agent, folder):
     store.unlink()
 
 
-def test_a_default_and_a_ceiling_hold_every_worker(manager, start_agent):
+def test_the_nodes_default_and_ceiling_limit_every_worker(manager, start_agent):
     options = {
         "default": {"cgroup": {"cpu": 0.5, "memory": "32Mi"}},
         "ceiling": {"cpu": 1, "memory": "64Mi", "pids": 100},
@@ -210,7 +213,7 @@ def test_a_worker_that_reports_no_grant_cannot_ask_for_resource_control(agent):
     assert "resource_control needs a Python worker" in agent.all_logs()
 
 
-def test_whole_cpus_get_cores_of_their_own(manager, start_agent):
+def test_a_worker_with_whole_cpus_gets_cores_of_its_own(manager, start_agent):
     agent = start_agent({"RAY_CGROUP_USE_CPUSET": "true"}, **with_manager(manager))
     bare, fraction, whole, late = (Shell(agent, env) for env in ({}, SOFT, SOFT, SOFT))
 

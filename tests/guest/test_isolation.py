@@ -1,4 +1,4 @@
-"""A node's default under real Ray with --enable-resource-isolation."""
+"""A node's default limits under real Ray with --enable-resource-isolation."""
 
 import json
 
@@ -17,7 +17,7 @@ answer(*ray.get(ray.remote(where).remote(), timeout=30))
 """
 
 
-def test_a_worker_with_no_env_gets_the_default_below_rays_user_cgroup(folder):
+def test_a_worker_with_no_env_gets_the_default_limits_below_rays_user_cgroup(folder):
     (folder / "node.yaml").write_text(json.dumps(config(default={"cgroup": {"memory": "250Mi"}})))
     # Ray empties the cgroup that it is given, and cannot move the root's kernel threads.
     (ROOT / "cgroup.subtree_control").write_text("+cpu +memory")

@@ -37,7 +37,7 @@ def disk():
     sh(f"losetup --detach {device}; rm /run/disk")
 
 
-def test_a_quota_throttles_and_status_shows_it(managed_agent):
+def test_a_cpu_quota_throttles_a_worker_and_status_shows_the_throttling(managed_agent):
     worker = Shell(managed_agent, {"cgroup": {"cpu": "250m", "memory": "64Mi"}})
     os.kill(worker.hold(20), signal.SIGKILL)
     started, before = time.monotonic(), worker.cpu_seconds()
@@ -59,7 +59,7 @@ def test_a_quota_throttles_and_status_shows_it(managed_agent):
     assert (usage()["cpu_limit"], usage()["memory_limit"]) == (0.25, 64 * MIB)
 
 
-def test_weights_split_the_one_core_of_a_cpuset(managed_agent):
+def test_cpu_weights_split_the_single_core_of_a_cpuset(managed_agent):
     workers = [
         Shell(managed_agent, {"cgroup": {"cpuset": [1], "cpu_weight": w}}) for w in (50, 150)
     ]
@@ -73,7 +73,7 @@ def test_weights_split_the_one_core_of_a_cpuset(managed_agent):
     assert light / (light + heavy) == pytest.approx(0.25, abs=0.05)
 
 
-def test_a_worker_past_its_cap_dies_alone_and_is_named(managed_agent):
+def test_only_the_worker_over_its_memory_limit_is_killed_and_the_kill_is_reported(managed_agent):
     env = {"cgroup": {"memory": "32Mi"}}
     neighbour = Shell(managed_agent, env)
     holder = neighbour.hold(16)
@@ -96,7 +96,7 @@ def test_a_worker_past_its_cap_dies_alone_and_is_named(managed_agent):
     until(lambda: units() == [])
 
 
-def test_swap_is_closed_to_a_capped_worker_unless_it_asks(managed_agent):
+def test_a_worker_with_a_memory_limit_cannot_swap_without_memory_swap(managed_agent):
     sh("modprobe brd rd_nr=1 rd_size=131072; mkswap -q /dev/ram0; swapon /dev/ram0")
     try:
         allowed = Shell(managed_agent, {"cgroup": {"memory": "16Mi", "memory_swap": "64Mi"}})
@@ -121,12 +121,12 @@ def test_memory_high_reclaims_and_memory_low_protects(managed_agent):
 
 @only_v1
 @pytest.mark.parametrize("key", ["memory_high", "memory_swap"])
-def test_what_v1_cannot_enforce_is_an_error(agent, key):
+def test_a_limit_that_cgroup_v1_cannot_enforce_is_a_setup_error(agent, key):
     with pytest.raises(SetupFailed, match=f"the {key} limit would not be enforced: cgroup v1"):
         agent.create({"cgroup": {key: "1Gi"}})
 
 
-def test_pids_stops_forks_and_says_so(managed_agent):
+def test_the_pids_limit_stops_forks_and_is_reported(managed_agent):
     worker = Shell(managed_agent, {"cgroup": {"pids": 4}})
     assert "fork" in worker.run("(for n in 1 2 3 4; do sleep 600 >/dev/null 2>&1 & done)").lower()
     assert "pids 1 times" in worker.facts()["cgroup.throttled"]
@@ -154,7 +154,7 @@ def test_io_weight_is_a_warning_until_a_disk_has_weights(managed_agent, disk):
         scheduler.write_text("none")
 
 
-def test_only_the_listed_devices_open(managed_agent, disk):
+def test_a_worker_can_open_only_listed_and_standard_devices(managed_agent, disk):
     worker = Shell(managed_agent, {"cgroup": {"devices": [f"{disk}:r", "/dev/loop-control"]}})
     for opening in (f"<{disk}", "<>/dev/loop-control", "<>/dev/null", "</dev/urandom"):
         assert worker.run(f"true {opening}") == ""
@@ -162,7 +162,7 @@ def test_only_the_listed_devices_open(managed_agent, disk):
         assert "not permitted" in worker.run(f"true {opening}")
 
 
-def test_all_descendants_die_with_the_worker_and_its_cgroup_goes(managed_agent):
+def test_all_descendants_die_with_the_worker_and_its_cgroup_is_removed(managed_agent):
     script = (
         f"grep {'^0:' if V2 else ':memory:'} /proc/self/cgroup; setsid sleep 600 & echo $!;"
         "(setsid sh -c 'trap \"\" TERM; echo $$; while :; do sleep 600 & sleep 0.01; done' &);"

@@ -1,4 +1,4 @@
-"""Where a worker's cgroup goes, who makes it, and what it outlasts."""
+"""Where a worker's cgroup is placed, which manager creates it, and which faults it survives."""
 
 import os
 import signal
@@ -39,7 +39,7 @@ LIMITS = {"cgroup": {"cpu": "250m", "memory": "32Mi"}}
 
 
 def check_enforcement(agent, prefix=()):
-    """Returns the manager and the cgroup of a worker whose limits the kernel holds."""
+    """Checks that the kernel enforces a new worker's limits, and returns its manager and cgroup."""
     worker = Shell(agent, LIMITS, prefix)
     found = worker.facts()["cgroup.manager"], cgroup_of(worker.pid)
     assert (worker.quota(), worker.cap()) == (0.25, 32)
@@ -63,7 +63,7 @@ def test_a_worker_is_a_transient_unit_until_it_dies(agent):
     until(lambda: units() == [])
 
 
-def test_the_variable_chooses_cgroupfs_over_the_configuration(start_agent):
+def test_ray_cgroup_manager_overrides_the_configured_manager(start_agent):
     agent = start_agent(
         {"RAY_CGROUP_MANAGER": "cgroupfs"},
         config=config(manager="systemd"),
@@ -73,7 +73,7 @@ def test_the_variable_chooses_cgroupfs_over_the_configuration(start_agent):
     assert (manager, str(Path(cgroup).parent)) == ("cgroupfs", "/system.slice/chosen.scope")
 
 
-def test_a_node_that_root_starts_in_a_login_session(start_agent):
+def test_workers_of_a_node_in_roots_login_session_stay_in_roots_user_slice(start_agent):
     agent = start_agent(prefix=scope(flags=["--slice=user-0.slice"]))
     assert sh("systemctl show --value -p StopWhenUnneeded user-0.slice") == "yes"
     manager, cgroup = check_enforcement(agent)
@@ -83,10 +83,10 @@ def test_a_node_that_root_starts_in_a_login_session(start_agent):
     )
 
 
-def test_limits_outlast_a_reload_and_a_restart_of_the_bus(agent):
+def test_limits_survive_a_systemd_reload_and_a_dbus_restart(agent):
     worker = Shell(agent, STRICT)
     worker.report({"CPU": 0.014, "memory": 32 * MIB})
-    os.kill(agent.host_pid, signal.SIGSTOP)  # Or it would put back what was lost.
+    os.kill(agent.host_pid, signal.SIGSTOP)  # A running host would restore any lost limit.
     sh("systemctl daemon-reload")
     assert (worker.quota(), worker.cap()) == (0.01, 32)
     os.kill(agent.host_pid, signal.SIGCONT)
@@ -101,7 +101,7 @@ def test_limits_outlast_a_reload_and_a_restart_of_the_bus(agent):
     until(lambda: units() == [])
 
 
-def test_a_cap_rises_while_the_bus_is_down_and_systemd_is_told_later(agent):
+def test_a_memory_limit_rises_while_dbus_is_down_and_systemd_is_told_later(agent):
     worker = Shell(agent, LIMITS)
     # Moving the socket's name away leaves systemd and the bus as they are.
     socket = Path("/run/dbus/system_bus_socket")
@@ -116,10 +116,10 @@ def test_a_cap_rises_while_the_bus_is_down_and_systemd_is_told_later(agent):
 
 
 @pytest.mark.parametrize("event", ["trial", "restart"])
-def test_the_trials_of_dead_agents_alone_are_removed(managed_agent, event):
+def test_only_the_trial_cgroups_of_dead_agents_are_removed(managed_agent, event):
     worker = Shell(managed_agent, LIMITS)
     parent = folder_of(worker.pid).parent
-    # No process has the first pid.
+    # No process has the pid 2**22.
     dead, live = (f"rayenv-00000000-trial-{pid}-1" for pid in (2**22, os.getpid()))
     if worker.facts()["cgroup.manager"] == "systemd":
         parent = parent.parent
@@ -138,7 +138,7 @@ def test_the_trials_of_dead_agents_alone_are_removed(managed_agent, event):
     worker.kill()
 
 
-def test_a_limit_that_something_else_lifts_is_put_back(managed_agent):
+def test_a_limit_that_another_process_lifts_is_restored(managed_agent):
     worker = Shell(managed_agent, LIMITS)
     file = folder_of(worker.pid, "cpu") / ("cpu.max" if V2 else "cpu.cfs_quota_us")
     file.write_text("max" if V2 else "-1")
@@ -219,7 +219,7 @@ def test_workers_stay_on_the_user_side_of_rays_isolation(start_agent):
 
 
 @pytest.mark.parametrize("remount", [True, False])
-def test_in_a_cgroup_namespace(start_agent, remount):
+def test_limits_are_enforced_through_cgroupfs_in_a_cgroup_namespace(start_agent, remount):
     mounts = [("cgroup2", "", "rw")]
     if not V2:
         mounts = [("cgroup", name, name) for name in ("cpu,cpuacct", "memory", "pids")]
@@ -237,7 +237,7 @@ def test_in_a_cgroup_namespace(start_agent, remount):
     assert (manager, str(Path(cgroup).parent)) == ("cgroupfs", f"/system.slice/ns{remount}.scope")
 
 
-def test_the_mount_path_and_the_version_can_be_named(start_agent, folder):
+def test_variables_set_the_cgroup_mount_path_and_version(start_agent, folder):
     path = folder / "my cgroups"
     path.mkdir()
     script = f'mount --rbind {ROOT} "$0"; mount -t tmpfs none {ROOT}; exec "$@"'
@@ -255,7 +255,9 @@ def test_the_mount_path_and_the_version_can_be_named(start_agent, folder):
         assert f"no cgroup {'v1' if V2 else 'v2'} hierarchy is mounted" in refused.stderr
 
 
-def test_the_next_start_sweeps_a_killed_node_and_spares_a_live_one(managed_agent, start_agent):
+def test_a_new_agent_cleans_up_the_workers_of_a_killed_node_but_not_of_a_live_node(
+    managed_agent, start_agent
+):
     live = Shell(start_agent(), LIMITS)
     orphan = Shell(managed_agent, LIMITS)
     managed_agent.kill_whole()
@@ -266,7 +268,7 @@ def test_the_next_start_sweeps_a_killed_node_and_spares_a_live_one(managed_agent
     assert (live.run("echo alive"), live.cap()) == ("alive", 32)
 
 
-def test_lifetimes_leave_no_cgroup_unit_or_descriptor(managed_agent):
+def test_exited_workers_leave_no_cgroup_unit_or_descriptor(managed_agent):
     def descriptors():
         return len(os.listdir(f"/proc/{managed_agent.host_pid}/fd"))
 
@@ -304,7 +306,7 @@ def test_an_unprivileged_user_uses_the_user_bus():
             check_enforcement(agent, NOBODY)
         sh(f"{as_user} daemon-reexec")
         check_enforcement(agent, NOBODY)
-        # The user's manager accepts all three, and applies none.
+        # The user's manager accepts cpuset, devices and io_weight, and applies none of them.
         for key, value in (("cpuset", "0"), ("devices", [])):
             with pytest.raises(SetupFailed, match=f"the {key} limit would not be enforced"):
                 agent.create({"cgroup": {key: value}})
@@ -323,7 +325,7 @@ def test_a_memory_limit_that_would_stop_a_users_own_unit_is_refused():
         agent.create(LIMITS)
 
 
-def test_an_unprivileged_user_uses_a_cgroup_that_was_handed_over():
+def test_an_unprivileged_user_uses_a_delegated_cgroup():
     mine = [ROOT / "mine"] if V2 else [ROOT / name / "mine" for name in ("cpu", "memory")]
     if V2:
         (ROOT / "cgroup.subtree_control").write_text("+cpu")
@@ -337,7 +339,7 @@ def test_an_unprivileged_user_uses_a_cgroup_that_was_handed_over():
 
 
 @only_v1
-def test_on_v1_a_user_manager_enforces_nothing_and_that_is_an_error():
+def test_on_v1_a_memory_limit_under_a_user_manager_is_a_setup_error():
     sh("systemctl start user@65534.service")
     with (
         unprivileged_agent({"XDG_RUNTIME_DIR": "/run/user/65534"}) as agent,

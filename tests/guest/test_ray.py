@@ -31,7 +31,7 @@ def cluster():
 
 
 def limits():
-    """The kernel's quota in CPUs and cap in MiB for this process."""
+    """Returns this process's CPU quota in CPUs and its memory limit in MiB."""
     folder = Path("/sys/fs/cgroup" + Path("/proc/self/cgroup").read_text().strip()[3:])
     quota, cap = ((folder / file).read_text().split()[0] for file in ("cpu.max", "memory.max"))
     return int(quota) / 100000, int(cap) / MIB
@@ -53,7 +53,7 @@ class Actor:
         self.kept.append(b"x" * (mebibytes * MIB))
 
 
-def test_an_actor_may_fill_the_store_but_not_its_heap(capfd):
+def test_the_memory_limit_counts_an_actors_heap_but_not_its_puts(capfd):
     group = ray.util.placement_group([{"CPU": 1, "memory": 256 * MIB}])
     inside = PlacementGroupSchedulingStrategy(group)
     greedy = Actor.options(num_cpus=0.75, scheduling_strategy=inside).remote()
@@ -77,7 +77,7 @@ def test_an_actor_may_fill_the_store_but_not_its_heap(capfd):
     ray.util.remove_placement_group(group)
 
 
-def test_limits_follow_a_reused_worker_and_one_that_has_grown_is_replaced():
+def test_limits_follow_a_reused_workers_grants_and_a_grown_worker_is_replaced():
     @ray.remote(runtime_env=STRICT, max_retries=0)
     def task(leak):
         os.leaked = b"x" * (leak * MIB)
@@ -89,13 +89,13 @@ def test_limits_follow_a_reused_worker_and_one_that_has_grown_is_replaced():
         assert seen == (cpus, mebibytes)
         return pid
 
-    # Each asks for so much CPU that it waits for the worker before it.
+    # Each task asks for so much CPU that it must wait for the previous task's worker.
     first = run(1.5, 200)
     assert run(2, 400, leak=200) == first
     assert run(1.25, 150) != first
 
 
-def test_an_actor_in_a_container_with_pip_a_working_dir_and_a_memory_limit(folder):
+def test_an_actor_in_a_container_gets_pip_a_working_dir_and_a_memory_limit(folder):
     @ray.remote(num_cpus=0)
     class Contained:
         def look(self):

@@ -1,4 +1,4 @@
-"""deploy/rayenv.service as it is, under real systemd, as a user other than root."""
+"""The unmodified deploy/rayenv.service under real systemd, as a user other than root."""
 
 import sys
 from pathlib import Path
@@ -29,7 +29,7 @@ except ray.exceptions.WorkerCrashedError:
 
 @pytest.fixture
 def token():
-    """Installs the unit and starts it. The guest forgets all of this."""
+    """Installs and starts the unit, and yields its auth variables. The guest keeps no changes."""
     for folder in {*Path(sys.executable).resolve().parents, *Path(sys.prefix).parents}:
         sh(f"chmod a+x '{folder}'")
     flags = " ".join(["--head", "--node-ip-address=127.0.0.1", *SMALL_FLAGS])

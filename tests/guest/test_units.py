@@ -1,4 +1,4 @@
-"""The node in each kind of systemd unit: whether it outlives an OOM kill, and keeps its CPUs."""
+"""Whether a node in each kind of systemd unit survives an OOM kill and keeps its CPU share."""
 
 import contextlib
 import itertools
@@ -47,14 +47,14 @@ NUMBERS = itertools.count()
 
 
 def as_user(uid: int) -> list[str]:
-    """A prefix for a command that talks to this user's manager."""
+    """Starts this user's systemd manager, and returns a prefix for a command that talks to it."""
     sh(f"systemctl start user@{uid}.service")
     return [*(NOBODY if uid else []), "env", f"XDG_RUNTIME_DIR=/run/user/{uid}"]
 
 
 @contextlib.contextmanager
 def service(*properties: str, manager_of: int | None = None) -> Iterator[tuple[str, Path]]:
-    """Starts a system service, or one in a user's manager, and yields its name and its folder."""
+    """Starts a system service or a user service, and yields its name and its cgroup folder."""
     name = f"node{next(NUMBERS)}.service"
     user, flag = ("", "") if manager_of is None else (" ".join(as_user(manager_of)), "--user")
     settings = " ".join(f"-p {each}" for each in properties)
@@ -82,7 +82,9 @@ def check_policy(agent: Agent, unit: str, policy: str, worker_prefix: Sequence[s
 @only_v2
 @pytest.mark.parametrize("policy", ["stop", "kill", "continue"])
 @pytest.mark.parametrize("manager_of", [None, 0, 65534], ids=["system", "root's", "user's"])
-def test_root_in_a_service(start_agent: StartAgent, manager_of: int | None, policy: str) -> None:
+def test_roots_node_in_a_service_allows_memory_limits_only_with_oom_policy_continue(
+    start_agent: StartAgent, manager_of: int | None, policy: str
+) -> None:
     with service("MemoryMax=1G", f"OOMPolicy={policy}", manager_of=manager_of) as (unit, folder):
         options = config(move_other_processes=True)
         check_policy(start_agent(config=options, prefix=entering(folder)), unit, policy)
@@ -91,7 +93,9 @@ def test_root_in_a_service(start_agent: StartAgent, manager_of: int | None, poli
 @only_v2
 @pytest.mark.parametrize("policy", ["stop", "continue"])
 @pytest.mark.parametrize("manager_of", [None, 65534], ids=["system", "user's"])
-def test_a_user_in_a_delegated_service(manager_of: int | None, policy: str) -> None:
+def test_a_users_node_in_a_delegated_service_allows_memory_limits_only_with_oom_policy_continue(
+    manager_of: int | None, policy: str
+) -> None:
     properties = ["Delegate=yes", f"OOMPolicy={policy}", *([] if manager_of else ["User=nobody"])]
     options = config(manager="cgroupfs", move_other_processes=True)
     with (
@@ -102,7 +106,7 @@ def test_a_user_in_a_delegated_service(manager_of: int | None, policy: str) -> N
 
 
 @only_v2
-def test_the_policy_is_read_with_no_bus_and_from_a_cgroup_namespace(
+def test_the_oom_policy_is_read_without_dbus_and_from_a_cgroup_namespace(
     start_agent: StartAgent,
 ) -> None:
     script = 'mount -t tmpfs none /run/dbus; exec "$@"'
@@ -112,7 +116,9 @@ def test_the_policy_is_read_with_no_bus_and_from_a_cgroup_namespace(
 
 
 @only_v2
-def test_a_unit_that_gains_a_limit_refuses_the_next_worker(start_agent: StartAgent) -> None:
+def test_a_new_memory_limited_worker_is_refused_after_the_nodes_unit_gains_a_limit(
+    start_agent: StartAgent,
+) -> None:
     agent = start_agent(prefix=scope(flags=["--unit=later"]))
     agent.create(CAPPED)
     earlier = Shell(agent, CAPPED)
@@ -156,7 +162,7 @@ def test_a_users_workers_stay_under_the_filters_of_a_system_service(setting: str
 
 
 def check_shares(agent: Agent, worker_prefix: Sequence[str] = ()) -> None:
-    """On a node of 8 CPUs."""
+    """Checks how the raylet and busy workers share a core, on a node that declares 8 CPUs."""
     with busy_raylet(agent) as raylet:
         workers = [Shell(agent, env, worker_prefix) for env in (SOFT, CAPPED, SOFT)]
         for worker, cpus in zip(workers, (1, 3, 4), strict=True):
@@ -188,12 +194,14 @@ PLACES = {
 
 
 @pytest.mark.parametrize("place", PLACES)
-def test_the_node_keeps_its_share_in(start_agent: StartAgent, place: str) -> None:
+def test_the_node_keeps_its_cpu_share_in_each_kind_of_cgroup(
+    start_agent: StartAgent, place: str
+) -> None:
     sh("systemctl set-property --runtime capped.slice MemoryMax=1G")
     check_shares(start_agent(prefix=[*PLACES[place], *with_raylet(8)]))
 
 
-def test_the_node_keeps_its_share_in_the_root_cgroup(start_agent: StartAgent) -> None:
+def test_the_node_keeps_its_cpu_share_in_the_root_cgroup(start_agent: StartAgent) -> None:
     top = ROOT if V2 else ROOT / "cpu"
     prefix = [*entering(top), *with_raylet(8)]
     check_shares(start_agent(config=config(manager="cgroupfs"), prefix=prefix))
@@ -201,7 +209,7 @@ def test_the_node_keeps_its_share_in_the_root_cgroup(start_agent: StartAgent) ->
 
 
 @only_v2
-def test_workers_with_no_cgroup_keep_their_share_under_rays_isolation(
+def test_workers_with_no_cgroup_keep_their_cpu_share_under_rays_isolation(
     start_agent: StartAgent,
 ) -> None:
     node = ROOT / "ray-node_def"
@@ -212,15 +220,15 @@ def test_workers_with_no_cgroup_keep_their_share_under_rays_isolation(
 
 
 @only_v2
-def test_a_users_node_keeps_its_share_in_a_unit_of_the_user_manager() -> None:
+def test_a_users_node_keeps_its_cpu_share_in_a_unit_of_the_user_manager() -> None:
     prefix = [*as_user(65534), *scope(flags=["--user"]), *with_raylet(8)]
     with unprivileged_agent(USER_BUS, prefix) as agent:
         check_shares(agent, NOBODY)
 
 
 @only_v2
-def test_a_users_node_keeps_its_share_in_a_login_session() -> None:
-    """No weight can give it more than half, so this needs both CPUs and not only one."""
+def test_a_users_node_keeps_its_cpu_share_in_a_login_session() -> None:
+    """No weight can give the node over half, so a quota is set. The test needs both CPUs."""
     as_user(65534)
     prefix = [*scope(flags=["--slice=user-65534.slice"]), *NOBODY, *with_raylet(8)]
     with unprivileged_agent(USER_BUS, prefix) as agent, busy_raylet(agent) as raylet:

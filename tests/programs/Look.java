@@ -1,4 +1,4 @@
-/** What a Java worker sees. */
+/** A remote function that returns what a Java worker sees of its env. */
 public class Look {
   public static String look() throws Exception {
     Object fromJar = Class.forName("extra.Extra").getField("TEXT").get(null);

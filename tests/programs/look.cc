@@ -1,4 +1,4 @@
-// What a C++ worker sees.
+// A remote function that returns what a C++ worker sees of its env.
 #include <ray/api.h>
 
 #include <cstdlib>

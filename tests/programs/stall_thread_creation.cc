@@ -1,5 +1,5 @@
-// A library for LD_PRELOAD. It stands in for a busy machine, on which a thread that has created
-// another may wait a long time for the CPU before pthread_create returns.
+// A library for LD_PRELOAD. It simulates a busy machine, on which a thread that has created
+// another thread may wait a long time for the CPU before pthread_create returns.
 #include <dlfcn.h>
 #include <pthread.h>
 #include <unistd.h>

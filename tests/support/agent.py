@@ -64,7 +64,7 @@ class Client:
         return reply
 
     def create(self, env, job=JOB, source="", body=None, **config):
-        """Returns the context."""
+        """Requests the env as the raylet does, and returns the serialized context."""
         return self.route(
             "/get_or_create_runtime_env",
             "GetOrCreateRuntimeEnv",
@@ -92,7 +92,7 @@ class Agent(Client):
         self.cache = Path(env.get("RAYENV_CACHE_DIR", folder.parent / "cache"))
         self.launcher = [root / "bin/rayenv-launch", self.sockets / "launch", "entry.py"]
         folder.mkdir(exist_ok=True)
-        # One attempt, so that a test of a failure sees each hook once.
+        # A setup gets one attempt, so that a test of a failure sees each hook once.
         own = {"RAYENV_CACHE_DIR": str(self.cache), "RUNTIME_ENV_RETRY_TIMES": "1"}
         own["RAY_gcs_rpc_server_reconnect_timeout_s"] = "0"
         env = {**os.environ, **own, **env}
@@ -123,14 +123,14 @@ class Agent(Client):
         super().__init__(int(port_file.read_text()))
         self.channel = grpc.insecure_channel(f"unix:{self.sockets}/grpc")
         own_user = os.geteuid()
-        os.seteuid(self.sockets.stat().st_uid)  # It lets no other user connect, not even root.
+        os.seteuid(self.sockets.stat().st_uid)  # The agent refuses other users, even root.
         try:
             self.host_pid = self.call("GetNode").pid
         finally:
             os.seteuid(own_user)
 
     def stop(self):
-        """As the raylet does it."""
+        """Kills the supervisor as the raylet does, and waits for the host to exit."""
         self.channel.close()
         hosts = [self.host_pid]
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -148,7 +148,7 @@ class Agent(Client):
 
     def await_next_host(self):
         def new_pid():
-            self.channel.close()  # A new one does not wait before it connects.
+            self.channel.close()  # A new channel connects at once, with no backoff.
             self.channel = grpc.insecure_channel(f"unix:{self.sockets}/grpc", OWN_CONNECTION)
             with contextlib.suppress(grpc.RpcError):
                 return (pid := self.call("GetNode").pid) != self.host_pid and pid
@@ -156,7 +156,7 @@ class Agent(Client):
         self.host_pid = until(new_pid)
 
     def kill_whole(self):
-        """Both processes at once, as when a machine's memory runs out."""
+        """Kills the supervisor and the host at once, as when a machine's memory runs out."""
         self.process.send_signal(signal.SIGSTOP)
         os.kill(self.host_pid, signal.SIGKILL)
         self.process.kill()
@@ -197,19 +197,19 @@ class Agent(Client):
         )
 
     def shell(self, env, script):
-        """What a script prints when the launcher starts it in the env."""
+        """Returns what a shell script prints when the launcher starts it in the env."""
         with self.launch(uuid.uuid4().hex, self.create(env), script) as process:
             output, errors = process.communicate()
         assert process.returncode == 0, errors
         return output.strip()
 
     def python(self, env, code):
-        """What the code prints when it runs as a Python worker of the env would."""
+        """Returns what the code prints when it runs as a Python worker of the env would."""
         return output_of(self.create_worker(uuid.uuid4().hex, env, args=["-c", code]))
 
     @contextlib.contextmanager
     def running_job(self, env, code):
-        """The same in a new job, whose worker lives to the end of the block."""
+        """Like python(), but in a new job. Yields the output, and then deletes the worker."""
         worker = uuid.uuid4().hex
         try:
             yield output_of(self.create_worker(worker, env, args=["-c", code], job_id=worker[:8]))
@@ -224,8 +224,8 @@ class Agent(Client):
         return output
 
     def stored(self, owner="*"):
-        """The store's copies, whole or not, apart from the small ones that only note a fact."""
-        # Unlike Path.glob, this bears a folder that goes meanwhile.
+        """Returns the folders of store entries, finished or not, except small metadata entries."""
+        # Unlike Path.glob, glob.glob tolerates a folder that is removed during the search.
         names = glob.glob(f"store/v1/{owner}/*/{'[0-9a-f]' * 8}", root_dir=self.cache)
         copies = [self.cache / name for name in names]
         notes = ([], ["install.json"], ["python.json"], ["versions"], ["key"], ["stamp"])

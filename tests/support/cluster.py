@@ -37,7 +37,7 @@ def report(*command):
 def run_driver(code, env=None, before="", init=None, **options):
     """Runs a script that starts its own node, and returns the text that it passes to answer().
 
-    Its stdout will not do, since Ray prints there at any moment.
+    The script's stdout cannot carry the answer, since Ray may print there at any moment.
     """
     settings = {**SMALL, **(init or {})}
     with tempfile.NamedTemporaryFile("r") as answer:
@@ -53,7 +53,7 @@ def run_driver(code, env=None, before="", init=None, **options):
 
 
 def processes_under(folder):
-    """The live processes that name the folder in their arguments."""
+    """Returns the live processes that name the folder in their arguments."""
     return [
         process
         for process in psutil.process_iter(["cmdline"])
@@ -62,7 +62,7 @@ def processes_under(folder):
 
 
 def has_agent(folder):
-    """Whether a live agent names the folder in its arguments or variables."""
+    """Returns whether a live agent names the folder in its arguments or variables."""
     for process in psutil.process_iter(["name"]):
         if process.info["name"] == "rayenv-agent":
             with contextlib.suppress(psutil.Error):
@@ -72,7 +72,10 @@ def has_agent(folder):
 
 
 def make_token():
-    """Ray 2.61 wants one by default, and `ray start` does not make it."""
+    """Returns the auth token, creating it if needed. Ray 2.61 needs a token by default.
+
+    `ray start` does not create the token.
+    """
     token = Path.home() / ".ray/auth_token"
     if not token.exists():
         token.parent.mkdir(exist_ok=True)
@@ -82,10 +85,11 @@ def make_token():
 
 @contextlib.contextmanager
 def head(folder, *flags, command="rayenv", env=None, port=6379, **options):
-    """Yields the result of `COMMAND start --head`, and then stops it and the nodes that joined."""
+    """Yields the result of `COMMAND start --head`, then stops the head and any joined nodes."""
 
     def parts():
-        # Ray Client's proxy names no folder. Left alive, it would share the next head's port.
+        # The arguments of Ray Client's proxy name no folder. A proxy that was left alive would
+        # share the next head's port.
         proxy = f"ray.util.client.server --address=127.0.0.1:{port} "
         return processes_under(folder) + processes_under(proxy)
 
@@ -107,18 +111,18 @@ def head(folder, *flags, command="rayenv", env=None, port=6379, **options):
         for process in parts():
             with contextlib.suppress(psutil.NoSuchProcess):
                 descendants += process.children(recursive=True)
-                if process.name() != "rayenv-agent":  # Which must follow its raylet by itself.
+                if process.name() != "rayenv-agent":  # The agent must exit by itself.
                     for doomed in [process, *process.children()]:
                         doomed.kill()
         until(lambda: not parts())
-        for process in descendants:  # Such as the dashboard's modules, which write to the folder.
+        for process in descendants:  # The dashboard's modules, for example, write to the folder.
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         until(lambda: not any(is_alive(process.pid) for process in descendants))
 
 
 def join(address, folder, env=None, **settings):
-    """Adds a node, and returns its id. `ray start --address` wants more than loopback."""
+    """Adds a node, and returns its id. `ray start --address` needs a non-loopback address."""
     script = f"""
 import json, sys
 from ray._private.node import Node
@@ -142,7 +146,7 @@ def logs_of(context):
     return Path(context.address_info["session_dir"]) / "logs"
 
 
-# Answers with the plugins of the node's agent, or "stock".
+# A script for run_driver(). It answers with the names of rayenv's plugins, or with "stock".
 WHICH_AGENT = f"""
 import json, psutil, subprocess
 assert ray.get(ray.remote(lambda: 1).options(runtime_env={{"env_vars": {{"A": "1"}}}}).remote())

@@ -27,15 +27,15 @@ INSTALLERS = pytest.mark.parametrize("field", ["pip", "uv"])
 
 
 def require(available, reason):
-    """Skips where a real part is missing, except in CI."""
+    """Skips the test if something that it needs is unavailable. In CI, fails the test instead."""
     if not available:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def make_node_venv(folder):
-    """Makes a small virtualenv that also sees this one's packages, and returns its site-packages.
+    """Makes a small virtualenv that also sees the tests' packages, and returns its site-packages.
 
-    An install copies its node's virtualenv, and the tests' own is large.
+    An install copies its node's virtualenv, and the tests' own virtualenv is large.
     """
     venv.create(folder, symlinks=True)
     (packages,) = folder.glob("lib/*/site-packages")
@@ -53,7 +53,7 @@ def small_python():
 
 
 def until(condition, seconds=TIMEOUT_S):
-    """Returns the condition's first true result."""
+    """Polls the condition, and returns its first true result."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never held"
@@ -69,7 +69,7 @@ def is_alive(pid):
 
 
 def make_zip(path, files):
-    """Writes the files, of which *.sh are executable, and returns the zip's URI."""
+    """Writes a zip of the files, and returns its URI. Files named *.sh are executable."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in files.items():
@@ -82,7 +82,7 @@ def make_zip(path, files):
 
 
 def make_tar(path, files):
-    """The same for a tar, compressed as its name says. A Path in place of a text is a link."""
+    """Like make_zip(), for a tar compressed as its suffix says. A Path value makes a symlink."""
     with tarfile.open(path, "w:" + path.suffix.lstrip(".").replace("tgz", "gz")) as archive:
         for name, content in files.items():
             entry = tarfile.TarInfo(name)
@@ -95,7 +95,7 @@ def make_tar(path, files):
 
 
 def package_files(name, files, version="1.0", requires=()):
-    """The files, with the records that a wheel or an installed package has."""
+    """Returns the files, plus the .dist-info files of a wheel or an installed package."""
     info = f"{name}-{version}.dist-info"
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\nProvides-Extra: more\n"
     files = {
@@ -113,7 +113,7 @@ def wheel_of(folder, name, files, version="1.0", requires=()):
 
 
 def make_wheel(folder, name, version="1.0", requires=(), build=None):
-    """Writes a wheel with a module that has VERSION and BUILD, and a command that prints one."""
+    """Writes a wheel with a module that has VERSION and BUILD, and a command to print VERSION."""
     files = {
         f"{name}.py": f"VERSION = {version!r}\nBUILD = {build!r}\n"
         "def main():\n    print(VERSION)\n",
@@ -145,7 +145,10 @@ def build_wheel(folder, *args, **kwargs):
 
 
 def source_project(name, build, journal, build_requires=()):
-    """The files of a project whose module has BUILD and FLAGS. Each build adds to the journal."""
+    """Returns the files of a source package whose module has BUILD and FLAGS.
+
+    Each build of the package appends a line to the journal.
+    """
     system = f"requires = {list(build_requires)}\nbuild-backend = 'backend'\nbackend-path = ['.']"
     imports = "".join(f"import {name}\n" for name in build_requires)
     return {
@@ -163,5 +166,5 @@ def write_files(folder, files):
 
 
 def from_folder(folder, *requirements):
-    """A pip field that needs no index."""
+    """Returns a pip field that installs from the folder, with no index."""
     return ["--no-index", f"--find-links {folder.as_uri()}", *requirements]

@@ -1,4 +1,4 @@
-"""A local channel for real conda. Its `python` is this one, so that nothing is downloaded."""
+"""A local channel for real conda. Its `python` runs the tests' Python, so nothing is downloaded."""
 
 import hashlib
 import io
@@ -18,7 +18,7 @@ PACKAGES = f"lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages
 
 
 def make_package(folder, name, release, files):
-    """Returns its entry for the channel's index."""
+    """Writes a conda package, and returns the package's entry for the channel's index."""
     index = {"name": name, "version": release, "build": "0", "build_number": 0, "depends": []}
     index["subdir"] = "noarch"
     info = {"info/index.json": json.dumps(index), "info/files": "\n".join(files)}
@@ -33,7 +33,7 @@ def make_package(folder, name, release, files):
 
 
 def make_ray_wheel(folder):
-    """A wheel that passes for Ray's, and only puts the node's packages on the path."""
+    """Writes a fake Ray wheel that only adds the node's packages to sys.path."""
     info = f"ray-{version('ray')}.dist-info"
     metadata = f"Metadata-Version: 2.1\nName: ray\nVersion: {version('ray')}\n"
     path = folder / f"ray-{version('ray')}-py3-none-any.whl"
@@ -48,7 +48,7 @@ def make_ray_wheel(folder):
 
 
 def make_channel(folder):
-    """Returns the variables of a node whose conda uses it, and has the env "named"."""
+    """Makes the channel and the conda env "named", and returns the variables that a node needs."""
     require((CONDA_HOME / "bin/conda").exists(), "scripts/setup needs micromamba to install conda")
     python = Path(sys.executable).resolve()
     (folder / "lent").mkdir(parents=True)

@@ -5,7 +5,7 @@ import ray
 
 
 def daemon_class():
-    """It is local, so that it is pickled whole."""
+    """Returns an actor class. The class is local so that it is pickled by value."""
 
     class Daemon:
         def __init__(self, value=None, gate=None, needs=None):
@@ -27,7 +27,7 @@ def daemon_class():
 
 
 def live_parts():
-    """The names of all daemonsets' actors and reservations."""
+    """Returns the names of all daemonsets' live actors and placement groups."""
     groups = ray.util.placement_group_table().values()
     names = [group["name"] for group in groups if group["state"] != "REMOVED"]
     names += [actor["name"] for actor in ray.util.list_named_actors(all_namespaces=True)]

@@ -15,7 +15,7 @@ def fetch(url, path, method="GET", **headers):
 
 
 def metrics(url, **headers):
-    """Each sample's value, by its name followed by its labels' values."""
+    """Returns each sample's value, keyed by the sample's name followed by its labels' values."""
     status, text = fetch(url, "/metrics", **headers)
     assert status == 200
     return {
@@ -41,6 +41,6 @@ def chromium():
 
 
 def texts(browser, selector):
-    """What a reader sees in each match."""
+    """Returns the visible text of each element that matches the CSS selector."""
     script = "return [...document.querySelectorAll(arguments[0])].map((each) => each.innerText)"
     return browser.execute_script(script, selector)

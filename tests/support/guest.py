@@ -1,4 +1,4 @@
-"""Workers that are plain shells, and the kernel's view of them. For the guest only."""
+"""Workers that are plain shells, and helpers to read their cgroups. For the QEMU guest only."""
 
 import contextlib
 import os
@@ -37,12 +37,12 @@ def sh(script):
 
 
 def scope(*properties, flags=()):
-    """A prefix that runs the agent in a unit of its own."""
+    """Returns a command prefix that runs the command in a new systemd scope."""
     return ["systemd-run", "--quiet", "--scope", *flags, *(f"-p{p}" for p in properties)]
 
 
 def entering(*folders):
-    """A prefix that makes these cgroups, and joins them."""
+    """Returns a command prefix that creates these cgroups and runs the command in them."""
     moves = "".join(f"mkdir -p {folder}; echo 0 >{folder}/cgroup.procs; " for folder in folders)
     return ["sh", "-ec", moves + 'exec "$@"', "sh"]
 
@@ -52,7 +52,7 @@ def config(**options):
 
 
 def with_manager(manager, **options):
-    """The arguments of an Agent that uses this manager."""
+    """Returns the arguments for an Agent that uses this cgroup manager."""
     if manager == "systemd":
         return {"config": config(**options)}
     return {"config": config(manager=manager, **options), "prefix": scope("Delegate=yes")}
@@ -83,15 +83,15 @@ def cpu_seconds(pid: int) -> float:
 
 
 def slice_of(agent: Agent, parent: str = "/") -> Path:
-    """The cgroup in which the systemd manager puts the agent's workers."""
+    """Returns the cgroup in which the systemd manager puts the agent's workers."""
     stem = Path(parent).stem + "-" if parent.endswith(".slice") else ""
     return Path(parent, f"{stem}rayenv_{agent.node_id[:8]}.slice")
 
 
 def with_raylet(cpus: int) -> list[str]:
-    """A prefix that starts a process with a raylet's arguments beside the agent.
+    """Returns a command prefix that starts a process with a raylet's arguments beside the agent.
 
-    The process has no cgroup of its own, as Ray's processes and workers with no limits have none.
+    Like Ray's own processes and workers with no limits, the process has no cgroup of its own.
     """
     flag = f"--static_resource_list=node:127.0.0.1,1.0,CPU,{cpus},memory,1000"
     raylet = f"sh -c 'kill -STOP $$; while :; do :; done' {flag}"
@@ -105,7 +105,7 @@ def raylet_of(agent: Agent) -> psutil.Process:
 
 @contextlib.contextmanager
 def busy_raylet(agent: Agent) -> Iterator[int]:
-    """Has the process of with_raylet() spin, and yields its pid."""
+    """Makes the process from with_raylet() run a busy loop, and yields its pid."""
     raylet = raylet_of(agent)
     try:
         until(lambda: raylet.status() == psutil.STATUS_STOPPED)
@@ -116,7 +116,7 @@ def busy_raylet(agent: Agent) -> Iterator[int]:
 
 
 def await_share(pid: int, rivals: Sequence[int], expected: float) -> None:
-    """Waits until the process gets this part of a CPU that it shares with its rivals."""
+    """Waits until the process gets the expected fraction of a CPU that it shares with `rivals`."""
     seen: list[float] = []
     while not seen or seen[-1] != pytest.approx(expected, abs=0.04):
         assert len(seen) < 20, f"expected a share of {expected}, and measured {seen}"
@@ -131,7 +131,7 @@ def await_share(pid: int, rivals: Sequence[int], expected: float) -> None:
 
 
 class Shell:
-    """A worker that came through the gRPC service, and runs the commands that it is given."""
+    """A shell that is attached as a worker through the gRPC service, and runs given commands."""
 
     started: ClassVar = []
 
@@ -160,14 +160,14 @@ class Shell:
         return "".join(lines).strip()
 
     def hold(self, mebibytes):
-        """Takes that much heap in a child, and returns the child's pid."""
+        """Starts a child of the shell that holds `mebibytes` of heap, and returns its pid."""
         fill = f"dd if=/dev/zero bs={mebibytes}M count=1 status=none"
         pipe = f"/tmp/{uuid.uuid4().hex}"
         keep = f"exec 9<>{pipe}; {fill} >{pipe} & head -c1 <&9 >/dev/null"
         return int(self.run(f"mkfifo {pipe}; {keep}; echo $!"))
 
     def outgrow(self, mebibytes):
-        """Tries to take that much heap itself, and returns its exit status."""
+        """Makes the worker itself allocate `mebibytes` and exit. Returns the exit status."""
         self.send(f"exec dd if=/dev/zero of=/dev/null bs={mebibytes}M count=1")
         return self.process.wait()
 
@@ -175,7 +175,7 @@ class Shell:
         self.send("while :; do :; done")
 
     def report(self, grant=None, **activity):
-        """Returns whether it is told to retire."""
+        """Reports a grant and activity, and returns whether the agent tells the worker to exit."""
         self.grant = self.grant if grant is None else grant
         fields = {"worker_id": self.id, "job_id": JOB, "grant": self.grant, **activity}
         return self.agent.call("UpdateForWorker", **fields).retire
@@ -185,12 +185,12 @@ class Shell:
         return (folder_of(self.pid, controller) / file).read_text().strip()
 
     def cap(self):
-        """In MiB, or None."""
+        """Returns the memory limit in MiB, or None if there is no limit."""
         text = self.read("memory", "memory.max", "memory.limit_in_bytes")
         return None if text == "max" or int(text) > 2**62 else int(text) / MIB
 
     def quota(self):
-        """In CPUs, or None."""
+        """Returns the CPU quota in CPUs, or None if there is no quota."""
         try:
             text = self.read("cpu", "cpu.max", "cpu.cfs_quota_us").split()[0]
         except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""Images for real podman, with no registry. For the guest only."""
+"""Images for real podman, with no registry. For the QEMU guest only."""
 
 import io
 import json
@@ -13,7 +13,7 @@ from support.agent import JOB
 from support.common import CHECKOUT, require, small_python
 
 OLD_VENV = CHECKOUT / "build/venv-oldest"
-IMAGE = "localhost/base"  # The fixture image_id imports it.
+IMAGE = "localhost/base"  # The fixture image_id imports this image into podman.
 LOOK = """
 import json, os, time
 seen = {"image": open("/etc/image").read(), "cwd": os.getcwd(), "pid": os.getpid()}
@@ -32,9 +32,10 @@ def containers(**options):
 
 
 def configure(file):
-    """Returns the variable with which every container gets this machine's libraries and Pythons.
+    """Writes a containers.conf, and returns the variable that makes podman use the file.
 
-    An image that held them would take minutes to import under emulation.
+    The file mounts this machine's libraries and Pythons into every container. An image that held
+    them would take minutes to import under emulation.
     """
     require(os.path.exists("/usr/bin/podman"), "needs podman")
     folders = {"/usr", sys.base_prefix, sys.prefix, str(OLD_VENV), str(small_python().parents[1])}
@@ -44,7 +45,10 @@ def configure(file):
 
 
 def import_image(name, venv=None, **options):
-    """Its /etc/image holds its name, and its python is the virtualenv's. Returns its id."""
+    """Imports an image into podman, and returns the image's id.
+
+    In the image, /etc/image holds the image's name, and `python` is the virtualenv's Python.
+    """
     venv = venv or small_python().parents[1]
     file = Path("/run", f"{uuid.uuid4().hex}.tar")
     with tarfile.open(file, "w") as archive:
@@ -64,7 +68,7 @@ def import_image(name, venv=None, **options):
 
 
 class PythonWorker:
-    """Runs the launch that the agent gives for `python -c CODE`, held until it is attached."""
+    """Runs the agent's command for `python -c CODE`. The command waits for AttachWorker."""
 
     def __init__(self, agent, env, code, prefix=()):
         self.id = uuid.uuid4().hex[:12]
@@ -85,5 +89,5 @@ class PythonWorker:
         self.process.stdin.close()
 
     def read(self):
-        """The next line that it prints, which is JSON."""
+        """Returns the next line that the worker prints, parsed as JSON."""
         return json.loads(self.process.stdout.readline())

@@ -1,4 +1,4 @@
-"""The tests' side of tests/plugins/probe.cc."""
+"""Reads the journal in which the probe plugins (tests/plugins/probe.cc) record their hook calls."""
 
 import json
 
@@ -13,7 +13,7 @@ class Journal:
         path.touch()
 
     def variables(self):
-        """What loads the probes, and makes them write here."""
+        """Returns the variables that load the probe plugins and point them at this journal."""
         plugins = {f"RAY_RUNTIME_ENV_PLUGIN_{p.upper()}": str(BUILT / f"{p}.so") for p in PROBES}
         return {"PROBE_JOURNAL": str(self.path), **plugins}
 

@@ -1,4 +1,4 @@
-"""Stand-ins for the profilers, which need a GPU. They put their options in PROFILED_WITH."""
+"""Fakes of the profilers, which need a GPU. Each fake puts its options in PROFILED_WITH."""
 
 import sys
 

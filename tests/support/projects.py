@@ -1,10 +1,11 @@
-"""Source projects whose build needs no download, and can report what it saw."""
+"""Python source packages that build with no download, and can record what the build saw."""
 
 import json
 
 from support.common import make_tar
 
-# The module's VALUE is that of src/NAME.py, or else what prepare.py sets during the build.
+# The built module's VALUE comes from src/NAME.py. If prepare.py exists, the build runs that script
+# and takes its VALUE instead.
 BACKEND = """
 import os, runpy, tomllib, zipfile
 

@@ -11,7 +11,7 @@ import zlib
 
 from support.common import COMMANDS, until
 
-# The proxy answers for these itself, and connects to nothing.
+# The proxy answers requests for these hosts itself, and connects to nothing.
 PROXIED = (
     "account.blob.core.windows.net",
     "s3-us-west-2.amazonaws.com",
@@ -20,7 +20,7 @@ PROXIED = (
 
 
 def make_certificate(folder, *hosts):
-    """Returns the paths of a self-signed certificate for loopback and the hosts, and of its key."""
+    """Returns the paths of a new self-signed certificate for loopback and `hosts`, and its key."""
     key, certificate = folder / "key.pem", folder / "certificate.pem"
     request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=ray"]
     names = "subjectAltName=IP:127.0.0.1" + "".join(f",DNS:{h}" for h in ("localhost", *hosts))
@@ -89,7 +89,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 class WebServer(http.server.ThreadingHTTPServer):
     """HTTP, HTTPS and a proxy, on one port.
 
-    `files` maps a path, or "*.ending", to bytes, a status, a redirect's target, or a function.
+    `files` maps a path, or "*.suffix", to bytes, a status, a redirect's target, or a function.
     """
 
     def __init__(self, folder):
@@ -98,10 +98,10 @@ class WebServer(http.server.ThreadingHTTPServer):
         self.requests = []
         self.checks = []  # Requests that only ask whether a file has changed.
         self.has_etags = True
-        self.fixed_etag = None  # For every file, in place of its checksum.
-        self.stated_size = None  # In place of the true one.
-        self.sent_bytes = None  # After which it hangs up.
-        self.sign_in = None  # The Authorization header that it wants.
+        self.fixed_etag = None  # If set, every file has this ETag instead of its checksum.
+        self.stated_size = None  # If set, the Content-Length to send instead of the true size.
+        self.sent_bytes = None  # If set, the server hangs up after this many bytes of a body.
+        self.sign_in = None  # If set, the Authorization header that the server requires.
         self.certificate, key = make_certificate(folder, *PROXIED)
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.context.load_cert_chain(self.certificate, key)
@@ -148,9 +148,10 @@ def is_listening(port):
 
 @contextlib.contextmanager
 def s3_server(objects, public=(), replaced=()):
-    """Runs moto with the bucket "bucket", and yields the variables that lead a client to it.
+    """Runs moto with the bucket "bucket", and yields the variables that point a client at moto.
 
-    The keys of the dict `replaced` are written over, and it gets the ids of their first versions.
+    Each object whose key is in the dict `replaced` is overwritten with a second version, and
+    `replaced[key]` is set to the id of the first version.
     """
     import boto3
 

@@ -1,4 +1,4 @@
-"""Starts actors on the node that this process is connected to, and says how they started."""
+"""Starts actors on the node that this process is connected to, and tells which were forked."""
 
 import os
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Actor:
 class Started:
     actor: object
     pid: int = 0
-    template: int | None = None  # The pid that it was forked from.
+    template: int | None = None  # The pid of the worker's template, or None after a plain start.
 
     def ask(self, function):
         return ray.get(self.actor.call.remote(function), timeout=TIMEOUT_S)
@@ -39,7 +39,7 @@ def start(env, **options):
 
 
 def named(name):
-    """The pids of this process's live descendants that have the name."""
+    """Returns the pids of this process's live descendants that have the name."""
     everyone = psutil.Process().children(recursive=True)
     return {each.pid for each in everyone if is_alive(each.pid) and name_of(each.pid) == name}
 
