@@ -22,7 +22,7 @@ Result<Json> parse_flag(const std::string& text, const std::string& flag) {
   return error(flag + " must be a JSON object").hint(R"(quote it for the shell: '{"NAME": 1}')");
 }
 
-// Every text that the plugin has published about the worker.
+// Returns the values of the worker's edits and facts.
 Strings published(const Life& life) {
   Strings texts;
   for (const auto& edit : life.worker.edits.list()) {
@@ -33,7 +33,7 @@ Strings published(const Life& life) {
   return texts;
 }
 
-// The files among those that are named for the worker and exist.
+// Returns the published values that are paths of existing files and contain the worker's id.
 Strings files_of(const Life& life) {
   auto paths = published(life);
   std::erase_if(paths, [&](const std::string& path) {
@@ -43,9 +43,9 @@ Strings files_of(const Life& life) {
   return paths;
 }
 
-Status check_own(const Life& life) {
+Status check_no_foreign_values(const Life& life) {
   for (const auto& text : published(life)) {
-    const auto mark = text.find(Harness::kWorkerMark);
+    const auto mark = text.find(Harness::kWorkerIdPrefix);
     if (mark == std::string::npos || text.substr(mark).starts_with(life.inputs.worker_id)) continue;
     return error("worker " + life.inputs.worker_id + " was given another's value: " + text);
   }
@@ -83,7 +83,8 @@ class Suite {
     return choose_spec();
   }
 
-  // Before the rest, where a hook that hangs would take much longer to show.
+  // This check runs early, because a hook that hangs would take much longer to detect in the
+  // others.
   Status cancellation() {
     for (const auto hook : kStartHooks) {
       if (!harness_.plugin().has(hook)) continue;
@@ -92,7 +93,7 @@ class Suite {
       const auto started = harness_.start(life, hook, Hook::kValidate, hook);
       const bool survived = runner->alive();
       const auto ended = harness_.end(life);
-      // A fault that needs no cancelling is for the next check to name.
+      // If the plugin also fails without being cancelled, leave that failure for the next check.
       const bool hung = !survived && runner->was_killed();
       if (!hung && !(survived && ended.ok()) && !repeat(1).ok()) return {};
       if (!survived) {
@@ -144,8 +145,8 @@ class Suite {
     RAYENV_TRY(harness_.end(life));
     RAYENV_TRY(harness_.call(Hook::kDeleteForWorker, life).context("the second time").hint(kHint));
 
-    auto unborn = harness_.new_life();
-    RAYENV_TRY(harness_.call(Hook::kDeleteForWorker, unborn)
+    auto never_created = harness_.new_life();
+    RAYENV_TRY(harness_.call(Hook::kDeleteForWorker, never_created)
                    .context("for a worker whose create_for_worker did nothing")
                    .hint(kHint));
 
@@ -229,7 +230,8 @@ class Suite {
         .hint("remove what was made for the worker");
   }
 
-  // The order in which state that is kept in the plugin's members goes wrong every time.
+  // Alternates the hooks of two workers. This order always exposes a plugin that keeps per-worker
+  // state in its members.
   Status interleaved() {
     auto one = harness_.new_life();
     auto two = harness_.new_life();
@@ -240,7 +242,7 @@ class Suite {
       }
     }
     const auto files = files_of(two);
-    for (const auto& step : {check_own(one), harness_.end(one), check_gone(one)}) {
+    for (const auto& step : {check_no_foreign_values(one), harness_.end(one), check_gone(one)}) {
       if (status.ok()) status = step;
     }
     if (status.ok() && files_of(two) != files)
@@ -249,13 +251,14 @@ class Suite {
     return status.ok() ? ended : status;
   }
 
-  // Gives how many lifetimes there was time for.
+  // Runs up to `most` lifetimes, and returns how many ran within the time limit.
   Result<int> repeat(int most) {
     const auto deadline = Clock::now() + kRepeatTime;
     int count = 0;
     for (; count < most && (count < 2 || Clock::now() < deadline); ++count) {
       auto life = harness_.new_life();
-      for (const auto& step : {harness_.start(life), check_own(life), harness_.end(life)})
+      for (const auto& step :
+           {harness_.start(life), check_no_foreign_values(life), harness_.end(life)})
         RAYENV_TRY(step);
     }
     return count;
@@ -272,7 +275,7 @@ class Suite {
 struct Check {
   const char* name;
   Status (Suite::*run)();
-  bool is_needed;  // By those after it.
+  bool is_prerequisite;  // If this check fails, the later checks are skipped.
 };
 constexpr std::array<Check, 8> kChecks{{{"ABI and schemas", &Suite::abi, true},
                                         {"init and shutdown", &Suite::init, true},
@@ -295,7 +298,7 @@ CheckReport run_suite(Suite& suite, bool as_json) {
     for (const auto& line : split(status.message(), '\n'))
       report.text += "             " + line + "\n";
     report.passed = report.passed && status.ok();
-    can_go_on = can_go_on && (status.ok() || !check.is_needed);
+    can_go_on = can_go_on && (status.ok() || !check.is_prerequisite);
   }
   for (const auto& note : suite.notes()) report.text += "note: " + note + "\n";
   if (!as_json) return report;

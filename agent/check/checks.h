@@ -1,4 +1,4 @@
-// `rayenv plugin check`: the rules of plugin.h, tried on one plugin with no Ray.
+// `rayenv plugin check` tests one plugin against the rules of plugin.h, without Ray.
 #pragma once
 
 #include <rayenv/files.hpp>
@@ -7,7 +7,7 @@ namespace rayenv::agent {
 
 struct CheckRequest {
   std::string file;
-  std::string runtime_env;  // JSON. Empty: from the examples in its schemas.
+  std::string runtime_env;  // JSON. If empty, an example from the plugin's schemas is used.
   std::string options = "{}";
   bool json = false;
 };
@@ -17,7 +17,7 @@ struct CheckReport {
   bool passed = false;
 };
 
-// It changes this process's TMPDIR, so call it before anything reads the variables.
+// Changes this process's TMPDIR, so call this function before anything reads the variables.
 Result<CheckReport> check_plugin(const CheckRequest& request);
 
 }  // namespace rayenv::agent

@@ -1,4 +1,4 @@
-// What `rayenv doctor` finds.
+// The findings that `rayenv doctor` reports.
 #pragma once
 
 #include <rayenv/value.hpp>
@@ -8,7 +8,7 @@
 namespace rayenv::agent {
 
 struct Finding {
-  // The message's hints become the fix. A problem that has none gets `usual_fix`.
+  // The message's hints become the fix. A warning or error with no hint gets `usual_fix`.
   static Finding of(std::string check, Level level, std::string_view message,
                     const std::string& usual_fix = "");
 
@@ -19,7 +19,7 @@ struct Finding {
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Finding, check, result, text, fix)
 
-// Those of the plugins' diagnose hooks, after one that lists the plugins.
+// Returns a finding that lists the plugins, followed by the findings of their diagnose hooks.
 std::vector<Finding> diagnose(const PluginSet& plugins);
 
 }  // namespace rayenv::agent

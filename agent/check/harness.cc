@@ -2,7 +2,7 @@
 
 namespace rayenv::agent {
 
-constexpr auto kHookTime = std::chrono::seconds(60);
+constexpr auto kHarnessHookTimeout = std::chrono::seconds(60);
 
 Harness::Harness(const fs::path& folder)
     : gcs_("unix:" + (folder / "no-gcs").string(), "", {}),
@@ -17,7 +17,7 @@ Harness::Harness(const fs::path& folder)
                  {RAYENV_FACT_NODE_SESSION_DIR, folder},
                  {RAYENV_FACT_NODE_RAYLET_PID, ""}},
                 {},
-                kHookTime,
+                kHarnessHookTimeout,
                 "check",
                 {folder / "runtime_resources"}} {}
 
@@ -39,13 +39,13 @@ Status Harness::load(const fs::path& file, const std::string& options) {
 }
 
 Harness::Life Harness::new_life() {
-  // All of one length, so that none is the start of another.
+  // All ids have the same length, so that no id is a prefix of another.
   const auto number = std::to_string(::getpid()) + "x" + std::to_string(100000 + ++lives_);
   return {{.spec = spec_,
            .runtime_env = spec_,
            .env_id = "checkenv" + number,
            .job_id = "01000000",
-           .worker_id = std::string(kWorkerMark) + number,
+           .worker_id = std::string(kWorkerIdPrefix) + number,
            .worker_type = "worker",
            .language = "python"},
           {},
@@ -73,7 +73,7 @@ Status Harness::call(Hook hook, Life& life, bool cancelled) {
   inputs.stop = stop.get_token();
   if (cancelled) stop.request_stop();
   const std::jthread timer([&](const std::stop_token& over) {
-    if (sleep_for(kHookTime, over)) stop.request_stop();
+    if (sleep_for(kHarnessHookTimeout, over)) stop.request_stop();
   });
   return plugin_->call(hook, inputs, for_worker ? life.worker : life.env)
       .context(std::string("in ") + hook_name(hook));

@@ -1,4 +1,4 @@
-// Plays the node for one plugin, which runs in a runner.
+// Simulates a node for one plugin, which runs in a runner.
 #pragma once
 
 #include <atomic>
@@ -9,20 +9,20 @@ namespace rayenv::agent {
 
 class Harness {
  public:
-  // One env with one worker.
+  // The state of one env and its one worker, from the first hook to the delete hooks.
   struct Life {
     CallInputs inputs;
     Scope env;
     Scope worker;
     bool created = false;
     bool has_worker = false;
-    std::shared_ptr<void> process = {};  // Letting go of it kills it.
+    std::shared_ptr<void> process = {};  // Releasing this pointer kills the worker's process.
   };
 
-  // In every worker id that it makes.
-  static constexpr std::string_view kWorkerMark = "checkworker";
+  // The start of every worker id that the harness makes.
+  static constexpr std::string_view kWorkerIdPrefix = "checkworker";
 
-  // All that it makes goes in `folder`.
+  // The harness creates all of its files in `folder`.
   explicit Harness(const fs::path& folder);
   ~Harness();
 
@@ -31,12 +31,13 @@ class Harness {
   void use_spec(std::string spec) { spec_ = std::move(spec); }
 
   Life new_life();
-  // A hook gets a minute, or with `cancelled` no time at all.
+  // Calls a hook with a time-out of one minute. With `cancelled`, the call starts out cancelled.
   Status call(Hook hook, Life& life, bool cancelled = false);
-  // Runs the hooks from `first` to the last before the deletes, in a node's order.
+  // Runs kStartHooks from `first` through `last`. The hook named by `cancelled` starts out
+  // cancelled.
   Status start(Life& life, std::optional<Hook> cancelled = {}, Hook first = Hook::kValidate,
                Hook last = Hook::kInspectWorker);
-  // Runs the deletes that are due.
+  // Runs the delete hook for each create hook that has run.
   Status end(Life& life);
 
  private:
@@ -50,7 +51,7 @@ class Harness {
   std::atomic<int> lives_ = 0;
 };
 
-// What a node calls from an env's first hook to its worker's running, in order.
+// The hooks that a node calls, in order, from validating an env until its worker is running.
 inline constexpr std::array kStartHooks{
     Hook::kValidate, Hook::kCreate,       Hook::kCreateForWorker, Hook::kWrapWorker,
     Hook::kEnclose,  Hook::kAttachWorker, Hook::kUpdateForWorker, Hook::kInspectWorker};

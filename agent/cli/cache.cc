@@ -102,7 +102,7 @@ Result<std::string> prune_cache(const std::string& keep, bool json) {
   RAYENV_ASSIGN(cache, Cache::find());
   PluginRuntime node(cache.config,
                      offline_settings(cache.folder, own_python(), installed_plugins()));
-  // The plugins are loaded only for one that asks to hear of an eviction.
+  // Load the plugins only if an evicted entry needs its plugin's evict hook.
   std::optional<Status> loaded;
   const auto swept = sweep_store(cache.root, {*keep_bytes}, [&](const Stored& entry) {
     if (!loaded) loaded = node.load_plugins();

@@ -1,4 +1,4 @@
-// The command's end of the agent's gRPC service.
+// The `rayenv` command's client for the agent's gRPC service.
 #pragma once
 
 #include <grpcpp/create_channel.h>

@@ -13,7 +13,7 @@ namespace {
 
 using OrderedJson = nlohmann::ordered_json;
 
-constexpr size_t kMostAtOnce = 64;
+constexpr size_t kMaxNodesAskedAtOnce = 64;
 
 OrderedJson ask(const NodeAddresses& node, const Credentials& credentials) {
   OrderedJson answer{{"node_id", node.node_id},
@@ -77,7 +77,7 @@ Result<CheckReport> cluster_report(const NodeSelector& selector, bool json) {
   std::vector<OrderedJson> answers(nodes.size());
   std::atomic<size_t> next = 0;
   std::vector<std::jthread> threads;
-  while (threads.size() < std::min(nodes.size(), kMostAtOnce)) {
+  while (threads.size() < std::min(nodes.size(), kMaxNodesAskedAtOnce)) {
     threads.emplace_back([&] {
       for (size_t i = next++; i < nodes.size(); i = next++)
         answers[i] = ask(nodes[i], cluster.credentials);

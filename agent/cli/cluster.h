@@ -6,7 +6,7 @@
 
 namespace rayenv::agent {
 
-// It passes if every node answered, with or without rayenv.
+// The report passes if every node answered, whether or not the node runs rayenv.
 Result<CheckReport> cluster_report(const NodeSelector& selector, bool json);
 
 }  // namespace rayenv::agent

@@ -15,7 +15,7 @@ namespace {
 void add_process(const Process& process, std::map<std::string, LiveNode>& nodes) {
   const bool is_raylet = process.name == "raylet";
   const auto args = process.args();
-  const auto flag = [&](const std::string& name) {  // The raylet spells most of them with '_'.
+  const auto flag = [&](const std::string& name) {  // The raylet spells most flags with '_'.
     auto other = name;
     std::ranges::replace(other, '-', '_');
     return flag_value(args, "--" + name + "=") +
@@ -32,18 +32,18 @@ void add_process(const Process& process, std::map<std::string, LiveNode>& nodes)
     return;
   }
   node.gcs_address = flag("gcs-address");
-  // Just after a fork, the raylet's child looks like it.
+  // Just after a fork, the raylet's child looks like the raylet, so prefer the parent.
   if (is_raylet && (!node.raylet || node.raylet->parent == process.pid)) node.raylet = process;
   const fs::path sockets = flag("socket-dir");
-  // An agent closes this socket first when its node stops.
+  // The launch socket is the first socket that an agent closes when its node stops.
   if (!is_raylet && connect_to(sockets / kLaunchSocket).ok())
     node.grpc_socket = sockets / kGrpcSocket;
 }
 
 std::map<std::string, LiveNode> live_nodes() {
   std::map<std::string, LiveNode> nodes;
-  // Root sees the nodes of containers too, whose addresses and pids mean something else. Only an
-  // agent's socket may be of use from here.
+  // Root also sees the nodes in containers, whose addresses and pids are not valid out here. So
+  // skip Ray's processes in other pid namespaces. Only an agent's socket may still be usable.
   const auto here = Process::read(::getpid()).value_or(Process()).pid_namespace();
   for (const auto& process : own_processes()) {
     const bool is_rays = process.name == "raylet" || process.name == "gcs_server";
@@ -54,7 +54,7 @@ std::map<std::string, LiveNode> live_nodes() {
   return nodes;
 }
 
-// The numeric addresses of the HOST in HOST:PORT.
+// Returns the numeric addresses of the HOST in HOST:PORT.
 Strings resolve(const std::string& address) {
   auto host = address.substr(0, address.rfind(':'));
   std::erase_if(host, [](char c) { return c == '[' || c == ']'; });
@@ -76,7 +76,7 @@ bool has_address(const LiveNode& node, const std::string& address) {
   const auto colon = address.rfind(':');
   if (colon == std::string::npos || !node.gcs_address.ends_with(address.substr(colon)))
     return false;
-  // Ray reads loopback as this machine's address.
+  // Ray treats a loopback address as this machine's address.
   const auto places = [&](const std::string& text) {
     auto numbers = resolve(text);
     for (auto& number : numbers) {

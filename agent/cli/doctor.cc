@@ -14,7 +14,7 @@ namespace {
 
 using Findings = std::vector<Finding>;
 
-constexpr uint64_t kLeastFreeBytes = uint64_t{1} << 30;
+constexpr uint64_t kMinFreeDiskBytes = uint64_t{1} << 30;
 
 Finding problem(const std::string& check, const Status& status, const std::string& usual_fix) {
   return Finding::of(check, Level::kError, Redactor()(status.message()), usual_fix);
@@ -33,7 +33,7 @@ Findings examine_ray() {
   const auto status = run_process(
       {{own_python(), "-m", "rayenv._cli.doctor"}, node_environ(), "/"}, {},
       [](std::string_view) {}, &output);
-  const auto lines = split(output, '\n');  // An import may print.
+  const auto lines = split(output, '\n');  // Only the last line is JSON: an import may print.
   return from_json(status.ok() ? Result<std::string>(lines.empty() ? "" : lines.back()) : status,
                    "ray", "install rayenv in the Python that runs Ray, and run its `rayenv`");
 }
@@ -57,7 +57,7 @@ Finding examine_store(const Config& config) {
   if ((disk.f_flag & ST_NOEXEC) != 0) {
     return warn("is mounted noexec, so installed programs and libraries cannot run", elsewhere);
   }
-  if (free_bytes < kLeastFreeBytes) {
+  if (free_bytes < kMinFreeDiskBytes) {
     return warn("has only " + format_size(free_bytes) + " free",
                 "make room with `rayenv cache prune`, or " + elsewhere);
   }

@@ -5,7 +5,7 @@
 
 namespace rayenv::agent {
 
-// What a driver needs to join the node, as JSON or as a shell's assignments.
+// Returns the values that a driver needs to join the node, as JSON or as shell assignments.
 Result<std::string> info_report(const NodeSelector& selector, bool json);
 
 }  // namespace rayenv::agent

@@ -11,10 +11,11 @@ namespace rayenv::agent {
 namespace {
 
 constexpr auto kLookEvery = std::chrono::milliseconds(200);
-// Longer than the usual pause before a failed setup's next attempt.
+// This time-out is longer than the usual pause before a failed setup is retried.
 constexpr auto kRetryTimeout = std::chrono::seconds(2);
 
-bool has_one(const v1::ListEnvironmentsReply& reply, const std::string& id, const char* state) {
+bool has_env_in_state(const v1::ListEnvironmentsReply& reply, const std::string& id,
+                      const char* state) {
   return std::ranges::any_of(reply.environments(), [&](const v1::Environment& env) {
     return env.state() == state &&
            (env.id().starts_with(id) || std::ranges::count(env.job_ids(), id) > 0);
@@ -42,17 +43,17 @@ Status print_logs(const NodeSelector& selector, const std::string& id, bool foll
   SetupLogs logs(node.log_dir(), id);
   bool has_any = false;
   for (Clock::time_point last_building;; std::this_thread::sleep_for(kLookEvery)) {
-    // Before the files, so that the last lines of a setup that has ended are in them.
+    // List the envs before reading the files, so that the last lines of a finished setup are read.
     const auto envs = client.call(&Stub::ListEnvironments);
     const auto messages = logs.read();
     RAYENV_TRY(print(messages));
     has_any = has_any || !messages.empty();
-    if (!envs.ok()) {  // Its host may only be being replaced.
+    if (!envs.ok()) {  // The node may still be running while its host is replaced.
       if (!find_node({"", live.node_id}).ok()) break;
-    } else if (has_one(*envs, id, "building")) {
+    } else if (has_env_in_state(*envs, id, "building")) {
       last_building = Clock::now();
-    } else if (!follow &&
-               (!has_one(*envs, id, "failed") || Clock::now() - last_building > kRetryTimeout)) {
+    } else if (!follow && (!has_env_in_state(*envs, id, "failed") ||
+                           Clock::now() - last_building > kRetryTimeout)) {
       break;
     }
   }

@@ -5,8 +5,8 @@
 
 namespace rayenv::agent {
 
-// Prints the setups of a job or an env, or all for "", until none is under way. With `follow`, it
-// goes on until the node stops.
+// Prints the setup logs of a job or an env, or all setup logs if `id` is "", until no matching
+// setup is running. With `follow`, continues until the node stops.
 Status print_logs(const NodeSelector& selector, const std::string& id, bool follow);
 
 }  // namespace rayenv::agent

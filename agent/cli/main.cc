@@ -23,7 +23,7 @@ namespace {
 constexpr int kExitFailure = 1;
 constexpr int kExitUsage = 2;
 
-// Each of these prints a command's outcome, and gives its exit code.
+// Each overload of conclude prints a command's outcome, and returns the exit code.
 int conclude(const Status& status) {
   if (!status.ok()) std::fprintf(stderr, "rayenv: %s\n", status.message().c_str());
   return status.ok() ? 0 : kExitFailure;
@@ -31,7 +31,7 @@ int conclude(const Status& status) {
 
 int conclude(const Result<std::string>& text) {
   if (!text.ok()) return conclude(text.status());
-  std::signal(SIGPIPE, SIG_DFL);  // Python ignores it, and `| head` is no failure to report.
+  std::signal(SIGPIPE, SIG_DFL);  // Python ignores SIGPIPE, but `| head` should end this quietly.
   return write_all(STDOUT_FILENO, *text) ? 0 : conclude(system_error("cannot write the report"));
 }
 
@@ -40,7 +40,8 @@ int conclude(const Result<CheckReport>& report) {
   return conclude(report->text) == 0 && report->passed ? 0 : kExitFailure;
 }
 
-// For the commands that need Ray. The one that pip installs goes there directly.
+// Runs a command that needs Ray in Python. The `rayenv` script that pip installs runs these
+// commands directly, without this program.
 int run_in_python(int argc, char** argv) {
   Strings command{"python3", "-m", "rayenv"};
   command.insert(command.end(), argv + 1, argv + argc);
@@ -65,8 +66,8 @@ class Commands {
     } catch (const CLI::ParseError& problem) {
       return app_.exit(problem) == 0 ? 0 : kExitUsage;
     }
-    // Ray's variable may also hold "auto", or the URL of Ray Client or of Ray's dashboard.
-    // Not node_environ(), which would keep the variables from before a command sets its own.
+    // RAY_ADDRESS may also hold "auto", or the URL of Ray Client or of Ray's dashboard. Avoid
+    // node_environ() here, because it would cache the variables before a command has set its own.
     const char* variable = std::getenv("RAY_ADDRESS");
     const std::string usual = variable != nullptr ? variable : "";
     if (selector_.address.empty() && selector_.node_id.empty() &&
@@ -113,7 +114,7 @@ class Commands {
                      [this] { return conclude(stop_node(selector_, dry_run_)); }));
     stop.add_flag("--dry-run", dry_run_, "Only list its processes");
     for (const char* option : {"--address", "--node-id"}) {
-      // A script's unset variable is no choice.
+      // Reject an empty value, such as a script's unset variable, which would match any node.
       stop.get_option(option)->check([](const std::string& text) {
         return text.empty() || text.starts_with("--") ? "it has no value" : "";
       });

@@ -5,8 +5,8 @@
 namespace rayenv::agent {
 namespace {
 
-// Whether this is Python running that script or module, and not some command that is given its
-// name.
+// Returns whether `args` is Python running a script or module whose name ends with `ending`. A
+// command that merely has that name as an argument does not count.
 bool runs(const Strings& args, std::string_view ending) {
   if (args.empty() || fs::path(args[0]).filename().native().find("python") == std::string::npos)
     return false;
@@ -33,7 +33,8 @@ NodeParts::NodeParts(const LiveNode& node) : raylet_(node.raylet) {
   for (const auto& part : {node.raylet, node.gcs}) {
     if (!part) continue;
     known_[part->pid] = *part;
-    // It would wait for ever for parts that have ended in good order.
+    // Include a parent `ray start --block`, which would wait forever after its children exit
+    // cleanly.
     const auto parent = Process::read(part->parent);
     if (parent && is_blocking_start(parent->args())) known_[parent->pid] = *parent;
   }
@@ -41,7 +42,8 @@ NodeParts::NodeParts(const LiveNode& node) : raylet_(node.raylet) {
   add_log_monitors(node, all);
 }
 
-// The cluster's other nodes on this machine name its folder too, so the program counts as well.
+// The cluster's other nodes on this machine also name the session folder, so the program must match
+// too.
 void NodeParts::add_head_services(const LiveNode& node, const std::vector<Process>& all) {
   for (const auto& process : all) {
     const auto args = process.args();
@@ -55,8 +57,9 @@ void NodeParts::add_head_services(const LiveNode& node, const std::vector<Proces
   }
 }
 
-// A log monitor does not name its node. It goes with the raylet that began nearest to it in its
-// process group. One that has no raylet goes with the cluster's last node here.
+// A log monitor's command does not name its node. So each monitor is paired with the raylet in its
+// process group that started closest in time. A monitor with no raylet is assigned to the cluster's
+// last node on this machine.
 void NodeParts::add_log_monitors(const LiveNode& node, const std::vector<Process>& all) {
   std::vector<Process> monitors;
   std::vector<Process> raylets;
@@ -87,8 +90,8 @@ void NodeParts::add_log_monitors(const LiveNode& node, const std::vector<Process
   }
 }
 
-// What descends from a raylet has its pid in a variable, even after leaving its parent.
-bool NodeParts::is_marked(const Process& process) const {
+// A raylet's descendants have its pid in RAY_RAYLET_PID, even after they are reparented.
+bool NodeParts::descends_from_raylet(const Process& process) const {
   return raylet_ && process.start_ticks >= raylet_->start_ticks &&
          lookup(process.variables(), "RAY_RAYLET_PID") == std::to_string(raylet_->pid) &&
          process.pid_namespace() == Process::read(::getpid()).value_or(Process()).pid_namespace();
@@ -98,7 +101,7 @@ std::vector<Process> NodeParts::refresh() {
   std::erase_if(known_, [](const auto& item) { return !item.second.is_alive(); });
   const auto all = own_processes();
   for (const auto& process : all) {
-    if (is_marked(process)) known_[process.pid] = process;
+    if (descends_from_raylet(process)) known_[process.pid] = process;
   }
   for (size_t before = 0; std::exchange(before, known_.size()) != known_.size();) {
     for (const auto& process : all) {

@@ -1,4 +1,4 @@
-// Which processes belong to one `ray start`.
+// Finds the processes that belong to one `ray start`.
 #pragma once
 
 #include <map>
@@ -11,14 +11,14 @@ class NodeParts {
  public:
   explicit NodeParts(const LiveNode& node);
 
-  // Those that are alive now, by pid. One that was found earlier is remembered, since its parent's
-  // end hides where it came from.
+  // Returns the node's live processes, sorted by pid. A process that an earlier call found is
+  // remembered, since it cannot be traced to the node once its parent has exited.
   std::vector<Process> refresh();
 
  private:
   void add_head_services(const LiveNode& node, const std::vector<Process>& all);
   void add_log_monitors(const LiveNode& node, const std::vector<Process>& all);
-  bool is_marked(const Process& process) const;
+  bool descends_from_raylet(const Process& process) const;
 
   const std::optional<Process> raylet_;
   std::map<pid_t, Process> known_;

@@ -25,9 +25,9 @@ Result<std::string> read_env_file(const std::string& file) {
   return read_file(file);
 }
 
-// Has Ray read the file, check the env and give it the form in which a driver would send it.
-Result<Json> as_a_driver_sends(const std::string& file, const fs::path& scratch,
-                               const std::stop_token& stop) {
+// Uses Ray to read the file, validate the env and convert it to the form that a driver would send.
+Result<Json> load_env_as_driver(const std::string& file, const fs::path& scratch,
+                                const std::stop_token& stop) {
   // Python gets a copy, since the file may be a pipe that only this process has.
   RAYENV_ASSIGN(content, read_env_file(file));
   RAYENV_TRY(write_file(scratch / "env", content));
@@ -37,7 +37,8 @@ Result<Json> as_a_driver_sends(const std::string& file, const fs::path& scratch,
       stop, [](std::string_view) {}, &output));
   RAYENV_ASSIGN(text, read_file(scratch / "answer.json"));
   auto answer = Json::parse(text, nullptr, false);
-  if (!answer.is_object()) {  // Python's JSON allows these two forms, and the standard does not.
+  // Python's JSON allows the two forms below, but standard JSON does not.
+  if (!answer.is_object()) {
     return error(file + ": a value is NaN or infinite, or has half of a \\uD83D\\uDE80 pair")
         .hint("put the number in quotes, or write the character itself");
   }
@@ -77,7 +78,7 @@ class Preparation {
     RAYENV_ASSIGN(config, Config::load(node_environ(), std::nullopt));
     RAYENV_ASSIGN(cache_dir, find_cache_dir(config, {}));
     progress_.begin("reading");
-    RAYENV_ASSIGN(answer, as_a_driver_sends(request_.file, scratch_, stop_.get_token()));
+    RAYENV_ASSIGN(answer, load_env_as_driver(request_.file, scratch_, stop_.get_token()));
     auto settings = offline_settings(cache_dir, own_python(), installed_plugins());
     settings.facts[RAYENV_FACT_NODE_PYTHON_VERSION] = answer["python_version"];
     settings.facts[RAYENV_FACT_NODE_RAY_VERSION] = answer["ray_version"];
@@ -87,7 +88,8 @@ class Preparation {
     RAYENV_TRY(node.load_plugins());
 
     RAYENV_ASSIGN(spec, EnvSpec::parse(to_json_text(answer["env"])));
-    // A slip in a field's name would otherwise show only as a slow first job.
+    // Reject unknown fields. A typo in a field's name would otherwise show only as a slow first
+    // job.
     const FieldRules rules{answer["ray_fields"], true};
     const auto plan = plan_env(spec, node.plugins(), rules);
     RAYENV_TRY(plan.status().context(request_.file));

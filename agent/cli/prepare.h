@@ -1,4 +1,5 @@
-// `rayenv prepare`: an env's setup, with no cluster, so that a node finds it in the store.
+// `rayenv prepare` sets up an env without a cluster, so that a node later finds the env in the
+// store.
 #pragma once
 
 #include <rayenv/result.hpp>

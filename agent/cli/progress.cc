@@ -14,7 +14,7 @@ namespace {
 
 constexpr const char* kEraseLine = "\r\x1b[K";
 constexpr size_t kNameWidth = 14;
-// Steps that are quicker and say nothing are not worth a line.
+// A successful step that is quicker than this and has no output is not shown.
 constexpr auto kNoticeable = std::chrono::milliseconds(100);
 
 void show(const std::string& text) { write_all(STDERR_FILENO, text); }

@@ -7,29 +7,29 @@
 
 namespace rayenv::agent {
 
-// On a terminal, each step has one line that shows its time and its latest output. Elsewhere, all
-// output is printed. Any thread may use it.
+// On a terminal, each step has one line that shows its elapsed time and its latest output.
+// Elsewhere, all output is printed. This class is thread-safe.
 class Progress {
  public:
   Progress();
 
-  // Ends the step before, unless it has this name.
+  // Ends the current step and begins `step`. Does nothing if `step` is already the current step.
   void begin(const std::string& step);
   void output(std::string_view line);
-  // Stays on the screen.
+  // Prints text that stays on the screen.
   void notice(std::string_view text);
-  // Draws the time anew.
+  // Redraws the current step's line with the elapsed time.
   void tick();
   void end(bool succeeded);
 
  private:
-  // These need mutex_.
+  // The caller of these three functions must hold mutex_.
   std::string heading() const;
   void draw() const;
   void close(bool succeeded);
 
   const bool on_terminal_;
-  std::mutex mutex_;  // Guards all below.
+  std::mutex mutex_;  // Guards all members below.
   std::string step_;
   std::string latest_;
   Clock::time_point began_;

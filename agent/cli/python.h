@@ -1,4 +1,4 @@
-// What only Python knows. The command that pip installs passes it on in variables.
+// Values that only Python knows. The `rayenv` script that pip installs passes them in variables.
 #pragma once
 
 #include "agent/base/environ.h"
@@ -10,7 +10,7 @@ inline std::string own_python() {
   return python.empty() ? "python3" : python;
 }
 
-// What python/rayenv/_attach/installed_plugins.py found.
+// Returns the plugins that python/rayenv/_attach/installed_plugins.py found.
 inline std::string installed_plugins() {
   return lookup(node_environ(), "_RAYENV_INSTALLED_PLUGINS");
 }

@@ -7,9 +7,9 @@ namespace rayenv::agent {
 namespace {
 
 constexpr size_t kTimeWidth = 23;
-constexpr std::string_view kAgentLog = "runtime_env_agent.log";  // Has the setups of no job.
+constexpr std::string_view kAgentLog = "runtime_env_agent.log";  // Logs setups that have no job.
 
-// A message may have several lines.
+// Splits log text into messages. A message may have several lines.
 Strings messages_in(const std::string& text) {
   Strings messages;
   for (auto& line : split(text, '\n')) {
@@ -31,8 +31,8 @@ std::string env_of(const std::string& message) {
 
 }  // namespace
 
-// Whole lines only.
-std::string SetupLogs::read_on(const fs::path& path, File& file) {
+// Returns the complete lines that were added to the file since the last call.
+std::string SetupLogs::read_new_lines(const fs::path& path, File& file) {
   const UniqueFd fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat info {};
   if (!fd || ::fstat(fd.get(), &info) != 0) return "";
@@ -52,14 +52,14 @@ Strings SetupLogs::read() {
     const std::string name = path.filename();
     if (name != kAgentLog && !(name.starts_with(kSetupLogPrefix) && name.ends_with(".log")))
       continue;
-    const bool is_jobs = name == std::string(kSetupLogPrefix) + id_ + ".log";
+    const bool is_job_log = name == std::string(kSetupLogPrefix) + id_ + ".log";
     auto& file = files_[path];
-    for (auto& message : messages_in(read_on(path, file))) {
+    for (auto& message : messages_in(read_new_lines(path, file))) {
       const auto env = env_of(message);
-      if (!is_jobs && (env.empty() || !env.starts_with(short_id(id_)))) continue;
+      if (!is_job_log && (env.empty() || !env.starts_with(short_id(id_)))) continue;
       const auto hash = std::hash<std::string>()(message);
-      if (++file.seen[hash] <= given_[hash]) continue;
-      ++given_[hash];
+      if (++file.seen[hash] <= returned_counts_[hash]) continue;
+      ++returned_counts_[hash];
       fresh.push_back(std::move(message));
     }
   }

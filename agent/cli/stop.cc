@@ -13,7 +13,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kRayletTimeout = 10s;
-constexpr auto kAgentTimeout = 31s;  // It gives itself 30.
+constexpr auto kAgentTimeout = 31s;  // The agent limits its own shutdown to 30 s.
 constexpr auto kTimeout = 3s;
 constexpr int kMostPasses = 5;
 
@@ -24,7 +24,7 @@ void end(const std::vector<Process>& processes, std::chrono::milliseconds timeou
   await_end(processes, kTimeout);
 }
 
-// No arguments, since they may hold secrets.
+// The table leaves out the processes' arguments, since they may hold secrets.
 std::string table_of(const std::vector<Process>& processes) {
   Table table({"PID", "PARENT", "NAME"});
   for (const auto& process : processes) {
@@ -38,7 +38,8 @@ std::string table_of(const std::vector<Process>& processes) {
   return table.text();
 }
 
-// Or the next ray.init() would wait for the dead cluster.
+// Removes Ray's record of the current cluster, so that the next ray.init() does not wait for the
+// stopped cluster.
 void forget_cluster(const LiveNode& node) {
   const auto file = fs::path(node.session_dir).parent_path() / "ray_current_cluster";
   if (trim(read_file(file).value_or("")) == node.gcs_address) ::unlink(file.c_str());
@@ -55,15 +56,15 @@ Result<std::string> stop_node(const NodeSelector& selector, bool dry_run) {
                     " processes";
   if (dry_run) return "Would stop " + what + ":\n" + table_of(listed);
 
-  // Its caller may be among them.
+  // The process that ran this command may be among the processes to stop.
   for (const int number : {SIGHUP, SIGTERM, SIGPIPE}) std::signal(number, SIG_IGN);
-  // The raylet tells GCS that it is leaving, and rayenv's agent then runs its deletes.
+  // The raylet tells GCS that it is leaving, and rayenv's agent then runs its delete hooks.
   if (node.raylet) end({*node.raylet}, kRayletTimeout);
   auto agents = parts.refresh();
   std::erase_if(agents, [](const Process& process) { return process.name != kAgentProgram; });
   await_end(agents, kAgentTimeout);
   end(parts.refresh(), kTimeout);
-  for (int pass = 0; pass < kMostPasses; ++pass) {  // Some may have forked meanwhile.
+  for (int pass = 0; pass < kMostPasses; ++pass) {  // A process may have forked meanwhile.
     const auto left = parts.refresh();
     if (left.empty()) break;
     end(left, 0s);

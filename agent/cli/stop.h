@@ -5,7 +5,7 @@
 
 namespace rayenv::agent {
 
-// Returns the text to print, once every process of the node has gone.
+// Stops the node, and returns the text to print once all of the node's processes have exited.
 Result<std::string> stop_node(const NodeSelector& selector, bool dry_run);
 
 }  // namespace rayenv::agent

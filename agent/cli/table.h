@@ -4,7 +4,7 @@
 
 namespace rayenv::agent {
 
-// Shows control characters as '?'.
+// Returns the text with each control character replaced by '?'.
 std::string printable(std::string text);
 
 // Aligned columns of printable text.

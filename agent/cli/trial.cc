@@ -12,7 +12,7 @@ namespace rayenv::agent {
 constexpr auto kTrialTimeout = std::chrono::seconds(120);
 
 Result<std::string> run_trial(const Strings& flags) {
-  // Not stdout, where a plugin may print.
+  // The result goes to an in-memory file, because a plugin may print to stdout.
   const UniqueFd file(::memfd_create("trial", MFD_CLOEXEC));
   const auto path = "/proc/" + std::to_string(::getpid()) + "/fd/" + std::to_string(file.get());
   Strings command{installation_root() / "bin" / kAgentProgram, "--check", "--check-output=" + path,
@@ -22,19 +22,19 @@ Result<std::string> run_trial(const Strings& flags) {
   const std::jthread timer([&](const std::stop_token& over) {
     if (sleep_for(kTrialTimeout, over)) late.request_stop();
   });
-  std::optional<Strings> own_words;  // They come last, after whatever a plugin printed.
+  std::optional<Strings> agent_error;  // The agent's error follows any output of the plugins.
   const auto take = [&](std::string_view line) {
     constexpr std::string_view kMark = "rayenv: ";
     if (line.starts_with(kMark)) {
-      own_words = Strings{std::string(line.substr(kMark.size()))};
-    } else if (own_words) {
-      own_words->emplace_back(line);
+      agent_error = Strings{std::string(line.substr(kMark.size()))};
+    } else if (agent_error) {
+      agent_error->emplace_back(line);
     }
   };
   const auto status = run_process({command, node_environ(), {}}, late.get_token(), take);
   if (late.stop_requested()) return error("the plugins did not answer within 120 s");
   if (status.ok()) return read_file(path);
-  return own_words ? error(join(*own_words, "\n")) : status;
+  return agent_error ? error(join(*agent_error, "\n")) : status;
 }
 
 }  // namespace rayenv::agent

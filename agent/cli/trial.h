@@ -1,4 +1,4 @@
-// The run of the agent that loads everything as a start would, and serves nothing.
+// The trial run: the agent loads everything as it would at a node's start, but serves no requests.
 #pragma once
 
 #include <rayenv/result.hpp>
@@ -6,7 +6,7 @@
 
 namespace rayenv::agent {
 
-// What it wrote to --check-output, or why a start would fail.
+// Returns what the agent wrote to --check-output, or the error that would stop a node's start.
 Result<std::string> run_trial(const Strings& flags = {});
 
 }  // namespace rayenv::agent

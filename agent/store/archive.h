@@ -10,13 +10,13 @@ namespace rayenv::agent {
 struct UnpackRequest {
   std::string python;
   fs::path archive;
-  fs::path folder;         // Empty, or not there yet.
+  fs::path folder;         // Must be empty, or not exist yet.
   bool strip_top = false;  // A lone top-level folder becomes the root.
   std::stop_token stop;
-  std::function<void(const std::string&)> notify;  // Told of members that are left out.
+  std::function<void(const std::string&)> notify;  // Reports archive members that are skipped.
 };
 
-// python/rayenv/_fetch/unpack.py has the rules.
+// Unpacks the archive by the rules in python/rayenv/_fetch/unpack.py.
 Status unpack_archive(const UnpackRequest& request);
 
 }  // namespace rayenv::agent

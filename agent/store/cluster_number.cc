@@ -1,4 +1,4 @@
-// Store::cluster_number. Each number is a file that names the cluster which last took it.
+// Implements Store::cluster_number. Each number has a file that names the last cluster to take it.
 #include "agent/base/folders.h"
 #include "agent/store/store.h"
 
@@ -9,9 +9,9 @@ Result<size_t> Store::cluster_number(const std::string& cluster) {
   if (number_hold_) return number_;
   if (stop_.stop_requested()) return Status(RAYENV_CANCELLED, "the node is stopping");
   RAYENV_TRY(make_private_folder(root_));
-  const auto turn =
+  const auto exclusive_lock =
       FileLock::take(root_ / "clusters.lock", FileLock::Kind::kExclusive, stop_.get_token());
-  RAYENV_TRY(turn.status());
+  RAYENV_TRY(exclusive_lock.status());
   const auto file = [&] { return root_ / ("cluster-" + std::to_string(number_)); };
   Result<std::string> owner = std::string();
   for (number_ = 0; (owner = read_file(file())).ok() && *owner != cluster;) ++number_;

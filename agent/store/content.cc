@@ -9,8 +9,8 @@
 namespace rayenv::agent {
 namespace {
 
-// The version in a download's record says who stored it. Release 0.1.0 wrote a random text, so
-// `rayenv prepare` may have stored such a download too.
+// The version in a download's record says who stored the download. Release 0.1.0 wrote a random
+// version, so a download with any other version may also come from `rayenv prepare`.
 constexpr const char* kStoredByCluster = "cluster";
 constexpr const char* kStoredByPrepare = "prepared";
 
@@ -40,7 +40,7 @@ Status publish_download(Store::Lease& lease, const std::string& server_version) 
 Result<Content> remote_content(const FetchContext& context, const Source& source,
                                bool has_fallback) {
   using Outcome = Download::Outcome;
-  // No stored copy has a new random version, so the server is always asked.
+  // A new random version matches no stored copy, so the server is always asked.
   RAYENV_ASSIGN(lease, context.store.open(
                            {kDownloadsOwner, source.uri, context.request.label, new_copy_name()},
                            context.stop));
@@ -103,7 +103,8 @@ Status Content::write_to(const fs::path& folder, const FetchContext& context, co
   if (outcome.ok() && source.scheme == "file" && file_hash(file).value_or("") != hash) {
     outcome = error("it changed while it was being read");
   }
-  // Such as a sign-in page, which the server might later call unchanged.
+  // Drop a download that cannot be used, such as a sign-in page. Otherwise the server might later
+  // report that download as unchanged.
   if (outcome.code() == RAYENV_FAILED && download) download->withdraw();
   return outcome;
 }
@@ -115,7 +116,7 @@ Content read_content(const FetchContext& context, const Source& source, bool has
   return content.ok() ? std::move(*content) : Content{.status = content.status()};
 }
 
-std::string serves_anyway(const Source& source, const Status& failure) {
+std::string fallback_notice(const Source& source, const Status& failure) {
   return "using the copy of \"" + source.uri +
          "\" that this node already has, as it cannot be read now: " +
          failure.message().substr(0, failure.message().find('\n'));

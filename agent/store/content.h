@@ -1,4 +1,4 @@
-// Finds out what a URI holds now. Downloads are kept in the store.
+// Reads the current content of a URI. Downloads are kept in the store.
 #pragma once
 
 #include "agent/ray/gcs.h"
@@ -11,8 +11,8 @@ struct FetchContext {
   Store& store;
   Gcs& gcs;
   std::string python;
-  bool is_preparing = false;  // Under `rayenv prepare`.
-  Store::Request request;     // Its owner, label and on_damage are set.
+  bool is_preparing = false;  // True under `rayenv prepare`.
+  Store::Request request;     // The caller sets its owner, label and on_damage.
   std::stop_token stop;
   std::function<void(const std::string&)> notify;
 };
@@ -22,19 +22,22 @@ struct Content {
   Status write_to(const fs::path& folder, const FetchContext& context, const Source& source,
                   uint32_t flags) const;
 
-  // Not ok: the URI cannot be read now, and only `is_changed` below is set.
+  // An error means that the URI cannot be read now. Of the other members, only `is_changed` is then
+  // set.
   Status status = {};
-  bool is_changed = false;  // The server has said that what was downloaded earlier is outdated.
+  bool is_changed = false;  // The server reported that the earlier download is outdated.
   std::string hash = {};
-  std::string bytes = {};  // Unless they are in `file`.
+  std::string bytes = {};  // The content, unless it is in `file`.
   fs::path file = {};
   std::shared_ptr<Store::Lease> download = {};
 };
 
-// `has_fallback`: the caller has a copy that can serve, so a silent server gets less time.
+// Reads the URI. `has_fallback` means that the caller has a usable copy, so a server that does not
+// answer gets a shorter time-out.
 Content read_content(const FetchContext& context, const Source& source, bool has_fallback);
 
-// The notice for a driver whose job gets the node's earlier copy of a URI that cannot be read now.
-std::string serves_anyway(const Source& source, const Status& failure);
+// Returns the notice that tells a driver that the URI cannot be read now, and that its job uses the
+// node's earlier copy.
+std::string fallback_notice(const Source& source, const Status& failure);
 
 }  // namespace rayenv::agent

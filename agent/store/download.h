@@ -1,4 +1,4 @@
-// Downloads from web servers and clouds.
+// Downloads files from web servers and cloud storage.
 #pragma once
 
 #include <rayenv/files.hpp>
@@ -18,7 +18,8 @@ struct Download {
     kFailed,       // The server refused, or the node lacks a client or its credentials.
   };
   Outcome outcome = Outcome::kFailed;
-  // If saved: the server's name for this version, such as an ETag, or "". After a failure: why.
+  // For kSaved, the server's name for this version, such as an ETag, or "". For a failure, the
+  // cause.
   std::string detail;
 };
 
@@ -27,11 +28,11 @@ struct DownloadRequest {
   std::string uri;
   fs::path file;
   std::string known_version;
-  bool has_fallback = false;  // A copy on the node can serve, so a silent server gets less time.
+  bool has_fallback = false;  // The node has a usable copy, so the time-out is shorter.
   std::stop_token stop;
 };
 
-// The node's Python does it, with the clients, and so the credentials, that Ray's agent would use.
+// Downloads in the node's Python, with the same clients and credentials as Ray's agent.
 Result<Download> download(const DownloadRequest& request);
 
 }  // namespace rayenv::agent

@@ -6,7 +6,7 @@ Result<Fetched> fetch(const FetchContext& context, const Source& source, uint32_
   const bool keep = (flags & RAYENV_FETCH_KEEP_FILE) != 0;
   const bool strip_top = (flags & RAYENV_FETCH_STRIP_TOP) != 0;
   auto request = context.request;
-  request.owner += kFetchedEnding;
+  request.owner += kFetchedSuffix;
   request.key = (keep ? "kept " : strip_top ? "stripped " : "whole ") + source.uri;
   auto used = context.store.open_used(request);
   const auto content = read_content(context, source, used != nullptr);
@@ -23,7 +23,7 @@ Result<Fetched> fetch(const FetchContext& context, const Source& source, uint32_
   } else if (!used || content.status.code() == RAYENV_CANCELLED) {
     return content.status;
   } else {
-    context.notify(serves_anyway(source, content.status));
+    context.notify(fallback_notice(source, content.status));
   }
   const auto path = keep ? used->path() / file_name(source) : used->path();
   return Fetched{std::move(used), path};

@@ -10,7 +10,7 @@ struct Fetched {
   fs::path path;
 };
 
-// See rayenv_ext_fetch. `flags` are RAYENV_FETCH_* flags.
+// Implements rayenv_ext_fetch for entries in the store. `flags` are RAYENV_FETCH_* flags.
 Result<Fetched> fetch(const FetchContext& context, const Source& source, uint32_t flags);
 
 }  // namespace rayenv::agent

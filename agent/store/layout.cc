@@ -46,7 +46,8 @@ Status KeyFolder::write_record(const Record& record) const {
 }
 
 void KeyFolder::mark_used() const {
-  // The kernel's own stamp moves only every few milliseconds, which would leave ties.
+  // Set the time explicitly. The kernel's file clock advances only every few milliseconds, which
+  // would give several keys the same time.
   std::error_code ignored;
   fs::last_write_time(record_file(), fs::file_time_type::clock::now(), ignored);
 }
@@ -72,7 +73,7 @@ void KeyFolder::tidy() const {
   if (!kept.empty()) kept.insert(kDotenv);
   for (const auto& file : files) {
     if (kept.contains(copy_of(file)) || file == lock_file()) continue;
-    // What stays is tried again at the next sweep.
+    // The next sweep retries any file that cannot be removed now.
     if (const auto status = remove_tree(file); !status.ok()) log(Level::kWarning, status.message());
   }
   if (!kept.empty()) return;

@@ -1,28 +1,30 @@
-// The store on disk. docs/store.md describes the format.
+// The store's layout on disk. Each key has a folder, and each build of the key is a "copy" in that
+// folder. docs/store.md describes the format.
 #pragma once
 
 #include "agent/store/lock.h"
 
 namespace rayenv::agent {
 
-// A later format gets a folder of its own beside this one.
+// Each version of the format has its own folder.
 inline fs::path store_root(const fs::path& cache) { return cache / "store/v1"; }
 
-// An owner's folder holds one folder for each key, and these two.
+// An owner's folder holds one folder for each key, plus the shelf and the shelf's lock file.
 inline constexpr const char* kShelf = "shelf";
 inline constexpr const char* kShelfLock = "shelf.lock";
-// The owner of what the host downloads. No plugin's name has a '-'.
+// The owner of the host's downloads. This name cannot clash, since no plugin's name has a '-'.
 inline constexpr const char* kDownloadsOwner = "remote-files";
-// Ends the name of the folder for the archives that the host unpacks for a plugin.
-inline constexpr std::string_view kFetchedEnding = "-fetched";
+// The archives that the host unpacks for a plugin are in a folder named PLUGIN plus this suffix.
+inline constexpr std::string_view kFetchedSuffix = "-fetched";
 
-// What says that a copy is whole, and is the one to hand out.
+// A key's record names the key's current copy, and shows that this copy is complete.
 struct Record {
   std::string copy;
   std::string version;
   std::string label;
-  std::optional<std::string> key;  // Kept only for an evict hook, since it may hold a secret.
-  // Other entries are evicted first. A record that does not say, as release 0.1.0's, may be.
+  std::optional<std::string> key;  // Stored only for an evict hook, since it may hold a secret.
+  // Prepared entries are evicted last. A record that lacks this field, as those of release 0.1.0
+  // do, counts as prepared.
   bool is_prepared = false;
 };
 
@@ -33,30 +35,30 @@ class KeyFolder {
 
   const fs::path& path() const { return path_; }
   fs::path lock_file() const { return path_ / "lock"; }
-  // Its time of change is the key's last use.
+  // The modification time of this file is the key's last use.
   fs::path record_file() const { return path_ / "record"; }
   fs::path content(const std::string& copy) const { return path_ / copy; }
   fs::path manifest(const std::string& copy) const { return path_ / (copy + ".files"); }
-  // Whoever uses a copy has a shared lock on this.
+  // Each user of a copy has a shared lock on this file.
   fs::path hold_file(const std::string& copy) const { return path_ / (copy + ".hold"); }
 
-  // Nothing if there is none, or it is damaged.
+  // Returns nullopt if the record is missing or damaged.
   std::optional<Record> read_record() const;
   Status write_record(const Record& record) const;
   void mark_used() const;
-  // No copy is handed out any more.
+  // Removes the record, so that no existing copy is handed out again.
   void retire() const;
 
   bool is_held(const std::string& copy) const;
-  // Removes all but the record's copy and those that are held. If that leaves none, the folder goes
-  // too, and the lock with it.
+  // Removes every copy except the current copy and the copies that are held. If no copy is left,
+  // also removes the key's folder and its lock file.
   void tidy() const;
 
  private:
   fs::path path_;
 };
 
-// A name that no earlier copy had, so that nothing can mistake the new one for it.
+// Returns a random name, so that a new copy is never mistaken for an earlier copy.
 std::string new_copy_name();
 
 }  // namespace rayenv::agent

@@ -28,11 +28,11 @@ Result<FileLock> FileLock::attempt(const fs::path& file, Kind kind) {
 }
 
 Result<FileLock> FileLock::take(const fs::path& file, Kind kind, const std::stop_token& stop) {
-  // A blocking flock could not be cancelled.
+  // Poll, because a blocking flock cannot be cancelled.
   for (auto pause = 1ms;; pause = std::min(pause * 2, 20ms)) {
     std::error_code problem;
     fs::create_directories(file.parent_path(), problem);
-    // Either of these two can mean that the folder was being removed.
+    // ENOENT and EEXIST can both mean that the folder was being removed.
     if (problem && problem.value() != ENOENT && problem.value() != EEXIST) {
       return system_error("cannot make the folder " + file.parent_path().string(), problem.value());
     }
@@ -59,7 +59,8 @@ FileLock& FileLock::operator=(FileLock&& other) noexcept {
 }
 
 FileLock::~FileLock() {
-  // Closing is not enough while a child, between its fork and its exec, has the descriptor too.
+  // Unlock explicitly. Closing does not release the lock while a child process, between its fork
+  // and its exec, also has the descriptor.
   if (fd_) ::flock(fd_.get(), LOCK_UN);
 }
 

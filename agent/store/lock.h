@@ -1,4 +1,5 @@
-// Locks that hold between threads and between processes, and end with their process.
+// File locks that work between threads and between processes, and are released when their process
+// ends.
 #pragma once
 
 #include <rayenv/files.hpp>
@@ -6,16 +7,18 @@
 
 namespace rayenv::agent {
 
-// The lock is on a file of its own, since NFS locks no folder. An exclusive holder may remove it.
+// Each lock uses a dedicated file, since NFS cannot lock a folder. The holder of an exclusive lock
+// may remove that file.
 class FileLock {
  public:
   enum class Kind { kShared, kExclusive };
 
-  // Makes the file and its folder if need be, and waits.
+  // Creates the file and its folder if needed, and waits for the lock.
   static Result<FileLock> take(const fs::path& file, Kind kind, const std::stop_token& stop);
-  // An exclusive lock, unless somebody has any or the folder is gone.
+  // Takes an exclusive lock without waiting. Returns nullopt if the file is already locked or its
+  // folder is gone.
   static std::optional<FileLock> take_if_free(const fs::path& file);
-  // The same, and also not while a process of another machine has a use mark on the file.
+  // Like take_if_free, but also returns nullopt if another machine has a use mark on the file.
   static std::optional<FileLock> take_if_unused(const fs::path& file);
 
   FileLock(FileLock&&) noexcept = default;
@@ -27,7 +30,7 @@ class FileLock {
  private:
   explicit FileLock(UniqueFd fd) : fd_(std::move(fd)) {}
 
-  // RAYENV_NOT_FOUND means that another try may succeed.
+  // Tries once to take the lock. RAYENV_NOT_FOUND means that another try may succeed.
   static Result<FileLock> attempt(const fs::path& file, Kind kind);
 
   UniqueFd fd_;

@@ -20,13 +20,14 @@ namespace {
 
 constexpr std::string_view kHeader = "rayenv files 1\n";
 constexpr int64_t kSecond = 1'000'000'000;
-constexpr size_t kMostThreads = 4;
-constexpr size_t kFewestFoldersForThread = 16;
-constexpr size_t kFewestFilesForThread = 100;
+constexpr size_t kMaxManifestThreads = 4;
+constexpr size_t kMinFoldersPerThread = 16;
+constexpr size_t kMinFilesPerThread = 100;
 
-// In the manifest: the numbers, the hash and the path, with spaces between and a NUL after.
+// One item of a manifest. It is stored as the numbers, the hash and the path, separated by spaces
+// and followed by a NUL.
 struct File {
-  int64_t mode = 0;  // The kind, and the owner's rights.
+  int64_t mode = 0;  // The file type and the owner's permissions.
   int64_t size = 0;
   int64_t modified_ns = 0;
   int64_t changed_ns = 0;
@@ -49,7 +50,7 @@ std::string to_text(XXH128_hash_t hash) {
 
 int64_t nanoseconds(const timespec& time) { return time.tv_sec * kSecond + time.tv_nsec; }
 
-// Appends what one folder holds, by name.
+// Appends the direct children of `folder` to `files`, sorted by name.
 Status list_one(const UniqueFd& root, const std::string& folder, Files& files) {
   const int fd = ::openat(root.get(), folder.empty() ? "." : folder.c_str(),
                           O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -82,13 +83,14 @@ Result<Files> list_all(const UniqueFd& root, std::span<const std::string> folder
   return files;
 }
 
-// Level by level. A reused env's time is mostly this, so a wide level is shared among threads.
+// Lists the tree breadth-first. This listing takes most of the time of reusing an env, so a level
+// with many folders is divided among threads.
 Result<Files> list_tree(const fs::path& folder) {
   const UniqueFd root(::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!root) return system_error("cannot read the folder");
   Files files;
   for (Strings level{""}, next; !level.empty(); level = std::exchange(next, {})) {
-    const size_t share = std::max(level.size() / kMostThreads + 1, kFewestFoldersForThread);
+    const size_t share = std::max(level.size() / kMaxManifestThreads + 1, kMinFoldersPerThread);
     std::vector<std::future<Result<Files>>> parts;
     for (size_t at = 0; at < level.size(); at += share) {
       parts.push_back(std::async(at == 0 ? std::launch::deferred : std::launch::async, list_all,
@@ -145,7 +147,7 @@ Result<Files> load(const fs::path& manifest) {
   return files;
 }
 
-// An image's layers keep whole seconds.
+// Allows for container image layers, which keep file times only in whole seconds.
 bool same_time(int64_t then_ns, int64_t now_ns) {
   return now_ns == then_ns || (now_ns % kSecond == 0 && std::abs(now_ns - then_ns) < kSecond);
 }
@@ -185,7 +187,7 @@ Status write_manifest(const fs::path& folder, const fs::path& manifest) {
     for (size_t at = next++; at < all.size(); at = next++) all[at].hash = hash_of(folder, all[at]);
   };
   std::vector<std::future<void>> helpers;
-  while (helpers.size() + 1 < std::min(kMostThreads, files.size() / kFewestFilesForThread)) {
+  while (helpers.size() + 1 < std::min(kMaxManifestThreads, files.size() / kMinFilesPerThread)) {
     helpers.push_back(std::async(std::launch::async, hash_files));
   }
   hash_files();
@@ -207,11 +209,12 @@ Status check_manifest(const fs::path& folder, const fs::path& manifest, Check ch
         !same_time(was.modified_ns, file.modified_ns)) {
       return changed();
     }
-    // A new link to a file changes its inode too, and is no cause for doubt.
+    // Adding a hard link also changes a file's ctime, so a new ctime is suspicious only if the link
+    // count is unchanged.
     const bool in_doubt = was.changed_ns != file.changed_ns && was.links == file.links;
     if (!in_doubt && check == Check::kQuick) continue;
     if (hash_of(folder, file) != was.hash) {
-      // So that the quick check of any other folder with a link to it fails as well.
+      // Touch the file, so that the quick check also fails in other folders that hard-link it.
       ::utimensat(AT_FDCWD, (folder / file.path).c_str(), nullptr, AT_SYMLINK_NOFOLLOW);
       return changed();
     }
@@ -219,7 +222,7 @@ Status check_manifest(const fs::path& folder, const fs::path& manifest, Check ch
     was.links = file.links;
     reread = true;
   }
-  if (reread) (void)save(then, manifest);  // If that fails, the next check reads them again.
+  if (reread) (void)save(then, manifest);  // If this fails, the next check rereads the files.
   return {};
 }
 

@@ -1,4 +1,5 @@
-// The list of what a folder held when it was published, by which a later write to it is found.
+// A manifest lists the files that a folder held when it was published, so that later writes to the
+// folder can be detected.
 #pragma once
 
 #include <rayenv/files.hpp>
@@ -9,14 +10,16 @@ namespace rayenv::agent {
 Status write_manifest(const fs::path& folder, const fs::path& manifest);
 
 enum class Check {
-  kQuick,     // Names, kinds, sizes and times. Reads a file only if its inode changed in secret.
+  // Compares names, types, sizes and times. Reads a file only if its ctime has changed with no
+  // visible cause.
+  kQuick,
   kContents,  // Reads every file.
 };
 
-// Fails, and names the first difference, unless the folder is as it was published.
+// Returns an error that names the first difference, if the folder differs from its manifest.
 Status check_manifest(const fs::path& folder, const fs::path& manifest, Check check);
 
-// A hash that is quick rather than secure.
+// These two functions return a fast, non-cryptographic hash.
 std::string content_hash(std::string_view bytes);
 Result<std::string> file_hash(const fs::path& file);
 

@@ -12,16 +12,21 @@ namespace rayenv::agent {
 namespace {
 
 constexpr uint64_t kRaysProjectLimit = uint64_t{10} << 30;
-// Follows the size of a file's folder until its first release, as the plugin may install it there.
+// This suffix follows the size in the hold file of a project made with RAYENV_FETCH_KEEP_FILE. The
+// plugin may install the file in that folder, so the folder is measured again at its first release.
 constexpr const char* kMeasureAgain = " so far";
 
-// What rayenv knows of the projects in RESOURCES/PLUGIN_files is in RESOURCES/rayenv/PLUGIN_files:
+// The notes (metadata files) for the projects in RESOURCES/PLUGIN_files are kept in
+// RESOURCES/rayenv/PLUGIN_files. NAME is the name of a project's folder, and KEY is a hash of the
+// URI and the flags.
 //
-// - held/NAME has the size at unpacking. Each user has a shared lock, and its time is the last use.
-// - unpacked/NAME is empty. Its time is when the last file of the archive had been written.
+// - held/NAME has the project's size when it was unpacked. Each user of the project has a shared
+//   lock on this file, and the file's time is the last use.
+// - unpacked/NAME is empty. Its time is when unpacking finished.
 // - uris/KEY/lock is locked while the URI is being opened.
-// - uris/KEY/HASH has the NAME with this content. A NAME is never given to other content.
-// - uris/KEY/latest has the NAME with the URI's content, unless that is known to be outdated.
+// - uris/KEY/HASH has the NAME with this content. A NAME is never reused for other content.
+// - uris/KEY/latest has the NAME with the URI's latest content, unless that is known to be
+//   outdated.
 // - uris/KEY/job-ID has the NAME that this job got first.
 // - uris/KEY/job-ID-ENV has the NAME that this env of the job got.
 fs::path notes_of(const fs::path& projects_dir) {
@@ -36,7 +41,7 @@ fs::path unpacked_note_of(const fs::path& folder) {
   return notes_of(folder.parent_path()) / "unpacked" / folder.filename();
 }
 
-// As in Ray, what jobs write to a project does not count.
+// As in Ray, files that jobs write to a project do not count toward its size.
 uint64_t unpacked_size(const fs::path& hold_file) {
   return std::strtoull(read_file(hold_file).value_or("").c_str(), nullptr, 10);
 }
@@ -49,7 +54,7 @@ uint64_t measure_project(const fs::path& folder) {
   return size;
 }
 
-// Whether a job has left a file there, other than Python's bytecode.
+// Returns whether a job has written a file in the folder, other than Python bytecode.
 bool has_written_files(const fs::path& folder) {
   struct stat note {};
   if (::stat(unpacked_note_of(folder).c_str(), &note) != 0) return true;
@@ -76,7 +81,7 @@ void evict_projects(const fs::path& projects_dir, uint64_t limit_bytes) {
     const auto lock = FileLock::take_if_free(file);
     if (!lock) continue;
     total -= std::min(total, unpacked_size(file));
-    // The folder goes at once, so that a crash leaves no half of it under its name.
+    // Rename the folder first, so that a crash cannot leave a partial folder under its name.
     const auto aside = notes_of(projects_dir) / ("evicted-" + new_copy_name());
     ::rename((projects_dir / file.filename()).c_str(), aside.c_str());
     (void)write_file(file, "");
@@ -99,8 +104,9 @@ class ProjectOpener {
   }
 
   Result<OpenProject> open() {
-    const auto turn = FileLock::take(notes_ / "lock", FileLock::Kind::kExclusive, context_.stop);
-    RAYENV_TRY(turn.status());
+    const auto exclusive_lock =
+        FileLock::take(notes_ / "lock", FileLock::Kind::kExclusive, context_.stop);
+    RAYENV_TRY(exclusive_lock.status());
     const auto latest = held("latest");
     const auto& source = request_.source;
     if (latest && source.scheme == "gcs" && names_fixed_content(source)) {
@@ -129,7 +135,8 @@ class ProjectOpener {
  private:
   bool keeps_file() const { return (request_.flags & RAYENV_FETCH_KEEP_FILE) != 0; }
 
-  // The project that a note names, if its folder is still there.
+  // Holds and returns the project that a note names. Returns null if the note or the folder is
+  // gone.
   std::shared_ptr<Project> held(const std::string& note_name) const {
     const auto name = read_file(notes_ / note_name).value_or("");
     if (name.empty()) return nullptr;
@@ -149,7 +156,7 @@ class ProjectOpener {
       if (!latest || content.is_changed || content.status.code() == RAYENV_CANCELLED) {
         return content.status;
       }
-      context_.notify(serves_anyway(request_.source, content.status));
+      context_.notify(fallback_notice(request_.source, content.status));
       return OpenProject{latest, nullptr};
     }
     auto project = held(content.hash);
@@ -162,10 +169,12 @@ class ProjectOpener {
     return OpenProject{project, content.download};
   }
 
-  // Ray's name for the first content, and that name with a number for each later one.
+  // Reserves a folder name: Ray's name for the URI's first content, and Ray's name plus a number
+  // for each later content.
   Result<std::string> reserve_name() const {
     const auto first = ray_folder_name(request_.source);
-    // Ray's agent would take a folder of its own name for the wheel itself, already installed.
+    // A kept file never gets Ray's name, because Ray's agent would treat a folder of that name as
+    // the installed wheel.
     for (int number = keeps_file() ? 2 : 1;; ++number) {
       const auto name = number == 1 ? first : first + "_" + std::to_string(number);
       // Ray's own agent may have made the folder, for another node in this session folder.
@@ -214,13 +223,14 @@ class ProjectOpener {
     return std::find(values.begin(), values.end(), request_.source.uri) != values.end();
   }
 
-  // If GCS cannot be asked, the job keeps its content, as it would under Ray's agent.
+  // If GCS cannot be reached, returns true so that the job keeps its content, as under Ray's agent.
   bool is_in_jobs_own_env() const {
     const auto job = context_.gcs.find_job(request_.job_id);
     return job.ok() ? names_uri(*job) : job.status().code() != RAYENV_NOT_FOUND;
   }
 
-  // Serve's replicas belong to a job that has ended, or to the dashboard's, which never ends.
+  // Returns false for the jobs of Serve's replicas, which belong either to a job that has ended or
+  // to the dashboard's job, which never ends.
   bool has_running_driver() const {
     const auto job = context_.gcs.find_job(request_.job_id);
     return job.ok() && !job->is_dead && job->ray_namespace != kDashboardNamespace;
@@ -240,7 +250,7 @@ class ProjectOpener {
     return content_notes().size() > (current.ok() ? 1 : 0);
   }
 
-  // The folder of this URI that the job's driver runs with, if the driver is on this node.
+  // Returns the project that the job's driver uses for this URI, if the driver is on this node.
   std::shared_ptr<Project> folder_of_driver() const {
     const auto job = await_job(context_.gcs, request_.job_id);
     if (!job.ok() || job->driver_node != request_.node_id || !names_uri(*job)) return nullptr;

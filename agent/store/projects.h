@@ -1,18 +1,18 @@
 // Projects: archives that are unpacked in Ray's session folder, where jobs may write to them.
 //
-// As under Ray's agent, a URI's folder is RESOURCES/PLUGIN_files/NAME. All of a cluster's jobs
-// share it, and it stays until it is unused and that plugin's projects pass their size. If the
-// URI's content changes, the new content gets a second folder.
+// As under Ray's agent, a URI's folder is RESOURCES/PLUGIN_files/NAME, and all of a cluster's jobs
+// share that folder. The folder stays until it is unused and the plugin's projects exceed their
+// size limit. If the URI's content changes, the new content gets a second folder.
 #pragma once
 
 #include "agent/store/content.h"
 
 namespace rayenv::agent {
 
-// Keeps a project's folder from eviction.
+// Protects a project's folder from eviction while this object lives.
 class Project {
  public:
-  // `limit_bytes` is for all the projects beside `folder`.
+  // `limit_bytes` limits the total size of all the projects in the parent of `folder`.
   static Result<std::shared_ptr<Project>> hold(const fs::path& folder, uint64_t limit_bytes);
 
   Project(fs::path folder, uint64_t limit_bytes, FileLock lock);
@@ -31,7 +31,7 @@ class Project {
 
 struct ProjectSettings {
   fs::path resources_dir;                            // Ray's --runtime-env-dir.
-  std::map<std::string, uint64_t> limit_bytes = {};  // By plugin, where the default does not hold.
+  std::map<std::string, uint64_t> limit_bytes = {};  // Overrides of the default limit, by plugin.
 };
 
 struct ProjectRequest {
@@ -47,9 +47,10 @@ struct OpenProject {
   std::shared_ptr<Store::Lease> download;  // Null unless the URI was checked with its server.
 };
 
-// A job whose own runtime_env names the URI keeps the content that it first got, and so does an env
-// whose folder was written to, while its job's driver runs. For anyone else the URI is checked for
-// change, and the latest folder serves if the URI cannot be read.
+// Returns the project for a URI. A job whose own runtime_env names the URI keeps the content that
+// it first got. An env whose folder was written to also keeps its content, while its job's driver
+// runs. In all other cases the URI is checked for changes, and the latest folder is used if the URI
+// cannot be read.
 Result<OpenProject> open_project(const ProjectSettings& settings, const FetchContext& context,
                                  const ProjectRequest& request);
 

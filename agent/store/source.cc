@@ -51,7 +51,7 @@ fs::path file_name(const Source& source) {
   constexpr size_t kLongest = 255;
   std::string name = source.file.filename();
   if (source.file.empty()) {
-    // Only a web address has a query and escapes; a bucket's key is taken as it is written.
+    // Only an HTTP URL has a query and percent escapes. A bucket's key is used as written.
     const bool is_web = source.scheme.starts_with("http");
     const auto end = is_web ? source.uri.find_first_of("?#") : source.uri.find("?versionId=");
     name = fs::path(source.uri.substr(0, end)).filename();
@@ -64,7 +64,7 @@ fs::path file_name(const Source& source) {
 bool names_fixed_content(const Source& source) {
   if (source.scheme == "gcs") return source.uri.starts_with("gcs://_ray_pkg_");
   if (source.scheme == "s3" && source.uri.find("?versionId=") != std::string::npos) return true;
-  // Only the file's own name counts: a folder or a query may have such digits as a token.
+  // Look for a hash only in the file name. Such digits in a folder or a query may be a token.
   const std::string name = file_name(source);
   size_t digits = 0;
   for (const unsigned char c : name + ".") {

@@ -8,9 +8,10 @@
 
 namespace rayenv::agent {
 
-// A sweep reads the whole store. Its pauses keep that to a tenth of one core.
+// A sweep reads the whole store. The pause after each sweep is this many times as long as the
+// sweep, which limits sweeping to a tenth of one core.
 constexpr int kPauseFactor = 9;
-constexpr auto kOldestMeasure = std::chrono::minutes(5);
+constexpr auto kMaxMeasurementAge = std::chrono::minutes(5);
 constexpr auto kLastSweepTimeout = std::chrono::seconds(2);
 
 struct Store::Hold {
@@ -20,7 +21,7 @@ struct Store::Hold {
         key(std::move(folder)),
         copy(file.stem()),
         mark(set_use_mark(file, number)) {
-    if (store.supervisor_ != nullptr) store.supervisor_->save(kept_as, "", lock->fd());
+    if (store.supervisor_ != nullptr) store.supervisor_->save(saved_key, "", lock->fd());
     const std::lock_guard guard(store.mutex_);
     store.held_files_[number] = file;
   }
@@ -32,11 +33,11 @@ struct Store::Hold {
     const bool is_current = record && record->copy == copy;
     if (is_current) key->mark_used();
     lock.reset();
-    if (store.supervisor_ != nullptr) store.supervisor_->drop(kept_as);
+    if (store.supervisor_ != nullptr) store.supervisor_->drop(saved_key);
     std::unique_lock guard(store.mutex_);
     store.held_files_.erase(number);
     ::unlink(mark.c_str());
-    // A shelf may have grown, and a copy that is not current can now go.
+    // Sweep if a shelf may have grown, or if an outdated copy can now be removed.
     const bool needs_sweep = !is_current || store.over_size_ || store.sweeping_;
     guard.unlock();
     if (needs_sweep) store.sweep();
@@ -48,14 +49,14 @@ struct Store::Hold {
   const std::string copy;
   const uint64_t number = ++store.last_hold_;
   const fs::path mark;
-  const std::string kept_as =
+  const std::string saved_key =
       kSavedHolds + std::to_string(::getpid()) + "-" + std::to_string(number);
 };
 
 Store::Lease::Lease(Store& store, KeyFolder key) : store_(store), key_(std::move(key)) {}
 
 Store::Lease::~Lease() {
-  if (turn_) {
+  if (build_lock_) {
     hold_ = nullptr;
     key_.tidy();
   }
@@ -72,21 +73,21 @@ Status Store::Lease::take(Record record) {
   return {};
 }
 
-void Store::Lease::end_turn() {
+void Store::Lease::mark_ready() {
   key_.mark_used();
   {
     const std::lock_guard lock(store_.mutex_);
     store_.leases_.emplace(key_.path(), this);
     store_.handed_out_.insert(path());
   }
-  turn_.reset();
+  build_lock_.reset();
 }
 
 Status Store::Lease::publish() {
   if (ready()) return {};
   RAYENV_TRY(write_manifest(path(), key_.manifest(record_.copy)));
   RAYENV_TRY(key_.write_record(record_));
-  end_turn();
+  mark_ready();
   store_.make_room();
   return {};
 }
@@ -98,7 +99,7 @@ Status Store::Lease::keep_previous() {
   RAYENV_TRY(take(*previous_));
   if (is_new_version) RAYENV_TRY(key_.write_record(record_));
   key_.tidy();
-  end_turn();
+  mark_ready();
   return {};
 }
 
@@ -128,7 +129,8 @@ Store::Store(fs::path root, StoreSizes sizes, Tasks& tasks, EvictHook before_evi
       mark_refresher_([this](const std::stop_token& stop) { keep_marks_fresh(stop); }) {}
 
 KeyFolder Store::folder_of(const Request& request) const {
-  // What is built may embed its path, so the store seen at another path has other keys.
+  // An entry may embed its own path, so the hash includes the store's path. The same store at
+  // another path has different key folders.
   return KeyFolder(root_ / request.owner /
                    digest(root_.native() + '\0' + request.realm + '\0' + request.key));
 }
@@ -153,9 +155,9 @@ Result<std::unique_ptr<Store::Lease>> Store::open(const Request& request,
   if (share_held_copy(*lease, request)) return lease;
   if (!request.may_build && ::access(key.path().c_str(), F_OK) != 0) return missing;
   RAYENV_TRY(make_private_folder(root_));
-  RAYENV_ASSIGN(turn, FileLock::take(key.lock_file(), FileLock::Kind::kExclusive, stop));
+  RAYENV_ASSIGN(exclusive_lock, FileLock::take(key.lock_file(), FileLock::Kind::kExclusive, stop));
   if (share_held_copy(*lease, request)) return lease;
-  lease->turn_ = std::move(turn);
+  lease->build_lock_ = std::move(exclusive_lock);
 
   auto record = key.read_record();
   if (record) {
@@ -163,7 +165,8 @@ Result<std::unique_ptr<Store::Lease>> Store::open(const Request& request,
     if (const auto intact = check_copy(key, record->copy, request.must_be_unchanged);
         !intact.ok()) {
       if (request.on_damage) request.on_damage(intact.message());
-      // The writes may be those of a running cluster's jobs, which must go on finding them.
+      // Do not retire the copy in a mere lookup. The writes may come from the jobs of a running
+      // cluster, which must still find their files.
       if (!request.may_build) return missing;
       key.retire();
       record.reset();
@@ -171,13 +174,14 @@ Result<std::unique_ptr<Store::Lease>> Store::open(const Request& request,
   }
   if (record && record->version == request.version && !request.reuse_only_if_held) {
     metrics::count_store_request(true);
-    lease->end_turn();
+    lease->mark_ready();
     return lease;
   }
   if (!request.may_build) return missing;
   metrics::count_store_request(false);
   lease->previous_ = record;
-  // The hold comes before the folder, so that no other machine takes the build for a leftover.
+  // Hold the copy before creating its folder, so that no other machine removes the unfinished build
+  // as a leftover.
   RAYENV_TRY(
       lease->take({new_copy_name(), request.version, request.label, {}, request.is_prepared}));
   if (request.has_evict_hook) lease->record_.key = request.key;
@@ -200,7 +204,7 @@ Result<std::unique_ptr<Store::Lease>> Store::reopen(const fs::path& copy,
                                                     const std::string& version) {
   auto lease = std::make_unique<Lease>(*this, KeyFolder(copy.parent_path()));
   RAYENV_TRY(lease->take({copy.filename(), version, "", {}}));
-  lease->end_turn();
+  lease->mark_ready();
   return lease;
 }
 
@@ -256,7 +260,7 @@ void Store::make_room() {
     largest = std::max(largest, bytes);
   }
   lock.unlock();
-  // The latest entries may not have been measured yet.
+  // Leave a margin, because the newest entries may not have been measured yet.
   if (total + 3 * largest > sizes_.shared_bytes) sweep_now();
   sweep();
 }
@@ -264,7 +268,7 @@ void Store::make_room() {
 void Store::sweep_now() {
   const std::lock_guard one_at_a_time(sweep_mutex_);
   std::unique_lock lock(mutex_);
-  const bool are_fresh = Clock::now() - measured_at_ < kOldestMeasure;
+  const bool are_fresh = Clock::now() - measured_at_ < kMaxMeasurementAge;
   const auto known = are_fresh ? measured_ : SizesByPath();
   lock.unlock();
   auto swept = sweep_store(root_, sizes_, before_eviction_, stop_.get_token(), known);
@@ -284,7 +288,7 @@ void Store::keep_sweeping() {
     const auto start = Clock::now();
     sweep_now();
     sleep_for(std::chrono::ceil<std::chrono::milliseconds>((Clock::now() - start) * kPauseFactor),
-              hurry_.get_token());
+              skip_pause_.get_token());
     lock.lock();
   }
   sweeping_ = false;
@@ -294,7 +298,7 @@ void Store::keep_sweeping() {
 std::map<fs::path, uint64_t> Store::measured_sizes() {
   std::unique_lock lock(mutex_);
   auto sizes = measured_;
-  const bool is_old = !sweeping_ && Clock::now() - measured_at_ > kOldestMeasure;
+  const bool is_old = !sweeping_ && Clock::now() - measured_at_ > kMaxMeasurementAge;
   lock.unlock();
   if (is_old) sweep();
   return sizes;
@@ -307,7 +311,7 @@ uint64_t Store::limit_bytes() const {
 }
 
 void Store::stop() {
-  hurry_.request_stop();
+  skip_pause_.request_stop();
   std::unique_lock lock(mutex_);
   swept_.wait_for(lock, kLastSweepTimeout, [this] { return !sweeping_; });
   stop_.request_stop();

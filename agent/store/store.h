@@ -1,4 +1,4 @@
-// Folders that are built once for each key, and shared by all of a user's agents.
+// The store holds folders that are built once for each key, and shared by all of a user's agents.
 #pragma once
 
 #include <memory>
@@ -12,32 +12,32 @@ namespace rayenv::agent {
 
 inline constexpr const char* kSavedHolds = "hold/";
 
-// A folder is built where it stays, since a virtualenv embeds its path, and nobody else is given it
-// until it is published. The first time that this Store hands out a copy, it checks that nothing
-// has written to the copy, and otherwise builds another. After that, a node's jobs share the copy
-// as it is, as they do under Ray's agent.
+// A copy is built at its final path, since a virtualenv embeds its path, and no other caller gets
+// the copy until it is published. The first time that this Store hands out a copy, it checks that
+// the copy is unmodified, and otherwise builds a new copy. After that, the node's jobs share the
+// copy without checks, as they do under Ray's agent.
 class Store {
  public:
   struct Request {
-    std::string owner;  // The name of a folder.
+    std::string owner;  // The top-level folder, usually the plugin's name.
     std::string key;
-    std::string label = {};    // For lists, so with no secret.
+    std::string label = {};    // Shown in listings, so it must hold no secret.
     std::string version = {};  // A copy of another version is replaced.
-    std::string realm = {};    // Equal keys of different realms are different entries.
-    // Replaces the stored copy too, unless this Store holds that copy now.
+    std::string realm = {};    // Equal keys in different realms name different entries.
+    // Replaces even a stored copy of this version, unless this Store holds that copy now.
     bool reuse_only_if_held = false;
-    bool may_build = true;           // If not, a missing entry gives RAYENV_NOT_FOUND.
+    bool may_build = true;           // If false, a missing entry gives RAYENV_NOT_FOUND.
     bool is_prepared = false;        // See Record.
     bool must_be_unchanged = false;  // Checks even a copy that this Store has handed out.
     bool has_evict_hook = false;
     std::function<void(const std::string&)> on_damage = {};
   };
 
-  // Keeps a copy, or a shelf, from eviction.
+  // Protects a copy or a shelf from eviction.
   struct Hold;
 
-  // If it is the builder's and was never published, the folder goes with it and the next waiter
-  // builds.
+  // One caller's use of an entry. If a builder's lease is destroyed before it is published, its
+  // folder is removed and the next waiting caller builds the entry.
   class Lease {
    public:
     Lease(Store& store, KeyFolder key);
@@ -48,33 +48,33 @@ class Store {
     fs::path path() const { return key_.content(record_.copy); }
     const std::string& label() const { return record_.label; }
     const std::string& version() const { return record_.version; }
-    bool ready() const { return !turn_; }
+    bool ready() const { return !build_lock_; }
     Status publish();
-    // For a builder: the version to record, in place of the request's.
+    // For a builder: sets the version to record, in place of the request's version.
     void set_version(std::string version) { record_.version = std::move(version); }
-    // For a builder: the intact copy of an earlier version, or "".
+    // For a builder: returns the path of the intact copy of an earlier version, or "".
     fs::path previous() const { return previous_ ? key_.content(previous_->copy) : ""; }
     std::string previous_version() const { return previous_.value_or(Record()).version; }
-    // Takes the earlier copy in place of building, and records this lease's version for it.
+    // Uses the earlier copy instead of building, and records this lease's version for that copy.
     Status keep_previous();
-    // The earlier copy is never handed out again, even if this build fails.
+    // Ensures that the earlier copy is never handed out again, even if this build fails.
     void retire_previous();
-    // Lets go of a published copy that has turned out to be of no use to anyone.
+    // Retires and releases a published copy that has turned out to be unusable.
     void withdraw();
-    // For work that outlasts the lease.
+    // Returns the hold on the copy, for work that outlasts the lease.
     std::shared_ptr<Hold> hold() const { return hold_; }
 
    private:
     friend class Store;
 
     Status take(Record record);
-    void end_turn();
+    void mark_ready();
 
     Store& store_;
     const KeyFolder key_;
     Record record_;
     std::optional<Record> previous_;
-    std::optional<FileLock> turn_;  // The key's lock, while it is being built.
+    std::optional<FileLock> build_lock_;  // Held while the entry is being built.
     std::shared_ptr<Hold> hold_;
   };
 
@@ -83,29 +83,31 @@ class Store {
     std::shared_ptr<Hold> hold;
   };
 
-  // `before_eviction` runs with no lock held but that entry's. Through `keeper`, what is held
-  // stays so if this process dies.
+  // `before_eviction` runs with only the evicted entry's lock held. `supervisor` keeps a duplicate
+  // of each hold's descriptor, so that held entries stay held if this process dies.
   Store(fs::path root, StoreSizes sizes, Tasks& tasks, EvictHook before_eviction,
         SupervisorLink* supervisor = nullptr);
 
-  // Waits while another builds or evicts this key. If the lease is not ready, its holder builds.
+  // Waits while another caller builds or evicts this key. If the returned lease is not ready, the
+  // caller must build the entry.
   Result<std::unique_ptr<Lease>> open(const Request& request, const std::stop_token& stop);
-  // The key's copy, of whichever version, if this Store has handed it out before. Otherwise null.
+  // Returns the key's copy, of any version, if this Store has handed that copy out before.
+  // Otherwise returns null.
   std::unique_ptr<Lease> open_used(Request request);
-  // For a copy that the last host held, whatever has been written to it.
+  // Opens a copy that the previous host held, without checking the copy for writes.
   Result<std::unique_ptr<Lease>> reopen(const fs::path& copy, const std::string& version);
   // See rayenv_ext_store.
   Result<Shelf> open_shelf(const std::string& owner);
   // See RAYENV_FACT_NODE_CLUSTER_NUMBER. This Store holds the number until it stops.
   Result<size_t> cluster_number(const std::string& cluster);
 
-  // Has the store brought within its size, soon.
+  // Schedules a sweep, which evicts entries until the store fits its size limit.
   void sweep();
-  // The size in bytes of each entry and shelved item at the last sweep. Others may use the store
-  // too, so this asks for another once that is old.
+  // Returns the size in bytes of each entry and shelf item at the last sweep. Other processes may
+  // use the store too, so this schedules a new sweep if the sizes are old.
   std::map<fs::path, uint64_t> measured_sizes();
   uint64_t limit_bytes() const;
-  // Lets the sweep that is due go on for a moment, without its pause, and then ends sweeping.
+  // Gives a pending sweep a short time to finish, without its pause, and then stops sweeping.
   void stop();
 
  private:
@@ -114,8 +116,8 @@ class Store {
   bool share_held_copy(Lease& lease, const Request& request);
   Status check_copy(const KeyFolder& key, const std::string& copy, bool even_if_checked);
   void keep_marks_fresh(const std::stop_token& stop);
-  // If the store is nearly full, evicts before it returns, as Ray's agent does after a setup. So
-  // setups that follow each other cannot outrun the sweeps and fill the disk.
+  // Schedules a sweep. If the store is nearly full, also evicts before returning, as Ray's agent
+  // does after a setup, so that consecutive setups cannot fill the disk between sweeps.
   void make_room();
   void sweep_now();
   void keep_sweeping();
@@ -126,16 +128,16 @@ class Store {
   const EvictHook before_eviction_;
   SupervisorLink* const supervisor_;
   std::atomic<uint64_t> last_hold_ = 0;
-  std::stop_source hurry_;
+  std::stop_source skip_pause_;
   std::stop_source stop_;
-  std::mutex number_mutex_;  // Guards the next two.
+  std::mutex number_mutex_;  // Guards number_hold_ and number_.
   std::shared_ptr<Hold> number_hold_;
   size_t number_ = 0;
-  std::mutex sweep_mutex_;  // Held through a sweep.
-  std::mutex mutex_;        // Guards all below.
+  std::mutex sweep_mutex_;  // Held during a sweep.
+  std::mutex mutex_;        // Guards all members below.
   std::condition_variable swept_;
-  std::multimap<fs::path, Lease*> leases_;   // The ready ones, by key folder.
-  std::set<fs::path> handed_out_;            // Copies.
+  std::multimap<fs::path, Lease*> leases_;   // The leases that are ready, by key folder.
+  std::set<fs::path> handed_out_;            // The copies that this Store has handed out.
   std::map<uint64_t, fs::path> held_files_;  // The lock file of each Hold, by its number.
   bool sweeping_ = false;
   bool sweep_due_ = false;

@@ -39,7 +39,8 @@ std::vector<KeyFolder> keys_of(const fs::path& owner_folder) {
   return keys;
 }
 
-// False if something has to wait for its holder.
+// Removes unused copies and the shelves' drafts. Returns false if a draft has to stay because its
+// shelf is in use.
 bool remove_leftovers(const fs::path& root) {
   bool done = true;
   for (const auto& owner_folder : list_folder(root)) {
@@ -57,7 +58,7 @@ bool remove_leftovers(const fs::path& root) {
   return done;
 }
 
-// These two are false if it has come into use since the survey.
+// evict_entry and evict_item return false if their target has come into use since the survey.
 bool evict_entry(const Stored& entry, const EvictHook& before_eviction) {
   const KeyFolder key(entry.path.parent_path());
   const auto lock = FileLock::take_if_free(key.lock_file());
@@ -78,12 +79,12 @@ bool evict_item(const Stored& item) {
     const auto lock = FileLock::take_if_unused(shelf.parent_path() / kShelfLock);
     if (!lock || ::rename(item.path.c_str(), aside.c_str()) != 0) return false;
   }
-  (void)remove_tree(aside);  // What stays is a draft.
+  (void)remove_tree(aside);  // Anything left counts as a draft, which a later sweep removes.
   return true;
 }
 
 void shrink(std::vector<Stored> pool, uint64_t limit_bytes, const EvictHook& before_eviction,
-            const std::stop_token& stop, Swept& swept) {
+            const std::stop_token& stop, SweepResult& swept) {
   const auto is_prepared = [](const Stored& stored) {
     return stored.record && stored.record->is_prepared;
   };
@@ -93,15 +94,17 @@ void shrink(std::vector<Stored> pool, uint64_t limit_bytes, const EvictHook& bef
     used_bytes += stored.size_bytes;
     if (is_prepared(stored)) prepared_bytes += stored.size_bytes;
   }
-  // Removing an entry may leave a shelf's item as the last link to its files, hence more rounds.
+  // Repeat until a round removes nothing, because removing an entry may leave a shelf item with the
+  // last link to its files.
   for (size_t before = SIZE_MAX; std::exchange(before, swept.removed) != swept.removed;) {
     for (auto& stored : pool) {
       if (used_bytes <= limit_bytes || stop.stop_requested()) return;
       if (stored.in_use || stored.path.empty()) continue;
-      // A node with no network could not build these again, so half of the size is theirs.
+      // A node with no network cannot rebuild prepared entries, so they may keep half of the limit.
       if (is_prepared(stored) && limit_bytes > 0 && prepared_bytes <= limit_bytes / 2) continue;
       measure(stored);
-      // An item that entries share would free little, and the next entry could not share it.
+      // Keep a shelf item whose files are mostly shared with entries. Removing the item would free
+      // little, and the next entry could not share its files.
       if (!stored.record && limit_bytes > 0 && stored.unshared_bytes * 2 < stored.size_bytes) {
         continue;
       }
@@ -111,7 +114,7 @@ void shrink(std::vector<Stored> pool, uint64_t limit_bytes, const EvictHook& bef
       ++swept.removed;
       if (is_prepared(stored)) prepared_bytes -= std::min(prepared_bytes, stored.size_bytes);
       swept.freed_bytes += stored.unshared_bytes;
-      // With a size of 0 everything goes, whatever the rounding.
+      // With a limit of 0, everything is removed regardless of rounding in the sizes.
       if (limit_bytes > 0) used_bytes -= std::min(used_bytes, stored.unshared_bytes);
     }
   }
@@ -125,7 +128,7 @@ std::vector<Stored> survey_store(const fs::path& root, const std::stop_token& st
   std::vector<Stored> all;
   for (const auto& owner_folder : list_folder(root)) {
     std::string owner = owner_folder.filename();
-    if (owner.ends_with(kFetchedEnding)) owner.resize(owner.size() - kFetchedEnding.size());
+    if (owner.ends_with(kFetchedSuffix)) owner.resize(owner.size() - kFetchedSuffix.size());
     for (const auto& key : keys_of(owner_folder)) {
       if (const auto record = key.read_record()) {
         all.push_back({.owner = owner,
@@ -152,10 +155,11 @@ std::vector<Stored> survey_store(const fs::path& root, const std::stop_token& st
   return all;
 }
 
-Swept sweep_store(const fs::path& root, const StoreSizes& sizes, const EvictHook& before_eviction,
-                  const std::stop_token& stop, const SizesByPath& known) {
-  Swept swept{.still_over = !remove_leftovers(root)};
-  std::map<std::string, std::vector<Stored>> pools;  // The shared one has no name.
+SweepResult sweep_store(const fs::path& root, const StoreSizes& sizes,
+                        const EvictHook& before_eviction, const std::stop_token& stop,
+                        const SizesByPath& known) {
+  SweepResult swept{.still_over = !remove_leftovers(root)};
+  std::map<std::string, std::vector<Stored>> pools;  // The shared pool has the name "".
   for (auto& stored : survey_store(root, stop, known)) {
     const auto owner = to_lower(stored.owner);
     swept.sizes[stored.path] = stored.size_bytes;

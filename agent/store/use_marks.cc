@@ -11,7 +11,7 @@
 namespace rayenv::agent {
 namespace {
 
-// Long enough for clocks that differ, and for a machine that stalls.
+// The lifetime allows for clock skew between machines, and for a machine that stalls.
 constexpr auto kMarkLifetime = std::chrono::hours(2);
 
 const std::string& this_machine() {
@@ -36,7 +36,8 @@ bool is_live_mark(const fs::path& mark, const std::string& machine, const std::s
 fs::path set_use_mark(const fs::path& lock_file, uint64_t number) {
   fs::path mark =
       join({lock_file, this_machine(), std::to_string(::getpid()), std::to_string(number)}, ".");
-  // On a full disk, the lock alone has to do.
+  // Refresh the mark if it exists. If a full disk prevents the mark, only the lock protects the
+  // file.
   if (::symlink("in-use", mark.c_str()) != 0) {
     ::utimensat(AT_FDCWD, mark.c_str(), nullptr, AT_SYMLINK_NOFOLLOW);
   }
@@ -50,7 +51,8 @@ bool has_use_mark(const fs::path& lock_file) {
     if (!file.native().starts_with(prefix)) continue;
     const auto parts = split(file.native().substr(prefix.size()), '.');
     if (parts.size() == 3 && is_live_mark(file, parts[0], parts[1])) {
-      // On this machine the lock itself tells, and a pid may belong to another process by now.
+      // Ignore this machine's marks: here the lock itself shows use, and a pid may have been
+      // reused.
       found = found || parts[0] != this_machine();
     } else {
       ::unlink(file.c_str());

@@ -17,7 +17,7 @@ inline constexpr auto kRefreshMarksEvery = std::chrono::minutes(5);
 // process's marks apart.
 fs::path set_use_mark(const fs::path& lock_file, uint64_t number);
 
-// Whether a process of another machine still has a mark on `lock_file`. Removes expired marks.
+// Returns whether another machine still has a mark on `lock_file`. Removes expired marks.
 bool has_use_mark(const fs::path& lock_file);
 
 }  // namespace rayenv::agent

@@ -1,4 +1,4 @@
-// One call of one hook: its inputs, and the host's services. plugin.h has each one's contract.
+// Call gives a hook its inputs and the host's services. plugin.h documents each input and service.
 #pragma once
 
 #include <rayenv/plugin.h>
@@ -16,7 +16,7 @@ struct Command {
   fs::path cwd = {};
   bool job_env = false;  // Also gets the variables that plugins have set so far.
   bool in_env = false;   // Runs where the env's workers will. See RAYENV_RUN_IN_ENV.
-  bool later = false;    // Nobody waits for it. See RAYENV_RUN_LATER.
+  bool later = false;    // Runs later, in the background. See RAYENV_RUN_LATER.
 };
 
 struct Entry {
@@ -34,7 +34,7 @@ class Call {
         spec_(parse(call.spec)),
         options_(parse(call.options)) {}
 
-  // Inputs. A Value is valid as long as this call.
+  // The hook's inputs. A returned Value is valid as long as this Call.
   Value spec() const { return spec(first_field_); }
   Value spec(const std::string& field) const { return Value(spec_, "")[field]; }
   Value options() const { return {options_, "options"}; }
@@ -55,7 +55,7 @@ class Call {
   void log(std::string_view message, uint32_t level = RAYENV_LOG_INFO) const {
     host_.log(&call_, level, view(message));
   }
-  // In diagnose: logs what works, or an error as a warning.
+  // For the diagnose hook: logs a value as something that works, or an error as a warning.
   void add_finding(const Result<std::string>& finding) const {
     finding.ok() ? log(*finding) : log(finding.status().message(), RAYENV_LOG_WARNING);
   }
@@ -97,7 +97,7 @@ class Call {
   Status add_class_path(const fs::path& folder) const {
     return edit(RAYENV_EDIT_CLASS_PATH, 0, "", folder.native());
   }
-  // The edits so far.
+  // Returns the edits made so far. See get_launch in plugin.h.
   Json launch() const {
     Text out;
     host_.get_launch(&call_, &out.sink);
@@ -121,7 +121,7 @@ class Call {
     RAYENV_TRY(run(command, &out.sink));
     return out.text;
   }
-  // The variables that a command with job_env gets.
+  // Returns the variables that a command with `job_env` gets.
   Result<std::map<std::string, std::string>> job_env() const {
     RAYENV_ASSIGN(table, extension<rayenv_ext_run>(RAYENV_EXT_RUN));
     Text out;
@@ -129,7 +129,8 @@ class Call {
     return parse(view(out.text)).get<std::map<std::string, std::string>>();
   }
 
-  // The store's folder for `key`. If it is new, `Status build(const fs::path&)` fills it first.
+  // Returns the store's folder for `key`. If the entry is new, first calls `Status build(const
+  // fs::path&)` to fill the folder.
   template <class Build>
   Result<fs::path> store(std::string_view key, const Build& build) const {
     return store_entry({std::string(key)}, build);
@@ -148,14 +149,14 @@ class Call {
     }
     return folder;
   }
-  // The folder for what this plugin's builds share.
+  // Returns the shelf: the cache folder that this plugin's builds share.
   Result<fs::path> shelf() const {
     RAYENV_ASSIGN(table, extension<rayenv_ext_store>(RAYENV_EXT_STORE));
     Text out;
     RAYENV_TRY(check(table->shelf(&call_, &out.sink)));
     return fs::path(out.text);
   }
-  // The folder into which the archive at `uri` is unpacked. `flags` are RAYENV_FETCH_* flags.
+  // Unpacks the archive at `uri`, and returns its folder. `flags` are RAYENV_FETCH_* flags.
   Result<fs::path> unpack(std::string_view uri, uint32_t flags = 0) const {
     RAYENV_ASSIGN(table, extension<rayenv_ext_fetch>(RAYENV_EXT_FETCH));
     Text out;

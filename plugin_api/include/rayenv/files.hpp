@@ -1,4 +1,4 @@
-// Descriptors and whole-file reads and writes that keep the kernel's error.
+// An owned file descriptor, and whole-file reads and writes whose errors include errno's text.
 #pragma once
 
 #include <fcntl.h>
@@ -33,7 +33,7 @@ class UniqueFd {
   int fd_;
 };
 
-// False, with errno set, if not all of it was written.
+// Returns false, with errno set, if not all of `data` was written.
 inline bool write_all(int fd, std::string_view data) {
   while (!data.empty()) {
     const auto count = ::write(fd, data.data(), data.size());
@@ -56,7 +56,7 @@ inline Result<std::string> read_file(const fs::path& path) {
   return text;
 }
 
-// Creates or replaces a file. A new one gets `mode`, less the umask.
+// Creates or overwrites a file. A new file gets `mode`, less the umask.
 inline Status write_file(const fs::path& path, std::string_view data, mode_t mode = 0600) {
   const auto action = "cannot write " + path.string();
   const UniqueFd fd(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode));

@@ -1,4 +1,4 @@
-// Sizes and CPU amounts as people type them.
+// Parses and formats human-readable sizes and CPU amounts.
 #pragma once
 
 #include <array>
@@ -27,8 +27,8 @@ inline std::optional<double> take_number(std::string_view& text) {
 
 }  // namespace detail
 
-// "536870912", "512Mi", "512M", "512 MB" or "0.5 GiB". Every unit is a power of 1024, as in
-// systemd and Docker.
+// Parses "536870912", "512Mi", "512M", "512 MB" or "0.5 GiB" into bytes. Every unit is a power of
+// 1024, as in systemd and Docker.
 inline Result<uint64_t> parse_size(std::string_view text) {
   auto rest = trim(text);
   const auto number = detail::take_number(rest);
@@ -45,7 +45,7 @@ inline Result<uint64_t> parse_size(std::string_view text) {
   return static_cast<uint64_t>(std::ldexp(*number, 10 * power));
 }
 
-// "0.5" or "500m", in CPUs.
+// Parses "0.5" or "500m" into a number of CPUs.
 inline Result<double> parse_cpus(std::string_view text) {
   auto rest = trim(text);
   const auto number = detail::take_number(rest);
@@ -56,7 +56,7 @@ inline Result<double> parse_cpus(std::string_view text) {
   return rest.empty() ? *number : *number / 1000;
 }
 
-// At most `decimals` digits after the point, and no trailing zeros.
+// Formats a number with at most `decimals` digits after the point, and no trailing zeros.
 inline std::string format_number(double number, int decimals = 3) {
   std::array<char, 400> digits{};
   const double scale = std::pow(10, decimals);
@@ -65,7 +65,7 @@ inline std::string format_number(double number, int decimals = 3) {
   return {digits.begin(), written.ptr};
 }
 
-// "512MiB", "1.5GiB".
+// Formats a size, such as "512MiB" or "1.5GiB".
 inline std::string format_size(uint64_t size_bytes) {
   constexpr std::array kUnits{"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
   auto amount = static_cast<double>(size_bytes);

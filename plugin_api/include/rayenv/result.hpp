@@ -27,7 +27,7 @@ class [[nodiscard]] Status {
   Status context(std::string_view what) const {
     return ok() ? *this : Status(code_, std::string(what) + ": " + message_);
   }
-  // Adds the next step to an error's message.
+  // Appends a "hint:" line, which tells the user what to do, to an error's message.
   Status hint(std::string_view advice) const {
     return ok() ? *this : Status(code_, message_ + "\nhint: " + std::string(advice));
   }
@@ -39,13 +39,13 @@ class [[nodiscard]] Status {
 
 inline Status error(std::string message) { return {RAYENV_FAILED, std::move(message)}; }
 
-// `action: <what errno means>`. A missing file has the code RAYENV_NOT_FOUND.
+// Returns the error `action: <errno's text>`. A missing file gives the code RAYENV_NOT_FOUND.
 inline Status system_error(std::string_view action, int number = errno) {
   return {number == ENOENT ? RAYENV_NOT_FOUND : RAYENV_FAILED,
           std::string(action) + ": " + std::generic_category().message(number)};
 }
 
-// A value, or the error that took its place.
+// Holds either a value or an error.
 template <class T>
 class [[nodiscard]] Result {
  public:

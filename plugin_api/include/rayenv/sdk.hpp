@@ -1,6 +1,7 @@
 // The C++ SDK. A plugin is a default-constructible class with a kInfo and any of the hooks of
-// plugin.h, each as `rayenv::Status name(rayenv::Call&)`, followed by RAYENV_PLUGIN(Class).
-// Its destructor is the shutdown hook. Hooks run concurrently, so state lives in the call.
+// plugin.h, each as `rayenv::Status name(rayenv::Call&)`, followed by RAYENV_PLUGIN(Class). The
+// class's destructor is the shutdown hook. Hooks run concurrently, so keep the state of an env or a
+// worker in the call (as facts), not in members.
 #pragma once
 
 #include <rayenv/plugin.h>

@@ -19,7 +19,7 @@ inline std::string_view trim(std::string_view text) {
   return text.substr(first, text.find_last_not_of(kSpace) - first + 1);
 }
 
-// The parts between separators, less the empty ones.
+// Returns the non-empty parts between separators.
 inline Strings split(std::string_view text, char separator) {
   Strings parts;
   while (!text.empty()) {
@@ -52,7 +52,7 @@ inline std::string to_lower(std::string text) {
   return text;
 }
 
-// The known name that `name` is probably a slip for, or "".
+// Returns the known name that `name` is probably a typo of, or "".
 inline std::string nearest(std::string_view name, const Strings& known) {
   std::string best;
   size_t best_distance = std::clamp<size_t>(name.size() / 2, 1, 3) + 1;
@@ -76,7 +76,7 @@ inline std::string nearest(std::string_view name, const Strings& known) {
   return best;
 }
 
-// A hint for a name that is not among `known`.
+// Returns a hint for a name that is not in `known`.
 inline std::string suggest(std::string_view name, const Strings& known) {
   if (known.empty()) return "none is accepted here; remove it";
   const auto guess = nearest(name, known);

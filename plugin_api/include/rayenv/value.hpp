@@ -10,15 +10,15 @@ namespace rayenv {
 
 using Json = nlohmann::json;
 
-// A view of one JSON value and of the path that leads to it. The document must outlive it.
-// Messages give a wrong value's type and not the value, which may be a secret.
+// A view of one JSON value and of the path that leads to it. The document must outlive the view.
+// Error messages give a wrong value's type and not the value, which may be a secret.
 class Value {
  public:
   Value(const Json& json, std::string path) : json_(&json), path_(std::move(path)) {}
 
   const Json& json() const { return *json_; }
   const std::string& path() const { return path_; }
-  // False for null, which is also what a missing member reads as.
+  // Returns false for null. A missing member also reads as null.
   bool present() const { return !json_->is_null(); }
 
   Value operator[](const std::string& key) const {
@@ -31,7 +31,8 @@ class Value {
     if (!json_->is_string()) return expected("a string");
     return json_->get<std::string>();
   }
-  // The position of a string among these lower-case words, whatever its own case.
+  // Returns the index of this string in `words`, ignoring the string's case. `words` are lower
+  // case.
   Result<size_t> choice(const Strings& words) const {
     RAYENV_ASSIGN(word, string());
     const auto found = std::find(words.begin(), words.end(), to_lower(word));
@@ -44,7 +45,7 @@ class Value {
   }
   Result<int64_t> integer(int64_t min, int64_t max) const {
     const auto wanted = "a whole number from " + std::to_string(min) + " to " + std::to_string(max);
-    // Templates and shells tend to put numbers in quotes.
+    // Accept a number in quotes, which templating tools and shells often produce.
     const auto value =
         json_->is_string() ? Json::parse(json_->get<std::string>(), nullptr, false) : *json_;
     if (!value.is_number()) return expected(wanted);
@@ -77,7 +78,7 @@ class Value {
     }
     return texts;
   }
-  // An object's keys, sorted.
+  // Returns an object's keys, sorted.
   Result<Strings> keys() const {
     if (!json_->is_object()) return expected("a dict");
     Strings names;
@@ -86,7 +87,7 @@ class Value {
     }
     return names;
   }
-  // Fails unless this is an object with no key but these.
+  // Fails unless this value is an object whose keys are all in `known`.
   Status only_keys(const Strings& known) const {
     RAYENV_ASSIGN(names, keys());
     for (const auto& name : names) {
@@ -97,7 +98,7 @@ class Value {
     return {};
   }
 
-  // The error for a value of the wrong type.
+  // Returns the error for a value of the wrong type.
   Status expected(const std::string& what) const {
     const char* found = json_->is_null()      ? "missing"
                         : json_->is_object()  ? "a dict"
@@ -121,7 +122,7 @@ class Value {
   std::string path_;
 };
 
-// JSON text in which bytes that are not UTF-8 are replaced, where dump() would throw.
+// Serializes JSON, and replaces any bytes that are not UTF-8. A plain dump() would throw on them.
 inline std::string to_json_text(const Json& json) {
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
