@@ -1,4 +1,4 @@
-# What the scripts share. Sourcing it moves to the top of the checkout.
+# Helpers that the scripts share. Sourcing this file changes to the top of the checkout.
 # shellcheck shell=bash
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
@@ -6,14 +6,14 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 # One virtualenv has the newest Ray and the tools; the other has the oldest supported Ray.
 export VENV=$PWD/build/venv OLD_VENV=$PWD/build/venv-oldest
 
-# Serve and Data in some older Rays need these, and do not say so.
-# shellcheck disable=SC2034 # The scripts that source this use it.
+# In some older Ray versions, Serve and Data need these packages but do not declare them.
+# shellcheck disable=SC2034 # The scripts that source this file use the array.
 FOR_OLD_RAYS=('protobuf<7' jinja2 'pandas<3')
 
 say() { printf '\n== %s\n' "$*" >&2; }
 die() { echo "${0##*/}: $*" >&2; exit 1; }
 
-# once NAME COMMAND...: runs the command unless it last succeeded with the same words.
+# once NAME COMMAND...: runs the command unless it last succeeded with the same arguments.
 once() {
   local stamp=build/stamps/$1
   shift
@@ -45,12 +45,12 @@ python_packages() {
   "$1/bin/pip" install --quiet --upgrade "${@:2}"
 }
 
-# beside_ray VIRTUALENV VERSION [REQUIREMENT...]: that Ray, and what the tests under it need.
+# beside_ray VIRTUALENV VERSION [REQUIREMENT...]: installs that Ray and the tests' packages.
 beside_ray() {
   python_packages "$1" "ray[default,data,serve,tune,cpp]==$2" boto3 psutil pytest pytest-timeout uv "${@:3}"
 }
 
-# make_small_venv FOLDER: an empty virtualenv that sees the packages of the main one.
+# make_small_venv FOLDER: creates an empty virtualenv that can import the packages of $VENV.
 make_small_venv() {
   "$VENV/bin/python" -m venv --without-pip "$1"
   echo "import site; site.addsitedir(r'''$(echo "$VENV"/lib/*/site-packages)''')" \

@@ -1,4 +1,4 @@
-"""The `rayenv` command. What needs Ray or Python's packages runs here; the rest is C++."""
+"""The `rayenv` command. Parts that need Ray or Python packages run here; the rest is C++."""
 
 from __future__ import annotations
 

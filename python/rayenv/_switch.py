@@ -1,6 +1,6 @@
 """Decides whether a node uses rayenv, and attaches to Ray when Ray is imported.
 
-Python imports this at every start, so it imports nothing that is not already loaded.
+Python imports this module at every start, so it imports nothing that is not already loaded.
 """
 
 import os
@@ -22,7 +22,7 @@ only_plugins: str | None = None  # The value of --runtime-env-plugins.
 
 
 def is_on() -> bool:
-    """Ask when a node starts, since a script may change the variables after Python has started."""
+    """Call this when a node starts: a script may change the variables after Python has started."""
     if explicitly_on:
         return True
     setting = os.environ.get("RAYENV", "").strip().lower()
@@ -64,7 +64,7 @@ def follow_child_puts(serialization: "ModuleType") -> None:
 
 
 def wrap_process_starter(services: "ModuleType") -> None:
-    """Put rayenv in front of the one function through which Ray starts its processes."""
+    """Wraps start_ray_process, the function through which Ray starts all its processes."""
     start = getattr(services, "start_ray_process", None)
     if start is None:
         if is_on():
@@ -79,7 +79,7 @@ def wrap_process_starter(services: "ModuleType") -> None:
     def start_ray_process(
         command: list[str], process_type: str, *args: object, **kwargs: object
     ) -> object:
-        # Before GCS too, so that most faults show at once.
+        # Checking before GCS starts as well shows most errors to the user at once.
         if process_type in ("gcs_server", "raylet"):
             command = prepare(command, process_type)
         return start(command, process_type, *args, **kwargs)
@@ -89,7 +89,7 @@ def wrap_process_starter(services: "ModuleType") -> None:
 
 
 def prepare(command: list[str], process_type: str) -> list[str]:
-    """Return the command that Ray should run in place of this one."""
+    """Returns the command that Ray should run in place of `command`."""
     from rayenv._errors import StartError
 
     try:
@@ -107,7 +107,7 @@ def prepare(command: list[str], process_type: str) -> list[str]:
 
         from rayenv._attach import refused_node
 
-        refused_node.end_its_processes()
+        refused_node.kill_processes()
         context = click.get_current_context(silent=True)
         if context is not None and context.command.name == "start":
             raise click.ClickException(str(error)) from None  # `ray start` prints no traceback.
@@ -115,7 +115,7 @@ def prepare(command: list[str], process_type: str) -> list[str]:
 
 
 class AfterImport:
-    """An import hook that passes one module to `action` once it has run, and removes itself."""
+    """A one-time import hook that passes the named module to `action` once it has loaded."""
 
     def __init__(self, name: str, action: "Callable[[ModuleType], None]") -> None:
         self.name = name

@@ -1,1 +1,1 @@
-"""Makes a Ray node that is starting use rayenv. rayenv._switch calls this package."""
+"""Makes a starting Ray node use rayenv. rayenv._switch calls this package."""

@@ -1,4 +1,4 @@
-"""Finds the plugins that Python packages carry."""
+"""Finds the plugins that installed Python packages provide."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def locate(entry: importlib.metadata.EntryPoint) -> dict[str, str]:
 
 
 def describe() -> str:
-    """JSON for the agent: each name has a `package`, and a `path` or a `problem`."""
+    """Returns JSON that maps each plugin's name to a `package`, and a `path` or a `problem`."""
     found: dict[str, dict[str, str]] = {}
     for entry in importlib.metadata.entry_points(group=GROUP):
         plugin = locate(entry)

@@ -52,7 +52,7 @@ def check_ray() -> None:
 
 
 def has_token_auth() -> bool:
-    """It is off by default in 2.54, and on in 2.61."""
+    """Token auth is off by default in Ray 2.54, and on in Ray 2.61."""
     return bool(ray._raylet.get_authentication_mode() != ray._raylet.AuthenticationMode.DISABLED)
 
 
@@ -73,7 +73,7 @@ def agent_flags(only_plugins: str | None) -> list[str]:
 
 
 def check_agent(only_plugins: str | None, *flags: str) -> None:
-    """Load the configuration and the plugins once, here, where the user can see a fault."""
+    """Has the agent load its configuration and plugins now, while the user can see an error."""
     try:
         trial = subprocess.run(
             [str(AGENT), "--check", *agent_flags(only_plugins), *flags],
@@ -95,13 +95,13 @@ def check_agent(only_plugins: str | None, *flags: str) -> None:
 
 
 def make_socket_dir(session_dir: str) -> str:
-    """Return a new private folder, beside Ray's own sockets if the path is short enough."""
+    """Returns a new private folder, beside Ray's own sockets if the path is short enough."""
     fits = len(os.fsencode(f"{session_dir}/env.12345678/launch")) <= LONGEST_SOCKET_PATH
     return tempfile.mkdtemp(prefix="env.", dir=session_dir if fits else "/tmp")
 
 
 def rewrite_raylet(command: list[str], only_plugins: str | None) -> list[str]:
-    """The raylet splits each of these values as a POSIX shell would, and expands nothing."""
+    """The raylet splits the agent and worker commands like a POSIX shell, but expands nothing."""
     flags = dict(arg.split("=", 1) for arg in command[1:] if "=" in arg)
     for needed in ("--session_dir", "--runtime_env_agent_command", "--python_worker_command"):
         if not flags.get(needed):

@@ -1,6 +1,6 @@
-"""Ends what Ray has started for a node that rayenv refuses.
+"""Kills the processes that Ray has started for a node that rayenv refuses.
 
-`ray start` would leave it running, and its ports would then be taken at the next attempt.
+`ray start` would leave the processes running, and the next attempt would find their ports taken.
 """
 
 from __future__ import annotations
@@ -12,13 +12,13 @@ import traceback
 from ray._private.node import Node
 from ray.experimental.internal_kv import _internal_kv_reset
 
-import psutil  # isort: skip  # Ray brings it.
+import psutil  # isort: skip  # Ray bundles psutil.
 
 EXIT_SECONDS = 10
 
 
 def starting_node() -> Node | None:
-    """The one whose method has led to this call. A process may have started others before."""
+    """Returns the Node on the call stack. This process may have started other nodes before."""
     owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
     return next((owner for owner in owners if isinstance(owner, Node)), None)
 
@@ -29,16 +29,16 @@ def is_alive(process: psutil.Process) -> bool:
     return False
 
 
-def end_its_processes() -> None:
+def kill_processes() -> None:
     if (node := starting_node()) is None:
         return
-    descendants = []  # Such as the dashboard's modules, which would outlast it.
+    descendants = []  # Some, such as the dashboard's modules, would outlive their parent.
     for _, process in node.live_processes():
         with contextlib.suppress(psutil.NoSuchProcess):
             descendants += psutil.Process(process.pid).children(recursive=True)
     node.kill_all_processes(check_alive=False, wait=True)
     if node.head:
-        _internal_kv_reset()  # Or Ray's libraries would go on calling its GCS.
+        _internal_kv_reset()  # Otherwise Ray's libraries would keep calling the dead GCS.
     for descendant in descendants:
         with contextlib.suppress(psutil.NoSuchProcess):
             descendant.kill()

@@ -1,4 +1,4 @@
-"""The bridge's end of one hook call. agent/runner/protocol.h has the messages."""
+"""The bridge's end of one hook call. agent/runner/protocol.h defines the messages."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Shows the launch to a Python plugin as Ray's context, and turns its changes into edits."""
+"""Converts a worker's launch to Ray's RuntimeEnvContext, and a plugin's changes to edits."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from rayenv._bridge.call import Call, HostError
 
 # In Ray the last plugin to set a value wins.
 LAST_WINS = abi.EDIT_REPLACE | abi.EDIT_FALLBACK
-# A script that the prefix sources must not see the worker's arguments.
+# A script that the command prefix sources must not see the worker's arguments.
 PREFIX_START, PREFIX_END = '_rayenv=("$@"); set --; ', ' exec "${_rayenv[@]}"'
 PREFIX_NAME = "command_prefix"
 
@@ -41,7 +41,7 @@ def context_of(launch: dict[str, Any]) -> Any:
 
 
 def path_entries(launch: dict[str, Any]) -> str:
-    """What plugins have put in front of PYTHONPATH. The agent keeps it apart from the rest."""
+    """Returns the entries that plugins prepended to PYTHONPATH, which the agent stores apart."""
     return ":".join(
         edit["value"]
         for edit in reversed(launch["variables"])
@@ -60,7 +60,8 @@ def edit_variables(call: Call, old: dict[str, str], new: dict[str, str], entries
             for entry in reversed(list(filter(None, os.path.expandvars(front).split(":")))):
                 call.edit(abi.EDIT_PREPEND_PATH, 0, name, entry)
             value = rest.removesuffix(":")
-        elif name != "PYTHONPATH" and entries:  # The agent adds these only after it expands.
+        # The agent prepends `entries` only after it has expanded variables.
+        elif name != "PYTHONPATH" and entries:
             value = re.sub(r"\$(PYTHONPATH\b|\{PYTHONPATH\})", lambda _: old["PYTHONPATH"], value)
         call.edit(abi.EDIT_SET_ENV, LAST_WINS | abi.EDIT_EXPAND, name, value)
     for name in old.keys() - new.keys():
@@ -69,7 +70,7 @@ def edit_variables(call: Call, old: dict[str, str], new: dict[str, str], entries
 
 
 def edit_prefix(call: Call, old: list[str], new: list[str]) -> None:
-    """The old words have been applied already, so only those around them are new."""
+    """The `old` prefix is already applied, so only the words before and after it become edits."""
     start = next((i for i in range(len(new) + 1) if new[i : i + len(old)] == old), None)
     before, after = ([], new) if start is None else (new[:start], new[start + len(old) :])
     for words, flags in ((before, 0), (after, abi.EDIT_INNER)):
@@ -79,7 +80,7 @@ def edit_prefix(call: Call, old: list[str], new: list[str]) -> None:
 
 
 def edit_interpreter(call: Call, old: list[str], text: str) -> None:
-    """In Ray this is only a command for workers, so installers go on using the one before it."""
+    """In Ray, py_executable affects only workers, so installers keep the previous interpreter."""
     try:
         call.ask("get_fact", name=abi.FACT_INSTALL_PYTHON)
     except HostError:
@@ -89,7 +90,7 @@ def edit_interpreter(call: Call, old: list[str], text: str) -> None:
 
 
 def pass_on_fields(call: Call, old: dict[str, Any], new: dict[str, Any]) -> None:
-    """In Ray all plugins share one runtime_env, so one may change what the later ones are asked."""
+    """In Ray, plugins share one runtime_env, so a plugin may change the fields of later plugins."""
     changed = {name: new.get(name) for name in old | new if new.get(name) != old.get(name)}
     if changed:
         rewritten = json.dumps(json.loads(call.runtime_env) | changed)

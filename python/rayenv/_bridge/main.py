@@ -1,6 +1,6 @@
 """Runs one of Ray's Python plugins for the agent: python _bridge/main.py package.module.Class.
 
-To the agent it is a runner. The plugin is driven by Ray's own code, on one event loop.
+The agent treats this process as a runner. Ray's own code drives the plugin, on one event loop.
 """
 
 from __future__ import annotations
@@ -36,12 +36,16 @@ TICK_S = 0.1
 
 
 def describe(error: BaseException) -> str:
-    """The error, and then the places in the plugin's own code."""
-    not_its = (os.path.dirname(__file__) + "/", os.path.dirname(ray_plugins.__file__), "<frozen")
+    """Returns the error's text, followed by the last stack frames in the plugin's own code."""
+    framework_paths = (
+        os.path.dirname(__file__) + "/",
+        os.path.dirname(ray_plugins.__file__),
+        "<frozen",
+    )
     places = [
         f"  at {frame.filename}:{frame.lineno}, in {frame.name}"
         for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith(not_its) and "/importlib/" not in frame.filename
+        if not frame.filename.startswith(framework_paths) and "/importlib/" not in frame.filename
     ]
     return "\n".join([f"{type(error).__name__}: {error}", *places[-5:]])
 
@@ -58,7 +62,7 @@ class SetupLog(logging.Handler):
 
 
 class WorkingDirs:
-    """Ray's variable for the working_dir, in a process where several envs are set up at once."""
+    """Sets Ray's WORKING_DIR variable in a process that sets up several envs at once."""
 
     def __init__(self) -> None:
         self.in_use: list[str] = []
@@ -72,7 +76,10 @@ class WorkingDirs:
 
     @types.coroutine
     def run(self, folder: str | None, work: Coroutine[Any, Any, None]) -> Generator[Any, Any, None]:
-        """The work sees its own whenever it resumes. Threads see that of the latest to resume."""
+        """Runs `work`, and sets the variable to `folder` whenever `work` resumes.
+
+        Other threads see the folder of the coroutine that resumed last.
+        """
         thrown: BaseException | None = None
         while True:
             self.show(folder)
@@ -94,7 +101,7 @@ class WorkingDirs:
 
 class Bridge:
     def __init__(self, path: str) -> None:
-        os.environ.pop("RAY_RUNTIME_ENV_PLUGINS", None)  # Each has a bridge of its own.
+        os.environ.pop("RAY_RUNTIME_ENV_PLUGINS", None)  # Each plugin has its own bridge.
         self.node_variables = dict(os.environ)
         self.working_dirs = WorkingDirs()
         self.first_call: queue.Queue[Call] = queue.Queue()
@@ -125,7 +132,7 @@ class Bridge:
         )
 
     def init(self, call: Call) -> None:
-        """As in Ray, the loop does not run yet, so the plugin may run it."""
+        """As in Ray, the event loop is not running yet, so the plugin's constructor may run it."""
         try:
             self.plugin = self.kind()
             self.cache = self.manager.create_uri_cache_for_plugin(self.plugin)
@@ -150,7 +157,7 @@ class Bridge:
             call.ask_json("get_job_env").get(WORKING_DIR),
             ray_plugins.create_for_plugin_if_needed(env, self.plugin, self.cache, context, logger),
         )
-        # In Ray these two are one dict, unless it began empty.
+        # In Ray, context.env_vars and the env's env_vars are one dict, unless it began empty.
         if given := fields.get("env_vars"):
             context.env_vars |= {k: v for k, v in env.env_vars().items() if v != given.get(k)}
         apply_changes(call, launch, context)
@@ -166,7 +173,7 @@ class Bridge:
                 self.cache.mark_unused(uri)
 
     async def try_create(self, call: Call) -> Any:
-        """Returns the hook's code."""
+        """Returns the hook's result code."""
         try:
             await self.create(call)
         except HostError:
@@ -182,12 +189,12 @@ class Bridge:
             self.first_call.put(call)
         elif call.hook == "create":
             self.await_create(call)
-        else:  # With no wait, since another env's create may rightly hold the loop for long.
+        else:  # Do not wait for the delete: another env's create may block the loop for long.
             self.loop.call_soon_threadsafe(self.delete_env, call.env_id)
             call.finish(abi.OK)
 
     def await_create(self, call: Call) -> None:
-        """One that blocks the loop never ends here, so the agent kills the process."""
+        """If the plugin blocks the loop, this never returns, and the agent kills the bridge."""
         ended = threading.Event()
         tasks: list[asyncio.Task[int]] = []
 

@@ -1,4 +1,4 @@
-"""The findings of `rayenv doctor` that need Python. It prints them as one line of JSON."""
+"""Runs the checks of `rayenv doctor` that need Python, and prints them as one line of JSON."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def examine_token() -> Iterator[dict[str, str]]:
         ):
             return
         text = "token auth is on and there is no token, so `rayenv start` would fail"
-    except Exception as error:  # Its type differs between Ray's versions.
+    except Exception as error:  # The exception's type differs between Ray's versions.
         text = f"cannot read Ray's token: {error}"
     fix = "run `ray get-auth-token --generate` for a head, or set RAY_AUTH_TOKEN to the cluster's"
     yield finding("token", "warning", f"{text}\nhint: {fix}")
@@ -69,7 +69,8 @@ def examine_ray() -> dict[str, str]:
 
 if __name__ == "__main__":
     switch = list(examine_switch())
-    os.environ["RAYENV"] = "0"  # A wrong value has been reported, and must not fail Ray's import.
+    # An invalid value is already reported, and must not break `import ray`.
+    os.environ["RAYENV"] = "0"
     version = examine_ray()
     token = [] if version["result"] == "error" else list(examine_token())
     print("\n" + json.dumps([version, *token, *switch]))

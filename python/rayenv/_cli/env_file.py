@@ -8,13 +8,13 @@ from typing import Any
 
 import yaml
 
-DEEPEST = 32
-MOST_VALUES = 100_000
-TOO_DEEP = f"values are nested more than {DEEPEST} deep"
+MAX_DEPTH = 32
+MAX_VALUES = 100_000
+TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
 
 
 class EnvFileError(Exception):
-    """Its text quotes nothing from the file, which may hold secrets."""
+    """The message quotes nothing from the file, which may hold secrets."""
 
     def __init__(self, line: int, cause: str) -> None:
         super().__init__(cause)
@@ -22,13 +22,13 @@ class EnvFileError(Exception):
 
 
 def check_size(root: yaml.Node) -> None:
-    """Aliases can make a short file endless, so this runs before any value is built."""
+    """YAML aliases can expand a short file without limit, so call this before building values."""
     pending, count = [(root, 0)], 0
     while pending:
         node, depth = pending.pop()
-        if depth > DEEPEST:
+        if depth > MAX_DEPTH:
             raise EnvFileError(node.start_mark.line + 1, TOO_DEEP)
-        if (count := count + 1) > MOST_VALUES:
+        if (count := count + 1) > MAX_VALUES:
             raise EnvFileError(node.start_mark.line + 1, "there are more than 100000 values")
         if isinstance(node, yaml.SequenceNode):
             pending += [(item, depth + 1) for item in node.value]
@@ -75,7 +75,7 @@ def parse_yaml(content: bytes) -> Any:
 
 
 def parse_env(content: bytes) -> dict[str, Any]:
-    # Ray takes both formats, and PyYAML does not read all JSON: it refuses tabs, for one.
+    # Ray accepts JSON and YAML. JSON is tried first, since PyYAML refuses some JSON, such as tabs.
     try:
         env = json.loads(content)
     except (ValueError, RecursionError):
@@ -87,7 +87,7 @@ def parse_env(content: bytes) -> dict[str, Any]:
 
 
 def line_of(content: bytes, field: str) -> int:
-    """The line on which a top-level field starts, or 1 if that is not known."""
+    """Returns the line on which a top-level field starts, or 1 if the line is not known."""
     with contextlib.suppress(yaml.YAMLError, RecursionError):
         if root := compose(content):
             lines = {str(key.value): key.start_mark.line + 1 for key, _ in root.value}

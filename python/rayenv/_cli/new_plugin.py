@@ -1,4 +1,4 @@
-"""`rayenv plugin new`: a copy of the example plugin under another name."""
+"""`rayenv plugin new` copies the example plugin under another name."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 EXAMPLE = "hello"
-# CMake keeps these for its own targets, and Ray the last two for itself.
+# Ray reserves the last two names, and CMake reserves the others for its own targets.
 RESERVED = {"all", "clean", "help", "install", "package", "test", "plugins", "schemas"}
 
 

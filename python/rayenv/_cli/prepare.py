@@ -1,6 +1,6 @@
-"""Gives an env the form in which Ray's driver would send it: python _cli/prepare.py SCRATCH FILE.
+"""Converts an env to the form that Ray's driver would send: python _cli/prepare.py SCRATCH FILE.
 
-It reads SCRATCH/env, which is a copy of the user's FILE, and writes SCRATCH/answer.json.
+The script reads SCRATCH/env, which is a copy of the user's FILE, and writes SCRATCH/answer.json.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ def is_local(value: object) -> bool:
 
 
 def find(field: str, name: str, folder: Path) -> Path:
-    """As for `ray job submit`, a path starts in the current folder. Failing that, at the file."""
+    """Looks for `name` in the current folder, as `ray job submit` does, and then in `folder`."""
     for path in (Path(name), folder / name):
         if path.exists():
             return path.resolve()
@@ -45,7 +45,7 @@ def find(field: str, name: str, folder: Path) -> Path:
 
 
 def check_fields(env: dict[str, Any]) -> None:
-    """One at a time, since Ray's errors do not always name theirs."""
+    """Checks one field at a time, since Ray's errors do not always name the field."""
     for field, value in env.items():
         try:
             RuntimeEnv(**{field: value}).serialize()
@@ -55,7 +55,7 @@ def check_fields(env: dict[str, Any]) -> None:
 
 
 def pack(project: Path, excludes: list[str], scratch: Path) -> str:
-    """With the files that an upload would have."""
+    """Zips the files that Ray would upload from the project, and returns the archive's URI."""
     archive = scratch / "working_dir.zip"
     defaults: list[str] = getattr(ray_constants, "get_runtime_env_default_excludes", list)()
     use_gitignore = os.environ.get("RAY_RUNTIME_ENV_IGNORE_GITIGNORE") != "1"
@@ -85,7 +85,7 @@ def as_sent(env: dict[str, Any], scratch: Path, folder: Path) -> dict[str, Any]:
         is_folder = os.path.isdir(name)
         excludes = env.get("excludes") or []
         env["working_dir"] = pack(Path(name), excludes, scratch) if is_folder else f"file://{name}"
-    # A local folder or file needs no preparing. A wheel has dependencies.
+    # A local folder or file needs no preparing, except for a wheel, which has dependencies.
     env["py_modules"] = [
         f"file://{name}" if is_local(name) else name
         for name in env.get("py_modules", [])
@@ -110,7 +110,7 @@ def main(scratch: Path, file: Path) -> None:
     except Exception as error:
         line = f":{line_of(content, error.field)}" if isinstance(error, FieldError) else ""
         answer["error"] = f"{file}{line}: {error}"
-        # The caller hides these variables and the URLs of this text in the error.
+        # The caller redacts these variables' values, and the URLs in `text`, from the error.
         variables = written.get("env_vars")
         items = variables.items() if isinstance(variables, dict) else ()
         answer["variables"] = {str(name): str(value) for name, value in items}

@@ -1,1 +1,1 @@
-"""One actor, or several, on every matching node. docs/daemonsets.md is the manual."""
+"""Keeps one or more actors on every matching node. docs/daemonsets.md is the manual."""

@@ -1,4 +1,4 @@
-"""The actor on the head that keeps a daemonset as it was asked to be."""
+"""The actor on the head node that keeps a daemonset's members in line with its spec."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ logger = logging.getLogger("rayenv.DaemonSet")
 
 
 class Controller:
-    """It is detached, so that it can clean up after its job. What a restart needs is in GCS."""
+    """A detached actor, so that it can clean up after its job. It saves its state in GCS."""
 
     def __init__(self, name: str, namespace: str, job_id: str, detached: bool) -> None:
         self.name, self.job_id, self.detached = name, job_id, detached
@@ -36,13 +36,13 @@ class Controller:
         self.key = f"daemonset/{ray.get_runtime_context().get_actor_id()}"
         self.members = Members(name, namespace)
         self.activity, self.autoscaler = Activity(name), Autoscaler()
-        self.lock = threading.Lock()  # Guards all below.
+        self.lock = threading.Lock()  # Guards all attributes below.
         self.spec: Spec | None = None
-        self.nodes: dict[str, Any] = {}  # The live ones that match.
+        self.nodes: dict[str, Any] = {}  # The live nodes that match the spec.
         self.last_work: dict[str, float] = {}
         self.handles: dict[str, Any] = {}
-        self.backoff: dict[str, tuple[float, float]] = {}  # Its length, and when it ends.
-        # `nodes` says of each whether its members are present.
+        self.backoff: dict[str, tuple[float, float]] = {}  # The delay and its end, by member.
+        # state["nodes"] maps each node id to whether the node's members are present.
         self.state: dict[str, Any] = {"format": FORMAT, "nodes": {}, "events": [], "ending": False}
         self.saved = internals.load(f"{self.key}/state")
         if self.saved:
@@ -58,7 +58,8 @@ class Controller:
                 if not self.detached and internals.has_ended(self.job_id):
                     raise ValueError(f"the job {self.job_id} has ended, so pass detached=True")
                 spec = ray.cloudpickle.loads(pickled)
-                self.members.remove_all()  # Those of a controller that was just killed.
+                # A controller that was just killed may have left members.
+                self.members.remove_all()
                 keys = [f"{self.key}/{part}" for part in ("spec", "state")]
                 janitor = ray.remote(Janitor).options(**internals.options_for_the_head())
                 own_id = self.itself._actor_id.binary()
@@ -68,7 +69,7 @@ class Controller:
             self.reconcile()
 
     def member(self, node_id: str, index: int) -> Any:
-        """An error is returned, so that its caller raises it as it is."""
+        """Returns a member's handle, None before start(), or an error for the caller to raise."""
         with self.lock:
             if self.state["ending"]:
                 return LookupError(f"the daemonset {self.name!r} has been deleted")
@@ -105,16 +106,17 @@ class Controller:
             pause = 5.0
             try:
                 pause = work()
-            except Exception:  # Such as a GCS that restarts.
+            except Exception:  # For example, GCS is restarting.
                 logger.exception("the daemonset %r will try again", self.name)
             time.sleep(pause)
 
     def keep(self) -> float:
         with self.lock:
-            # A detached actor may create one in the name of a job that has long ended.
+            # A detached actor may create a daemonset under a job that ended long ago. So until
+            # start() gives the spec, the job's end counts only after a time-out.
             is_overdue = time.monotonic() - self.born > START_TIMEOUT_S
-            is_tied = not self.detached if self.spec else is_overdue
-            if self.state["ending"] or (is_tied and internals.has_ended(self.job_id)):
+            ends_with_job = not self.detached if self.spec else is_overdue
+            if self.state["ending"] or (ends_with_job and internals.has_ended(self.job_id)):
                 self.end()
                 for part in ("spec", "state"):
                     internals.erase(f"{self.key}/{part}")
@@ -156,7 +158,7 @@ class Controller:
         self.save()
 
     def replace(self, spec: Spec, node_id: str, index: int) -> None:
-        """Ray restarts one that crashes. This is for one that is new, was killed, or failed."""
+        """Starts a member that is new, was killed or failed. Ray restarts one that crashes."""
         name = member_name(self.name, node_id, index)
         dead = self.handles.pop(name, None)
         if cause := dead and internals.cause_of_death(dead):

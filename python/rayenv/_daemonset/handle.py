@@ -1,4 +1,4 @@
-"""The public face of a daemonset."""
+"""The public API of daemonsets."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ POLL_S = 0.2
 
 
 class Event(NamedTuple):
-    number: int  # From 1, with no gap.
+    number: int  # Events are numbered from 1, with no gaps.
     kind: str  # "joined", "left", "failed", "stepped_aside" or "returned".
     node_id: str
-    time: float  # As time.time() on the head.
-    cause: str  # Of a failure.
+    time: float  # The value of time.time() on the head node.
+    cause: str  # The cause, for a "failed" event.
 
 
 class DaemonSet:
@@ -55,7 +55,7 @@ class DaemonSet:
     ) -> DaemonSet:
         """Starts `actor_class.options(**options).remote(*args, **kwargs)` on each matching node.
 
-        It returns once they have been asked for, and raises ValueError if the name is taken.
+        Returns once the actors have been requested. Raises ValueError if the name is taken.
         """
         if not isinstance(name, str) or not name:
             raise ValueError(f"name must be a string that is not empty, but is {name!r}")
@@ -105,7 +105,7 @@ class DaemonSet:
 
     @classmethod
     def get(cls, name: str, *, namespace: str | None = None) -> DaemonSet:
-        """Raises ValueError if there is none, as ray.get_actor() does."""
+        """Returns the named daemonset. Like ray.get_actor(), raises ValueError if none exists."""
         namespace = namespace or current_namespace()
         try:
             return cls(name, namespace, ray.get_actor(controller_name(name), namespace))
@@ -115,23 +115,26 @@ class DaemonSet:
             ) from None
 
     def actor(self, node_id: str, index: int = 0) -> Any:
-        """The handle of a member, which may still be starting. One that stepped aside returns."""
+        """Returns the handle of a member, which may still be starting.
+
+        A member that was removed from an idle node is started again.
+        """
         if not isinstance(node_id, str) or not re.fullmatch("[0-9a-f]{56}", node_id):
             raise ValueError(f'node_id must be hex, as in ray.nodes()[0]["NodeID"]: {node_id!r}')
         if type(index) is not int:
             raise TypeError(f"index must be a whole number, but is {index!r}")
         while (answer := self._ask("member", node_id, index)) is None:
-            time.sleep(POLL_S)  # Its creator has yet to say what it is.
+            time.sleep(POLL_S)  # The creator has not sent the spec to the controller yet.
         if isinstance(answer, Exception):
             raise answer
         return answer
 
     def local(self, index: int = 0) -> Any:
-        """The same, on the caller's node."""
+        """Returns the handle of a member on the caller's node."""
         return self.actor(ray.get_runtime_context().get_node_id(), index)
 
     def events(self, after: int = 0, *, timeout: float | None = 0) -> list[Event]:
-        """Those with a number above `after`. It waits up to `timeout` seconds for the first."""
+        """Returns the events numbered above `after`. Waits up to `timeout` seconds for one."""
         started = time.monotonic()
         while not (events := self._ask("events", after)):
             if timeout is not None and time.monotonic() - started >= timeout:
@@ -143,7 +146,8 @@ class DaemonSet:
         """Removes every member and reservation, and frees the name. It is safe to repeat."""
         with contextlib.suppress(LookupError):
             self._ask("delete")
-        # The controller ends itself. Ray would tell the driver of a call that met its end.
+        # The controller kills itself. Poll its name instead of calling it, since Ray would tell the
+        # driver about a call that the controller's death interrupted.
         name, own_id = controller_name(self._name), self._controller._actor_id
         with contextlib.suppress(ValueError):
             while ray.get_actor(name, self._namespace)._actor_id == own_id:

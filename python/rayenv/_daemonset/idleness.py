@@ -16,19 +16,19 @@ LONGEST_ROUND_S = 120
 
 class Autoscaler:
     def __init__(self) -> None:
-        self.pulse: object = None
-        self.beat = -math.inf
+        self.heartbeat: object = None
+        self.last_change = -math.inf
 
     def is_running(self) -> bool:
-        before, self.pulse = self.pulse, internals.autoscaler_pulse()
-        if before is not None and before != self.pulse:
-            self.beat = time.monotonic()
-        is_alive = time.monotonic() - self.beat < LONGEST_ROUND_S
-        return is_alive and not internals.has_watching_monitor()
+        before, self.heartbeat = self.heartbeat, internals.autoscaler_heartbeat()
+        if before is not None and before != self.heartbeat:
+            self.last_change = time.monotonic()
+        is_alive = time.monotonic() - self.last_change < LONGEST_ROUND_S
+        return is_alive and not internals.has_read_only_monitor()
 
 
 class Activity:
-    """Looks at the workers themselves, since a task or an actor may take no resources."""
+    """Finds busy nodes from their workers, since a task or an actor may take no resources."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -37,15 +37,15 @@ class Activity:
         self.tasks_run: dict[str, dict[bytes, int]] = {}  # By node, and then by worker.
 
     def busy_nodes(self, nodes: Mapping[str, Mapping[str, Any]]) -> dict[str, bool | None]:
-        """Whether each has had work since the last look. None for one that did not answer."""
-        looks = {each: self.pool.submit(internals.workers_on, nodes[each]) for each in nodes}
+        """Returns whether each node had work since the last call. None means no answer."""
+        futures = {each: self.pool.submit(internals.workers_on, nodes[each]) for each in nodes}
         names, self.actor_names = self.actor_names, {}
         before, self.tasks_run = self.tasks_run, {}
         busy: dict[str, bool | None] = dict.fromkeys(nodes)
-        for node_id, look in looks.items():
-            if look.exception():
+        for node_id, future in futures.items():
+            if future.exception():
                 continue
-            workers = look.result()
+            workers = future.result()
             self.tasks_run[node_id] = {each.worker_id: each.num_executed_tasks for each in workers}
             counts = before.get(node_id, self.tasks_run[node_id])
             busy[node_id] = any([self.is_work(each, counts, names) for each in workers])
@@ -61,7 +61,8 @@ class Activity:
             self.actor_names[actor_id] = name
             if not name.startswith(PREFIX):
                 return True
-            if not node_of(self.name, name):  # Two daemonsets must not keep each other.
+            # Two daemonsets must not keep each other's members alive.
+            if not node_of(self.name, name):
                 return False
         has_run_one = worker.num_executed_tasks != counts.get(worker.worker_id, 0)
         return bool(has_run_one or worker.num_running_tasks)

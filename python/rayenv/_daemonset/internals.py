@@ -1,4 +1,4 @@
-"""All that daemonsets need of Ray's private API."""
+"""Every use that daemonsets make of Ray's private API."""
 
 from __future__ import annotations
 
@@ -49,25 +49,25 @@ def actor_entry(actor_id: bytes) -> Any:
 
 
 def is_dead(actor_id: bytes) -> bool:
-    """Whether the actor has ended for good. GCS forgets the oldest of such actors."""
+    """Returns whether the actor is permanently dead. GCS forgets the oldest dead actors."""
     entry = actor_entry(actor_id)
     return entry is None or bool(entry.state == gcs_pb2.ActorTableData.DEAD)
 
 
 def options_for_the_head() -> dict[str, Any]:
-    """The options of an actor that takes no CPU, outlives its job and always restarts."""
+    """Returns the options of an actor that takes no CPU, outlives its job and always restarts."""
     has_head = any(HEAD_RESOURCE in node["Resources"] for node in ray.nodes())
     return {
         "lifetime": "detached",
         "num_cpus": 0,
         "resources": {HEAD_RESOURCE: 0.0001} if has_head else {},
-        "scheduling_strategy": "DEFAULT",  # Not its caller's placement group.
+        "scheduling_strategy": "DEFAULT",  # Do not inherit the caller's placement group.
         "max_restarts": -1,
     }
 
 
 def cause_of_death(actor: Any) -> str:
-    """Empty for an actor that had started, and was then ended."""
+    """Returns why the actor failed, or "" for an actor that started and was then killed."""
     entry = actor_entry(actor._actor_id.binary())
     kind = entry and entry.death_cause.WhichOneof("context")
     if not kind or kind == "actor_died_error_context":
@@ -94,17 +94,20 @@ def actor_id_of(worker: Any) -> bytes | None:
     return None if not worker.actor_id or ray.ActorID(worker.actor_id).is_nil() else worker.actor_id
 
 
-def autoscaler_pulse() -> object:
-    """It changes with each round of either version of the autoscaler."""
+def autoscaler_heartbeat() -> object:
+    """Returns a value that changes with each round of the autoscaler, whether v1 or v2."""
     first = gcs().internal_kv_get(b"__autoscaling_status", None)
     reply = autoscaler_pb2.GetClusterStatusReply.FromString(gcs().get_cluster_status(TIMEOUT_S))
     second = reply.autoscaling_state.last_seen_cluster_resource_state_version
     return first and json.loads(first).get("time"), second
 
 
-def has_watching_monitor() -> bool:
-    """A head that has no autoscaler runs the same program, only to report. Call it on the head."""
-    import psutil  # Ray brings its own, once it has been imported.
+def has_read_only_monitor() -> bool:
+    """Returns whether the autoscaler's program only reports status. Call this on the head node.
+
+    Ray runs the program in that way on a head node that has no autoscaler.
+    """
+    import psutil  # Ray bundles psutil, which can be imported only after Ray.
 
     logs = "--logs-dir=" + ray._private.worker._global_node.get_logs_dir_path()
     for process in psutil.process_iter(["cmdline"]):

@@ -17,7 +17,7 @@ logger = logging.getLogger("rayenv.DaemonSet")
 
 
 class Janitor:
-    """Members are detached, so Ray would keep them for ever. It ends after its controller."""
+    """Removes the detached members, which Ray would keep for ever, and then kills itself."""
 
     def __init__(self, name: str, namespace: str, controller_id: bytes, keys: list[str]) -> None:
         self.members = Members(name, namespace)
@@ -31,7 +31,7 @@ class Janitor:
             try:
                 if internals.is_dead(self.controller_id):
                     self.clean_up()
-            except Exception:  # Such as a GCS that restarts.
+            except Exception:  # For example, GCS is restarting.
                 logger.exception("the janitor of %r will try again", self.members.name)
 
     def clean_up(self) -> None:

@@ -1,6 +1,6 @@
-"""Makes and removes a daemonset's actors and reservations.
+"""Creates and removes a daemonset's actors and reservations (placement groups).
 
-They are detached and found by name, so a controller's death neither ends nor loses them.
+Both are detached and found by name, so a controller's death neither ends nor loses them.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ class Members:
         return spec.actor_class.options(**spec.options | own).remote(*spec.args, **spec.kwargs)
 
     def reservation_name(self, node_id: str) -> str:
-        """A group's name is in its maker's namespace, which need not be the daemonset's."""
+        """Includes the daemonset's namespace, since Ray names a group in its creator's instead."""
         return reservation_name(f"{self.namespace}/{self.name}", node_id)
 
     def reservation(self, node_id: str) -> Any:
@@ -74,7 +74,7 @@ class Members:
             ray.util.remove_placement_group(group)
 
     def remove_all(self, may_remove: Callable[[], bool] = lambda: True) -> None:
-        """`may_remove` is asked after the parts have been found, and before they are removed."""
+        """Calls `may_remove` after finding the actors or groups, and before removing them."""
         while names := self.live_names():
             actors = [actor for name in names if (actor := self.find(name))]
             if not may_remove():

@@ -1,4 +1,4 @@
-"""What a daemonset was asked to be, and the names of its parts."""
+"""A daemonset's specification, and the names of its actors and reservations."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 PREFIX = "rayenv.DaemonSet/"
-# Those that the controller sets, or that would place an actor elsewhere.
+# The actor options that the controller sets, or that would place an actor elsewhere.
 OWN_OPTIONS = {
     "name": "each member is named after its node",
     "namespace": "pass namespace= to create()",
@@ -24,7 +24,7 @@ OWN_OPTIONS = {
 
 
 def controller_name(name: str) -> str:
-    """No member's name ends so, whatever the daemonsets are called."""
+    """This name cannot collide with a member's, whatever the daemonsets are called."""
     return f"{PREFIX}{name}/controller"
 
 
@@ -33,7 +33,7 @@ def member_name(name: str, node_id: str, index: int) -> str:
 
 
 def node_of(name: str, part_name: str) -> str | None:
-    """The node of one of that daemonset's members or reservations."""
+    """Returns the node id in the name of a member or reservation of the daemonset `name`."""
     match = re.fullmatch(rf"{re.escape(PREFIX + name)}/([0-9a-f]{{56}})/(\d+|reserved)", part_name)
     return match[1] if match else None
 
@@ -43,7 +43,7 @@ def reservation_name(name: str, node_id: str) -> str:
 
 
 def label_matches(selector: str, value: str | None) -> bool:
-    """Ray's selectors: "a", "!a", "in(a,b)" and "!in(a,b)"."""
+    """Supports Ray's label selectors: "a", "!a", "in(a,b)" and "!in(a,b)"."""
     wanted = selector.removeprefix("!")
     listed = re.fullmatch(r"in\((.*)\)", wanted)
     values = [each.strip() for each in listed[1].split(",")] if listed else [wanted]
@@ -68,7 +68,7 @@ class Spec:
         return {**given, "num_cpus": given.get("num_cpus") or 0}
 
     def resources(self) -> dict[str, float]:
-        """What one member takes."""
+        """Returns the resources that one member takes."""
         options = self.all_options()
         named = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
         amounts = {name: options.get(option) for name, option in named.items()}
@@ -93,7 +93,7 @@ class Spec:
         for key, amount in self.node_resources.items():
             if not is_positive(amount):
                 raise ValueError(f"node_resources[{key!r}] must be a number above 0")
-        # A class may have been written to restart, or to be detached, on its own.
+        # The class's own max_restarts and lifetime are allowed, since it may be used alone too.
         given = self.actor_class._default_options.keys() - {"max_restarts", "lifetime"}
         for option in (given | self.options.keys()) & OWN_OPTIONS.keys():
             if self.all_options()[option] is not None:

@@ -1,8 +1,8 @@
 """Downloads one URI: _RAYENV_URI=URI python _fetch/download.py FILE KNOWN_VERSION {fallback|only}.
 
-It prints a word and then, on the next line, more: `saved` and the server's name for that version,
-`unchanged`, or the cause after `outdated`, `unavailable` or `failed`. agent/store/download.h says
-what each means. Each vendor's own client signs in.
+The first line of output is the outcome, which agent/store/download.h explains. After `saved`, the
+next line is the server's name for the version. After `outdated`, `unavailable` or `failed`, it is
+the cause. Nothing follows `unchanged`. Each cloud vendor's own client handles authentication.
 """
 
 from __future__ import annotations
@@ -23,16 +23,16 @@ RAYS_TIMEOUT_S = 60
 CHECK_TIMEOUT_S = 10
 LARGEST_BYTES = 128 * 2**30
 TOO_LARGE = "it is larger than the limit of 128GiB\nhint: have the job read large data from storage"
-# The clients' names for a server that gave no answer.
+# The names of the exceptions that the clients raise when a server does not answer.
 NO_ANSWER = {"ConnectionError", "ConnectTimeout", "ConnectTimeoutError", "ServiceRequestError"}
 NO_ANSWER |= {"ReadTimeout", "ReadTimeoutError", "TransportError", "HTTPClientError"}
-SIGN_IN = re.compile(r"://([^/:@]+):([^@]+)@")
-# In a version, what follows this may differ although the content does not.
+URL_CREDENTIALS = re.compile(r"://([^/:@]+):([^@]+)@")
+# The part of a version after this mark may change although the content does not.
 QUERY_MARK = " query "
 
 
 class DownloadError(Exception):
-    """Its text is all that the user needs."""
+    """An error whose message is shown to the user as it is."""
 
     def __init__(self, text: str, status_code: int = 0) -> None:
         super().__init__(text)
@@ -44,15 +44,15 @@ class Unchanged(Exception):
 
 
 @dataclasses.dataclass
-class Known:
-    """The version that the node has stored, or an empty text."""
+class StoredVersion:
+    """The version that the node has stored. `version` is empty if there is none."""
 
     version: str
     has_fallback: bool
     is_outdated: bool = False
 
     def compare(self, current: object) -> str:
-        """Raise Unchanged, or return the server's version."""
+        """Returns the server's version, or raises Unchanged if it equals the stored version."""
         version = str(current or "")
         if self.version and version == self.version:
             raise Unchanged
@@ -81,7 +81,7 @@ def client(module: str, package: str) -> Any:
 
 
 def bucket_and_key(uri: str) -> tuple[str, str]:
-    """A key is taken as it is written, with any '?', '#' or '%'."""
+    """The key is taken literally, including any '?', '#' or '%'."""
     bucket, _, key = uri.partition("://")[2].partition("/")
     if not bucket or not key:
         raise DownloadError("it must have the form SCHEME://BUCKET/PATH")
@@ -93,11 +93,14 @@ def short_hash(text: str) -> str:
 
 
 def web_version(reply: Any) -> str:
-    """A validator holds only for one URL, and a weak ETag not for the bytes (RFC 9110, 8.8)."""
+    """Returns the version that the response's headers identify, or "".
+
+    A validator is valid only for one URL, and a weak ETag does not identify bytes (RFC 9110, 8.8).
+    """
     headers = reply.headers
     if not headers.get("ETag", "W/").startswith("W/"):
         validator = headers["ETag"]
-    # A file that was written in this very second may be written again in it.
+    # A file that was modified in the current second may change again with the same Last-Modified.
     elif headers.get("Last-Modified") not in (None, headers.get("Date")):
         validator = f"{headers['Last-Modified']}; {headers.get('Content-Length')}"
     else:
@@ -108,7 +111,7 @@ def web_version(reply: Any) -> str:
     return f"{validator} at {short_hash(place)}{QUERY_MARK}{short_hash(query)}"
 
 
-def from_web(uri: str, file: BinaryIO, known: Known) -> str:
+def from_web(uri: str, file: BinaryIO, known: StoredVersion) -> str:
     headers = {
         "User-Agent": os.environ.get("RAY_RUNTIME_ENV_HTTP_USER_AGENT", "ray-runtime-env-curl/1.0"),
         "Accept-Encoding": "identity",
@@ -139,13 +142,13 @@ def from_web(uri: str, file: BinaryIO, known: Known) -> str:
         return version
 
 
-def from_s3(uri: str, file: BinaryIO, known: Known) -> str:
-    """As in Ray, it may be s3://ID:SECRET@BUCKET/PATH?versionId=VERSION."""
-    sign_in = SIGN_IN.search(uri)
-    bucket, key = bucket_and_key(SIGN_IN.sub("://", uri, count=1))
+def from_s3(uri: str, file: BinaryIO, known: StoredVersion) -> str:
+    """As in Ray, the URI may be s3://ID:SECRET@BUCKET/PATH?versionId=VERSION."""
+    login = URL_CREDENTIALS.search(uri)
+    bucket, key = bucket_and_key(URL_CREDENTIALS.sub("://", uri, count=1))
     key, _, version = key.partition("?versionId=")
     wanted = {"Bucket": bucket, "Key": key} | ({"VersionId": version} if version else {})
-    session = client("boto3", "boto3").Session(*(sign_in.groups() if sign_in else ()))
+    session = client("boto3", "boto3").Session(*(login.groups() if login else ()))
     unsigned = client("botocore.config", "boto3").Config(
         signature_version=client("botocore", "boto3").UNSIGNED
     )
@@ -157,7 +160,7 @@ def from_s3(uri: str, file: BinaryIO, known: Known) -> str:
     return str(reply.get("ETag", ""))
 
 
-def from_google(uri: str, file: BinaryIO, known: Known) -> str:
+def from_google(uri: str, file: BinaryIO, known: StoredVersion) -> str:
     bucket, key = bucket_and_key(uri)
     storage = client("google.cloud.storage", "google-cloud-storage").Client()
     blob = storage.bucket(bucket).blob(key)
@@ -177,7 +180,7 @@ def blob_service(account: str, connection_string: str = "") -> Any:
     return service(f"https://{account}.blob.core.windows.net/", credential=credential)
 
 
-def from_blob(service: Any, container: str, key: str, file: BinaryIO, known: Known) -> str:
+def from_blob(service: Any, container: str, key: str, file: BinaryIO, known: StoredVersion) -> str:
     blob = service.get_blob_client(container, key)
     if known.version:
         known.compare(blob.get_blob_properties(retry_total=0).etag)
@@ -186,13 +189,13 @@ def from_blob(service: Any, container: str, key: str, file: BinaryIO, known: Kno
     return str(stream.properties.etag or "")
 
 
-def from_azure(uri: str, file: BinaryIO, known: Known) -> str:
+def from_azure(uri: str, file: BinaryIO, known: StoredVersion) -> str:
     if not (account := os.environ.get("AZURE_STORAGE_ACCOUNT")):
         raise DownloadError("the node has no AZURE_STORAGE_ACCOUNT\nhint: set it, or use abfss://")
     return from_blob(blob_service(account), *bucket_and_key(uri), file, known)
 
 
-def from_data_lake(uri: str, file: BinaryIO, known: Known) -> str:
+def from_data_lake(uri: str, file: BinaryIO, known: StoredVersion) -> str:
     place, key = bucket_and_key(uri)
     if not (match := re.fullmatch(r"([^@]+)@(\w+)(\.[\w.]+)?\.dfs\.core\.windows\.net", place)):
         raise DownloadError("after the scheme it needs CONTAINER@ACCOUNT.dfs.core.windows.net/PATH")
@@ -201,7 +204,7 @@ def from_data_lake(uri: str, file: BinaryIO, known: Known) -> str:
     return from_blob(service, match[1], key, file, known)
 
 
-SCHEMES: dict[str, Callable[[str, BinaryIO, Known], str]] = {
+SCHEMES: dict[str, Callable[[str, BinaryIO, StoredVersion], str]] = {
     "http": from_web,
     "https": from_web,
     "s3": from_s3,
@@ -212,10 +215,10 @@ SCHEMES: dict[str, Callable[[str, BinaryIO, Known], str]] = {
 
 
 def is_unavailable(error: Any) -> bool:
-    """Whether the server gave no answer, or said that it is busy or out of service."""
+    """Returns whether the server gave no answer, or said that it is busy or out of service."""
     kinds = {kind.__name__ for kind in type(error).__mro__}
     response = getattr(error, "response", None)
-    if isinstance(response, dict):  # boto3's.
+    if isinstance(response, dict):  # boto3's errors hold a dict.
         status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
     else:
         status = getattr(response if response is not None else error, "status_code", None)
@@ -228,16 +231,16 @@ def describe(error: Exception, uri: str) -> str:
         return str(error)
     if getattr(error, "errno", None) == errno.EFBIG:
         return TOO_LARGE
-    # Clients quote parts of a URL without the scheme by which the agent would know them.
+    # Clients quote parts of a URL without its scheme, so the agent could not redact them.
     text = re.sub(r"\?\S+", "?***", f"{type(error).__name__}: {error}")
     if "IncompleteRead" in text:
         text = f"the download was cut short: {text}"
-    return text.replace(sign_in[2], "***") if (sign_in := SIGN_IN.search(uri)) else text
+    return text.replace(login[2], "***") if (login := URL_CREDENTIALS.search(uri)) else text
 
 
 def main() -> None:
     uri = os.environ.pop("_RAYENV_URI")
-    known = Known(sys.argv[2], sys.argv[3] == "fallback")
+    known = StoredVersion(sys.argv[2], sys.argv[3] == "fallback")
     if resource.getrlimit(resource.RLIMIT_FSIZE)[0] == resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_FSIZE, (LARGEST_BYTES, LARGEST_BYTES))
     try:

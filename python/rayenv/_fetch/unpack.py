@@ -1,8 +1,8 @@
 """Unpacks one zip or tar archive for the agent: python unpack.py ARCHIVE FOLDER {strip|whole}.
 
-It prints JSON with either an `error` or a `notice` for the driver, which may be empty. Ray's agent
-uses the same two libraries, and this follows its rules, except that links which stay inside the
-folder are kept.
+The script prints JSON with either an `error` or a `notice` for the driver, which may be empty. Like
+Ray's agent, it uses zipfile and tarfile. It follows the rules of Ray's agent, except that links
+which stay inside the folder are kept.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ WINDOWS = 0  # In a zip member's create_system.
 
 
 class UnpackError(Exception):
-    """Its text is all that the user needs."""
+    """An error whose message is shown to the user as it is."""
 
 
 def past_limit(what: str) -> UnpackError:
@@ -53,7 +53,7 @@ class Tree:
             raise past_limit(f"the archive unpacks to more than {LARGEST_BYTES >> 30}GiB")
 
     def path_of(self, name: str) -> str | None:
-        """Where a member goes. None for the root itself, and for a name that leads out of it."""
+        """Returns a member's path, or None for the root and for a name outside the root."""
         relative = os.path.normpath(name)
         if name.startswith("/") or relative.partition("/")[0] == "..":
             self.left_out += [name] if name.strip("/") else []
@@ -66,7 +66,7 @@ class Tree:
             self.folders.add(path)
 
     def make_room(self, path: str) -> None:
-        """The last member of a name wins."""
+        """Removes any earlier member at `path`, since the last member with a name wins."""
         self.add_folder(os.path.dirname(path))
         self.links.pop(path, None)
         with contextlib.suppress(FileNotFoundError):
@@ -84,7 +84,7 @@ class Tree:
         self.links[path] = target
 
     def strip(self, top: str) -> None:
-        """Make the folder `top` the root, and drop what is beside it."""
+        """Makes the folder `top` the root, and deletes everything beside that folder."""
         old_root = os.path.join(self.root, top)
         os.rename(old_root, aside := f"{self.root}.top")
         shutil.rmtree(self.root)
@@ -93,7 +93,7 @@ class Tree:
         self.links = {self.root + path[len(old_root) :]: self.links[path] for path in inside}
 
     def make_links(self) -> None:
-        # A link whose name is taken by a folder or a file gives way, as Ray leaves it out.
+        # A link is skipped if a folder or a file has its name, since Ray leaves links out.
         links = {path: to for path, to in self.links.items() if not os.path.lexists(path) and to}
         for path, target in links.items():
             os.symlink(target, path)
@@ -114,11 +114,11 @@ class Tree:
             self.left_out.append(os.path.relpath(path, self.root))
 
 
-def lone_top_folder(names: list[str]) -> str | None:
-    """Each name of a folder ends in '/'."""
+def single_top_folder(names: list[str]) -> str | None:
+    """Returns the folder that holds all the names, if any. A folder's name must end in '/'."""
     tops = {name.partition("/")[0] for name in names}
-    is_lone = len(tops) == 1 and all("/" in name for name in names)
-    return tops.pop() if is_lone and not tops & {"", ".", ".."} else None
+    is_single = len(tops) == 1 and all("/" in name for name in names)
+    return tops.pop() if is_single and not tops & {"", ".", ".."} else None
 
 
 def zip_name(member: zipfile.ZipInfo) -> str:
@@ -130,7 +130,7 @@ def zip_name(member: zipfile.ZipInfo) -> str:
 
 
 def unpack_zip(archive: str, tree: Tree) -> str | None:
-    """Return the lone top-level folder, if there is one."""
+    """Returns the single top-level folder, if there is one."""
     with zipfile.ZipFile(archive) as opened:
         members = [(zip_name(member), member) for member in opened.infolist()]
         for _, member in members:
@@ -145,7 +145,7 @@ def unpack_zip(archive: str, tree: Tree) -> str | None:
                 tree.add_link(path, os.fsdecode(opened.read(member)))
             else:
                 tree.add_file(path, opened.open(member), mode)
-    return lone_top_folder([name for name, _ in members if not name.startswith(MAC_EXTRAS + "/")])
+    return single_top_folder([name for name, _ in members if not name.startswith(MAC_EXTRAS + "/")])
 
 
 def read_to_checksum(stream: IO[bytes]) -> None:
@@ -161,7 +161,7 @@ def read_to_checksum(stream: IO[bytes]) -> None:
 
 
 def unpack_tar(archive: str, tree: Tree) -> str | None:
-    """Return the lone top-level folder, if there is one."""
+    """Returns the single top-level folder, if there is one."""
     import tarfile
 
     names = []
@@ -183,7 +183,7 @@ def unpack_tar(archive: str, tree: Tree) -> str | None:
             elif member.isfile() and (source := opened.extractfile(member)):
                 tree.add_file(path, source, member.mode)
         read_to_checksum(opened.fileobj)  # type: ignore[arg-type]
-    return lone_top_folder(names)
+    return single_top_folder(names)
 
 
 def unpacker_for(archive: str) -> Callable[[str, Tree], str | None]:
@@ -197,7 +197,7 @@ def unpacker_for(archive: str) -> Callable[[str, Tree], str | None]:
 
 
 def unpack(archive: str, folder: str, strip_top: bool) -> str:
-    """Return the notice for the driver."""
+    """Returns the notice for the driver."""
     tree = Tree(folder)
     top = unpacker_for(archive)(archive, tree)
     if strip_top and top:
@@ -214,7 +214,7 @@ def main(archive: str, folder: str, mode: str) -> dict[str, str]:
         return {"notice": unpack(archive, folder, mode == "strip")}
     except UnpackError as error:
         return {"error": str(error)}
-    except Exception as error:  # Each compression has errors of its own.
+    except Exception as error:  # Each compression format raises its own exception types.
         if getattr(error, "errno", None):
             return {"error": f"cannot unpack it: {error}"}
         return {"error": f"not a whole zip or tar archive: {error}"}

@@ -1,6 +1,6 @@
 """Tells the entry script when a task ends, and when the worker writes to the object store.
 
-The entry script loads this only for a worker that a plugin follows.
+The entry script loads this module only for a worker that a plugin follows.
 """
 
 from __future__ import annotations
@@ -18,10 +18,10 @@ NEVER = 2**31 - 1
 
 
 def follow_tasks(on_task_end: Callable[[], bool]) -> None:
-    """Call `on_task_end` after each task. If it returns True, the worker exits as for max_calls.
+    """Calls `on_task_end` after each task. If it returns True, the worker exits as for max_calls.
 
-    That way out is the only one on which Ray delivers the result and sends no further task. Ray
-    looks at the count only for a function that has max_calls, so each is given one.
+    That is the only exit on which Ray delivers the result and sends no further task. Ray checks the
+    call count only for a function that has max_calls, so every function is given a max_calls.
     """
     manager: Any = ray._private.function_manager.FunctionActorManager
     get_info, get_count = manager.get_execution_info, manager.get_task_counter
@@ -43,10 +43,10 @@ def follow_tasks(on_task_end: Callable[[], bool]) -> None:
 
 
 def follow_puts(on_put: Callable[[int, int], None]) -> None:
-    """Call `on_put` with what to add to the bytes that are pending, and to those written.
+    """Calls `on_put` with the change in pending bytes and the change in written bytes.
 
-    Whatever goes to the store, from ray.put, an argument or a result, is serialized just before and
-    dropped just after. The write itself is in compiled code, which cannot be wrapped.
+    Whatever goes to the object store, from ray.put, an argument or a result, is serialized just
+    before the write and freed just after. The write is in compiled code, which cannot be wrapped.
     """
     pid = os.getpid()
     unreported = 0

@@ -1,7 +1,7 @@
-"""Gives each forked actor an address of its own.
+"""Gives each forked actor a different memory address.
 
-The forks of a template allocate alike, so every actor would have the same id(self). Some programs
-put that number in a file's name or a seed.
+The forks of a template allocate memory identically, so every actor would have the same id(self).
+Some programs put that number in a file's name or a seed.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ BASES = (object, dict, list, set, OrderedDict, defaultdict, deque)
 
 
 def make_padding(actor_class: type) -> list[object]:
-    """Objects that take the memory which an instance of the class would get next."""
+    """Returns objects that occupy the memory which the class's next instance would get."""
     base: Any = next(each for each in actor_class.__mro__ if each in BASES)
     padding_class = type("Padding", (base,), {})
     count = 1 + random.SystemRandom().getrandbits(PADDING_BITS)

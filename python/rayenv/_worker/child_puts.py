@@ -1,7 +1,7 @@
 """Makes room under a worker's memory cap for what its child processes put in the object store.
 
-The kernel charges a page of the store to the process that first writes it. A worker reports its own
-writes to the agent. A child, such as the driver of `ray job submit`, uses the folder that
+The kernel charges an object store page to the process that first writes it. A worker reports its
+own writes to the agent. A child, such as the driver of `ray job submit`, uses the folder that
 plugins/cgroup/worker/child_puts.h describes.
 """
 
@@ -14,11 +14,11 @@ from pathlib import Path
 from types import ModuleType
 
 MIB = 2**20
-NO_CAP = 2**62  # From here up, on cgroup v1.
+NO_CAP = 2**62  # On cgroup v1, a limit of at least this value means no cap.
 
 
 def raise_cap(file: Path, size: int) -> None:
-    """Add room for `size` bytes and their page tables. The agent takes back what is not used."""
+    """Adds room for `size` bytes and their page tables. The agent takes back unused room."""
     with contextlib.suppress(OSError, ValueError):  # The kernel lacks the file, or it says "max".
         if (cap := int(file.read_text())) < NO_CAP:
             file.write_text(str(cap + size + size // 256 + MIB))
@@ -28,7 +28,8 @@ class PutReporter:
     def __init__(self, folder: Path) -> None:
         self.limits_file = folder / "limits"
         self.own_file = folder / f"{os.getpid()}-{time.monotonic_ns()}"
-        self.lock = threading.RLock()  # Guards all below. A finalizer may report at any moment.
+        # Guards all attributes below. A finalizer may report at any moment.
+        self.lock = threading.RLock()
         self.pending = 0
         self.total = 0
         self.reported = (0, 0)
@@ -42,7 +43,7 @@ class PutReporter:
                 return
             self.is_reporting = True
             try:
-                with contextlib.suppress(OSError):  # The process only has less room than it might.
+                with contextlib.suppress(OSError):  # A failure only leaves the memory cap lower.
                     while self.reported != (self.pending, self.total):
                         self.report(self.pending, self.total)
             finally:
@@ -53,7 +54,7 @@ class PutReporter:
         with self.limits_file.open("r+") as limits:
             fcntl.flock(limits, fcntl.LOCK_EX)
             try:
-                # Of one length, so that the file is overwritten in place and is never empty.
+                # The text has a fixed length, so the file is overwritten in place and never empty.
                 with open(os.open(self.own_file, os.O_WRONLY | os.O_CREAT, 0o600), "w") as own:
                     own.write(f"{pending:020} {total:020}")
                 self.reported = (pending, total)
@@ -72,10 +73,11 @@ def follow_puts(serialization: ModuleType, folder: str) -> None:
         hasattr(serialization, f"{kind}SerializedObject") for kind in ("Raw", "MessagePack")
     ):
         return
-    vars(ray._private)["serialization"] = serialization  # Python would do this a moment later.
+    vars(ray._private)["serialization"] = serialization  # The import system has not set this yet.
     from . import activity
 
-    reporters: dict[int, PutReporter] = {}  # By pid, since the child may fork before it connects.
+    # The key is the pid, since the child may fork before it connects to Ray.
+    reporters: dict[int, PutReporter] = {}
 
     def on_put(more_pending: int, more_written: int) -> None:
         pid = os.getpid()

@@ -2,9 +2,9 @@
 
     python _worker/entry.py SOCKET {job|grants[,tasks][,puts]} default_worker.py ARG...
 
-With JSON in place of the mode, the process is a template instead. It needs only the standard
-library and Ray, so it also runs where rayenv is not installed.
-agent/launch/messages.h has the messages.
+With JSON in place of the mode, the process is a template instead. This script needs only the
+standard library and Ray, so it also runs where rayenv is not installed.
+agent/launch/messages.h defines the messages.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import os
 import sys
 
 if __name__ == "__main__" and sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
-    sys.path[0] = os.path.dirname(os.path.realpath(sys.argv[3]))  # As if that script were run.
+    sys.path[0] = os.path.dirname(os.path.realpath(sys.argv[3]))  # As if Ray's script were run.
 
 import importlib.machinery
 import json
@@ -24,7 +24,7 @@ THIS_MODULE = sys.modules[__name__]  # Keeps this module alive once Ray's script
 
 
 def sibling(name: str) -> Any:
-    """Import one of the scripts beside this one, which the agent copies together."""
+    """Imports a module from this script's folder. The agent copies the folder's files together."""
     if "_rayenv" not in sys.modules:
         sys.modules["_rayenv"] = types.ModuleType("_rayenv")
         sys.modules["_rayenv"].__path__ = [os.path.dirname(os.path.realpath(__file__))]
@@ -32,7 +32,7 @@ def sibling(name: str) -> Any:
 
 
 def replace_main_module(path: str) -> dict[str, Any]:
-    """Make the __main__ that Python would make for the script, and return its globals."""
+    """Creates the __main__ that Python would create for the script, and returns its globals."""
     module = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(module).update({name: value for name, value in globals().items() if name[:2] == "__"})
     if "__annotations__" in vars(module):

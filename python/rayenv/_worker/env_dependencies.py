@@ -20,7 +20,7 @@ class VariableListener(Protocol):
 
 
 class WatchedVariables(dict[bytes, bytes]):
-    """Takes the place of the dict behind os.environ."""
+    """Replaces the dict behind os.environ, and tells `listener` about each access."""
 
     listener: VariableListener
 
@@ -46,7 +46,7 @@ def use_for_environ(variables: dict[bytes, bytes]) -> None:
 
 
 class EnvDependencies:
-    """Notes the variables that Python code uses, from its construction until stop()."""
+    """Records the variables that Python code uses, from construction until stop()."""
 
     def __init__(self, interposer: Interposer, names_so_far: set[str]) -> None:
         self.interposer = interposer
@@ -55,7 +55,7 @@ class EnvDependencies:
         self.watched = WatchedVariables(self.original)
         self.watched.listener = self
         use_for_environ(self.watched)
-        # Where /proc would go on showing the template's variables, workers must have the same.
+        # If a fork's /proc/PID/environ cannot be changed, all its variables must be the template's.
         if not interposer.show_in_proc([b"%s=%s" % entry for entry in self.original.items()]):
             self.names.add(EVERYTHING)
 
@@ -66,7 +66,7 @@ class EnvDependencies:
         self.names.add(name)
 
     def on_listing(self) -> None:
-        """Ray lists the variables only to find those that start with RAY_, which always count."""
+        """Ray lists variables only to find the RAY_ ones, which are always dependencies."""
 
     def patterns(self) -> list[str]:
         self.interposer.collect()

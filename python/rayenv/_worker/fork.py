@@ -1,4 +1,4 @@
-"""A template's child: it does what it can ahead of time, waits for an identity, and is a worker."""
+"""A template's fork, which prepares ahead of time, waits for an identity and becomes a worker."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ NO_JOB = "ffffffff"
 
 
 def renew_process_state() -> None:
-    """Replace what a new process would have of its own. Python reseeds `random` by itself."""
+    """Renews the state that each new process has of its own. Python itself reseeds `random`."""
     vars(threading.main_thread())["_native_id"] = threading.get_native_id()
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
@@ -56,7 +56,7 @@ class ForkReporter(Reporter):
 
 
 class Fork:
-    """A worker's start in a fork. plain.PlainStart is the other kind of start."""
+    """Starts a worker in a fork. plain.PlainStart starts a worker that is not forked."""
 
     def __init__(
         self,
@@ -77,7 +77,7 @@ class Fork:
         self.registered = False
 
     def prepare(self) -> types.CodeType:
-        """Return Ray's worker script, ready to run."""
+        """Returns Ray's worker script, ready to run."""
         import ray._raylet
 
         ray._raylet.setproctitle("rayenv-spare")
@@ -102,7 +102,7 @@ class Fork:
             messages.send(connection, {"type": "exiting"})
 
     def pause_before_connecting(self) -> None:
-        """Up to there, Ray's script only asks GCS about the node."""
+        """Waits for the identity in Ray's connect(). Before that, Ray's script only queries GCS."""
         import ray._private.worker
 
         connect = ray._private.worker.connect
@@ -126,7 +126,7 @@ class Fork:
         ray._private.worker.connect = pause
 
     def wait_for_identity(self) -> None:
-        importlib.invalidate_caches()  # Of the folders' contents, as the template saw them.
+        importlib.invalidate_caches()  # The template cached the contents of folders.
         waiting = {"type": "waiting", "pid": os.getpid(), "variables_read": self.reads.patterns()}
         messages.send(self.connection, waiting)
         self.reads.stop()

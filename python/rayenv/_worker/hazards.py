@@ -1,4 +1,4 @@
-"""What would make a template's forks differ from plain workers."""
+"""Detects process state that would make a template's forks differ from plain workers."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dri/", "/dev/accel", "/dev/neuron", "/dev/dxg")
 HARMLESS_DEVICES = ("/dev/null", "/dev/urandom", "/dev/random")
-# Arrow's allocator has it, and does without it in a fork.
+# Arrow's allocator starts this thread, and works without it in a fork.
 HARMLESS_THREADS = ("jemalloc_bg_thd",)
 TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
 
@@ -30,7 +30,7 @@ class Mapping(NamedTuple):
 
 
 def mapped_files() -> list[Mapping]:
-    """The parts of this process's memory that hold a library or another file."""
+    """Returns the parts of this process's memory that map a library or another file."""
     mappings = []
     for line in read_text("/proc/self/maps").split("\n"):
         fields = line.split(maxsplit=5)
@@ -70,7 +70,7 @@ def has_children() -> bool:
 
 
 class Baseline:
-    """This process before it imported anything."""
+    """The state of this process before it imported Ray and the preloads."""
 
     def __init__(self) -> None:
         self.inherited = set(open_files())
@@ -78,14 +78,14 @@ class Baseline:
         self.on_sigterm = signal.getsignal(signal.SIGTERM)
 
     def hazard(self) -> str:
-        """Return why the process, as it is now, must not be forked, or an empty text."""
+        """Returns why the process, as it is now, must not be forked, or ""."""
         files = {n: path for n, path in open_files().items() if n not in self.inherited}
         if gpu := next((path for path in files.values() if path.startswith(GPU_DEVICES)), None):
             return f"it holds a GPU context ({gpu})"
         if has_children():
             return "it has a child process"
         if other_threads():
-            # A pool that is built for forks, as OpenBLAS's is, stops at the first one.
+            # A fork-aware thread pool, such as OpenBLAS's, stops its threads at the first fork.
             if (trial := os.fork()) == 0:
                 os._exit(0)
             with contextlib.suppress(ChildProcessError):

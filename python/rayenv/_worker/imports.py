@@ -10,7 +10,7 @@ from typing import Any
 
 
 class ImportWatcher:
-    """A finder in sys.meta_path that calls back each time that one of some modules has loaded."""
+    """A finder in sys.meta_path that calls `on_loaded` whenever a module in `names` has loaded."""
 
     def __init__(self, names: set[str], on_loaded: Callable[[str], None]) -> None:
         self.names = names
@@ -45,7 +45,7 @@ class ImportWatcher:
 
 
 class SingleImports(ImportWatcher):
-    """Gives code that imports one of these packages again, from the same file, the first import.
+    """Reuses the first import when a named package is imported again from the same file.
 
     Code such as mock.patch.dict(sys.modules) drops the modules that were imported while it ran. A
     compiled package fails at its second import.
@@ -69,14 +69,14 @@ class SingleImports(ImportWatcher):
         return spec
 
     def create_module(self, spec: ModuleSpec) -> None:
-        """Python makes a module, and returns whatever exec_module() has put in its place."""
+        """Python creates a default module, which exec_module() replaces in sys.modules."""
 
     def exec_module(self, module: types.ModuleType) -> None:
         sys.modules.update(self.kept[module.__name__])
 
 
 def on_next_import(module: types.ModuleType, callback: Callable[[], None]) -> None:
-    """Call back once, at the next `import` statement for a module that is already loaded.
+    """Calls back once, at the next `import` statement for a module that is already loaded.
 
     Such an import consults no finder. It only asks the module's spec whether it is still loading.
     """

@@ -14,21 +14,21 @@ class CompiledRead(NamedTuple):
 
 class Interposer:
     def __init__(self) -> None:
-        """Also hides the library from this process's variables, and so from its children."""
+        """Also removes the library from LD_PRELOAD, so that child processes do not load it."""
         path, has_others, others = os.environ.pop("LD_PRELOAD", "").partition(":")
         if has_others:
             os.environ["LD_PRELOAD"] = others
         if path.startswith(f"/proc/{os.getpid()}/fd/"):
             os.close(int(os.path.basename(path)))
         self.library = ctypes.PyDLL(None)
-        # False if the loader has passed the library over, or once its log has overflowed.
+        # False if the dynamic loader skipped the library, or once the library's log has overflowed.
         self.is_complete = hasattr(self.library, "rayenv_collect_records")
         self.variable_reads: list[CompiledRead] = []
         self.files_read: set[str] = set()
         self.files_written: set[str] = set()
 
     def collect(self) -> None:
-        """Add what the library has logged since the last call to the three collections."""
+        """Adds the library's new log records to variable_reads, files_read and files_written."""
         if not self.is_complete:
             return
         size = ctypes.c_size_t()
@@ -49,7 +49,7 @@ class Interposer:
         self.library.rayenv_stop_logging()
 
     def show_in_proc(self, entries: list[bytes]) -> bool:
-        """Have /proc/PID/environ show these NAME=VALUE entries. False if that is not possible."""
+        """Makes /proc/PID/environ show these NAME=VALUE entries. Returns False on failure."""
         if not self.is_complete:
             return False
         block = b"".join(entry + b"\0" for entry in entries)

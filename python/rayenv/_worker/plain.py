@@ -1,4 +1,4 @@
-"""Starts a worker in a process of its own. fork.py has the other kind of start."""
+"""Starts a worker in a new Python process. fork.py starts a forked worker."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class PlainStart:
         self.reporter = Reporter(socket_path, flag("worker-id"), mode.split(","))
 
     def prepare(self) -> types.CodeType:
-        """Return Ray's worker script, ready to run."""
+        """Returns Ray's worker script, ready to run."""
         with collector_paused():
             self.reporter.hook_into_ray()
         return compile_script(sys.argv[0])

@@ -24,14 +24,14 @@ from .imports import ImportWatcher
 from .serializers import import_for_preloaded_libraries
 from .threads import POOL_VARIABLES, ThreadPools, is_resizable, loaded_libraries
 
-# Besides the variables of Ray's accelerator classes: those that Ray sets with them for TPUs, and
-# other names for the same devices.
+# Device variables that Ray's accelerator classes do not name: the extra variables that Ray sets for
+# TPUs, and other names for the same devices.
 DEVICE_VARIABLE = re.compile(
     r"_VISIBLE_(DEVICES|CORES|CHIPS|MODULES)$|^ONEAPI_DEVICE_SELECTOR$|^TPU_\w+_BOUNDS$"
 )
-# Modules that go through all variables and use no device or thread count, with what they do use.
+# Modules that list all variables but use no device or thread count, and the variables they use.
 HARMLESS_LISTINGS = {"ctypes.util": EVERYTHING, "fsspec.config": "FSSPEC*"}
-# Programs that libraries run as they are imported, whose output no grant changes.
+# Programs that libraries run as they are imported, and whose output does not depend on the grant.
 HARMLESS_PROGRAMS = {"file", "gcc", "git", "ld", "ldconfig", "lscpu", "objdump", "uname"}
 # The modules between os.environ and the code that uses it.
 ENVIRON_INTERNALS = ("os", "collections.abc", "_collections_abc", "_rayenv.reads", __name__)
@@ -39,7 +39,7 @@ ENVIRON_INTERNALS = ("os", "collections.abc", "_collections_abc", "_rayenv.reads
 SEEDS = "it seeds a random generator, which each fork seeds afresh"
 SETS_THREADS = "it sets a thread count, which each worker's grant would replace"
 RUNS_COMMAND = "it runs a command, which may depend on the worker's devices or thread count"
-# A module, a function in it, and what a call means.
+# Each item is a module, a function in the module, and the hazard of calling the function.
 PER_WORKER_CALLS = (
     ("random", "seed", SEEDS),
     ("numpy.random", "seed", SEEDS),
@@ -56,14 +56,14 @@ def accelerator_variables() -> set[str]:
 
     names = set()
     for manager in get_all_accelerator_managers():
-        # AMD's raises for a node on which Ray could not set its variable either.
+        # AMD's manager raises on a node where Ray could not set AMD's variable either.
         with contextlib.suppress(RuntimeError):
             names.add(manager.get_visible_accelerator_ids_env_var())
     return names
 
 
 def page_faults_of_children() -> int:
-    """This grows whenever a child process has ended."""
+    """Returns a count that grows whenever a child process has ended."""
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
 
 
@@ -90,7 +90,7 @@ class Preloader:
         self.undo = contextlib.ExitStack()
 
     def load(self, name: str) -> str:
-        """Import a module. Return why each worker has to import it instead, or an empty text."""
+        """Imports a module. Returns why each worker has to import the module itself, or ""."""
         interposer = self.reads.interposer
         interposer.collect()
         earlier_reads, earlier_faults = len(interposer.variable_reads), page_faults_of_children()
@@ -102,7 +102,7 @@ class Preloader:
         for variable, caller in interposer.variable_reads[earlier_reads:]:
             if self.is_device_variable(variable) or variable in self.pools.lease_variables:
                 paths = (each.path for each in mappings if each.start <= caller < each.end)
-                self.judge_read(variable, next(paths, "compiled code"))
+                self.check_read(variable, next(paths, "compiled code"))
         if page_faults_of_children() != earlier_faults and not self.ran_harmless_program:
             self.hazards.append(RUNS_COMMAND)
         for folder in filter(os.path.isdir, self.temporary_folders):
@@ -132,7 +132,7 @@ class Preloader:
             yield
 
     def replace(self, owner: object, name: str, replacement: object) -> None:
-        """Until the end of watching(), unless the preload replaces the attribute in its turn."""
+        """Replaces an attribute until watching() ends. If a preload replaces it too, that stays."""
         original = getattr(owner, name)
 
         def restore() -> None:
@@ -149,7 +149,7 @@ class Preloader:
         @functools.wraps(function)
         def watched(*args: Any, **kwargs: Any) -> Any:
             result = function(*args, **kwargs)
-            if self.reads.watched.listener is self:  # A preload may keep this function for good.
+            if self.reads.watched.listener is self:  # A preload may keep this wrapper.
                 callback(result, args, kwargs)
             return result
 
@@ -179,7 +179,7 @@ class Preloader:
     def is_device_variable(self, name: str) -> bool:
         return name in self.device_variables or bool(DEVICE_VARIABLE.search(name))
 
-    def judge_read(self, name: str, reader_path: str) -> None:
+    def check_read(self, name: str, reader_path: str) -> None:
         if self.is_device_variable(name):
             self.hazards.append(f"it has read {name}, which Ray sets for each worker")
         elif name in self.pools.lease_variables and not is_resizable(reader_path):
@@ -189,7 +189,7 @@ class Preloader:
         frame = user_of_environ()
         if frame.f_globals.get("__name__") not in HARMLESS_LISTINGS:
             self.reads.on_read(name)
-            self.judge_read(name, frame.f_code.co_filename)
+            self.check_read(name, frame.f_code.co_filename)
 
     def on_write(self, name: str) -> None:
         self.reads.on_write(name)

@@ -15,13 +15,13 @@ def flag(name: str) -> str:
 
 
 def set_arguments(arguments: list[str]) -> None:
-    """Show Ray's script and its flags as all that follows Python's own flags."""
+    """Makes sys.argv and sys.orig_argv look as if Python had been started on Ray's script."""
     sys.orig_argv[-len(sys.argv) :] = arguments
     sys.argv[:] = arguments
 
 
 def hide_own_modules() -> None:
-    """A task finds the same modules in sys.modules as under Ray's own agent."""
+    """Hides rayenv's modules, so that a task sees the same sys.modules as under Ray's agent."""
     # Going through all of sys.modules would make a fork copy each page that holds a name.
     if package := sys.modules.pop("_rayenv", None):
         for name in vars(package):
@@ -30,12 +30,12 @@ def hide_own_modules() -> None:
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Importing Ray makes almost no garbage, yet looking for it takes a tenth of a start."""
+    """Importing Ray makes almost no garbage, yet collection takes a tenth of a worker's start."""
     was_enabled = gc.isenabled()
     gc.disable()
     yield
     if not gc.get_freeze_count():
-        # Together these put every object in the oldest generation, without visiting any.
+        # These two calls move every object to the oldest generation, without visiting any.
         gc.freeze()
         gc.unfreeze()
     if was_enabled:

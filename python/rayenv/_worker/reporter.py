@@ -14,12 +14,12 @@ from typing import Any
 from . import messages
 from .ray_script import hide_own_modules
 
-# Ray calls one of these for every task and actor creation, before it unpickles anything of the
-# user's. The first is 2.54's name for it, the second 2.61's.
+# Ray calls one of these functions for every task and actor creation, before it unpickles anything
+# of the user's. The first name is from Ray 2.54, and the second from Ray 2.61.
 GRANT_HOOKS = ("set_omp_num_threads_if_unset", "set_num_threads_env_vars_if_unset")
-# Ray's FunctionActorManager loads the user's code in these, after it has called a grant hook.
+# Ray's FunctionActorManager loads the user's code in these methods, after a grant hook has run.
 CODE_LOADERS = ("get_execution_info", "load_actor_class")
-MOST_TRIES = 10
+MAX_TRIES = 10
 
 
 class WorkerRefusedError(RuntimeError):
@@ -58,7 +58,8 @@ class Reporter:
         self.registered = False
         self.granted_task: object = None  # The id of the task for which a grant hook last ran.
         self.is_actor = False
-        self.lock = threading.RLock()  # Guards all below. A finalizer may report at any moment.
+        # Guards all attributes below. A finalizer may report at any moment.
+        self.lock = threading.RLock()
         self.lease: tuple[str, str] | None = None
         self.idle = False
         self.put_pending = 0
@@ -67,8 +68,9 @@ class Reporter:
         self.retire = False
 
     def tell(self, kind: str, **fields: object) -> str | None:
-        """Send one request, and return the error, if there is one."""
-        for _ in range(MOST_TRIES):  # If the agent's host dies, the socket waits for the next.
+        """Sends one request to the agent. Returns the error, if there is one."""
+        # If the host dies, the supervisor keeps the socket listening for the next host.
+        for _ in range(MAX_TRIES):
             try:
                 connection = messages.connect_to(self.socket_path)
             except OSError as error:
@@ -81,7 +83,7 @@ class Reporter:
         return "the rayenv agent did not answer"
 
     def report(self) -> str | None:
-        """Tell the agent if anything has changed. It needs the lock."""
+        """Tells the agent if anything has changed. The caller must hold the lock."""
         if self.lease is None:
             return None
         state = {
@@ -119,13 +121,13 @@ class Reporter:
             self.refuse(self.refusal)
 
     def require_grant_hook(self) -> None:
-        """Refuse a task for which Ray has called no grant hook, and so may have set no limit."""
+        """Refuses a task for which Ray called no grant hook, since its limits may not be set."""
         import ray
 
         if self.is_actor or threading.current_thread() is not threading.main_thread():
             return
         worker = ray._private.worker.global_worker
-        # A setup hook runs outside any task, and may load the class of an actor that it looks up.
+        # A worker_process_setup_hook runs outside any task, and may load an actor's class.
         if worker.current_task_name and worker.current_task_id != self.granted_task:
             self.refuse(
                 self.refusal
@@ -140,7 +142,7 @@ class Reporter:
         raise WorkerRefusedError(f"rayenv: {cause}")
 
     def on_threads_set(self) -> None:
-        """Ray has set OMP_NUM_THREADS for the lease."""
+        """Runs after Ray has set OMP_NUM_THREADS for the lease."""
 
     def on_task_end(self) -> bool:
         with self.lock:
@@ -151,7 +153,7 @@ class Reporter:
         with self.lock:
             self.put_pending += more_pending
             self.put_total += more_written
-            self.report()  # If this fails, the worker only has less room than it might.
+            self.report()  # A failure only leaves the memory cap lower.
 
     def follow_activity(self) -> None:
         from . import activity

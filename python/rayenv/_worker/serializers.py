@@ -1,13 +1,13 @@
-"""Has Ray register its serializers for a library only once the worker has imported that library.
+"""Makes Ray register its serializers for a library only once the worker has imported that library.
 
 At a worker's first argument or result, Ray imports pyarrow (with NumPy), pydantic and starlette,
 only to register serializers for their classes. That takes several times as long as a fork's whole
 start. The template cannot import them instead, since user code may first set their variables or
 change sys.path. No object of those classes can exist before its library has been imported.
 
-Two threads can fail if they import parts of such a library at once for the first time. Under Ray
-that import is already done, so the delay ends before a second thread runs the user's code. It
-also ends before a fork, whose child may be a sandbox in which those imports would fail.
+Two threads can fail if they import parts of such a library at once for the first time. In stock
+Ray the imports are already done, so all registrations run before a second thread runs user code.
+They also run before a fork, whose child may be a sandbox in which the imports would fail.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from .reporter import CheckedMethod
 
 class Registration(NamedTuple):
     library: str
-    module: str  # The module of Ray's that has the function.
+    module: str  # The Ray module that defines the function.
     function: str
 
     def is_due(self) -> bool:
@@ -44,7 +44,7 @@ REGISTRATIONS = (
         "pyarrow", "ray._private.arrow_serialization", "_register_custom_datasets_serializers"
     ),
 )
-# Those that the registrations import, and that cannot be imported twice.
+# The packages that the registrations import, and that cannot be imported twice.
 COMPILED_PACKAGES = {"numpy", "pyarrow", "pydantic_core"}
 
 
@@ -53,7 +53,7 @@ def is_main_thread() -> bool:
 
 
 def has_user_threads() -> bool:
-    """Ray has a thread that only collects garbage."""
+    """Ignores Ray's thread that only collects garbage."""
     others = set(threading.enumerate()) - {threading.main_thread()}
     return any(type(thread).__name__ != "PythonGCThread" for thread in others)
 
@@ -85,7 +85,7 @@ class PendingRegistrations:
                     self.run_all()
 
         threading.Thread.start = start_after_imports  # type: ignore[method-assign,assignment]
-        # The threads of a threaded actor are Ray's own, and look each method up before they run it.
+        # Ray's compiled code starts a threaded actor's threads, which call this before each method.
         CheckedMethod.add(FunctionActorManager, "get_execution_info", check_thread)
 
     def run_all(self) -> None:
@@ -95,7 +95,7 @@ class PendingRegistrations:
 
     def run_due(self) -> None:
         for registration in REGISTRATIONS:
-            # pop() lets only one thread, and only the outermost of nested imports, run it.
+            # pop() lets only one thread, and only the outermost nested import, run a registration.
             if registration.is_due() and self.pending.pop(registration, False):
                 registration.run(self.context)
 
@@ -121,14 +121,14 @@ def defer_registrations() -> None:
 
 
 class IgnoredContext:
-    """Takes the place of Ray's SerializationContext, and registers nothing."""
+    """Replaces Ray's SerializationContext, and registers nothing."""
 
     def __getattr__(self, name: str) -> Any:
         return lambda *args, **kwargs: None
 
 
 def import_for_preloaded_libraries() -> None:
-    """Import the further parts of those libraries that each worker's registrations would."""
+    """Imports the modules that each worker's registrations would, for the preloaded libraries."""
     for registration in REGISTRATIONS:
         if registration.is_due():
             registration.run(IgnoredContext())

@@ -18,7 +18,7 @@ NOT_STORED = ("/proc/", "/sys/", "/dev/")
 
 
 class FailedImports:
-    """The last finder in sys.meta_path, which only hears of the modules that no finder has."""
+    """The last finder in sys.meta_path. It records the modules that no other finder has found."""
 
     def __init__(self) -> None:
         self.top_level = {"sitecustomize", "usercustomize"}  # Python has already looked for these.
@@ -38,13 +38,13 @@ class FailedImports:
 
 
 def source_files(interposer: Interposer, startup: StartupCode) -> set[str]:
-    """Modules, libraries and data files, among them those that were looked for and not found."""
+    """Returns the modules, libraries and data files that were read, or looked for in vain."""
     interposer.collect()
     paths = {sys.executable, sys.argv[0], *startup.conda_files}
     paths.update(interposer.files_read, (mapping.path for mapping in mapped_files()))
-    paths -= interposer.files_written  # The template's own output, unless it is a module.
+    paths -= interposer.files_written  # Skip the template's own output, except for modules.
     for module in list(sys.modules.values()):
-        # A lazy module would load at any ordinary look at its attributes.
+        # Ordinary attribute access would load a lazy module.
         if issubclass(type(module), types.ModuleType):
             path = object.__getattribute__(module, "__dict__").get("__file__")
             if isinstance(path, str):
@@ -58,7 +58,7 @@ def source_files(interposer: Interposer, startup: StartupCode) -> set[str]:
 
 
 def list_sources(interposer: Interposer, startup: StartupCode, failed: FailedImports) -> list[str]:
-    """Return pairs of words, as the agent's TemplateSources takes them."""
+    """Returns pairs of a path and what matters about it, for the agent's TemplateSources."""
     sources = dict.fromkeys(source_files(interposer, startup), "")
     for folder, names in failed.by_folder.items():
         sources[os.path.abspath(folder)] = "/".join(names)
@@ -73,7 +73,7 @@ def list_sources(interposer: Interposer, startup: StartupCode, failed: FailedImp
     for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":"):
         if os.path.isabs(folder) and not os.path.exists(folder):
             sources[os.path.abspath(folder)] = ""
-    # Any install shows in these as a new .pth file or a new .dist-info folder.
+    # Installing any package adds a .pth file or a .dist-info folder to one of these folders.
     install_folders = [*site.getsitepackages(), *map(os.path.dirname, startup.pth_files)]
     if site.ENABLE_USER_SITE:
         install_folders.append(site.getusersitepackages())

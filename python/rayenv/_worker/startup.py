@@ -1,7 +1,7 @@
-"""Judges the code that ran before the template's own: .pth files, sitecustomize, conda's scripts.
+"""Checks the code that ran before the template's own: .pth files, sitecustomize, conda's scripts.
 
-That code runs once for a template, but for every plain worker. Nothing can watch it run, so only
-its text can tell what it depends on.
+That code runs once for a template, but once for every plain worker. The code cannot be observed
+while it runs, so its dependencies are found from its source text.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from .env_dependencies import EVERYTHING
 from .hazards import read_text
 from .interposer import Interposer
 
-# Ubuntu's sitecustomize imports the last of these, which only sets sys.excepthook.
+# Ubuntu's sitecustomize imports apport_python_hook, which only sets sys.excepthook.
 KNOWN_MODULES = {*sys.stdlib_module_names, "__main__", "rayenv", "_rayenv", "apport_python_hook"}
 
 QUOTED_NAME = re.compile(r"""["'](\w+)["']""")
@@ -25,7 +25,7 @@ READ_BY_NAME = re.compile(
 )
 ANY_READ = re.compile(r"\b(environb?|getenvb?|expandvars)\b")
 
-# What gives each process another value, or has an effect outside the process.
+# Names whose use gives each process a different value, or has an effect outside the process.
 PER_PROCESS_NAMES = (
     "getpid|getppid|get_native_id|argv|orig_argv|urandom|random|secrets|uuid|tempfile|time|datetime"
     "|open|print|stdout|stderr|write_text|write_bytes|touch|mkdir|makedirs|subprocess|system|popen"
@@ -40,7 +40,7 @@ PER_PROCESS_SHELL = re.compile(r"\$\$|\$\{?(S?RANDOM|BASHPID|PPID)\b|\b(mktemp|d
 
 
 def conda_folders() -> list[str]:
-    """The folders of scripts and variables that activating this process's conda env has used."""
+    """Returns the folders of scripts and variables that activated this process's conda env."""
     prefix = os.environ.get("CONDA_PREFIX")
     return [f"{prefix}/etc/conda/{name}.d" for name in ("activate", "env_vars")] if prefix else []
 
@@ -67,7 +67,7 @@ class StartupCode:
                 self.python_lines[path] = read_text(path).split("\n")
 
     def variables(self) -> set[str]:
-        """The names of the variables that the Python code may have read."""
+        """Returns the names of the variables that the Python code may have read."""
         names = set()
         for text in map("\n".join, self.python_lines.values()):
             if ANY_READ.search(READ_BY_NAME.sub("", text)):
@@ -77,7 +77,7 @@ class StartupCode:
         return names
 
     def hazard(self) -> str:
-        """Return why the code has to run in every worker, or an empty text."""
+        """Returns why the code has to run in every worker, or ""."""
         scripts = (path for path in self.conda_files if path.endswith(".sh"))
         shell_lines = {path: read_text(path).split("\n") for path in scripts}
         for pattern, files in (

@@ -27,7 +27,7 @@ from .sources import FailedImports, list_sources
 from .startup import StartupCode
 from .threads import ThreadPools
 
-# What Ray imports as every worker starts, but not with its script. Not every Ray or node has each.
+# Modules that every worker imports late in its start. Not every Ray version or node has them all.
 LATE_IMPORTS = ("ray._common.usage.usage_lib", "uvloop")
 
 
@@ -35,19 +35,22 @@ def signals_in(mask: int) -> set[int]:
     return {number for number in signal.valid_signals() if mask >> (number - 1) & 1}
 
 
-def inherit(order: dict[str, Any]) -> None:
-    """Become what the raylet's own child is."""
-    signal.pthread_sigmask(signal.SIG_SETMASK, signals_in(order["blocked_signals"]))
-    for number in signals_in(order["ignored_signals"]) - {signal.SIGCHLD}:
+def inherit(config: dict[str, Any]) -> None:
+    """Applies the signal state, umask and file limit that a child of the raylet would inherit."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, signals_in(config["blocked_signals"]))
+    for number in signals_in(config["ignored_signals"]) - {signal.SIGCHLD}:
         signal.signal(number, signal.SIG_IGN)
-    os.umask(order["umask"])
+    os.umask(config["umask"])
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(order["open_files"], most), most))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(config["open_files"], most), most))
 
 
 @contextlib.contextmanager
 def tied_to_host() -> Iterator[None]:
-    """Its stdin is a socket, whose closing then raises SIGIO. A hung import would not notice."""
+    """Ends this process if the host dies, even during a hung import.
+
+    Stdin is a socket to the host. Inside this context, the closing of that socket raises SIGIO.
+    """
     tie = os.dup(0)
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
@@ -61,7 +64,8 @@ def tied_to_host() -> Iterator[None]:
 def import_ray(script: types.CodeType) -> None:
     import ray._raylet
 
-    ray._raylet.setproctitle("rayenv-template")  # It cannot find its place once variables change.
+    # Call this early: setproctitle cannot find the title's memory once variables have changed.
+    ray._raylet.setproctitle("rayenv-template")
     exec(script, {"__name__": "imports", "__file__": sys.argv[0]})
     for name in LATE_IMPORTS:
         with contextlib.suppress(ImportError):
@@ -71,7 +75,7 @@ def import_ray(script: types.CodeType) -> None:
 
 
 def unbuffer_output() -> None:
-    """Do as Ray's script does, since a preload may keep sys.stdout or sys.stderr."""
+    """Unbuffers output before Ray's script does, since a preload may keep sys.stdout or stderr."""
     import ray._private.utils
 
     sys.stdout, sys.stderr = (
@@ -82,7 +86,7 @@ def unbuffer_output() -> None:
 def load(
     script: types.CodeType, preload: list[str], reads: EnvDependencies, pools: ThreadPools
 ) -> str:
-    """Return why this process must not be forked, or an empty text."""
+    """Imports Ray and the preloads. Returns why this process must not be forked, or ""."""
     baseline = Baseline()
     step = "importing Ray"
     try:
@@ -91,7 +95,7 @@ def load(
         if not preload:
             return baseline.hazard()
         unbuffer_output()
-        with pools.of_one_thread():
+        with pools.single_threaded():
             preloader = Preloader(reads, pools)
             for name in preload:
                 step = f"importing {name}"
@@ -105,42 +109,42 @@ def load(
     return ""
 
 
-def serve(orders: socket.socket, socket_path: str, order: dict[str, Any]) -> socket.socket:
-    """Return in each fork, with its connection. The template itself ends as their reaper."""
+def serve(fork_requests: socket.socket, socket_path: str, config: dict[str, Any]) -> socket.socket:
+    """Returns in each fork, with the fork's connection. The template ends as the forks' reaper."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Ray's memory monitor waits for pids to go.
     with contextlib.suppress(OSError):
-        while orders.recv(1):
-            # Made first, so that the agent sees the end of a fork that never gets to say anything.
+        while fork_requests.recv(1):
+            # Connect before forking, so that the agent sees the death of a fork that sends nothing.
             connection = messages.connect_to(socket_path)
-            messages.send(connection, {"type": "fork", "template_id": order["id"]})
+            messages.send(connection, {"type": "fork", "template_id": config["id"]})
             if os.fork() == 0:
                 return connection
             connection.close()
-    os.execve(order["reaper"], [order["reaper"], "--reap"], {})
+    os.execve(config["reaper"], [config["reaper"], "--reap"], {})
 
 
-def serve_forks(socket_path: str, order: dict[str, Any]) -> Fork:
-    """Load the template. This returns only in its forks."""
-    inherit(order)
+def serve_forks(socket_path: str, config: dict[str, Any]) -> Fork:
+    """Loads the template, and forks on request. Returns only in the forks."""
+    inherit(config)
     interposer = Interposer()
     startup = StartupCode(interposer)
-    reads, pools = EnvDependencies(interposer, startup.variables()), ThreadPools(order["preload"])
+    reads, pools = EnvDependencies(interposer, startup.variables()), ThreadPools(config["preload"])
     failed_imports = FailedImports()
     with tied_to_host():
         script = ray_script.compile_script(sys.argv[0])
-        hazard = startup.hazard() or load(script, order["preload"], reads, pools)
+        hazard = startup.hazard() or load(script, config["preload"], reads, pools)
     failed_imports.stop()
     sources = list_sources(interposer, startup, failed_imports)
     if not interposer.is_complete:
         hazard = hazard or "rayenv-interposer.so could not record what the template has read"
     on_child = signal.getsignal(signal.SIGCHLD)
-    if on_child == signal.SIG_DFL and signal.SIGCHLD in signals_in(order["ignored_signals"]):
+    if on_child == signal.SIG_DFL and signal.SIGCHLD in signals_in(config["ignored_signals"]):
         on_child = signal.SIG_IGN
     sys.stdout.flush()
     sys.stderr.flush()
-    with messages.connect_to(socket_path) as orders:
+    with messages.connect_to(socket_path) as fork_requests:
         loaded = {"hazard": hazard, "variables_read": reads.patterns(), "sources": sources}
-        messages.send(orders, {"type": "template", "template_id": order["id"], **loaded})
-        connection = serve(orders, socket_path, order)
+        messages.send(fork_requests, {"type": "template", "template_id": config["id"], **loaded})
+        connection = serve(fork_requests, socket_path, config)
     signal.signal(signal.SIGCHLD, on_child)
-    return Fork(socket_path, connection, script, reads, pools, order["runs_ahead"])
+    return Fork(socket_path, connection, script, reads, pools, config["runs_ahead"])

@@ -32,7 +32,7 @@ def openblas_resizer(library: ctypes.CDLL, path: str) -> Resizer:
 
 
 def mkl_resizer(library: ctypes.CDLL, path: str) -> Resizer:
-    """MKL is a dozen libraries, of which only some have the function."""
+    """MKL consists of a dozen libraries, and only some of them have the function."""
     return getattr(library, "MKL_Set_Num_Threads", lambda size: None)
 
 
@@ -53,9 +53,10 @@ def openmp_resizer(library: ctypes.CDLL, path: str) -> Resizer:
 
 
 def find_gnu_openmp_default(library: ctypes.CDLL, path: str) -> ctypes.c_ulong:
-    """Return the variable in which libgomp keeps OMP_NUM_THREADS, which it does not export.
+    """Returns the unexported variable in which libgomp keeps OMP_NUM_THREADS.
 
-    It is the word of the library's data whose change shows in a thread with no setting of its own.
+    The search changes each candidate word of the library's data, and checks whether the change
+    shows in a thread that has no thread count of its own.
     """
     found = []
 
@@ -102,13 +103,13 @@ def numexpr_resizer(library: ctypes.CDLL, path: str) -> Resizer:
 
 @dataclasses.dataclass
 class PoolKind:
-    path_parts: tuple[str, ...]  # The path of a file that reads the variables has one of these.
+    path_parts: tuple[str, ...]  # A file belongs to the library if its path contains one of these.
     make_resizer: Callable[[ctypes.CDLL, str], Resizer]
-    own_variables: tuple[str, ...] = ()  # These win over OMP_NUM_THREADS.
+    own_variables: tuple[str, ...] = ()  # These variables override OMP_NUM_THREADS.
     is_capped: bool = False  # Whether the library starts no more threads than there are cores.
 
     def wanted_size(self) -> int:
-        """What the library would choose if it read the variables now."""
+        """Returns the size that the library would choose if it read the variables now."""
         cores = len(os.sched_getaffinity(0))
         for name in (*self.own_variables, OMP_THREADS):
             value = os.environ.get(name, "").partition(",")[0]
@@ -129,14 +130,14 @@ POOL_KINDS = (
         is_capped=True,
     ),
     PoolKind(("/libgomp", "/libiomp5", "/libomp.", "/libomp-"), openmp_resizer),
-    # These come after OpenMP, since they set the main thread's OpenMP count too.
+    # MKL and PyTorch come after OpenMP, since they set the main thread's OpenMP count too.
     PoolKind(("/libmkl_",), mkl_resizer, ("MKL_NUM_THREADS",), is_capped=True),
     PoolKind(("/libtorch_cpu",), torch_resizer, ("MKL_NUM_THREADS",), is_capped=True),
     PoolKind(("/libarrow.",), arrow_resizer),
     PoolKind(("numexpr/",), numexpr_resizer, ("NUMEXPR_NUM_THREADS",)),
 )
 POOL_VARIABLES = {OMP_THREADS, *(name for kind in POOL_KINDS for name in kind.own_variables)}
-# In a plain worker, the import of one of these loads a library with a pool.
+# In a plain worker, importing one of these packages loads a library with a thread pool.
 PACKAGES_WITH_POOLS = ("numexpr", "numpy", "pyarrow", "scipy", "sklearn", "torch")
 
 
@@ -159,12 +160,15 @@ class ThreadPools:
     def __init__(self, preload: list[str]) -> None:
         self.packages = {*PACKAGES_WITH_POOLS, *(name.partition(".")[0] for name in preload)}
         self.pools: list[Pool] = []
-        # The variables that Ray will set for each lease. It leaves those that have a value alone.
+        # The variables that Ray will set for each lease. Ray skips those that are already set.
         self.lease_variables: set[str] = set()
 
     @contextlib.contextmanager
-    def of_one_thread(self) -> Iterator[None]:
-        """Within this, remove from `lease_variables` each that gets a value of its own."""
+    def single_threaded(self) -> Iterator[None]:
+        """Sets `lease_variables` to 1 inside the context, so that libraries load with one thread.
+
+        The caller must remove from `lease_variables` each variable that a preload sets.
+        """
         from ray._private import ray_constants
 
         names = getattr(ray_constants, "get_num_threads_env_vars", lambda: [OMP_THREADS])()
@@ -178,7 +182,7 @@ class ThreadPools:
         """Raises if a library's pool cannot be resized."""
         libraries = loaded_libraries()
         for kind in POOL_KINDS:
-            # Ray may resize PyTorch's pool at a lease, so then no size is taken for granted.
+            # Ray may resize PyTorch's pool at a lease. Size 0 makes the first lease always resize.
             size = 0 if OMP_THREADS in self.lease_variables else kind.wanted_size()
             for path in filter(kind.has, libraries):
                 resize = kind.make_resizer(ctypes.CDLL(path, os.RTLD_NOLOAD), path)
