@@ -1,4 +1,7 @@
-"""Plugins from other versions and other compilers. test_nodes.py has a later major version."""
+"""Plugins built for other ABI versions or with other compilers.
+
+tests/cluster/test_nodes.py covers a plugin of a later major version.
+"""
 
 import shutil
 import subprocess
@@ -45,12 +48,12 @@ def test_a_c_plugin_built_for_the_first_release_works(load):
     assert "released_abi: deleted" in agent.all_logs()
 
 
-def test_a_plugin_of_a_later_minor_version(load):
+def test_a_plugin_built_for_a_later_minor_abi_version_works(load):
     agent = load(BUILT / "later_abi.so")
     assert abi_of(agent, "later_abi") == "1.99"
     assert agent.create_worker("w", {"later_abi": 1}).env["LATER"] == b"absent"
 
 
-def test_a_plugin_of_another_compiler_and_standard_library(load, built_with_libcxx):
+def test_a_plugin_built_with_clang_and_libcxx_works(load, built_with_libcxx):
     agent = load(built_with_libcxx, greeting="Ahoy")
     assert agent.create_worker("w", {"hello": {}}).env["HELLO_GREETING"] == b"Ahoy, worker w"

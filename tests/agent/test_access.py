@@ -1,4 +1,4 @@
-"""Only the agent's user gets in."""
+"""Only the agent's user can reach its sockets and files."""
 
 import stat
 import subprocess
@@ -10,7 +10,8 @@ import pytest
 
 from support.common import from_folder, make_wheel, require, until
 
-# It opens the socket's folder as root, so that only the agent's own check is left.
+# This script connects as another user. It enters the socket's folder while it is still root, so
+# that only the agent's own check can refuse the connection.
 STRANGER = """
 import os, socket, sys
 os.chdir(sys.argv[1])
@@ -32,7 +33,7 @@ def test_sockets_records_and_the_store_are_in_private_folders(agent, folder):
 
 
 @pytest.mark.parametrize("name", ["launch", "gRPC"])
-def test_another_user_is_refused_even_if_the_modes_let_them_in(agent, name):
+def test_another_user_is_refused_even_if_the_sockets_mode_allows_access(agent, name):
     mapped = int(Path("/proc/self/uid_map").read_text().split()[2])
     require(mapped > 65534, "it takes root to be another user")
     agent.sockets.chmod(0o755)
@@ -42,7 +43,7 @@ def test_another_user_is_refused_even_if_the_modes_let_them_in(agent, name):
     until(lambda: f"refused user 65534 on the {name} socket" in agent.all_logs())
 
 
-def test_one_port_is_on_the_nodes_address_and_the_other_on_loopback(start_agent):
+def test_the_agent_listens_on_the_nodes_address_and_the_dashboard_on_loopback(start_agent):
     agent = start_agent(flags=["--node-ip-address=127.0.0.2"])
     page = urlsplit(agent.call("GetNode").dashboard_url)
     sockets = [

@@ -1,4 +1,4 @@
-"""Whatever Python's zipfile and tarfile read unpacks, and nothing lands outside the folder."""
+"""The agent unpacks what zipfile and tarfile can read, and writes only inside the target folder."""
 
 import gzip
 import importlib.util
@@ -33,7 +33,7 @@ def pack(request, folder):
 
 
 def unpacked(agent, uri):
-    """Each file's text, and each link's target as a Path."""
+    """Maps each path in the unpacked archive to the file's text, or the link's target as a Path."""
     root = Path(agent.job({"working_dir": uri}, "import os; print(os.getcwd())"))
     paths = [path for path in root.rglob("*") if path.is_symlink() or path.is_file()]
     return {
@@ -42,7 +42,7 @@ def unpacked(agent, uri):
     }
 
 
-def test_a_desktop_zip_unpacks_as_the_project(agent, folder):
+def test_a_zip_from_macos_unpacks_without_its_macosx_folder(agent, folder):
     files = {"__MACOSX/app/._x": "", "app/run.sh": "echo ran", "app/données/read me.txt": "hello"}
     uri = make_zip(folder / "app (1).zip", files)
     assert unpacked(agent, uri) == {"run.sh": "echo ran", "données/read me.txt": "hello"}
@@ -54,11 +54,11 @@ def test_a_tar_with_a_mac_folder_has_two_top_folders_as_under_ray(agent, folder)
     assert unpacked(agent, make_tar(folder / "a.tar.gz", files)) == files
 
 
-def test_an_empty_zip_is_an_empty_folder(agent, folder):
+def test_an_empty_zip_unpacks_to_an_empty_folder(agent, folder):
     assert unpacked(agent, make_zip(folder / "empty.zip", {})) == {}
 
 
-def test_names_are_unchanged(agent, pack):
+def test_unusual_file_names_are_unpacked_unchanged(agent, pack):
     files = {"cafe\u0301.txt": "1", "caf\u00e9.txt": "2", "a\\b": "3", " a:b?.": "4", "한글": "5"}
     assert unpacked(agent, pack(files)) == files
 
@@ -72,7 +72,7 @@ def test_only_a_lone_top_folder_is_stripped(agent, pack):
         assert unpacked(agent, pack(files)) == files
 
 
-def test_what_leads_out_of_the_folder_is_left_out(agent, pack, folder):
+def test_members_and_links_that_lead_outside_the_folder_are_skipped(agent, pack, folder):
     files = {
         "main.py": "",
         "../../../../../../evil": "x",
@@ -88,8 +88,8 @@ def test_what_leads_out_of_the_folder_is_left_out(agent, pack, folder):
     assert "left out of the archive" in agent.all_logs()
 
 
-def test_zips_as_other_tools_write_them(agent, folder):
-    # Dropbox starts with an entry for the root.
+def test_zips_from_dropbox_zipapp_windows_and_macos_unpack(agent, folder):
+    # A zip from Dropbox starts with an entry for the root.
     assert unpacked(agent, make_zip(folder / "a.zip", {"/": "", "a": "1"})) == {"a": "1"}
     zipapp.create_archive(
         write_files(folder / "app", {"__main__.py": "2"}), folder / "b.zip", "python"
@@ -100,7 +100,7 @@ def test_zips_as_other_tools_write_them(agent, folder):
         from_windows.create_system = 0
         archive.writestr(from_windows, "3")
         archive.writestr("caf__", "")
-    # macOS writes UTF-8 and does not say so.
+    # macOS writes names in UTF-8 without setting the zip's UTF-8 flag.
     (folder / "c.zip").write_bytes(
         (folder / "c.zip").read_bytes().replace(b"caf__", "café".encode())
     )
@@ -115,7 +115,7 @@ def test_a_tar_may_end_with_a_zip_and_a_gzip_with_padding(agent, folder):
     assert agent.shell({"working_dir": f"file://{folder}/b.tar.gz"}, "ls") == "inner.zip"
 
 
-def test_a_damaged_archive_leaves_nothing(agent, pack, folder):
+def test_a_damaged_archive_fails_the_setup_and_leaves_no_files(agent, pack, folder):
     uri = pack({"fine": "", "large": random.Random(1).randbytes(100_000).hex()})
     whole = (path := Path(uri.removeprefix("file://"))).read_bytes()
     for damaged in (whole[: len(whole) // 2], b"<html>", b""):
@@ -126,10 +126,10 @@ def test_a_damaged_archive_leaves_nothing(agent, pack, folder):
     assert agent.envs_in_use() == []
 
 
-def test_too_many_members_are_refused(pack, folder):
+def test_an_archive_with_too_many_members_is_refused(pack, folder):
     spec = importlib.util.spec_from_file_location("unpacker", INSTALLED / "_fetch/unpack.py")
     spec.loader.exec_module(unpacker := importlib.util.module_from_spec(spec))
-    unpacker.MOST_MEMBERS = 2  # Python takes a minute to list as many as the real limit.
+    unpacker.MOST_MEMBERS = 2  # Python takes a minute to list the real limit's number of members.
     for names, answer in (("ab", "notice"), ("abc", "more than 2 members")):
         archive = pack(dict.fromkeys(names, "")).removeprefix("file://")
         assert answer in str(unpacker.main(archive, f"{folder}/{names}", "whole"))
@@ -148,12 +148,12 @@ def test_a_sparse_file_keeps_its_size_and_a_file_may_be_listed_twice(agent, fold
     assert agent.shell(env, "stat -c%s file hole tail").split() == ["4", "1048576", "1048576"]
 
 
-def test_a_flipped_bit_in_a_gzip_is_noticed(agent, folder):
+def test_a_flipped_bit_in_a_gzip_fails_the_setup(agent, folder):
     (folder / "in").mkdir()
     (folder / "in/file").write_bytes(content := random.Random(1).randbytes(200_000))
     env = tar(folder, "--gzip", "file")
     damaged = bytearray((folder / "a.tar.gz").read_bytes())
-    damaged[damaged.index(content[100_000:100_008])] ^= 1  # Random bytes are stored as they are.
+    damaged[damaged.index(content[100_000:100_008])] ^= 1  # gzip leaves random bytes as is.
     (folder / "a.tar.gz").write_bytes(damaged)
     with pytest.raises(SetupFailed, match="gzip checksum is wrong"):
         agent.create(env)

@@ -1,4 +1,4 @@
-"""Each gets an error that names the cause, leaks no reference, and leaves the agent serving."""
+"""A bad request gets an error with its cause, leaks no reference, and leaves the agent serving."""
 
 import os
 import socket
@@ -79,7 +79,7 @@ BAD_ENVS = [
 
 
 @pytest.mark.parametrize(("env", "message"), BAD_ENVS, ids=[case[1] for case in BAD_ENVS])
-def test_bad_env(agent, env, message):
+def test_a_bad_env_fails_with_its_cause_and_the_agent_keeps_serving(agent, env, message):
     with pytest.raises(SetupFailed, match=message) as failure:
         agent.create(env)
     assert agent.envs_in_use() == []
@@ -87,7 +87,7 @@ def test_bad_env(agent, env, message):
     assert agent.create({"env_vars": {"A": "1"}})
 
 
-def test_bad_request_fields(agent, folder):
+def test_bad_request_fields_fail_with_their_cause(agent, folder):
     with pytest.raises(SetupFailed, match="malformed request"):
         agent.create({}, body=b"\x0a\xff\xff")
     with pytest.raises(SetupFailed, match="job_id must be"):
@@ -102,7 +102,7 @@ def test_bad_request_fields(agent, folder):
     assert agent.envs_in_use() == []
 
 
-def test_bad_http(agent):
+def test_bad_http_requests_get_errors_and_a_stalled_request_blocks_nothing(agent):
     def raw(data):
         with socket.create_connection(("127.0.0.1", agent.port)) as connection:
             connection.sendall(data)
@@ -130,7 +130,7 @@ def test_unknown_fields_can_be_made_an_error(start_agent):
         agent.create({"cgroups": {}})
 
 
-def test_a_preference_that_cannot_be_met_is_a_warning_and_the_worker_runs(agent):
+def test_unenforceable_soft_resource_control_is_a_warning_and_the_worker_runs(agent):
     agent.create_worker("w", {"resource_control": {"enable": True}})
     agent.call("UpdateForWorker", worker_id="w", grant={"CPU": 1})
     assert "workers run without resource_control on this node" in agent.all_logs()
@@ -138,7 +138,7 @@ def test_a_preference_that_cannot_be_met_is_a_warning_and_the_worker_runs(agent)
     assert "resource_control has no effect until its key 'enable' is true" in agent.all_logs()
 
 
-def test_a_node_without_podman_says_so(start_agent):
+def test_missing_podman_fails_only_envs_that_name_an_image(start_agent):
     agent = start_agent(config={"plugins": {"container": {"options": {"podman": ["/no/podman"]}}}})
     with pytest.raises(SetupFailed, match="(?s)cannot run '/no/podman'.*install podman"):
         agent.create({"image_uri": "a"})
@@ -147,7 +147,7 @@ def test_a_node_without_podman_says_so(start_agent):
     ]
 
 
-def test_the_port_needs_rays_token_when_that_is_on(start_agent):
+def test_the_http_port_requires_rays_token_when_token_auth_is_on(start_agent):
     agent = start_agent({"RAY_AUTH_TOKEN": "right"}, flags=["--token-auth"])
     tries = [{}, {"Authorization": "Bearer wrong"}, {"Authorization": "Bearer right"}]
     assert [agent.http("/get_runtime_envs_info", headers=h)[0] for h in tries] == [401, 403, 200]

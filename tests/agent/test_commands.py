@@ -11,12 +11,12 @@ from support.agent import JOB
 from support.cluster import run
 from support.common import COMMANDS, until
 
-# Real cgroups and podman are for tests/guest/test_doctor.py.
+# These variables switch off two plugins. tests/guest/test_doctor.py covers real cgroups and podman.
 NEITHER = {f"RAY_RUNTIME_ENV_PLUGIN_{name}": "off" for name in ("CGROUP", "CONTAINER")}
 TOKEN = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": "a-token"}
 
 
-def test_every_command_has_help_with_an_example_and_refuses_nonsense():
+def test_every_command_has_help_with_an_example_and_refuses_unknown_flags():
     commands, seen = [[]], []
     while commands:
         words = commands.pop()
@@ -79,14 +79,14 @@ def test_logs_with_follow_waits_for_setups_until_the_node_stops(agent):
 
 
 def doctor(env):
-    """The exit code, and the findings that are not ok."""
+    """Returns the exit code of `rayenv doctor`, and its findings that are not ok."""
     result = run("rayenv", "doctor", "--json", env=TOKEN | env)
     findings = json.loads(result.stdout)["findings"]
     assert all(bool(each["fix"]) == (each["result"] != "ok") for each in findings)
     return result.returncode, [each for each in findings if each["result"] != "ok"]
 
 
-def test_doctor_passes_a_sound_node():
+def test_doctor_passes_a_healthy_node():
     assert doctor(NEITHER) == (0, [])
     output = run("rayenv", "doctor", env=NEITHER).stdout
     for check in ("ray", "config", "store", "plugins"):
@@ -109,7 +109,7 @@ def test_doctor_passes_a_sound_node():
         ({"RAYENV_DASHBOARD": "192.0.2.1:80"}, "dashboard", "cannot listen", "RAYENV_DASHBOARD"),
     ],
 )
-def test_doctor_finds_what_would_stop_a_node(folder, env, check, text, fix):
+def test_doctor_reports_settings_that_would_stop_a_node(folder, env, check, text, fix):
     (folder / "node.yaml").write_text("store_sise: 1Gi")
     env = {name: value.replace("FOLDER", str(folder)) for name, value in env.items()}
     code, (finding,) = doctor(NEITHER | env)
@@ -118,14 +118,14 @@ def test_doctor_finds_what_would_stop_a_node(folder, env, check, text, fix):
 
 
 @pytest.mark.parametrize(("version", "result"), [("2.53.0", "error"), ("2.99.0", "warning")])
-def test_doctor_judges_rays_version(folder, version, result):
+def test_doctor_fails_an_older_ray_and_warns_of_a_newer_ray(folder, version, result):
     (folder / "sitecustomize.py").write_text(f"import ray; ray.__version__ = {version!r}")
     _, (finding,) = doctor(NEITHER | {"PYTHONPATH": str(folder)})
     assert (finding["check"], finding["result"]) == ("ray", result)
     assert version in finding["text"]
 
 
-def test_doctor_warns_of_what_only_some_jobs_need(folder):
+def test_doctor_only_warns_of_a_missing_token_podman_or_cgroup(folder):
     options = {"podman": [str(folder / "none")]}
     (folder / "node.yaml").write_text(json.dumps({"plugins": {"container": {"options": options}}}))
     env = {"RAYENV_CONFIG": str(folder / "node.yaml"), "RAY_AUTH_TOKEN": "", "HOME": str(folder)}

@@ -1,4 +1,4 @@
-"""Requests that come in pieces, on one connection, or many at once."""
+"""HTTP requests that arrive in pieces, share a connection, or arrive at the same time."""
 
 import contextlib
 import json
@@ -36,7 +36,7 @@ def context_from(stream):
     return reply.serialized_runtime_env_context
 
 
-def test_one_connection_takes_requests_in_any_pieces(agent):
+def test_one_connection_serves_split_chunked_and_pipelined_requests(agent):
     context, body = agent.create(CACHED), body_of(CACHED)
     chunks = b"".join(b"%x\r\n%b\r\n" % (len(part), part) for part in (body[:5], body[5:], b""))
     with connect(agent) as connection, connection.makefile("rb") as stream:

@@ -1,4 +1,4 @@
-"""The page in a real browser, and /metrics through Prometheus's own parser."""
+"""The dashboard page in a real browser, and /metrics read with Prometheus's own parser."""
 
 import json
 import socket
@@ -31,7 +31,7 @@ def shown(browser, selector, text):
     return until(lambda: [each for each in texts(browser, selector) if text in each])[0]
 
 
-def test_the_page_follows_a_node(agent, browser, folder, journal):
+def test_the_page_shows_setups_workers_and_failures_as_they_happen(agent, browser, folder, journal):
     status = report("status", "--node-id", agent.node_id)
     browser.get(status["dashboard_url"])
     browser.get_log("browser")
@@ -93,7 +93,7 @@ def test_the_page_follows_a_node(agent, browser, folder, journal):
     shown(browser, "#link", "does not answer")
 
 
-def test_with_a_token_nothing_shows_without_it(start_agent, browser):
+def test_with_token_auth_the_dashboard_shows_nothing_without_the_token(start_agent, browser):
     url = url_of(start_agent(TOKEN, flags=["--token-auth"]))
     for path in ("/", "/page.json", "/metrics"):
         assert fetch(url, path)[0] == 401
@@ -110,7 +110,7 @@ def test_with_a_token_nothing_shows_without_it(start_agent, browser):
     assert "the-token" not in browser.current_url and browser.get_cookies() == []
 
 
-def test_it_only_reads_and_only_under_its_own_name(agent):
+def test_the_dashboard_refuses_posts_other_paths_and_foreign_host_names(agent):
     url = url_of(agent)
     assert fetch(url, "/page.json", "POST")[0] == 405
     assert fetch(url, "/../rayenv.yaml")[0] == 404
@@ -118,7 +118,7 @@ def test_it_only_reads_and_only_under_its_own_name(agent):
     assert fetch(url, "/page.json", Host="localhost:8000")[0] == 200
 
 
-def test_the_port_can_be_chosen_or_left_shut(start_agent):
+def test_the_dashboard_port_can_be_chosen_or_switched_off(start_agent):
     assert url_of(start_agent({"RAYENV_DASHBOARD": "off"})) == ""
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -126,7 +126,7 @@ def test_the_port_can_be_chosen_or_left_shut(start_agent):
     assert url == f"http://127.0.0.1:{port}" and fetch(url, "/")[0] == 200
 
 
-def test_metrics_count_what_happened(agent):
+def test_metrics_count_setups_store_hits_worker_starts_and_failures(agent):
     url = url_of(agent)
     before = metrics(url)
     assert all(name.startswith("rayenv_") for name in before)

@@ -22,14 +22,14 @@ def remount(folder):
 
 
 def served_zip(web, folder, files):
-    """Only an archive that is downloaded goes through the store."""
+    """Serves a zip and returns its URL, since only a downloaded archive goes through the store."""
     make_zip(folder / "a.zip", files)
     web.files["/a.zip"] = (folder / "a.zip").read_bytes()
     return f"{web.http}/a.zip"
 
 
 def large_env(field, web, folder):
-    """An env with a module `big` whose BUILD takes 2 MiB."""
+    """Returns an env with a module `big` whose BUILD takes 2 MiB."""
     text = os.urandom(MIB).hex()
     if field == "working_dir":
         return {field: served_zip(web, folder, {"big.py": f"BUILD = {text!r}"})}
@@ -38,7 +38,7 @@ def large_env(field, web, folder):
 
 
 @pytest.mark.parametrize("field", ["working_dir", "pip", "uv"])
-def test_a_full_disk_fails_the_setup_and_the_next_try_is_whole(remount, agent, web, folder, field):
+def test_a_full_disk_fails_the_setup_and_the_next_try_works(remount, agent, web, folder, field):
     env = large_env(field, web, folder)
     with pytest.raises(SetupFailed, match="No space left on device"):
         agent.create(env)

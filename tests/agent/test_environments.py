@@ -1,4 +1,4 @@
-"""References, shared builds, time-outs, rollback and conflicts."""
+"""The lifetime of an env: references, shared setups, time-outs, rollback and setup logs."""
 
 import fcntl
 import json
@@ -33,7 +33,7 @@ def test_hooks_run_by_priority_then_name_and_deletes_in_reverse(agent, journal):
     ]
 
 
-def test_configured_priority_changes_the_order(start_agent):
+def test_a_configured_priority_changes_the_plugin_order(start_agent):
     agent = start_agent(config={"plugins": {"last": {"priority": 0}}})
     names = [plugin.name for plugin in agent.call("ListPlugins").plugins]
     assert " ".join(names) == (
@@ -42,7 +42,7 @@ def test_configured_priority_changes_the_order(start_agent):
     )
 
 
-def test_both_spellings_of_an_env_share_one_count(agent, journal):
+def test_two_json_spellings_of_an_env_share_one_reference_count(agent, journal):
     spaced, compact = b'{"first": {"x": "\\u00e9"}}', '{"first":{"x":"é"}}'.encode()
     assert agent.create(spaced) == agent.create(compact)
     (state,) = agent.info().runtime_env_states
@@ -60,14 +60,14 @@ def test_both_spellings_of_an_env_share_one_count(agent, journal):
         agent.delete(compact)
 
 
-def test_info_honours_its_limit(agent):
+def test_get_runtime_envs_info_honours_its_limit(agent):
     for number in range(3):
         agent.create({"first": number})
     assert (len(agent.info(limit=2).runtime_env_states), agent.info(limit=2).total) == (2, 3)
     assert len(agent.info(limit=-1).runtime_env_states) == 3
 
 
-def test_waiters_share_one_build_and_slow_work_blocks_nothing(agent, journal, folder):
+def test_requests_share_one_setup_and_a_slow_setup_blocks_nothing(agent, journal, folder):
     slow = {"first": {"wait": ["create", str(folder / "go")]}}
     with ThreadPoolExecutor(30) as pool:
         waiters = [pool.submit(agent.create, slow) for _ in range(30)]
@@ -95,7 +95,7 @@ def test_different_envs_share_one_store_entry(agent, journal, folder):
     assert {env.facts["folder"] for env in agent.envs_in_use()} == {build["detail"]}
 
 
-def test_an_entry_is_evicted_only_once_unused(start_agent, journal):
+def test_a_store_entry_is_evicted_only_when_unused(start_agent, journal):
     agent = start_agent(config={"store_size": "1B"})
     env = {"first": {"store": "key"}}
     agent.create(env)
@@ -129,7 +129,7 @@ def test_a_timeout_cancels_the_build_and_leaves_no_entry(agent, journal, folder)
     assert references(agent) == [1]
 
 
-def test_a_plugin_deaf_to_cancelling_still_times_out_and_never_overlaps(agent, journal, folder):
+def test_a_hook_that_ignores_cancelling_times_out_and_setups_never_overlap(agent, journal, folder):
     env = {"first": {"stick": ["create", str(folder / "go")]}}
     for place in ("in the plugin first", "earlier setup"):
         with pytest.raises(SetupFailed, match=f"timed out.*{place}"):
@@ -158,7 +158,7 @@ def test_a_field_may_be_given_under_plugins(agent):
     assert launch.env["X"] == b"1"
 
 
-def test_a_list_named_plugins_is_a_field_of_the_users_own(agent):
+def test_a_list_named_plugins_is_treated_as_an_unknown_field(agent):
     assert agent.shell({"plugins": ["first"], "env_vars": {"X": "1"}}, "echo $X") == "1"
     assert "no plugin knows the runtime_env field 'plugins'" in agent.all_logs()
 

@@ -1,4 +1,4 @@
-"""One of the agent's two processes stops answering or dies, and the other one deals with that."""
+"""The host or the supervisor stops answering or dies, and the other process recovers."""
 
 import contextlib
 import json
@@ -15,10 +15,10 @@ from support.dashboard import fetch
 MIB = 1 << 20
 
 
-def test_requests_and_workers_get_past_a_frozen_process(start_agent):
-    """The cases run at once, since each takes as long as the agent's time limit."""
+def test_requests_and_worker_starts_survive_a_frozen_host_or_supervisor(start_agent):
+    """The cases run at once, since each case waits for the agent's time-out."""
     idle, flooded, supervised, healthy = agents = [start_agent() for _ in range(4)]
-    # This request is more than the socket to the host holds, so the supervisor's write blocks.
+    # This request overfills the buffer of the socket to the host, so the supervisor's write blocks.
     large = {"env_vars": {"A": "1"}, "config": {"padding": "x" * (4 * MIB)}}
     frozen = [idle.host_pid, flooded.host_pid, supervised.process.pid]
     with ThreadPoolExecutor() as pool:
@@ -39,7 +39,7 @@ def test_requests_and_workers_get_past_a_frozen_process(start_agent):
     assert healthy.shell({"env_vars": {"A": "2"}}, "echo $A") == "2"
 
 
-def test_the_next_host_lists_the_failures_of_the_last(agent):
+def test_a_new_host_lists_the_failures_from_earlier_hosts(agent):
     with pytest.raises(SetupFailed):
         agent.create({"first": {"fail": "create"}})
     for _ in range(2):

@@ -1,4 +1,4 @@
-"""Past a stated limit comes a refusal that names it, from an agent with little memory and CPU."""
+"""An agent with little memory and CPU refuses input over a limit, and names the limit."""
 
 import contextlib
 import gzip
@@ -12,7 +12,7 @@ from support.agent import SetupFailed
 from support.cluster import run
 from support.common import until
 
-# For each process. A host that passes either dies, and its pid changes.
+# The limits apply to each process. A host that exceeds either limit dies, so the host pid changes.
 CAPS = ["prlimit", f"--data={512 << 20}", "--cpu=30"]
 MIB = 1 << 20
 DOUBLING = {f"V{n:02}": f"$V{n - 1:02}$V{n - 1:02}" if n else "x" for n in range(64)}
@@ -44,17 +44,17 @@ ENVS = {
 
 
 @pytest.mark.parametrize("message", ENVS)
-def test_an_env(agent, message):
+def test_an_env_over_a_limit_is_refused(agent, message):
     with pytest.raises(SetupFailed, match=message):
         agent.create(ENVS[message]())
 
 
-def test_log_files(agent):
+def test_too_many_log_files_are_refused(agent):
     with pytest.raises(SetupFailed, match="limit of 64 files"):
         agent.create({}, log_files=[f"{n}.log" for n in range(100_000)])
 
 
-def test_an_archive(agent, folder):
+def test_an_archive_over_the_size_limit_is_refused(agent, folder):
     member = tarfile.TarInfo("file")
     member.size = 129 << 30
     (folder / "a.tar.gz").write_bytes(gzip.compress(member.tobuf() + bytes(MIB)))
@@ -62,7 +62,7 @@ def test_an_archive(agent, folder):
         agent.create({"working_dir": f"file://{folder}/a.tar.gz"})
 
 
-def test_a_download(agent, web):
+def test_a_download_over_the_size_limit_is_refused(agent, web):
     web.files["/a.zip"], web.stated_size = b"PK", 129 << 30
     with pytest.raises(SetupFailed, match="limit of 128GiB"):
         agent.create({"working_dir": f"{web.http}/a.zip"})
@@ -81,7 +81,7 @@ YAMLS = {
 
 
 @pytest.mark.parametrize("message", YAMLS)
-def test_a_yaml_file(folder, message):
+def test_a_malformed_or_oversized_yaml_file_is_refused(folder, message):
     (folder / "env.yaml").write_text(YAMLS[message])
     as_env = run("rayenv", "prepare", folder / "env.yaml", prefix=CAPS)
     as_config = run("rayenv", "cache", env={"RAYENV_CONFIG": f"{folder}/env.yaml"}, prefix=CAPS)
@@ -97,7 +97,7 @@ def test_a_yaml_file(folder, message):
         (16, "Content-Length: 16777216\r\n\r\n", b"256MiB in all"),
     ],
 )
-def test_open_requests(agent, count, header, message):
+def test_requests_over_the_connection_or_size_limits_are_refused(agent, count, header, message):
     def connect():
         connection = socket.create_connection(("127.0.0.1", agent.port), timeout=60)
         if header:
@@ -106,7 +106,8 @@ def test_open_requests(agent, count, header, message):
 
     with contextlib.ExitStack() as stack:
         answered = stack.enter_context(selectors.DefaultSelector())
-        for _ in range(count + 1):  # The kernel hands over silent ones in any order.
+        # The kernel hands over silent connections in any order, so any of them may be refused.
+        for _ in range(count + 1):
             answered.register(stack.enter_context(connect()), selectors.EVENT_READ)
         ((refused, _),) = answered.select(60)
         assert message in refused.fileobj.makefile("rb").read()

@@ -1,4 +1,4 @@
-"""A slow inspect_worker costs its worker, the other workers and the plugin nothing."""
+"""A slow inspect_worker hook does not harm its worker, other workers or the plugin."""
 
 import contextlib
 import subprocess
@@ -31,13 +31,14 @@ def slow_probe(folder, manner):
 
 
 @pytest.mark.parametrize("in_process", [False, True])
-def test_an_inspection_past_its_time_limit_deletes_and_kills_nothing(
+def test_an_inspection_past_its_timeout_deletes_and_kills_nothing(
     start_agent, journal, folder, attach
 ):
     agent = start_agent(config={"worker_hook_timeout_seconds": 1})
     attach(agent, "slow", {"first": slow_probe(folder, "stick"), "last": {"follow": 0}})
     plugin_pid = journal.wait_for(plugin="first", hook=INSPECT)["pid"]
-    # Four rounds outlast the time limit and the grace after which other hooks kill a runner.
+    # Four inspections take longer than the time-out plus the grace period. Any other hook that ran
+    # for so long would get its runner killed.
     until(lambda: len(journal.entries(plugin="last", hook=INSPECT)) >= 4)
     assert len(journal.entries(plugin="first", hook=INSPECT)) == 1
     assert is_alive(plugin_pid)
@@ -50,7 +51,7 @@ def test_an_inspection_past_its_time_limit_deletes_and_kills_nothing(
     assert journal.entries(hook="delete_for_worker") == []
 
 
-def test_slow_inspections_do_not_hold_up_those_of_other_workers(agent, journal, folder, attach):
+def test_slow_inspections_do_not_delay_other_workers_inspections(agent, journal, folder, attach):
     slow = {f"slow{number}" for number in range(8)}
     for worker_id in slow:
         attach(agent, worker_id, {"first": slow_probe(folder, "stick")})
@@ -60,7 +61,9 @@ def test_slow_inspections_do_not_hold_up_those_of_other_workers(agent, journal, 
     assert journal.entries(hook="delete_for_worker") == []
 
 
-def test_an_inspection_is_cancelled_for_a_hook_that_waits(start_agent, journal, folder, attach):
+def test_an_inspection_is_cancelled_when_another_hook_must_run(
+    start_agent, journal, folder, attach
+):
     agent = start_agent(config={"worker_hook_timeout_seconds": 3600})
     attach(agent, "slow", {"first": slow_probe(folder, "wait")})
     journal.wait_for(hook=INSPECT)

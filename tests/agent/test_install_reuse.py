@@ -1,4 +1,4 @@
-"""An install or a build is reused only where every input is equal, and is then always reused."""
+"""An install or a source build is reused if, and only if, all of its inputs are equal."""
 
 import shutil
 
@@ -23,7 +23,7 @@ NO_RETRIES = {"PIP_RETRIES": "0", "UV_HTTP_RETRIES": "0"}
 
 
 @INSTALLERS
-def test_any_variable_may_steer_a_source_build(start_agent, folder, field):
+def test_a_source_build_is_repeated_when_any_variable_changes(start_agent, folder, field):
     make_sdist(folder / "wheels", "lib", prepare=READ_FLAG)
     make_wheel(folder / "wheels", "other")
     lines, agent = from_folder(folder / "wheels", "lib==1.0"), start_agent()
@@ -35,7 +35,9 @@ def test_any_variable_may_steer_a_source_build(start_agent, folder, field):
     assert start_agent({"BUILD_OPS": "node"}).job(envs[0], value_of("lib")) == "node"
 
 
-def test_what_a_source_build_adds_to_its_virtualenv_is_in_each_install(start_agent, web, folder):
+def test_files_that_a_source_build_adds_to_its_virtualenv_are_in_each_install(
+    start_agent, web, folder
+):
     files = source_project("lib", "", folder / "journal")
     files["backend.py"] += """
 import sys
@@ -50,7 +52,7 @@ if "build_wheel" in sys.argv:
     assert start_agent().job(envs[1], look) == "words"
 
 
-def test_a_new_cluster_fills_a_target_folder_again(start_agent, folder):
+def test_a_new_cluster_fills_pips_target_folder_again(start_agent, folder):
     make_wheel(folder / "wheels", "lib")
     lines, target = from_folder(folder / "wheels", "lib==1.0"), folder / "target"
     env = {"pip": {"packages": lines, "pip_install_options": ["--target", str(target)]}}
@@ -72,7 +74,7 @@ def test_a_source_build_gets_the_jobs_own_build_tools(agent, web, folder):
     assert agent.job({"pip": lines, "env_vars": variables}, value_of("lib")) == "1.0"
 
 
-def test_a_build_that_names_its_virtualenv_is_not_shared(agent, folder):
+def test_a_build_that_embeds_its_virtualenvs_path_is_not_shared(agent, folder):
     make_sdist(folder / "wheels", "lib", prepare="import sys\nVALUE = sys.prefix")
     make_wheel(folder / "wheels", "other")
     for more in ([], ["other"]):
@@ -95,7 +97,9 @@ def test_each_job_runs_its_own_path_dependency(agent, folder, editable, place):
 
 @INSTALLERS
 @pytest.mark.parametrize("flag", ["", "-e "])
-def test_a_project_in_the_working_dir_follows_all_of_the_jobs_code(agent, folder, field, flag):
+def test_a_package_in_the_working_dir_is_reinstalled_when_any_file_changes(
+    agent, folder, field, flag
+):
     prepare = "VALUE = open('../VERSION').read()" if not flag else ""
     for value in ("old", "new"):
         files = project_files("app", value if flag else "", prepare=prepare, at="app/")
@@ -106,7 +110,7 @@ def test_a_project_in_the_working_dir_follows_all_of_the_jobs_code(agent, folder
     assert len(agent.stored(field)) == 2  # What a job writes there causes no new install.
 
 
-def test_a_new_cluster_gets_the_new_release_of_whatever_is_not_pinned(start_agent, web, folder):
+def test_a_new_cluster_gets_the_new_release_of_unpinned_packages(start_agent, web, folder):
     write_files(folder, {"win.txt": 'tool==1.0; sys_platform == "win32"', "loose.txt": "tool>=1"})
     index = "-i " + web.publish(
         make_wheel(folder, "tool"), make_wheel(folder, "app", requires=["tool"])
@@ -130,7 +134,9 @@ def test_a_new_cluster_gets_the_new_release_of_whatever_is_not_pinned(start_agen
 
 
 @INSTALLERS
-def test_pinned_lines_start_with_no_index_on_the_last_resolution(start_agent, web, folder, field):
+def test_pinned_requirements_use_the_last_install_when_the_index_is_down(
+    start_agent, web, folder, field
+):
     index = "-i " + web.publish(make_wheel(folder, "app", requires=["tool"]))
     pinned, loose = ({field: [index, line], "env_vars": NO_RETRIES} for line in ("app==1.0", "app"))
     for version in ("1.0", "2.0"):
@@ -162,7 +168,7 @@ def test_a_cluster_with_no_index_leaves_a_running_clusters_writes_alone(start_ag
 
 
 @INSTALLERS
-def test_only_the_wheels_that_an_install_could_take_count(start_agent, folder, field):
+def test_only_matching_wheels_in_find_links_cause_a_new_install(start_agent, folder, field):
     make_wheel(folder / "wheels", "tool")
     env = {field: from_folder(folder / "wheels", "tool==1.0")}
     before = (agent := start_agent()).job(env, PREFIX)
@@ -175,7 +181,7 @@ def test_only_the_wheels_that_an_install_could_take_count(start_agent, folder, f
 
 
 @INSTALLERS
-def test_a_url_is_installed_once_and_serves_while_its_server_is_busy(agent, web, folder, field):
+def test_a_url_is_installed_once_and_reused_while_its_server_fails(agent, web, folder, field):
     path = "/tool-1.0-py3-none-any.whl"
     web.files[path] = make_wheel(folder, "tool").read_bytes()
     env = {field: [web.http + path]}

@@ -1,4 +1,4 @@
-"""Real uv, conda and micromamba. tests/differential has what Ray's agent does too."""
+"""Real uv, conda and micromamba. tests/differential covers behaviour shared with Ray's agent."""
 
 import os
 import shutil
@@ -23,7 +23,7 @@ def test_uv_installs_only_what_the_node_lacks(start_agent, folder):
     packages = make_node_venv(folder / "node")
     for name in ("base", "replaced"):
         write_files(packages, package_files(name, {}))
-    make_wheel(folder, "tool", requires=["base"])  # No index here has it.
+    make_wheel(folder, "tool", requires=["base"])  # Only the node has "base".
     make_wheel(folder, "replaced", "99.0")
     env = {"uv": {"packages": from_folder(folder, "tool", "replaced==99.0"), "uv_check": True}}
     script = "tool; cd $VIRTUAL_ENV/lib/*/site-packages; echo *.dist-info"
@@ -35,7 +35,7 @@ def test_uv_installs_only_what_the_node_lacks(start_agent, folder):
     ]
 
 
-def test_uv_keys_on_the_variables_that_it_expands(agent, folder):
+def test_uv_installs_again_when_an_expanded_variable_changes(agent, folder):
     for version in ("1.0", "2.0"):
         make_wheel(folder, "tool", version)
         field = {"packages": ["tool==$V"], "uv_pip_install_options": ["--no-index", "-f", "${AT}"]}
@@ -43,7 +43,7 @@ def test_uv_keys_on_the_variables_that_it_expands(agent, folder):
         assert agent.shell(env, "tool") == version
 
 
-def test_uv_failures_give_its_words(agent, folder):
+def test_uv_failures_quote_uvs_output(agent, folder):
     make_wheel(folder, "ray", "0.1")
     make_wheel(folder, "needy", requires=["absent"])
     unchecked = {"packages": from_folder(folder, "needy"), "uv_pip_install_options": ["--no-deps"]}
@@ -79,7 +79,7 @@ def test_a_conda_env_follows_the_jobs_requirements_and_is_shared(start_agent, ch
     assert agent.python({**env, "env_vars": {"A": "1"}}, look) == seen
 
 
-def test_micromamba_serves_where_there_is_no_conda(start_agent, channel):
+def test_micromamba_is_used_where_there_is_no_conda(start_agent, channel):
     require(shutil.which("micromamba"), "micromamba is not installed")
     root = os.path.dirname(channel["CONDARC"])
     agent = start_agent({"CONDARC": channel["CONDARC"], "MAMBA_ROOT_PREFIX": root, "CONDA_EXE": ""})
@@ -112,7 +112,7 @@ def test_conda_failures_name_the_cause_and_leave_nothing(start_agent, channel, f
         start_agent({"RAY_CONDA_HOME": str(folder)}).create({"conda": "named"})
 
 
-def test_a_pinned_conda_env_outlasts_the_node_and_a_write_to_it_does_not(start_agent, channel):
+def test_a_pinned_conda_env_outlasts_the_node_but_a_jobs_writes_do_not(start_agent, channel):
     env = {"conda": {"dependencies": ["greeter==1.0"]}, "_inject_current_ray": True}
     look = "import greeter; print(greeter.VERSION, greeter.__file__)"
     first = start_agent(channel)

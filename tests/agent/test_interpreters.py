@@ -16,7 +16,7 @@ def profiled(start_agent, folder):
     return start_agent({"PATH": f"{make_profilers(folder / 'bin')}:{os.environ['PATH']}"})
 
 
-def test_nsight_goes_around_the_chosen_interpreter(profiled, folder):
+def test_nsight_wraps_the_chosen_interpreter(profiled, folder):
     make_wheel(folder, "tool")
     options = {"o": "'my report'", "t": f"$(touch {folder}/ran)", "duration": 5}
     env = {"_nsight": options, "pip": from_folder(folder, "tool"), "py_executable": "python -O"}

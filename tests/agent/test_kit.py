@@ -1,4 +1,4 @@
-"""`rayenv plugin check`, `rayenv plugins`, schemas, and plugins that come and go separately."""
+"""`rayenv plugin check`, `rayenv plugins`, schemas, and adding or removing single plugins."""
 
 import json
 import shutil
@@ -24,7 +24,7 @@ def check(file, *flags):
     [BUILT / "faulty.so", BUILT / "first_abi.so", INSTALLED / "plugins/cgroup.so"],
     ids=lambda file: file.stem,
 )
-def test_a_sound_plugin_passes_the_check(file):
+def test_a_correct_plugin_passes_plugin_check(file):
     assert check(file) == {}
 
 
@@ -48,13 +48,13 @@ def test_a_sound_plugin_passes_the_check(file):
         ("variable", "leaks", "changed the process's folder, variables or signal handlers"),
     ],
 )
-def test_the_check_finds_each_mistake(fault, name, problem):
+def test_plugin_check_finds_each_mistake(fault, name, problem):
     failed = check(BUILT / "faulty.so", "--options", json.dumps({"fault": fault}))
     assert list(failed) == [name]
     assert problem in failed[name] and "hint: " in failed[name]
 
 
-def test_the_check_explains_what_it_cannot_try():
+def test_plugin_check_explains_a_wrong_abi_and_bad_options():
     result = run("rayenv", "plugin", "check", BUILT / "future.so")
     assert "built for plugin ABI 7.3, and this rayenv has ABI 1.3" in result.stdout
     assert result.stdout.startswith("failed   ABI") and "skipped  leaks" in result.stdout
@@ -73,7 +73,7 @@ def with_config(folder, text):
     return run("rayenv", "plugins", env={"RAYENV_CONFIG": str(folder / "node.yaml")})
 
 
-def test_options_are_checked_and_listed_without_secrets(folder):
+def test_plugin_options_are_checked_and_listed_without_secrets(folder):
     section = f"plugins:\n  first:\n    load: {BUILT}/first.so\n    options:\n"
     wrong = with_config(folder, section + "      api_key: x\n      level: 11")
     assert (
@@ -101,7 +101,7 @@ def install_package(folder, package, name, file):
         shutil.copy(file, folder / package)
 
 
-def test_an_installed_plugin_is_off_until_it_is_named(folder):
+def test_an_installed_plugin_is_off_until_switched_on_by_name(folder):
     install_package(folder, "good", "first", BUILT / "first.so")
     install_package(folder, "empty", "second", None)
     for package in ("one", "two"):

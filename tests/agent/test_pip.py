@@ -1,4 +1,4 @@
-"""Real pip, on wheels made here."""
+"""Real pip, with wheels that the tests make."""
 
 import socket
 import subprocess
@@ -17,10 +17,10 @@ def shell(agent, env, script):
     return subprocess.check_output(["/bin/sh", "-ec", script], env=dict(launch.env), text=True)
 
 
-def test_installs_in_a_copy_of_the_nodes_virtualenv(start_agent, folder):
+def test_pip_installs_into_a_copy_of_the_nodes_virtualenv(start_agent, folder):
     agent = start_agent({"RAYENV_CACHE_DIR": f"{folder}/a b"}, python=sys.executable)
-    make_wheel(folder, "tool", requires=["msgpack"])  # Which the node has, and no index here.
-    make_wheel(folder, "pluggy", "99.0")  # Which the node has in another version.
+    make_wheel(folder, "tool", requires=["msgpack"])  # Only the node has msgpack.
+    make_wheel(folder, "pluggy", "99.0")  # The node has another version of pluggy.
     env = {"pip": from_folder(folder, "tool", "pluggy==99.0")}
     script = """tool
         python -c 'import msgpack, pluggy, sys; print(pluggy.VERSION, sys.prefix)'
@@ -56,7 +56,7 @@ def test_an_edited_requirements_file_takes_effect(agent, folder):
         assert shell(agent, env, "tool") == f"{version}\n"
 
 
-def test_failures_give_pips_words_and_leave_nothing(agent, folder):
+def test_pip_failures_quote_pips_output_and_leave_no_install(agent, folder):
     make_wheel(folder, "ray", "0.1")
     make_wheel(folder, "needy", requires=["absent"])
     unchecked = {"packages": from_folder(folder, "needy"), "pip_install_options": ["--no-deps"]}

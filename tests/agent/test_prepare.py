@@ -29,7 +29,7 @@ def rayenv(folder):
     return lambda *words: run("python", "-m", "rayenv", *words, **options)
 
 
-def test_a_node_uses_what_was_prepared_with_no_network(rayenv, start_agent, web, folder):
+def test_a_node_uses_a_prepared_install_with_no_network(rayenv, start_agent, web, folder):
     packages = [make_wheel(folder, "tool", requires=["lib"]), make_sdist(folder, "lib")]
     files = {"r.txt": f"--index-url {web.publish(*packages)}\ntool==1.0\n"}
     write_files(folder / "project", files)
@@ -70,12 +70,12 @@ open(dep.__file__, "w")"""
         agent.stop()
 
 
-def test_a_prepared_archive_serves_with_no_server_until_it_is_outdated(
+def test_a_prepared_archive_is_used_with_no_server_until_known_to_be_outdated(
     rayenv, start_agent, web, folder
 ):
     env, look = {"working_dir": f"{web.http}/a.zip"}, "import tool; print(tool.VERSION)"
     web.files["/a.zip"] = make_wheel(folder, "tool").read_bytes()
-    start_agent().job(env, look)  # So that `prepare` finds it stored.
+    start_agent().job(env, look)  # `prepare` will find the archive already in the store.
     (folder / "env.json").write_text(json.dumps(env))
     assert rayenv("prepare", folder / "env.json").returncode == 0
     web.files["/a.zip"] = 503
@@ -109,14 +109,14 @@ def test_prepare_takes_json_shows_progress_and_says_what_is_not_pinned(web, fold
         ("pip: [--no-index, absent]", "No matching distribution found for absent"),
     ],
 )
-def test_prepare_names_what_is_wrong(rayenv, folder, text, message):
+def test_prepare_names_the_error_in_a_bad_env_file(rayenv, folder, text, message):
     (folder / "env.yaml").write_text(text)
     result = rayenv("prepare", folder / "env.yaml")
     assert (result.returncode, result.stdout) == (1, "")
     assert message in result.stderr and "Traceback" not in result.stderr
 
 
-def test_prepare_fails_for_an_env_that_does_not_fit(web, folder):
+def test_prepare_fails_for_an_env_larger_than_the_store(web, folder):
     (folder / "node.yaml").write_text("store_size: 1k\ncache_dir: cache")
     web.files["/a.zip"] = make_wheel(folder, "tool", build="x" * 9999).read_bytes()
     (folder / "env.yaml").write_text(f"working_dir: {web.http}/a.zip")
@@ -126,7 +126,7 @@ def test_prepare_fails_for_an_env_that_does_not_fit(web, folder):
     assert result.returncode == 1 and "raise store_size" in result.stderr
 
 
-def test_cache_lists_verifies_and_prunes(rayenv, agent, folder):
+def test_the_cache_command_lists_verifies_and_prunes_entries(rayenv, agent, folder):
     where = "import os, sys; print(os.path.dirname(sys.prefix))"
     envs = {name: {"pip": from_folder(folder, name)} for name in "abc"}
     for name in envs:

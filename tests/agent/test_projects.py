@@ -1,4 +1,4 @@
-"""working_dir and py_modules live in Ray's session folder, and last as they do under Ray."""
+"""working_dir and py_modules are unpacked in Ray's session folder and kept as long as under Ray."""
 
 import hashlib
 import os
@@ -12,7 +12,7 @@ from support.common import make_wheel, make_zip, until
 WHERE = "import os; print(os.getcwd())"
 
 
-def test_a_project_has_rays_own_path(start_agent, folder):
+def test_a_project_has_the_same_path_as_under_ray(start_agent, folder):
     agent = start_agent({"RAYENV_CACHE_DIR": f"{folder}/.cache"})
     uri = make_zip(folder / "app.zip", {"a.txt": "", "b.txt": ""})
     name = "file_" + hashlib.sha1(uri.encode()).hexdigest()
@@ -25,7 +25,7 @@ def test_a_project_has_rays_own_path(start_agent, folder):
 @pytest.mark.parametrize(
     "form", ["working_dir", "an archive in py_modules", "a wheel in py_modules"]
 )
-def test_later_jobs_find_what_a_job_wrote_and_a_new_cluster_does_not(
+def test_files_written_to_a_project_reach_later_jobs_but_not_a_new_cluster(
     start_agent, web, folder, form
 ):
     web.files["/a.zip"] = web.files["*.whl"] = make_wheel(folder, "tool").read_bytes()
@@ -53,13 +53,13 @@ def test_a_changed_archive_gets_a_new_folder_and_the_old_results_stay(agent, fol
     assert Path(agent.job(env, WHERE)) == old
 
 
-def test_a_later_job_gets_the_new_archive_while_an_earlier_one_runs(agent, folder):
+def test_a_later_job_gets_the_new_archive_while_an_earlier_job_runs(agent, folder):
     env = {"working_dir": make_zip(folder / "latest.zip", {"v": "old"})}
     earlier = agent.create(env)
     make_zip(folder / "latest.zip", {"v": "new"})
     later = agent.create(env, job="02000000")
     agent.create(env)
-    agent.delete(env)  # The raylet does not say whose reference this was.
+    agent.delete(env)  # The raylet does not say which job's reference it releases.
     for context, text in ((earlier, "old"), (later, "new")):
         assert agent.launch(text, context, "cat v").communicate() == (text, "")
     for _ in range(2):
@@ -85,11 +85,11 @@ def test_jobs_that_ask_during_another_jobs_setup_get_the_new_archive(agent, jour
     assert len(journal.calls(hook="create")) == 3
 
 
-def test_only_unused_projects_go_and_only_above_rays_size(start_agent, folder):
+def test_only_unused_projects_are_evicted_and_only_above_rays_cache_size(start_agent, folder):
     agent = start_agent({"RAY_RUNTIME_ENV_WORKING_DIR_CACHE_SIZE_GB": str(2500 / 2**30)})
     envs = [{"working_dir": make_zip(folder / n, {"file": n * 1000})} for n in "abcd"]
     with agent.running_job(envs[0], WHERE) as used:
-        # As in Ray, what a job writes does not count.
+        # As in Ray, the files that a job writes do not count towards the cache size.
         large = Path(agent.job(envs[1], "open('result', 'w').write('x' * 9999);" + WHERE))
         assert (large / "result").exists()
         last = [Path(agent.job(env, WHERE)) for env in envs[2:]][-1]

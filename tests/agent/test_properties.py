@@ -1,4 +1,4 @@
-"""Random requests, workers and deaths of the host, against a model. SEED chooses them."""
+"""Checks random requests, workers and host deaths against a model. $SEED is the random seed."""
 
 import collections
 import os
@@ -13,7 +13,7 @@ ENVS = [{"first": {"number": number}, "last": {}} for number in range(4)]
 STEPS = {"create": 5, "delete": 6, "start": 3, "end": 4, "kill": 1}
 
 
-def test_an_env_lives_exactly_while_something_refers_to_it(agent, journal):
+def test_an_env_lives_exactly_as_long_as_its_references_and_workers(agent, journal):
     dice = random.Random(int(os.environ.get("SEED", "1")))
     references, workers, ids = [0] * len(ENVS), {}, {}
 
@@ -46,7 +46,7 @@ def test_an_env_lives_exactly_while_something_refers_to_it(agent, journal):
             agent.call("DeleteForWorker", worker_id=worker)
             del workers[worker]
         elif action == "kill":
-            # A delete that is cut short runs again, so wait until the host has seen it end.
+            # An interrupted delete would run again, so wait until the host has finished each one.
             deletes = len(journal.entries(plugin="first", hook="delete_env"))
             until(lambda deletes=deletes: agent.all_logs().count("deleted env") == deletes)
             agent.kill_host()

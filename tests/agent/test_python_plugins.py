@@ -1,4 +1,4 @@
-"""Ray's Python plugins, in their bridges."""
+"""Python plugins written for Ray's agent. Each plugin runs in a bridge process."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -44,7 +44,7 @@ def test_no_python_runs_unless_a_plugin_is_configured(start):
     assert bridges(agent) == []
 
 
-def test_each_runs_at_the_place_that_it_has_in_ray(start):
+def test_python_plugins_run_in_the_same_order_as_under_ray(start):
     env = {PLUGIN + "EARLY_BIRD": "samples:Early"}
     agent = start(
         "samples.Late", "samples.Scripted", {"class": "samples.Assets", "priority": 10}, env=env
@@ -70,7 +70,7 @@ def test_the_operators_settings_apply_to_a_listed_plugin(start):
     assert next(iter(plugins(agent))) == "late"
     with pytest.raises(SetupFailed, match="scripted, which is switched off"):
         agent.create({"scripted": "pass"})
-    # One that has a bundled plugin's name takes its place.
+    # A Python plugin with the name of a bundled plugin replaces the bundled plugin.
     assert agent.shell({"cgroup": "context.env_vars['A'] = 'mine'"}, "echo $A") == "mine"
 
 
@@ -104,7 +104,7 @@ def test_setups_overlap_and_each_sees_its_own_working_dir(start, notes, folder):
 
 
 def test_another_setup_does_not_take_the_working_dir_from_a_thread(start, notes, folder):
-    agent = start("samples.Threaded")  # Whose name is also a field of a bundled plugin.
+    agent = start("samples.Threaded")  # Its name, "image", is also a bundled plugin's field.
     env = {"image": f"{folder}/go", "working_dir": make_zip(folder / "a.zip", {"name": "a"})}
     with ThreadPoolExecutor() as pool:
         seen = pool.submit(agent.shell, env, "cat $SEEN/name")
@@ -127,7 +127,7 @@ def test_a_field_that_a_plugin_adds_is_checked_and_gets_its_hooks(start):
             agent.create({"scripted": text})
 
 
-def test_its_own_variables_reach_pip_and_not_the_worker(start, folder):
+def test_a_plugins_changes_to_os_environ_reach_pip_but_not_the_worker(start, folder):
     make_wheel(folder, "tool")
     text = f"os.environ.update(PIP_NO_INDEX='1', PIP_FIND_LINKS='{folder}')"
     env = {"scripted": text, "pip": ["tool"]}
@@ -147,7 +147,7 @@ def test_a_timeout_cancels_a_waiting_plugin_and_keeps_its_process(start, notes, 
     assert bridges(agent) == before
 
 
-def test_one_that_raises_crashes_or_blocks_harms_only_its_own_envs(start, folder):
+def test_a_plugin_that_raises_crashes_or_blocks_harms_only_its_own_envs(start, folder):
     agent = start("samples.Scripted", "samples.Late")
     works = "context.env_vars['A'] = 'works'"
     for text, message in [

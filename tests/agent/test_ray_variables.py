@@ -9,7 +9,7 @@ from support.servers import WebServer
 DEFAULTS = {"RUNTIME_ENV_RETRY_TIMES": "", "RUNTIME_ENV_RETRY_INTERVAL_MS": "10"}
 
 
-def test_a_passing_failure_is_retried(start_agent, folder):
+def test_a_transient_download_failure_is_retried(start_agent, folder):
     make_zip(folder / "a.zip", {"file": "fetched"})
     answers = [503, 503, (folder / "a.zip").read_bytes()]
     with WebServer(folder) as web:
@@ -32,7 +32,7 @@ def test_a_failed_or_slow_create_is_retried_and_a_bad_spec_is_not(start_agent, j
     assert agent.envs_in_use() == []
 
 
-def test_a_failure_is_remembered_if_the_operator_asks(start_agent, folder):
+def test_a_failed_setup_is_cached_when_the_cache_ttl_is_set(start_agent, folder):
     agent = start_agent({"BAD_RUNTIME_ENV_CACHE_TTL_SECONDS": "600"})
     env = {"working_dir": f"file://{folder}/late.zip"}
     for _ in range(2):
@@ -42,7 +42,7 @@ def test_a_failure_is_remembered_if_the_operator_asks(start_agent, folder):
     assert agent.create({**env, "env_vars": {"A": "1"}})
 
 
-def test_a_cache_size_bounds_its_own_field_alone(start_agent, folder):
+def test_a_cache_size_variable_limits_only_its_own_field(start_agent, folder):
     agent = start_agent({"RAY_RUNTIME_ENV_WORKING_DIR_CACHE_SIZE_GB": "0.0"})
     uri = make_zip(folder / "a.zip", {"file": "content"})
     env = {"working_dir": uri, "py_modules": [uri]}

@@ -55,7 +55,7 @@ def test_a_tar_keeps_modes_and_links(agent, web, folder, ending):
     assert output.split() == ["ran", "bin/run.sh"]
 
 
-def test_a_failed_download_gives_the_cause_keeps_the_signature_and_leaves_nothing(agent, web):
+def test_a_failed_download_gives_the_cause_hides_the_signature_and_leaves_nothing(agent, web):
     web.files = {"/locked.zip": 403, "/page.zip": b"<html>Sign in</html>"}
     for uri, cause in [
         (f"{web.http}/absent.zip", "404 Not Found"),
@@ -124,7 +124,7 @@ def test_an_s3_uri_may_hold_a_key_and_a_version(start_agent, archive):
     assert "hunter2" not in str(failure.value) + agent.all_logs()
 
 
-def test_gs(start_agent, web, folder):
+def test_a_gs_archive_is_downloaded_again_only_when_it_changes(start_agent, web, folder):
     path = "/storage/v1/b/bucket/o/dir%2Fa.zip"
 
     def publish(body):
@@ -154,7 +154,7 @@ def test_azure_and_abfss_use_the_users_sign_in(start_agent, web, folder):
     assert {headers["Authorization"] for _, headers in web.requests} == {"Bearer from-az"}
 
 
-def test_a_missing_client_is_named(start_agent, folder):
+def test_a_missing_client_library_is_named_in_the_error(start_agent, folder):
     (folder / "boto3.py").write_text("raise ImportError('not here')")
     with pytest.raises(SetupFailed, match="run `pip install boto3` on every node"):
         fetched(start_agent({"PYTHONPATH": str(folder)}), "s3://bucket/a.zip")
@@ -166,7 +166,10 @@ def test_a_file_uri_may_be_percent_encoded(agent, folder):
 
 
 def check_for_change(agent, uri, publish, downloads, folder):
-    """`publish` gets the archive's new bytes, and `downloads` counts those so far."""
+    """Checks that the archive at `uri` is downloaded once for each version.
+
+    `publish` takes the archive's new bytes, and `downloads` returns the number of downloads so far.
+    """
     env, look = {"working_dir": uri}, "print(open('file').read())"
     for text in ("old", "new"):
         make_zip(folder / "app.zip", {"file": text})
@@ -218,7 +221,9 @@ def zip_of(folder, text):
 
 
 @pytest.mark.parametrize("fault", [503, 429, 403, 404, "down"])
-def test_a_copy_serves_its_own_cluster_while_its_server_fails(start_agent, folder, archive, fault):
+def test_only_the_same_cluster_uses_a_stored_archive_while_its_server_fails(
+    start_agent, folder, archive, fault
+):
     agent = start_agent()
     with WebServer(folder) as web:
         env = {"working_dir": f"{web.http}/a.zip"}
@@ -233,14 +238,14 @@ def test_a_copy_serves_its_own_cluster_while_its_server_fails(start_agent, folde
             start_agent().create(env)
 
 
-def test_a_file_that_is_gone_serves_its_own_cluster(agent, folder):
+def test_a_cluster_keeps_using_a_local_archive_that_was_deleted(agent, folder):
     env = {"working_dir": make_zip(folder / "a.zip", {"file": "kept"})}
     assert agent.job(env, LOOK) == "kept"
     (folder / "a.zip").unlink()
     assert agent.job(env, LOOK) == "kept"
 
 
-def test_a_copy_that_is_known_to_be_outdated_never_runs(agent, web, folder):
+def test_a_stored_archive_known_to_be_outdated_is_never_used(agent, web, folder):
     env = {"working_dir": f"{web.http}/a.zip"}
     web.files["/a.zip"] = zip_of(folder, "old")
     assert agent.job(env, LOOK) == "old"
@@ -253,7 +258,9 @@ def test_a_copy_that_is_known_to_be_outdated_never_runs(agent, web, folder):
 
 
 @pytest.mark.parametrize("fault", ["drops", "stalls"])
-def test_a_new_cluster_fails_if_the_get_of_a_new_version_does(start_agent, web, folder, fault):
+def test_a_new_clusters_setup_fails_if_the_download_of_a_new_version_fails(
+    start_agent, web, folder, fault
+):
     env, release = {"working_dir": f"{web.http}/a.zip"}, threading.Event()
     web.files["/a.zip"] = zip_of(folder, "old")
     assert start_agent().job(env, LOOK) == "old"
@@ -267,7 +274,7 @@ def test_a_new_cluster_fails_if_the_get_of_a_new_version_does(start_agent, web, 
     release.set()
 
 
-def test_fixed_content_serves_a_new_cluster_with_no_server(start_agent, folder, archive):
+def test_a_new_cluster_uses_an_archive_named_by_hash_with_no_server(start_agent, folder, archive):
     with WebServer(folder) as web:
         web.files["*.zip"] = archive
         env = {"working_dir": f"{web.http}/archive/{'0a' * 20}.zip"}
@@ -275,14 +282,14 @@ def test_fixed_content_serves_a_new_cluster_with_no_server(start_agent, folder, 
     assert start_agent().job(env, LOOK) == "fetched"
 
 
-def test_equal_etags_of_two_redirect_targets_prove_nothing(agent, web, folder):
+def test_a_new_redirect_target_is_downloaded_despite_an_equal_etag(agent, web, folder):
     web.fixed_etag = '"1"'
     for text in ("old", "new"):
         web.files |= {"/latest.zip": f"/{text}.zip", f"/{text}.zip": zip_of(folder, text)}
         assert agent.job({"working_dir": f"{web.http}/latest.zip"}, LOOK) == text
 
 
-def test_the_get_decides_if_a_head_is_never_answered(start_agent, web, folder):
+def test_an_archive_is_downloaded_if_the_head_request_is_never_answered(start_agent, web, folder):
     env, release = {"working_dir": f"{web.http}/a.zip"}, threading.Event()
     web.files["/a.zip"] = zip_of(folder, "old")
     assert start_agent().job(env, LOOK) == "old"

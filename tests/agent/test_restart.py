@@ -1,4 +1,4 @@
-"""The process that hosts the plugins dies, and the supervisor replaces it."""
+"""The host dies, and the supervisor starts a new host."""
 
 import os
 import signal
@@ -27,7 +27,7 @@ def running(agent, worker_id, context, script="echo up; read line"):
 
 @pytest.fixture
 def stalled_pip(web, folder):
-    """An env whose install waits for the event."""
+    """Yields a pip env and an event. The env's install blocks until the event is set."""
     env = {"pip": ["--index-url " + web.publish(make_wheel(folder, "tool")), "tool==1.0"]}
     page, release = web.files["/simple/tool/"], threading.Event()
     web.files["/simple/tool/"] = lambda: release.wait() and page
@@ -55,9 +55,7 @@ def test_an_install_is_replayed_and_its_old_installer_killed(agent, web, stalled
     until(lambda: len(agent.stored("pip")) == 1)
 
 
-def test_the_next_start_kills_the_installer_of_an_agent_that_died_whole(
-    start_agent, web, stalled_pip
-):
+def test_a_new_agent_kills_only_the_installer_of_a_dead_agent(start_agent, web, stalled_pip):
     live, doomed = start_agent(), start_agent()
     with ThreadPoolExecutor() as pool:
         pool.submit(doomed.create, stalled_pip[0])
@@ -100,11 +98,11 @@ def test_references_envs_and_workers_pass_to_the_next_host(agent, journal):
         agent.delete(TWO)
 
 
-def test_a_job_keeps_the_folder_it_wrote_to_and_nobody_evicts_it(start_agent, folder):
+def test_a_jobs_written_working_dir_survives_a_host_restart_and_a_prune(start_agent, folder):
     agent = start_agent()
     env = {"working_dir": make_zip(folder / "a.zip", {"file": "x"})}
     place = Path(agent.shell(env, "touch mine; pwd"))
-    agent.create(env, job="02000000")  # Another job's copy takes its place in the store.
+    agent.create(env, job="02000000")  # A second job uses the same env.
     os.kill(agent.process.pid, signal.SIGSTOP)
     os.kill(agent.host_pid, signal.SIGKILL)
     assert run("rayenv", "cache", "prune", env={"RAYENV_CACHE_DIR": str(agent.cache)}).stdout
@@ -210,7 +208,7 @@ def test_the_node_ends_if_no_host_can_start(start_agent, journal, folder):
     assert agent.process.wait(60) == 1
 
 
-def test_the_supervisor_is_not_left_waiting_for_a_reply_that_is_not_due(agent):
+def test_the_supervisor_never_hangs_under_many_short_connections(agent):
     request = b"POST /get_runtime_envs_info HTTP/1.1\r\nConnection: close\r\n\r\n"
     for _ in range(5000):
         address = ("127.0.0.1", agent.port)

@@ -1,4 +1,4 @@
-"""A plugin that is not bundled runs in a process of its own, and its faults stay there."""
+"""A plugin that is not bundled runs in its own runner, so its faults do not reach the host."""
 
 import os
 import shutil
@@ -15,12 +15,12 @@ from support.common import BUILT, is_alive, until
 
 
 def process_of(agent, journal, plugin):
-    """Makes a call, and returns the pid that served it."""
+    """Calls the plugin, and returns the pid of the process that ran the hook."""
     agent.create({plugin: {"unique": len(journal.entries())}})
     return journal.entries(plugin=plugin)[-1]["pid"]
 
 
-def test_only_a_bundled_or_trusted_plugin_runs_in_the_agent(start_agent, journal):
+def test_only_a_bundled_or_trusted_plugin_runs_in_the_host(start_agent, journal):
     sections = {"second": {"in_process": True}, "env_vars": {"in_process": False}}
     agent = start_agent(config={"plugins": sections})
     runner = process_of(agent, journal, "first")
@@ -35,7 +35,7 @@ def test_only_a_bundled_or_trusted_plugin_runs_in_the_agent(start_agent, journal
     assert not is_alive(runner)
 
 
-def test_an_exception_that_reaches_the_agent_fails_the_setup_each_time(start_agent, journal):
+def test_an_exception_that_reaches_the_host_fails_the_setup_each_time(start_agent, journal):
     agent = start_agent(config={"plugins": {"second": {"in_process": True}}})
     host = agent.host_pid
     for _ in range(2):
@@ -57,7 +57,7 @@ def test_a_plugin_that_dies_fails_its_own_call_and_is_restarted(agent, journal, 
         agent.create_worker("w", {"first": {manner: hook}})
     assert process_of(agent, journal, "first") != before[0]
     assert process_of(agent, journal, "last") == before[1]
-    # The new process cleans up after the old one, from the facts.
+    # The new runner uses the facts to clean up after the old runner.
     agent.call("DeleteForWorker", worker_id="older")
     deletes = journal.entries(plugin="first", hook="delete_for_worker")
     expected = ["made for w"] * (hook == "create_for_worker") + ["made for older"]
@@ -79,7 +79,7 @@ def test_a_plugin_that_hangs_past_its_deadline_is_killed(start_agent, journal):
     assert process_of(agent, journal, "last")
 
 
-def test_a_pattern_that_takes_for_ever_costs_only_the_runner(agent, journal):
+def test_a_schema_pattern_that_never_finishes_kills_only_the_runner(agent, journal):
     stuck = process_of(agent, journal, "first")
     with pytest.raises(SetupFailed, match="timed out after 1 s, in the plugin first"):
         agent.create({"first": {"slow": "a" * 60 + "_"}}, setup_timeout_seconds=1)
@@ -106,7 +106,7 @@ def test_a_plugins_death_ends_its_command_and_frees_its_store_entry(agent, journ
     assert len(journal.entries(hook="build")) == 2
 
 
-def test_a_file_that_has_been_replaced_is_not_restarted(start_agent, folder):
+def test_a_plugin_whose_file_is_now_another_plugin_is_not_restarted(start_agent, folder):
     file = shutil.copy(BUILT / "first.so", folder)
     agent = start_agent({"RAY_RUNTIME_ENV_PLUGIN_FIRST": file})
     os.replace(shutil.copy(BUILT / "last.so", folder), file)

@@ -1,4 +1,4 @@
-"""A password or a URL's signature is in no stored file, log or report."""
+"""Passwords and URL signatures appear in no stored file, log or report."""
 
 import subprocess
 

@@ -1,4 +1,7 @@
-"""pip keeps its meaning, while each file is downloaded, built, unpacked and compiled once."""
+"""The wheel cache: each file is downloaded, built, unpacked and compiled once.
+
+The installed result must be the same as without the cache.
+"""
 
 import os
 import subprocess
@@ -22,7 +25,7 @@ BUILD = "import lib; print(lib.BUILD, lib.FLAGS)"
 
 
 @pytest.mark.parametrize("field", ["pip", "uv"])
-def test_one_more_package_is_the_only_download(agent, web, folder, field):
+def test_adding_a_package_downloads_only_that_package(agent, web, folder, field):
     wheels = [make_wheel(folder, name) for name in ("a", "b", "c")]
     index = "--index-url " + web.publish(*wheels)
     agent.job({field: [index, "a==1.0", "b==1.0"]}, "import a, b")
@@ -50,18 +53,18 @@ def test_a_download_that_is_cut_short_is_not_kept(agent, web, folder):
 
 
 @pytest.mark.parametrize("field", ["pip", "uv"])
-def test_a_safe_path_does_not_stop_an_install(agent, folder, field):
+def test_pythonsafepath_does_not_stop_an_install(agent, folder, field):
     make_wheel(folder / "wheels", "a")
     env = {field: from_folder(folder / "wheels", "a"), "env_vars": {"PYTHONSAFEPATH": "1"}}
     assert agent.job(env, "import a; print(a.VERSION)") == "1.0"
 
 
-def test_an_install_has_what_pip_itself_would_write(agent, web, folder):
+def test_an_install_has_the_files_and_modes_that_plain_pip_writes(agent, web, folder):
     info, data = "odd-1.0.dist-info", "odd-1.0.data"
     files = {
         "odd/__init__.py": "",
         "odd/run.sh": "",
-        "odd/large.bin": os.urandom(3 * 2**20),  # So that it is unpacked ahead of its install.
+        "odd/large.bin": os.urandom(3 * 2**20),  # A large wheel is unpacked before its install.
         "odd/a b,c/ü.txt": "text",
         "odd/broken.py": "print 'python 2'",
         f"{data}/scripts/odd-script": "#!python\nprint(1)",
@@ -85,7 +88,7 @@ def test_an_install_has_what_pip_itself_would_write(agent, web, folder):
     assert agent.job({"pip": [f"-i {web.publish(wheel)}", "odd"]}, look) == expected
 
 
-def test_bytecode_follows_the_reply_and_is_shared(agent, folder):
+def test_bytecode_is_compiled_in_the_background_and_shared_by_installs(agent, folder):
     for name in ("tool", "more"):
         make_wheel(folder / "wheels", name)
     where = "import tool; print(tool.__cached__)"
@@ -95,7 +98,7 @@ def test_bytecode_follows_the_reply_and_is_shared(agent, folder):
     assert first != Path(second) and first.samefile(second)
 
 
-def test_compiling_that_was_cut_short_goes_on_at_the_next_use(start_agent, folder):
+def test_interrupted_bytecode_compilation_resumes_at_the_next_use(start_agent, folder):
     make_wheel(folder / "wheels", "tool")
     env, agent = {"pip": from_folder(folder / "wheels", "tool==1.0")}, start_agent()
     compiled = Path(agent.job(env, "import tool; print(tool.__cached__)"))
@@ -132,7 +135,7 @@ def test_an_edit_to_a_local_project_or_a_new_commit_takes_effect(start_agent, fo
             assert agent.job({field: ["--no-index", line]}, BUILD) == f"{build} None"
 
 
-def test_a_stored_file_is_no_way_round_a_hash_or_a_sign_in(agent, web, folder):
+def test_a_cached_wheel_bypasses_neither_a_hash_check_nor_a_sign_in(agent, web, folder):
     index = "--index-url " + web.publish(make_wheel(folder, "tool"))
     agent.create({"pip": [index, "tool==1.0"]})
     with pytest.raises(SetupFailed, match="DO NOT MATCH THE HASHES"):
@@ -142,7 +145,7 @@ def test_a_stored_file_is_no_way_round_a_hash_or_a_sign_in(agent, web, folder):
         agent.create({"pip": [index, "tool>=1"], "env_vars": {"PIP_NO_INPUT": "1"}})
 
 
-def test_a_wheel_in_py_modules_can_use_the_nodes_settings_instead(start_agent, web, folder):
+def test_a_wheel_in_py_modules_falls_back_to_the_nodes_pip_settings(start_agent, web, folder):
     agent = start_agent({"PIP_INDEX_URL": web.publish(make_wheel(folder, "dep"))})
     env = {
         "py_modules": [make_wheel(folder, "app", requires=["dep"]).as_uri()],
@@ -151,7 +154,7 @@ def test_a_wheel_in_py_modules_can_use_the_nodes_settings_instead(start_agent, w
     assert agent.python(env, "import dep; print(dep.VERSION)") == "1.0"
 
 
-def test_a_wheel_in_py_modules_gets_the_jobs_settings(agent, web, folder):
+def test_a_wheel_in_py_modules_gets_the_jobs_pip_settings(agent, web, folder):
     variables = {"PIP_INDEX_URL": web.publish(make_wheel(folder, "dep"))}
     env = {"py_modules": [make_wheel(folder, "app", requires=["dep"]).as_uri()]}
     assert agent.job({**env, "env_vars": variables}, "import app, dep; print(dep.VERSION)") == "1.0"

@@ -1,4 +1,4 @@
-"""What stops an agent from starting. `rayenv plugins` loads everything as a start does."""
+"""Settings that stop an agent from starting. `rayenv plugins` loads them as the agent does."""
 
 import json
 
@@ -38,7 +38,7 @@ OPTIONS = "plugins:\n  cgroup:\n    options:\n"
         ({"RAY_CGROUP_USE_CPUSET": "2"}, "RAY_CGROUP_USE_CPUSET cannot be '2'"),
     ],
 )
-def test_bad_variable(env, message):
+def test_a_bad_variable_stops_the_start_and_names_the_cause(env, message):
     result = run("rayenv", "plugins", env={"PYTHONPATH": str(SAMPLE_PLUGINS), **env})
     assert result.returncode == 1
     assert message in result.stderr
@@ -68,14 +68,14 @@ def test_bad_variable(env, message):
         (f"plugins: {{first: {{load: {BUILT}/first.so, options: {{fail: 1}}}}}}", "fail in init"),
     ],
 )
-def test_bad_plugin_section(folder, text, message):
+def test_a_bad_plugin_section_stops_the_start_and_names_the_cause(folder, text, message):
     (folder / "node.yaml").write_text(text)
     result = run("rayenv", "plugins", env={"RAYENV_CONFIG": str(folder / "node.yaml")})
     assert result.returncode == 1
     assert message in result.stderr
 
 
-def test_the_annotated_configuration_changes_nothing():
+def test_the_annotated_configuration_gives_the_default_plugins_and_options():
     def listed(**env):
         plugins = json.loads(run("rayenv", "plugins", "--json", env=env).stdout)["plugins"]
         for option in (option for plugin in plugins for option in plugin["options"]):
@@ -85,7 +85,7 @@ def test_the_annotated_configuration_changes_nothing():
     assert listed(RAYENV_CONFIG=str(INSTALLED / "share/rayenv.yaml")) == listed()
 
 
-def test_no_home_folder_is_needed(start_agent):
+def test_the_agent_runs_without_a_home_folder(start_agent):
     agent = start_agent({"HOME": "/proc/home", "RAYENV_CACHE_DIR": ""})
     agent.create_worker("w", {"first": {}})
     assert len(list(agent.folder.glob("rayenv-*/workers/*/*/w.json"))) == 1

@@ -1,4 +1,4 @@
-"""A signature gives one node's status for a minute, and nothing else."""
+"""A signed request can read one node's status for a minute, and can use no other route."""
 
 import hmac
 import json

@@ -1,4 +1,4 @@
-"""What outlasts a node, and what agents that share a store do to each other."""
+"""Store entries that outlast a node, and agents that share one store."""
 
 import contextlib
 import os
@@ -28,7 +28,9 @@ LOOK = "import sys, tool; print(tool.VERSION, sys.prefix)"
 
 
 @INSTALLERS
-def test_a_new_cluster_reuses_what_is_pinned_and_resolves_the_rest(start_agent, web, folder, field):
+def test_a_new_cluster_reuses_pinned_installs_and_resolves_the_rest(
+    start_agent, web, folder, field
+):
     index = "--index-url " + web.publish(make_wheel(folder, "tool"))
     pinned, loose = {field: [index, "tool==1.0"]}, {field: [index, "tool"]}
     first = start_agent()
@@ -45,7 +47,7 @@ def test_a_new_cluster_reuses_what_is_pinned_and_resolves_the_rest(start_agent, 
     assert later.job(loose, LOOK).startswith("2.0 ")
 
 
-def test_agents_build_once_and_take_over_from_one_that_was_killed(start_agent, web, folder):
+def test_agents_build_an_entry_once_and_take_over_from_a_killed_agent(start_agent, web, folder):
     env = {"pip": ["--index-url " + web.publish(make_wheel(folder, "tool")), "tool==1.0"]}
     page, release = web.files["/simple/tool/"], threading.Event()
     web.files["/simple/tool/"] = lambda: release.wait() and page
@@ -95,7 +97,7 @@ def test_a_write_while_another_cluster_copies_the_install_stays_out_of_the_copy(
     assert first.job(env, LOOK).startswith("6.6 ")
 
 
-def test_what_a_second_cluster_installed_starts_with_no_index(start_agent, web, folder):
+def test_an_install_made_by_a_second_cluster_is_reused_with_no_index(start_agent, web, folder):
     index = "-i " + web.publish(make_wheel(folder, "tool"), make_wheel(folder, "other"))
     env = {"pip": [index, "tool==1.0"], "env_vars": {"PIP_RETRIES": "0"}}
     agents = [start_agent(), start_agent()]
@@ -145,7 +147,7 @@ def test_a_dotenv_file_above_one_nodes_session_is_found_by_that_node_alone(start
         assert [each.shell(env, f"python {folder}/main.py") for each in agents] == ["", "OF_NODE"]
 
 
-def test_what_another_agents_worker_uses_is_never_evicted(start_agent, folder):
+def test_an_entry_that_another_agents_worker_uses_is_never_evicted(start_agent, folder):
     used, unused = ({"pip": [str(make_wheel(folder, "tool", v))]} for v in ("1.0", "2.0"))
     roomy, tight = start_agent(), start_agent(config={"store_size": "1k"})
     with roomy.running_job(used, LOOK) as seen:
@@ -189,7 +191,7 @@ def test_a_wheel_that_is_replaced_at_its_url_is_installed_again(agent, web, fold
         assert agent.job({field: [web.http + name]}, "import tool; print(tool.BUILD)") == build
 
 
-def test_names_that_look_alike_never_share_a_folder(agent, web, folder):
+def test_similar_uris_never_share_a_folder(agent, web, folder):
     wheel = "tool-1.0-py3-none-any.whl"
     uris = {build: f"{web.http}/{build}/{wheel}" for build in ("a/b", "a_b", "x" * 300)}
     uris |= {query: f"{web.http}/a.zip?{query}" for query in ("v=1", "v=2")}
@@ -200,7 +202,7 @@ def test_names_that_look_alike_never_share_a_folder(agent, web, folder):
 
 
 @INSTALLERS
-def test_the_store_may_have_any_name(start_agent, folder, field):
+def test_the_stores_path_may_be_long_and_have_special_characters(start_agent, folder, field):
     agent = start_agent({"RAYENV_CACHE_DIR": f"{folder}/it's #1 (100%) $HOME; ü/{'long' * 50}"})
     wheel = make_wheel(folder, "tool")
     files = {wheel.name: wheel.read_bytes(), "r.txt": f"{WORKING_DIR}/{wheel.name}"}
@@ -208,8 +210,8 @@ def test_the_store_may_have_any_name(start_agent, folder, field):
     assert agent.shell(env, "tool") == "1.0"
 
 
-def test_a_machine_that_does_not_see_anothers_locks_leaves_its_work_alone(start_agent, web, folder):
-    """As with a shared home folder on a file system whose flock is local to each machine."""
+def test_a_prune_from_a_machine_that_sees_no_locks_spares_entries_in_use(start_agent, web, folder):
+    """Imitates a shared home folder on a file system whose flock is local to each machine."""
     (folder / "stub.c").write_text("int flock(int fd, int operation) { return 0; }")
     subprocess.run(["cc", "-shared", "-o", folder / "stub.so", folder / "stub.c"], check=True)
     index = "-i " + web.publish(make_wheel(folder, "tool"), make_wheel(folder, "slow"))

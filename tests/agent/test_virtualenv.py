@@ -1,4 +1,4 @@
-"""An install is one complete environment, like the one that Ray's agent makes."""
+"""An install is a complete virtualenv, like the virtualenv that Ray's agent makes."""
 
 import json
 import os
@@ -25,7 +25,7 @@ from support.projects import make_sdist, project_files, value_of
 
 @pytest.fixture
 def node(start_agent, folder):
-    """An agent whose virtualenv and home folder the test may change."""
+    """Starts an agent whose virtualenv and home folder the test may change."""
     prefix, home = folder / "node", folder / "home"
     packages = make_node_venv(prefix)
 
@@ -43,8 +43,8 @@ def add_commands(prefix, commands):
 
 
 @INSTALLERS
-def test_new_packages_and_the_nodes_make_one_tree(node, folder, field):
-    """As NVIDIA's wheels share a top folder, and torch finds them by a relative path."""
+def test_new_packages_and_the_nodes_packages_share_one_folder_tree(node, folder, field):
+    """Imitates NVIDIA's wheels: they share a top folder, and torch finds them by relative path."""
     for part in ("blas", "dnn"):
         files = {"vendor/__init__.py": "", f"vendor/{part}/lib.txt": "node", f"vendor/{part}/1": ""}
         write_files(node.packages, package_files(f"vendor_{part}", files))
@@ -70,7 +70,7 @@ def test_a_namespace_package_spans_the_node_the_install_and_the_working_dir(node
     assert node.agent.job(env, "from company import a, b, c; print('found')") == "found"
 
 
-def test_what_the_node_keeps_outside_site_packages_is_there_and_uses_the_env(node, folder):
+def test_the_nodes_files_outside_site_packages_are_copied_and_use_the_install(node, folder):
     python, body = node.prefix / "bin/python", "import tool; print(tool.VERSION)\n"
     quotes = "'" * 3
     beside = '"$(dirname -- "$(realpath -- "$0")")"/python'
@@ -151,7 +151,7 @@ def test_an_odd_record_among_the_nodes_packages_does_not_stop_or_mislead_uv(node
     assert agent_lines(node.agent, env, script) == ["1.0", "1"]
 
 
-def test_only_the_settings_that_apply_under_ray_steer_uv(node, folder):
+def test_uv_reads_only_the_settings_that_apply_under_ray(node, folder):
     for version in ("1.0", "2.0"):
         make_wheel(folder / "wheels", "tool", version)
     override = (
@@ -200,7 +200,7 @@ def test_relative_paths_start_in_the_working_dir(agent, folder, field, given):
 
 
 @INSTALLERS
-def test_a_leftover_egg_info_in_the_working_dir_is_no_install(agent, folder, field):
+def test_an_egg_info_in_the_working_dir_does_not_count_as_installed(agent, folder, field):
     make_wheel(folder / "wheels", "tool")
     files = {"tool.egg-info/PKG-INFO": "Metadata-Version: 2.1\nName: tool\nVersion: 1.0\n", "a": ""}
     env = {"working_dir": make_zip(folder / "a.zip", files), "env_vars": {"PYTHONPATH": "."}}
@@ -208,7 +208,7 @@ def test_a_leftover_egg_info_in_the_working_dir_is_no_install(agent, folder, fie
 
 
 @INSTALLERS
-def test_nested_files_with_a_marker_an_extra_a_second_index_and_a_branch(agent, web, folder, field):
+def test_nested_requirements_with_markers_extras_indexes_and_git_install(agent, web, folder, field):
     first = make_wheel(folder, "first", requires=['second; extra == "more"'])
     index = web.publish(first, *(make_wheel(folder, "second", v) for v in ("1.0", "2.0")))
     repository = write_files(folder / "repository", project_files("lib", at="sub/"))

@@ -20,7 +20,7 @@ def test_a_plugins_entry_point_takes_the_place_of_the_script(agent, folder):
         "-S -s worker.py": "-S -s /own.py",
         "-X dev -Wignore -uW error worker.py -c": "-X dev -Wignore -uW error /own.py -c",
         "--check-hash-based-pycs never -- -w.py": "--check-hash-based-pycs never -- /own.py",
-        # These run no script.
+        # These commands run no script, so they stay unchanged.
         "-c pass a.py": "-c pass a.py",
         "-um module a.py": "-um module a.py",
     }
@@ -44,7 +44,7 @@ def test_the_launcher_runs_a_plugins_entry_point(agent, folder):
 def test_pwd_names_the_workers_folder(agent, folder):
     (folder / "link").symlink_to(folder)
     context = agent.create({"env_vars": {"A": "1"}})
-    # A shell would correct the variable by itself.
+    # The worker is awk, because a shell would correct PWD by itself.
     command = ["python", "setup_worker.py", "/usr/bin/awk", 'BEGIN { print ENVIRON["PWD"] }']
     command += ["--language=CPP", f"--serialized-runtime-env-context={context}"]
     cases = [({}, folder), ({"PWD": "/"}, folder), ({"PWD": f"{folder}/link"}, folder / "link")]

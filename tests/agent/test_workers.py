@@ -95,7 +95,7 @@ def test_a_hook_that_hangs_times_out_and_is_undone_when_it_returns(start_agent, 
     assert journal.wait_for(plugin="last", hook="delete_for_worker")["detail"] == "made for w"
 
 
-def test_a_launcher_killed_during_the_hooks_is_still_deleted(agent, journal, folder):
+def test_deletes_run_for_a_launcher_that_is_killed_during_the_hooks(agent, journal, folder):
     env = {"first": {"wait": ["create_for_worker", str(folder / "go")]}}
     worker = agent.launch("w", agent.create(env), "echo ran")
     journal.wait_for(hook="create_for_worker")
@@ -106,7 +106,7 @@ def test_a_launcher_killed_during_the_hooks_is_still_deleted(agent, journal, fol
     assert journal.calls(hook="attach_worker") == []
 
 
-def test_a_failing_delete_does_not_stop_the_others(agent, journal):
+def test_a_failing_delete_does_not_stop_other_plugins_deletes(agent, journal):
     running(agent, "w", {"first": {}, "last": {"fail": "delete_for_worker"}}).kill()
     until(lambda: not agent.workers())
     assert journal.calls(hook="delete_for_worker") == DELETES
@@ -184,7 +184,7 @@ def test_a_process_attached_through_grpc_is_watched(agent, journal):
     assert journal.calls(hook="delete_for_worker") == DELETES
 
 
-def test_only_a_plugin_that_follows_hears_of_tasks_and_puts(agent, journal):
+def test_only_a_plugin_that_follows_a_worker_is_told_of_tasks_and_puts(agent, journal):
     env = {"first": {"follow": 1}, "second": {"follow": 2}, "last": {}}
     launch = agent.create_worker("w", env)
     assert launch.report_tasks and launch.report_puts
@@ -201,7 +201,7 @@ def test_only_a_plugin_that_follows_hears_of_tasks_and_puts(agent, journal):
         told({"retire": 1}, idle=True)
 
 
-def test_a_live_worker_is_inspected_by_itself_and_for_each_report(agent, journal):
+def test_a_live_worker_is_inspected_periodically_and_for_each_listing(agent, journal):
     agent.create_worker("w", {"first": {"follow": 0}})
     assert "looks" not in agent.workers()["w"].facts
     with subprocess.Popen(["sleep", "600"]) as process:
@@ -213,7 +213,7 @@ def test_a_live_worker_is_inspected_by_itself_and_for_each_report(agent, journal
     assert ".hidden" not in later
 
 
-def test_bad_grpc_calls(agent):
+def test_bad_grpc_calls_fail_with_their_cause_and_leave_no_worker(agent):
     agent.create_worker("w", TWO)
     for call, message in [
         (lambda: agent.create_worker("", TWO), "worker_id must not be empty"),
@@ -240,7 +240,7 @@ def test_a_grpc_caller_that_gives_up_leaves_no_worker(agent, journal, folder):
     assert journal.calls(hook="create_for_worker") == []
 
 
-def test_three_failed_starts_fail_the_env_for_a_moment(agent):
+def test_three_failed_worker_starts_fail_the_env_temporarily(agent):
     env = {"first": {"fail": "attach_worker"}}
     for number in range(3):
         command = [sys.executable, "setup_worker.py", os.devnull, f"--worker-id=w{number}"]

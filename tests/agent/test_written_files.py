@@ -19,7 +19,7 @@ def prepare(folder, content):
     return run("rayenv", "prepare", file, env=env, cwd=folder)
 
 
-# A setup command saves the variables that it gets.
+# This spec makes the probe plugin run a setup command that saves its variables to $SAVE_TO.
 SAVE = {"run": ["sh", "-c", 'env -0 >"$SAVE_TO"']}
 YAML_VARIABLES = f"""\
 env_vars:
@@ -68,7 +68,7 @@ def test_prepare_reads_a_file_as_ray_job_submit_does(folder, monkeypatch, form):
         ("env_vars: {A: caf\xe9}".encode("cp1252"), "save the file as UTF-8"),
     ],
 )
-def test_prepare_names_what_ray_would_refuse(folder, content, message):
+def test_prepare_explains_an_env_file_that_ray_would_refuse(folder, content, message):
     result = prepare(folder, content)
     assert result.returncode == 1 and message in result.stderr
     assert "Traceback" not in result.stderr and "hunter2" not in result.stderr

@@ -11,7 +11,7 @@ std::string with_nuls(std::string input) {
 
 UniqueFd socket_with(const std::string& body) {
   auto pair = std::move(*agent::make_socket_pair());
-  // A body that starts with '!' brings its own size, right or wrong.
+  // A body that starts with '!' supplies its own size prefix, which may be wrong.
   const auto size = static_cast<uint32_t>(body.size());
   const std::string head(reinterpret_cast<const char*>(&size), sizeof(size));
   expect(write_all(pair.ours.get(), body.starts_with('!') ? body.substr(1) : head + body),

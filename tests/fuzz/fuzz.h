@@ -1,4 +1,4 @@
-// Each target defines `fuzz`, and has its first inputs in seeds/NAME, one to a line.
+// Each fuzz target defines `fuzz`. The file seeds/NAME holds its seed inputs, one per line.
 #pragma once
 
 #include <cstdio>
@@ -16,9 +16,9 @@ inline void expect(bool holds, const char* what) {
   std::abort();
 }
 
-// The input, with NUL for each '|'.
+// Returns the input with each '|' replaced by NUL.
 std::string with_nuls(std::string input);
-// A socket from which one message with this body can be read.
+// Returns a socket from which one message with this body can be read.
 UniqueFd socket_with(const std::string& body);
 
 }  // namespace rayenv

@@ -1,4 +1,4 @@
-"""A plugin author's way, with nothing but the installed package on PATH."""
+"""A plugin author's workflow, with nothing but the installed package on PATH."""
 
 import re
 import subprocess
@@ -52,7 +52,7 @@ def test_a_new_plugin_builds_passes_its_test_and_serves_a_job(project, folder):
     assert origin == "RAY_RUNTIME_ENV_PLUGIN_MY_PLUGIN"
 
 
-def test_its_wheel_is_found_by_name(project, folder):
+def test_a_plugin_installed_from_a_wheel_is_found_by_name(project, folder):
     (wheel,) = Path(sys.prefix).parent.glob("package/plugin/*.whl")
     sh(f"pip install --quiet --no-index --target site {wheel}", project)
     greeting, origin = greeting_under_ray(folder, "on", {"PYTHONPATH": str(project / "site")})
@@ -68,7 +68,7 @@ def test_its_wheel_is_found_by_name(project, folder):
         ("my_plugin", "is not empty"),
     ],
 )
-def test_a_name_that_will_not_do(project, name, message):
+def test_plugin_new_refuses_an_invalid_or_taken_name(project, name, message):
     result = run("rayenv", "plugin", "new", name, cwd=project)
     assert result.returncode == 1 and message in result.stderr
     assert sorted(path.name for path in project.iterdir() if path.name != "site") == [
@@ -77,7 +77,7 @@ def test_a_name_that_will_not_do(project, name, message):
     ]
 
 
-def test_the_guides_code_builds_and_works(start_agent, folder):
+def test_the_plugin_guides_code_builds_and_works(start_agent, folder):
     guide = (CHECKOUT / "docs/plugin-guide.md").read_text()
     sh("rayenv plugin new scratch", folder)
     parts = re.findall(r"(?s)```cpp\n(.*?)```", guide)

@@ -1,4 +1,4 @@
-"""What a user gets from pip, from CMake, and from the demo. scripts/test makes the virtualenvs."""
+"""rayenv installed by pip or by CMake, and the demo. scripts/test makes the virtualenvs."""
 
 import json
 import subprocess
@@ -24,7 +24,7 @@ def test_pip_install_works_with_its_source_gone(source, folder):
     options = {"commands": venv / "bin", "cwd": folder}
     listed = json.loads(run("rayenv", "plugins", "--json", **options).stdout)["plugins"]
     assert all(plugin["path"].startswith(f"{venv}/lib") for plugin in listed)
-    # The second is built with RAYENV_SKIP_PLUGINS.
+    # The install from git is built with RAYENV_SKIP_PLUGINS, which leaves only env_vars.
     assert (len(listed) == 1) == (source == "git")
     assert run_driver(JOB, {"RAYENV": "1"}, **options).startswith(f"works True {venv}/lib")
 

@@ -15,7 +15,8 @@ done
 cp /etc/hosts "$0/etc"
 exec chroot "$0" env PATH=/venv/bin:/usr/bin sh -ec "$1"
 """
-# The libraries of rayenv's that a worker has, and then whether the agent has any of the system's.
+# This script checks that the interposer is the only rayenv library in a worker, that the agent
+# loads the wheel's own gRPC library, and that a worker was forked.
 LIBRARIES = """
 import json, ray, subprocess
 ray.init(address="local", num_cpus=1, include_dashboard=False, object_store_memory=100 * 2**20)
@@ -34,7 +35,7 @@ def inside(script):
     return subprocess.check_output(command, text=True, env=os.environ | {"RAYENV": "1"})
 
 
-def test_it_installs_and_runs_the_main_job_and_no_library_meets_rays():
+def test_the_wheel_installs_runs_the_demo_job_and_keeps_its_libraries_out_of_workers():
     require(ROOT.exists(), "the clean root needs root on Debian, amd64")
     packages = inside("dpkg-query -Wf '${Package} '").split()
     unwanted = ("gcc", "g++", "cpp", "clang", "make", "cmake")

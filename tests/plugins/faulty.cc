@@ -1,4 +1,5 @@
-// Gives each worker a file, and makes the mistake that its option "fault" names.
+// A plugin for testing `rayenv plugin check`. It creates a file for each worker, and makes the
+// mistake that its option "fault" names.
 #include <cstdio>
 #include <mutex>
 #include <rayenv/sdk.hpp>
@@ -57,7 +58,7 @@ struct Faulty {
   }
 
   std::string fault;
-  std::mutex mutex;  // Guards the two below.
+  std::mutex mutex;  // Guards `latest` and `kept`.
   fs::path latest;
   Strings kept;
 };

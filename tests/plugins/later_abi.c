@@ -1,5 +1,5 @@
-/* A plugin as a later minor version would build it: each struct is larger, and it asks for an
- * extension that does not exist yet. */
+/* Imitates a plugin built for a later minor version of the ABI: each struct is larger, and the
+ * plugin asks for an extension that does not exist yet. */
 #include <rayenv/plugin.h>
 #include <string.h>
 

@@ -1,14 +1,15 @@
 // A plugin that writes each call to the file $PROBE_JOURNAL, and does what its spec says:
-//   "fail", "throw": HOOK         fail there
+//   "fail", "throw": HOOK         fail or throw in the hook
 //   "throw_past_sdk": true        throw in create, where the SDK does not catch it
-//   "crash", "exit": HOOK         end the process there
-//   "wait": [HOOK, FILE]          wait there until the file exists, or until cancelled
-//   "stick": [HOOK, FILE]         the same, but deaf to cancelling
+//   "crash", "exit": HOOK         end the process in the hook
+//   "wait": [HOOK, FILE]          wait in the hook until the file exists, or until cancelled
+//   "stick": [HOOK, FILE]         wait in the hook until the file exists, even if cancelled
 //   "env", "worker_env": {...}    set variables for the env, or for each worker
 //   "interpreter", "wrap": [...]  set the interpreter; wrap each worker
-//   "run": [...], "mount": PATH   run a command in the env, into the fact "output"; mount a path
+//   "run": [...], "mount": PATH   run a command in the env and save its output as the fact
+//                                 "output"; mount a path
 //   "store": KEY                  build a store entry of 1 KiB
-//   "notify": TEXT                tell the driver
+//   "notify": TEXT                send the text to the driver
 //   "follow": FLAGS               follow each worker, and retire it when it is idle with a "retire"
 //                                 in its grant
 #include <csignal>

@@ -1,5 +1,5 @@
-/* Gives the probe plugin a name, a priority and an ABI version. It is also the proof that the
- * ABI's header is C11, and it pins the layouts that compiled plugins rely on. */
+/* Gives the probe plugin a name, a priority and an ABI version. This file also checks that the
+ * ABI's header is valid C11, and pins the struct layouts that compiled plugins rely on. */
 #include <rayenv/plugin.h>
 #include <stddef.h>
 

@@ -1,4 +1,4 @@
-"""Preloads of real numerical libraries, beside plain workers that import them for themselves.
+"""Compares forks that preload real numerical libraries with plain workers that import them.
 
 `scripts/test preloads` installs the libraries, which take several gigabytes, in build/preloads.
 """
@@ -67,7 +67,7 @@ def test_torch_has_the_same_thread_count_in_every_thread(cpus, variables, expect
 
 
 @pytest.mark.parametrize("cpus", [1, 2])
-def test_other_pools_have_the_same_sizes_in_every_thread(cpus):
+def test_sklearn_numexpr_and_arrow_pools_have_the_same_sizes_in_every_thread(cpus):
     preload = ["sklearn.ensemble", "pandas", "numexpr", "pyarrow"]
 
     def look():
@@ -122,7 +122,7 @@ def test_a_preloads_own_torch_setting_holds(call, question, expected, folder):
     ray.kill(worker.actor)
 
 
-def test_a_worker_with_torch_preloaded_exits_in_silence():
+def test_a_worker_with_torch_preloaded_exits_with_nothing_on_stderr():
     task = ray.remote(runtime_env=env_with({"preload": ["torch"]}), max_calls=1)(
         lambda: (os.getpid(), os.readlink("/proc/self/fd/2"), "torch" in sys.modules)
     )

@@ -1,4 +1,4 @@
-"""Real packages give the same results under Ray's agent and under rayenv. `scripts/test real`."""
+"""Real packages give the same results under Ray's agent and rayenv. Run `scripts/test real`."""
 
 import json
 import os
@@ -13,14 +13,14 @@ NUMPYS = sorted(wheel.name.split("-")[1] for wheel in WHEELS.glob("numpy-*"))
 
 
 def under_both_agents(code, env):
-    """What the code leaves in `result`, in a task of a job with that env."""
+    """Runs the code in a task with the env under each agent, and returns the code's `result`."""
     script = f"""
 import json
 def look():
     exec({code!r}, names := {{}})
     return names["result"]
 answer(json.dumps(ray.get(ray.remote(look).remote())))"""
-    # The store is where users have it, below a hidden folder in their home.
+    # The store must be at its default path, below a hidden folder in the home folder.
     assert "RAYENV_CACHE_DIR" not in os.environ
     stock, ours = (
         json.loads(run_driver(script, {"RAYENV": switch}, init={"runtime_env": env}, timeout=800))

@@ -1,4 +1,4 @@
-"""What release 0.1.0 prepared starts with no network under this version. `scripts/test upgrade`."""
+"""Envs that release 0.1.0 prepared still start with no network. Run `scripts/test upgrade`."""
 
 import json
 import subprocess
@@ -35,7 +35,7 @@ answer(json.dumps(results))"""
 
 
 def cases_for(folder, web):
-    """Each has an env, an expression for its worker, and the right value."""
+    """Maps each case's name to an env, an expression for its worker, and the expected value."""
     vendor = wheel_of(folder, "vendor_dnn", {"vendor/__init__.py": "", "vendor/dnn.py": ""})
     wheels = [make_wheel(folder, "tool", requires=["dep"]), make_wheel(folder, "dep"), vendor]
     index = "--index-url " + web.publish(*wheels, make_sdist(folder, "lib"))
@@ -105,7 +105,7 @@ def test_a_store_of_the_first_release_opens_and_its_pinned_envs_start(folder):
     assert {item["path"] for item in rayenv("cache")["items"]} == stored
     assert rayenv("cache", "verify")["damaged"] == []
     expected = {name: value for name, (_, _, value) in cases.items()}
-    for _ in range(2):  # The first cluster migrates, and the second finds the result.
+    for _ in range(2):  # The first cluster migrates the store, and the second uses the result.
         assert json.loads(run_driver(LOOK.format(cases=cases), **on_node)) == expected
     assert list(folder.glob("store/store/v1/uv/shelf/cache-*")) == []
     assert len(list(folder.glob("store/store/v1/conda/*/*/env"))) == 1

@@ -1,4 +1,4 @@
-"""One node under real Ray serves many jobs, and grows no larger for it. JOBS chooses how many."""
+"""The agent does not grow while a real Ray node serves many jobs. $JOBS is the number of jobs."""
 
 import os
 import time
@@ -13,7 +13,7 @@ from support.common import from_folder, make_wheel, make_zip, until
 from support.warm import name_of
 
 JOBS = int(os.environ.get("JOBS", "200"))
-WORKERS, REQUESTS = 10, 500  # In each job.
+WORKERS, REQUESTS = 10, 500  # These counts are for each job.
 
 
 def run_job(number, folder):
@@ -28,7 +28,7 @@ def run_job(number, folder):
         assert [job for job, _ in answers] == [str(number)] * WORKERS
         client, job = Client(report("status")["http_port"]), ray.get_runtime_context().get_job_id()
         client.headers = {"Authorization": f"Bearer {make_token()}"}
-        # A new env for each 25 references, so that setups and deletes are soaked too.
+        # Each batch of 25 references uses a new env, so that setups and deletes are repeated too.
         for batch in range(REQUESTS // 50):
             env = {"env_vars": {"BATCH": f"{number}-{batch}"}, "last": {}}
             for _ in range(25):
@@ -38,7 +38,7 @@ def run_job(number, folder):
 
 
 def use_of_agent(host):
-    """The megabytes and descriptors of its two processes and its runners."""
+    """Returns the total megabytes and descriptors of the supervisor, the host and the runners."""
     supervisor = host.parent()
     runners = [each for each in host.children() if name_of(each.pid) == "rayenv-runner"]
     processes = [supervisor, host, *runners]
@@ -47,9 +47,9 @@ def use_of_agent(host):
 
 
 @pytest.mark.timeout(3600)
-def test_memory_and_descriptors_stay_flat(folder, journal):
+def test_the_agents_memory_and_descriptors_stay_flat_over_many_jobs(folder, journal):
     make_wheel(folder, "tool")
-    # So that the references which the raylet leaks are dropped sooner.
+    # A short time-out makes the agent drop the references that the raylet leaks sooner.
     variables = {**journal.variables(), "RAY_worker_register_timeout_seconds": "15"}
     with head(folder, env=variables) as started:
         assert started.returncode == 0, started.stderr
@@ -58,11 +58,11 @@ def test_memory_and_descriptors_stay_flat(folder, journal):
             for number in range(JOBS * fifth // 5, JOBS * (fifth + 1) // 5):
                 run_job(number, folder)
             until(lambda: not report("status")["environments"])
-            time.sleep(11)  # Until idle threads have ended, and their memory is given back.
+            time.sleep(11)  # Idle threads end and release their memory in this time.
             samples.append(use_of_agent(host))
         assert report("status")["pid"] == host.pid
 
-    # The first fifth fills the pool of templates.
+    # The first fifth of the jobs fills the pool of templates, so the second sample is the baseline.
     memory, files = zip(*samples, strict=True)
     print(f"After each fifth: {[round(each, 1) for each in memory]} MB, {files} files")
     assert memory[-1] < memory[1] * 1.1

@@ -14,7 +14,7 @@ WORKERS = 2000
 AT_ONCE = 4
 
 
-def test_no_worker_aborts_or_loses_an_unflushed_file(folder):
+def test_no_exiting_worker_aborts_or_loses_an_unflushed_file(folder):
     @ray.remote(runtime_env={"env_vars": {"A": "1"}}, num_cpus=0, max_calls=1, max_retries=0)
     def leave_a_file_open(number):
         builtins.log = open(folder / str(number), "w")  # noqa: SIM115

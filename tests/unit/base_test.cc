@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-TEST(Environ, ExpandsAsRayDoes) {
+TEST(Environ, ExpandsVariablesAsRayDoes) {
   const Environ variables{{"A", "1"}, {"a.b", "2"}, {"LATE", "${GONE}x"}};
   const std::pair<const char*, const char*> cases[] = {{"$A/${A}", "1/1"},
                                                        {"${a.b}", "2"},
@@ -100,7 +100,7 @@ TEST(Process, CancellingKillsAGroupThatIgnoresSigterm) {
   EXPECT_TRUE(ends(child));
 }
 
-TEST(Process, AChildThatKeepsThePipeOpenDoesNotHoldItUp) {
+TEST(Process, AChildThatKeepsThePipeOpenDoesNotDelayTheResult) {
   std::string child;
   ASSERT_THAT(
       run_process(shell("sleep 600 & echo $!"), {}, [&](std::string_view line) { child = line; }),

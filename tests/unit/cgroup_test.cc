@@ -45,7 +45,7 @@ TEST(CgroupPolicy, TheFieldWinsOverTheGrantAndTheGrantOverTheDefault) {
   EXPECT_FALSE(policy.cap_varies({limits(R"({"memory": "1G"})"), kStrict}));
 }
 
-TEST(CgroupPolicy, ACeilingRefusesAFieldAndBoundsAllElse) {
+TEST(CgroupPolicy, ACeilingRefusesAHigherFieldAndCapsAllOtherLimits) {
   const Policy policy{{}, limits(R"({"cpu": 1, "cpu_weight": 150, "memory": "64Mi", "cpuset": "0-1",
                                  "devices": ["/dev/null:r"]})")};
   const auto decision = policy.decide({{}, kStrict}, kGrant);
@@ -62,19 +62,19 @@ TEST(CgroupPolicy, ACeilingRefusesAFieldAndBoundsAllElse) {
   }
 }
 
-TEST(CgroupPolicy, ASwapCeilingOpensNoSwapToACappedWorker) {
+TEST(CgroupPolicy, ASwapCeilingGivesNoSwapToACappedWorker) {
   const Policy policy{{}, limits(R"({"memory": "1Gi", "memory_swap": "200Mi"})")};
   EXPECT_EQ(policy.decide({{}, kStrict}, {.memory_bytes = 16.0 * kMebibyte}).limits.describe(),
             "memory 16MiB");
   EXPECT_EQ(policy.decide({}, {}).limits, policy.ceiling);
 }
 
-TEST(CgroupPolicy, ADefaultMemoryHighCanComeBackWithTheNextGrant) {
+TEST(CgroupPolicy, ADefaultMemoryHighMakesTheCapVaryBetweenGrants) {
   EXPECT_TRUE((Policy{{limits(R"({"memory_high": "16Mi"})")}, {}}.cap_varies({{}, kSoft})));
   EXPECT_FALSE(Policy().cap_varies({{}, kSoft}));
 }
 
-TEST(CgroupPolicy, AWeightThatIsNotNamedFollowsTheGrant) {
+TEST(CgroupPolicy, AnUnsetCpuWeightFollowsTheGrant) {
   const Request capped{limits(R"({"memory": "1Gi"})")};
   EXPECT_EQ(Policy().decide(capped, kGrant).cpu_weight, 200);
   EXPECT_EQ(Policy().decide(capped, {}).cpu_weight, 100);
@@ -99,7 +99,7 @@ TEST(CgroupShares, TheNodeKeepsTheCpusThatNoBusyWorkerHolds) {
             Weights(5600, 6400));
 }
 
-TEST(CgroupShares, ProtectionsAddUpAndTheLargestIoWeightCounts) {
+TEST(CgroupShares, MemoryLowAddsUpAndTheLargestIoWeightCounts) {
   ShareTable table(2);
   EXPECT_EQ(table.update("a", {.memory_low = 5, .io_weight = 10}).workers_io_weight, 10);
   const auto shares = table.update("b", {.memory_low = 7, .is_busy = false});
@@ -108,7 +108,7 @@ TEST(CgroupShares, ProtectionsAddUpAndTheLargestIoWeightCounts) {
   EXPECT_EQ(table.update("c", {.memory_low = UINT64_MAX}).workers_memory_low, INT64_MAX);
 }
 
-TEST(CgroupSettings, AFileMustShowTheVeryValue) {
+TEST(CgroupSettings, AControlFileMatchesOnlyIfItShowsTheExactValue) {
   const Setting quota{"cpu", "cpu", "cpu.max", "100000 100000"};
   EXPECT_TRUE(shows("100000 100000\n", quota));
   EXPECT_FALSE(shows("max 100000\n", quota));
@@ -118,7 +118,7 @@ TEST(CgroupSettings, AFileMustShowTheVeryValue) {
   EXPECT_FALSE(shows("7:0 rbps=1 wbps=2048\n8:0 rbps=2048 wbps=max\n", rate));
 }
 
-TEST(CgroupCores, AWorkerGetsItsOldCoresBackAndTheRestShare) {
+TEST(CgroupCores, AWorkerGetsItsPreferredCoresAndWorkersWithoutCoresShare) {
   Cores cores({0, 1, 2, 3});
   EXPECT_TRUE(cores.claim("a", 2));
   EXPECT_TRUE(cores.claim("b", 1, {0}));

@@ -31,7 +31,7 @@ TEST_F(ConfigTest, TheAnnotatedFileHoldsTheDefaults) {
   EXPECT_EQ(file->warm_start.idle_time, defaults.warm_start.idle_time);
 }
 
-TEST_F(ConfigTest, ReadsFilesAsPeopleSaveThem) {
+TEST_F(ConfigTest, ReadsByteOrderMarksAnyLineEndingsAndJson) {
   for (const char* text : {"\xef\xbb\xbfstore_size: 1k\r\nplugins:\r\n",
                            R"({"store_size": "1024B"})", "---\nstore_size: '1 KiB' # note\n...\n",
                            "store_size: 1k\rworker_hook_timeout_seconds: '5'\r"}) {
@@ -46,7 +46,7 @@ TEST_F(ConfigTest, ReadsTheEscapesThatJsonLibrariesWrite) {
   EXPECT_EQ(config->cache_dir, "/\U0001F680 \u00e9/\\ud83d\\ude80");
 }
 
-TEST_F(ConfigTest, AMappingsOwnKeysWinOverMergedOnesAndEarlierMergesOverLater) {
+TEST_F(ConfigTest, AMappingsOwnKeysWinOverMergedKeysAndEarlierMergesOverLater) {
   const auto config = load(R"(
 plugins:
   pip: &base {priority: 1, in_process: !!bool false}
@@ -88,7 +88,7 @@ TEST_F(ConfigTest, PathsExpandTheHomeFolderAndVariables) {
               FailsWith("RAYENV_CACHE_DIR: the path starts with a quotation mark"));
 }
 
-TEST_F(ConfigTest, ASizeWithNoUnitIsBytesIfNobodyCouldMeanMore) {
+TEST_F(ConfigTest, ASizeWithNoUnitIsAcceptedOnlyIfZeroOrLarge) {
   EXPECT_EQ(load("store_size: 10000000000")->store_size_bytes, 10'000'000'000U);
   EXPECT_EQ(load("store_size: 0")->store_size_bytes, 0U);
   for (const std::string number : {"10", "'10'", "0.5", "4096", "1e3"}) {
@@ -98,7 +98,7 @@ TEST_F(ConfigTest, ASizeWithNoUnitIsBytesIfNobodyCouldMeanMore) {
   }
 }
 
-TEST_F(ConfigTest, FaultsGiveTheFileAndLine) {
+TEST_F(ConfigTest, ErrorsGiveTheFileAndLine) {
   const std::pair<const char*, const char*> cases[] = {
       {"\nlog_levl: info", "node.yaml:2: unknown key 'log_levl'\nhint: did you mean 'log_level'?"},
       {"plugins:\n  pip:\n    priorty: 1", "node.yaml:3: unknown key 'plugins.pip.priorty'"},

@@ -12,7 +12,7 @@ Edit interpreter(const char* owner, const char* path, uint32_t flags = 0) {
   return {owner, RAYENV_EDIT_INTERPRETER, flags, "", "", {path}};
 }
 
-TEST(Edits, TwoOwnersOfOneValueIsAnErrorThatNamesBoth) {
+TEST(Edits, AConflictOverAVariableIsAnErrorThatNamesBothPlugins) {
   Edits edits;
   ASSERT_THAT(edits.add(set("a", "X", "1")), IsOk());
   EXPECT_THAT(edits.add(set("b", "X", "1")), IsOk());
@@ -21,7 +21,7 @@ TEST(Edits, TwoOwnersOfOneValueIsAnErrorThatNamesBoth) {
   EXPECT_THAT(edits.add({"c", RAYENV_EDIT_UNSET_ENV, 0, "X"}), FailsWith("a and c"));
 }
 
-TEST(Edits, AReplacementWinsOverThePastAlone) {
+TEST(Edits, AReplacementWinsOnlyOverEarlierEdits) {
   Edits edits;
   ASSERT_THAT(edits.add(interpreter("a", "/a", RAYENV_EDIT_OVERRIDE)), IsOk());
   ASSERT_THAT(edits.add(interpreter("b", "/b", RAYENV_EDIT_REPLACE)), IsOk());
@@ -58,7 +58,7 @@ TEST(Edits, LaterPathEntriesAndWrappersGoInFront) {
   EXPECT_EQ(edits.python_command("python"), (Strings{"outer", "inner", "-x", "python"}));
 }
 
-TEST(Edits, SetupOnlyVariablesReachSetupCommandsAlone) {
+TEST(Edits, SetupOnlyVariablesReachSetupCommandsButNotWorkers) {
   Edits edits;
   ASSERT_THAT(edits.add(set("a", "CONF", "${DIR}/conf", RAYENV_EDIT_EXPAND)), IsOk());
   ASSERT_THAT(edits.add(set("b", "DIR", "/work", RAYENV_EDIT_SETUP_ONLY)), IsOk());
@@ -66,7 +66,7 @@ TEST(Edits, SetupOnlyVariablesReachSetupCommandsAlone) {
   EXPECT_EQ(edits.worker_env({}), (Environ{{"CONF", "/conf"}}));
 }
 
-TEST(Edits, WhatExecCannotTakeIsRefused) {
+TEST(Edits, EditsThatExecCannotApplyAreRefused) {
   Edits edits;
   EXPECT_THAT(edits.add(set("a", "X=Y", "")), FailsWith("must not be empty or hold '='"));
   EXPECT_THAT(edits.add(set("a", "X", std::string(1, '\0'))), FailsWith("NUL"));

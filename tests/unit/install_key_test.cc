@@ -14,7 +14,8 @@ class InstallKeyTest : public FolderTest {
     key.add_requirements(lines);
     return key.finish();
   }
-  // With every local repository's packages named a==1, c, d or e.
+  // Returns the key, followed by fingerprints of the packages a==1, c, d and e in each local
+  // repository, and of the folder "project".
   std::string key_with_packages(const Strings& lines, const Variables& variables) const {
     const auto request = entry(lines, variables);
     auto text = request.key;
@@ -30,7 +31,7 @@ class InstallKeyTest : public FolderTest {
   }
 };
 
-TEST(Requirements, AreReadAsPeopleSaveThem) {
+TEST(Requirements, AreReadWithByteOrderMarksContinuationsAndUtf16) {
   const Strings lines{"a ==1", "b#not-a-comment"};
   EXPECT_EQ(logical_lines("\xef\xbb\xbf# c\r\na \\\r\n==1 # d\r\n\r\nb#not-a-comment"), lines);
   EXPECT_EQ(logical_lines(std::string("\xff\xfe"
@@ -57,7 +58,7 @@ TEST_F(InstallKeyTest, ListsTheUrlsWhoseContentMayChange) {
   EXPECT_TRUE(request.has_unread_lines);
 }
 
-// Release 0.1.0 wrote this key. If it changes, the envs which that release prepared are lost.
+// Release 0.1.0 wrote this key. If the key changes, the envs which that release prepared are lost.
 TEST_F(InstallKeyTest, StillGivesTheKeyOfTheFirstRelease) {
   InstallKey key({{"PIP_CONFIG_FILE", "/dev/null"}, {"CFLAGS", "-O2"}}, KeyFormat::kFirstRelease);
   key.add_requirements({"-i https://host/simple", "-c " + put("c.txt", "b==2"), "a==1"});
@@ -67,7 +68,7 @@ TEST_F(InstallKeyTest, StillGivesTheKeyOfTheFirstRelease) {
             "10:constraint4:a==114:--no-cache-dir8:included4:b==2");
 }
 
-TEST_F(InstallKeyTest, CoversTheVariablesThatSteerAnInstallAndNoOthers) {
+TEST_F(InstallKeyTest, CoversOnlyTheVariablesThatAffectAnInstall) {
   const Strings lines{"a==${WANTED}", "# ${READ_BY_ITS_BUILD}"};
   for (const char* name : {"WANTED", "READ_BY_ITS_BUILD", "PIP_PRE", "UV_INDEX_URL", "NETRC",
                            "CFLAGS", "CMAKE_ARGS"}) {
@@ -79,7 +80,7 @@ TEST_F(InstallKeyTest, CoversTheVariablesThatSteerAnInstallAndNoOthers) {
   }
 }
 
-TEST_F(InstallKeyTest, CoversTheContentOfEachFileThatItLeadsTo) {
+TEST_F(InstallKeyTest, CoversTheContentOfEachFileThatTheInstallReads) {
   const auto base = folder.string();
   put("outer.txt", "-r inner/r.txt\n-r outer.txt");
   put("simple/e/index.html", R"(<a href="../../packages/e-1.whl">e</a>)");
@@ -111,7 +112,7 @@ TEST_F(InstallKeyTest, CoversTheContentOfEachFileThatItLeadsTo) {
   EXPECT_EQ(key_with_packages(lines, variables), before);
 }
 
-TEST_F(InstallKeyTest, ACodeEditBesideTheRequirementsIsNoChange) {
+TEST_F(InstallKeyTest, ACodeEditBesideTheRequirementsKeepsTheKey) {
   const auto key_in = [&](const std::string& name) {
     put(name + "/r.txt", "a==1\n-f wheels");
     put(name + "/wheels/a.whl", "the same");

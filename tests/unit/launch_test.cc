@@ -29,7 +29,7 @@ TEST(Messages, AMissingFieldHasItsDefaultAndAWrongFieldIsRefused) {
   EXPECT_THAT(parse(R"({"type": "error", "text": "the cause"})").status(), FailsWith("the cause"));
 }
 
-TEST(WorkerCommand, TakesOutWhatWasMeantForTheShim) {
+TEST(WorkerCommand, RemovesTheArgumentsMeantForRaysShim) {
   const auto command = WorkerCommand::parse({"python", "setup_worker.py", "-s", "default_worker.py",
                                              "--worker-id=ab", "--language=PYTHON",
                                              "--serialized-runtime-env-context={\"k\":1}",
@@ -42,7 +42,7 @@ TEST(WorkerCommand, TakesOutWhatWasMeantForTheShim) {
                      "--worker-type=SPILL_WORKER"}));
 }
 
-TEST(WorkerCommand, FindsTheIdInEachLanguage) {
+TEST(WorkerCommand, FindsTheWorkerIdInEachLanguage) {
   EXPECT_EQ(WorkerCommand::parse({"p", "s", "-Dray.worker.id=1", "--language=JAVA"})->worker_id,
             "1");
   EXPECT_EQ(WorkerCommand::parse({"p", "s", "w", "--ray_worker_id=2", "--language=CPP"})->language,

@@ -24,14 +24,14 @@ class ManifestTest : public FolderTest {
   fs::path file;
 };
 
-TEST_F(ManifestTest, BytecodeAndNewLinksAreNoChange) {
+TEST_F(ManifestTest, BytecodeAndNewHardLinksAreNotChanges) {
   fs::create_directory(file.parent_path() / "__pycache__");
   fs::create_hard_link(file, folder / "elsewhere");
   EXPECT_THAT(check(), IsOk());
   EXPECT_THAT(check(Check::kContents), IsOk());
 }
 
-TEST_F(ManifestTest, NamesWhatWasAddedRemovedOrChanged) {
+TEST_F(ManifestTest, NamesTheFileThatWasAddedRemovedOrChanged) {
   ASSERT_THAT(write_file(folder / "entry/new", ""), IsOk());
   EXPECT_THAT(check(), FailsWith("'new' was added"));
   fs::remove(folder / "entry/new");
@@ -41,7 +41,7 @@ TEST_F(ManifestTest, NamesWhatWasAddedRemovedOrChanged) {
   EXPECT_THAT(check(), FailsWith("break.py' was removed"));
 }
 
-TEST_F(ManifestTest, ReadingFindsAWriteThatKeptTheSizeAndTime) {
+TEST_F(ManifestTest, FindsAWriteThatKeptTheSizeAndModificationTime) {
   const auto time = fs::last_write_time(file);
   fs::create_hard_link(file, folder / "elsewhere");
   ASSERT_THAT(write_file(file, "wrong"), IsOk());
@@ -50,12 +50,12 @@ TEST_F(ManifestTest, ReadingFindsAWriteThatKeptTheSizeAndTime) {
   EXPECT_THAT(check(), FailsWith("was changed"));
 }
 
-TEST_F(ManifestTest, TheWholeSecondsOfAnImagesLayerAreNoChange) {
+TEST_F(ManifestTest, ATimeRoundedToSecondsAsInAnImageLayerIsNotAChange) {
   fs::last_write_time(file, std::chrono::floor<std::chrono::seconds>(fs::last_write_time(file)));
   EXPECT_THAT(check(), IsOk());
 }
 
-TEST_F(ManifestTest, AListThatWasCutShortNeverPasses) {
+TEST_F(ManifestTest, ATruncatedManifestNeverPasses) {
   const auto whole = *read_file(folder / "list");
   for (size_t size = 0; size < whole.size(); ++size) {
     ASSERT_THAT(write_file(folder / "list", whole.substr(0, size)), IsOk());

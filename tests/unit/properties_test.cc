@@ -1,4 +1,4 @@
-// Random steps against a model. --gtest_random_seed chooses them.
+// Checks random steps against a model. --gtest_random_seed sets the random seed.
 #include <future>
 #include <random>
 
@@ -87,7 +87,7 @@ TEST(EditProperties, PathsAndWrappersKeepTheirOrderAndARefusedEditChangesNothing
   }
 }
 
-TEST(ReferenceProperties, ThreadsThatComeAndGoLeaveExactlyWhatTheyHold) {
+TEST(ReferenceProperties, CountsStayExactWhileThreadsAddAndDropReferences) {
   const PluginSet plugins;
   SupervisorLink supervisor;
   Tasks tasks;
@@ -132,13 +132,13 @@ TEST(ReferenceProperties, ThreadsThatComeAndGoLeaveExactlyWhatTheyHold) {
 
 using EvictionProperties = FolderTest;
 
-TEST_F(EvictionProperties, TheStoreHoldsWhatIsInUseAndThenTheMostRecentThatFit) {
+TEST_F(EvictionProperties, TheStoreKeepsEntriesInUseAndThenTheMostRecentThatFit) {
   constexpr uint64_t kBytes = 1 << 18;
   constexpr size_t kRoom = 3;
   Tasks tasks;
   Store store(folder / "store", {kBytes * kRoom + kBytes * 2 / 3}, tasks, [](const Stored&) {});
   std::map<std::string, std::unique_ptr<Store::Lease>> held;
-  Strings kept;  // The least recently used first.
+  Strings kept;  // The keys that the store should hold, least recently used first.
   Dice dice;
   for (int step = 0; step < 80; ++step) {
     const auto key = std::to_string(dice.below(6));

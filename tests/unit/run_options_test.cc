@@ -22,14 +22,14 @@ TEST(RunOptions, NothingIsRunOrExpandedTwice) {
             (Strings{"-e", "A=$(id) `id` $DIR $DIR $ $1", "-e", "B=$DIR"}));
 }
 
-TEST(RunOptions, WhatIsAboutTheImageGoesToThePull) {
+TEST(RunOptions, ImageOptionsGoToThePull) {
   const auto options = parse({"--creds", "a:b", "--tls-verify=false", "--pull", "always", "--rm"});
   EXPECT_EQ(options->for_pull(), (Strings{"--creds", "a:b", "--tls-verify=false"}));
   EXPECT_EQ(options->for_run(), Strings{"--rm"});
   EXPECT_EQ(options->values({"--pull"}), Strings{"always"});
 }
 
-TEST(RunOptions, WhatNamesOneContainerGoesOnlyToTheWorkers) {
+TEST(RunOptions, OptionsThatIdentifyAContainerGoOnlyToWorkers) {
   const Strings items{"--name", "a", "--replace", "--init", "--cidfile=/b", "--restart", "always"};
   EXPECT_EQ(parse(items)->for_run(), items);
   EXPECT_EQ(parse(items)->for_setup(), Strings{"--init"});
@@ -48,7 +48,7 @@ TEST(RunOptions, AValueThatHoldsFlagsIsSplitOnlyWhereRaySplitsIt) {
             (Strings{"--env=ARGS=a", "--fast"}));
 }
 
-TEST(RunOptions, BadOnesAreNamed) {
+TEST(RunOptions, BadOptionsAreRefusedWithTheCause) {
   EXPECT_THAT(parse({"--rm", "-e 'A"}).status(), FailsWith("run_options[1] has a quote"));
   EXPECT_THAT(parse({"-e", "${A:-b}"}).status(), FailsWith("run_options[1] has a ${"));
   EXPECT_THAT(parse({"--rm", "--"}).status(), FailsWith("cannot have --"));

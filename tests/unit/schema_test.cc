@@ -39,7 +39,7 @@ TEST(Schema, ManyGroupsFitOnTheStack) {
   EXPECT_THAT(nested->check({std::string(4096, 'a'), "field"}), IsOk());
 }
 
-TEST(Schema, WhatCouldOverflowTheStackOrDivideByZeroIsRefused) {
+TEST(Schema, InputThatCouldOverflowTheStackOrDivideByZeroIsRefused) {
   EXPECT_THAT(check(R"({"name": ")" + std::string(4096, 'a') + "\"}"), IsOk());
   EXPECT_THAT(check(R"({"name": ")" + std::string(1000000, 'a') + "\"}"), FailsWith("too long"));
   const auto read = [](const std::string& schemas) {

@@ -12,7 +12,7 @@ TEST(Quantity, SizesReadAsPeopleTypeThem) {
   }
 }
 
-TEST(Quantity, WhatIsNotASizeIsRefused) {
+TEST(Quantity, TextThatIsNotASizeIsRefused) {
   for (const char* text : {"", "Mi", "-1", "1,5G", "12 cows", "nan", "inf", "1e30", "5i", "1GG"}) {
     EXPECT_THAT(parse_size(text).status(), FailsWith("is not a size")) << text;
   }
@@ -24,13 +24,13 @@ TEST(Quantity, CpusReadAsNumbersOrThousandths) {
   EXPECT_THAT(parse_cpus("50%").status(), FailsWith("'50%' is not an amount of CPU"));
 }
 
-TEST(Quantity, FormatsBriefly) {
+TEST(Quantity, FormatsSizesAndNumbersBriefly) {
   EXPECT_EQ(format_size(512), "512B");
   EXPECT_EQ(format_size(uint64_t{3} << 29), "1.5GiB");
   EXPECT_EQ(format_number(0.1 + 0.2), "0.3");
 }
 
-TEST(Text, NearestFindsSlipsOnly) {
+TEST(Text, NearestSuggestsANameOnlyForATypo) {
   const Strings known{"cgroup", "env_vars", "pip"};
   EXPECT_EQ(nearest("cgroups", known), "cgroup");
   EXPECT_EQ(nearest("ENV_VAR", known), "env_vars");

@@ -11,7 +11,7 @@ TEST(PlainWords, QuotesAndBackslashesAreResolved) {
   EXPECT_EQ(plain_words(R"('it'"'"'s $HOME')"), Strings{"it's $HOME"});
 }
 
-TEST(PlainWords, AnythingElseIsLeftToAShell) {
+TEST(PlainWords, OtherShellSyntaxIsLeftToAShell) {
   for (const char* text : {"$HOME/python", "\"$A\"", "~/python", "a; b", "a\nb", "py*", "`a`",
                            "a 2>b", "'open", "a\\", "a #b", "a{1,2}"}) {
     EXPECT_EQ(plain_words(text), std::nullopt) << text;

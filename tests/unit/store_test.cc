@@ -9,7 +9,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Far more than the folders and records around an entry take.
+// An entry's data is far larger than its folders and records, so their size does not matter.
 constexpr uint64_t kEntryBytes = 1 << 20;
 
 class StoreTest : public FolderTest {
@@ -74,7 +74,7 @@ TEST_F(StoreTest, AWaiterCanBeCancelled) {
   EXPECT_THAT(store->open({"other", "k"}, stop.get_token()).status(), IsOk());
 }
 
-TEST_F(StoreTest, EvictsTheLeastRecentlyUsedThatNobodyHolds) {
+TEST_F(StoreTest, EvictsTheLeastRecentlyUsedEntryThatNobodyHolds) {
   use("a");
   const auto path_of_b = use("b")->path();
   use("a");
@@ -97,7 +97,7 @@ TEST_F(StoreTest, PreparedEntriesStayWhileTheyTakeHalfOfTheSizeOrLess) {
   EXPECT_EQ(evicted, (Strings{"a", "b", "first"}));
 }
 
-TEST_F(StoreTest, WhatAnotherAgentHoldsIsSharedAndNotEvicted) {
+TEST_F(StoreTest, AnEntryThatAnotherAgentHoldsIsSharedAndNotEvicted) {
   const auto other = another_agent();
   auto theirs = use(*other, {"plugin", "a"});
   EXPECT_EQ(use("a")->path(), theirs->path());
@@ -107,13 +107,13 @@ TEST_F(StoreTest, WhatAnotherAgentHoldsIsSharedAndNotEvicted) {
   settle();
 }
 
-TEST_F(StoreTest, AnOwnerWithItsOwnSizeNeitherTakesNorGivesRoom) {
+TEST_F(StoreTest, AnOwnerWithItsOwnSizeLimitIsEvictedSeparately) {
   for (const char* key : {"a", "b"}) use(key);
   for (const char* key : {"x", "y", "z"}) use(*store, {"apart", key});
   EXPECT_EQ(evicted, (Strings{"x", "y"}));
 }
 
-TEST_F(StoreTest, AWriteStaysWithItsNode) {
+TEST_F(StoreTest, AWriteToAnEntryIsSeenOnlyByItsOwnNode) {
   const auto written = use("a")->path();
   ASSERT_THAT(write_file(written / "result", ""), IsOk());
   auto writer = use("a");
@@ -151,7 +151,7 @@ TEST_F(StoreTest, AStoreAtAnotherPathNeitherUsesNorLosesItsEntries) {
   EXPECT_EQ(builds, 2);
 }
 
-TEST_F(StoreTest, AnotherVersionOrRealmIsBuiltAnew) {
+TEST_F(StoreTest, AnEntryOfAnotherVersionOrRealmIsBuiltAnew) {
   const auto first = use(*store, {"plugin", "a", "", "1"})->path();
   EXPECT_EQ(use(*store, {"plugin", "a", "", "1"})->path(), first);
   use(*store, {"plugin", "a", "", "2"});
@@ -160,7 +160,7 @@ TEST_F(StoreTest, AnotherVersionOrRealmIsBuiltAnew) {
   EXPECT_EQ(builds, 3);
 }
 
-TEST_F(StoreTest, ADamagedOrForeignRecordIsBuiltAgain) {
+TEST_F(StoreTest, AnEntryWithADamagedOrUnknownRecordIsBuiltAgain) {
   for (const char* record : {"", "[]", R"({"format": 2})", R"({"format": 1, "copy": "../.."})"}) {
     const auto path = use("a")->path();
     ASSERT_THAT(write_file(path.parent_path() / "record", record), IsOk());

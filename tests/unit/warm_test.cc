@@ -17,7 +17,7 @@ Result<WarmStartSpec> warm_spec_of(const char* text) {
   return WarmStartSpec::read({Json::parse(text), ""});
 }
 
-TEST(WarmStartSpecTest, RaysOwnFieldPreloadsToo) {
+TEST(WarmStartSpecTest, RaysPreloadModulesFieldAddsToThePreloads) {
   const auto warm_spec =
       warm_spec_of(R"({"warm_start": {"preload": ["a.b"]}, "preload_modules": ["c"]})");
   EXPECT_THAT(warm_spec->preload, ElementsAre("a.b", "c"));
@@ -25,7 +25,7 @@ TEST(WarmStartSpecTest, RaysOwnFieldPreloadsToo) {
   EXPECT_FALSE(warm_spec_of(R"({"warm_start": false})")->enabled);
 }
 
-TEST(WarmStartSpecTest, RefusesWhatImportWouldNotTake) {
+TEST(WarmStartSpecTest, RefusesAPreloadThatIsNotAModuleName) {
   for (const std::string name : {"", ".a", "a..b", "a.", "a b", "a/b.py"}) {
     const auto text = R"({"warm_start": {"preload": [")" + name + R"("]}})";
     EXPECT_THAT(warm_spec_of(text.c_str()).status(), FailsWith("warm_start.preload[0] is not"))
@@ -33,7 +33,7 @@ TEST(WarmStartSpecTest, RefusesWhatImportWouldNotTake) {
   }
 }
 
-TEST(ReadsTest, MatchesNamesAndPrefixes) {
+TEST(EnvDependenciesTest, MatchesVariableNamesAndPrefixes) {
   EnvDependencies reads;
   reads.add("MODE");
   reads.add("MY_*");
@@ -45,7 +45,7 @@ TEST(ReadsTest, MatchesNamesAndPrefixes) {
   EXPECT_TRUE(reads.has("MODEL"));
 }
 
-TEST(ReadsTest, AnEmptyVariableDiffersFromAMissingOne) {
+TEST(EnvDependenciesTest, AnEmptyVariableDiffersFromAMissingVariable) {
   EXPECT_THAT(differences({{"A", "1"}, {"B", "1"}, {"C", ""}}, {{"A", "1"}, {"B", "2"}, {"D", ""}}),
               UnorderedElementsAre("B", "C", "D"));
 }
@@ -75,7 +75,7 @@ TEST_F(TemplateSourcesTest, AFileChangesWhenItIsEditedRemovedOrMade) {
   }
 }
 
-TEST_F(TemplateSourcesTest, ANewLinkToAFileIsNoChange) {
+TEST_F(TemplateSourcesTest, ANewHardLinkToAFileIsNotAChange) {
   write("library.so");
   const auto sources = loaded_from({folder / "library.so", ""});
   fs::create_hard_link(folder / "library.so", folder / "copy.so");
@@ -90,7 +90,7 @@ TEST_F(TemplateSourcesTest, AFileThatWasWrittenDuringTheLoadHasChanged) {
 }
 
 TEST_F(TemplateSourcesTest, OnlyTheNamedModulesMatterInAFolder) {
-  // A folder's time may not advance within one tick of the clock.
+  // The folder is backdated, since its modification time may not advance within one clock tick.
   const auto load = [&](const char* modules) {
     fs::last_write_time(folder, fs::file_time_type::clock::now() - std::chrono::hours(1));
     return loaded_from({folder, modules});
@@ -110,7 +110,7 @@ TEST_F(TemplateSourcesTest, OnlyTheNamedModulesMatterInAFolder) {
   EXPECT_EQ(whole.first_change(), folder.string());
 }
 
-TEST(ExitingForksTest, OnlyRunnableProcessesTakeRoom) {
+TEST(ExitingForksTest, OnlyRunnableProcessesCountTowardsTheLimit) {
   const auto start = [](const char* script) {
     return *spawn({{"/bin/sh", "-c", script}, {}, {}}, {-1, STDOUT_FILENO, STDERR_FILENO});
   };
@@ -119,7 +119,7 @@ TEST(ExitingForksTest, OnlyRunnableProcessesTakeRoom) {
   const auto stopped = start("kill -STOP $$");
   exiting.add(stopped);
   EXPECT_TRUE(exiting.wait_for_room(long_wait, {}));
-  exiting.add(::getpid());  // It runs whenever it looks.
+  exiting.add(::getpid());  // This process is always runnable while it checks its own state.
   EXPECT_FALSE(exiting.wait_for_room(std::chrono::milliseconds(50), {}));
   kill_and_reap(stopped);
 

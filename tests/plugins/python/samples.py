@@ -14,7 +14,7 @@ def note(text):
 
 
 class Scripted(RuntimeEnvPlugin):
-    """Its field is Python text that edits `context`, or `env`."""
+    """Runs its field as Python code, which may edit `context` or `env`."""
 
     name = "scripted"
 
@@ -74,7 +74,7 @@ class Limits(Scripted):
 
 
 class Threaded(RuntimeEnvPlugin):
-    """Reads the working_dir in a thread, once the file in its field exists."""
+    """Reads the working_dir's path in a thread, once the file that its field names exists."""
 
     name = "image"
 
