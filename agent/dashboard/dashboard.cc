@@ -6,7 +6,7 @@
 namespace rayenv::agent {
 namespace {
 
-// The page runs nothing inline, and reaches nothing but this port.
+// The page runs no inline script or style, and connects only to this port.
 constexpr const char* kPolicy =
     "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
@@ -27,8 +27,9 @@ HttpResponse file(const std::string& name, const std::string& type, unsigned sta
                    : HttpResponse{500, text.status().message() + "\n"};
 }
 
-// A web site can point a name of its own at loopback, and have a browser read the answer.
-bool is_name_of_a_site(const std::string& host) {
+// Detects DNS rebinding, in which a web site points its own name at loopback so that a browser can
+// read the reply.
+bool is_dns_name(const std::string& host) {
   const auto name = to_lower(host.substr(0, host.find(':')));
   return name != "localhost" && !name.starts_with('[') &&
          name.find_first_not_of("0123456789.") != std::string::npos;
@@ -74,11 +75,11 @@ void Dashboard::stop() {
 
 HttpResponse Dashboard::answer(const HttpRequest& request) const {
   if (request.method != "GET") return {405, "the dashboard is read-only\n", {}, {{"Allow", "GET"}}};
-  if (is_on_loopback_ && credentials_.token.empty() && is_name_of_a_site(request.host)) {
+  if (is_on_loopback_ && credentials_.token.empty() && is_dns_name(request.host)) {
     return {403, "with no token, open the dashboard as localhost or by its address\n"};
   }
   const auto refusal = credentials_.check(request.authorization);
-  // These three hold nothing of the node. The page asks for the token if it needs one.
+  // These three files contain no node data. The page asks for the token if a token is needed.
   if (request.path == "/") return file("index.html", "text/html", refusal ? refusal->status : 200);
   if (request.path == "/page.js") return file("page.js", "text/javascript");
   if (request.path == "/page.css") return file("page.css", "text/css");

@@ -1,4 +1,4 @@
-// The read-only page, and /metrics.
+// Serves the read-only dashboard page and /metrics.
 #pragma once
 
 #include "agent/http/server.h"
@@ -8,9 +8,10 @@ namespace rayenv::agent {
 
 class Dashboard {
  public:
-  // The port is opened once for the node, so its address outlasts a host. Not open if it is off.
+  // The port is opened once for the node, so its address outlasts a host. If the dashboard is off,
+  // the returned port is not open.
   static Result<HttpPort> open_port(const DashboardSettings& settings);
-  // "" for a port that is not open.
+  // Returns "" for a port that is not open.
   static std::string url_of(const HttpPort& port, const std::string& node_address);
 
   Dashboard(const NodeStatus& status, Store& store, Credentials credentials);

@@ -29,8 +29,8 @@ Result<std::string> read_handle(const std::string& handle) {
 }
 
 std::string stock_context(const Edits& edits, const std::string& python) {
-  // The shim expands references in every value, in this order, and has no escape. So a value that
-  // a job gave goes as it was written, and any other that holds a '$' goes through the shell.
+  // Ray's shim expands references in every value, in this order, and has no escape. So a value from
+  // a job is passed as written, and any other value with a '$' is exported by the shell.
   auto variables = nlohmann::ordered_json::object();
   Strings prefix;
   const auto resolved = edits.worker_env(node_environ());
@@ -51,7 +51,7 @@ std::string stock_context(const Edits& edits, const std::string& python) {
 
   auto command = edits.python_command(python);
   std::ranges::transform(command, command.begin(), shell_quote);
-  // The entry point stays unset: the shim would put it in place of the client server's `-m`.
+  // The entry point stays unset, or the shim would replace the Ray Client server's `-m` with it.
   const nlohmann::ordered_json context{{"command_prefix", prefix},
                                        {"env_vars", variables},
                                        {"py_executable", join(command, " ")},

@@ -5,12 +5,12 @@
 
 namespace rayenv::agent {
 
-// What the raylet gets. It is short, since one argument holds at most 128 KiB, it keeps variables
-// out of `ps`, and it depends on the env alone.
+// Returns the handle that the raylet gets in place of a context. The handle is short, since one
+// argument holds at most 128 KiB. It also keeps variables out of `ps`, and depends only on the env.
 std::string make_handle(const std::string& env_id);
 Result<std::string> read_handle(const std::string& handle);
 
-// Ray's own five-key context, for a caller that passes it to Ray's shim.
+// Returns Ray's own five-key context, for a caller that passes the context to Ray's shim.
 std::string stock_context(const Edits& edits, const std::string& python);
 
 }  // namespace rayenv::agent

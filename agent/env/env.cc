@@ -99,7 +99,7 @@ Result<Env> Env::load(const std::string& saved, const PluginSet& plugins, Store&
 }
 
 Status Env::check() const {
-  // What runs inside an enclosure need not exist on the node.
+  // A program that runs in an enclosure, such as a container, need not exist on the node.
   auto status = scope.enclosers.empty() ? check_launchable(scope.edits, node_environ())
                                         : check_folder(scope.edits);
   if (status.ok()) status = check_variables(scope.edits);

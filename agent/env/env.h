@@ -1,38 +1,38 @@
-// One environment, and the hooks that set it up and take it down.
+// One env, and the hooks that set it up and delete it.
 #pragma once
 
 #include "agent/env/spec.h"
 
 namespace rayenv::agent {
 
-// Once built, it does not change until it is deleted.
+// An Env does not change between the end of build() and destroy().
 struct Env {
-  // Runs every validate and then every create. After a failure, destroy undoes what ran. `on_step`
-  // is told each plugin's name before its hook.
+  // Runs every validate hook and then every create hook. After a failure, destroy() undoes the
+  // hooks that ran. `on_step` gets each plugin's name before that plugin's hook runs.
   Status build(CallInputs inputs, const PluginSet& plugins, const FieldRules& rules,
                const std::function<void(const std::string&)>& on_step);
-  // For the next host. What `load` gives is ready to use or to destroy, with no hook run again.
+  // Serializes the env for the next host. Using or destroying a loaded env needs no new setup.
   std::string save() const;
   static Result<Env> load(const std::string& saved, const PluginSet& plugins, Store& store);
 
-  // Fails unless a worker could start.
+  // Fails if a worker could not start with the env's edits.
   Status check() const;
-  // Runs delete_env, in reverse, for each plugin whose create began, calls `on_deleted`, and lets
-  // go of the store.
+  // Runs delete_env, in reverse order, for each plugin whose create began. Then calls `on_deleted`,
+  // and releases the env's store entries and projects.
   void destroy(const std::function<void()>& on_deleted = [] {});
 
   EnvSpec spec;
   std::vector<PluginSpec> steps;
   WarmStartSpec warm;
   Scope scope;
-  size_t created = 0;          // How many of the steps.
-  bool create_failed = false;  // Unlike a refused spec, that may go better another time.
+  size_t created = 0;          // The number of steps whose create hook has begun.
+  bool create_failed = false;  // Unlike a rejected spec, a failed create is worth retrying.
 };
 
-// Holding one keeps the env from being deleted.
+// An env is not deleted while an EnvRef to it exists.
 using EnvRef = std::shared_ptr<const Env>;
 
-// Fails if the folder, the interpreter or the wrapper that the edits name is not there.
+// Fails if the working folder, interpreter or wrapper that the edits name does not exist.
 Status check_launchable(const Edits& edits, const Environ& base);
 
 }  // namespace rayenv::agent

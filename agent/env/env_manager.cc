@@ -76,9 +76,10 @@ EnvManager::Attempt EnvManager::attempt(const EnvSpec& spec, const EnvRequest& r
   auto setup = join(spec, request, job_log, {});
   auto env = setup.ok() ? hold(*setup) : nullptr;
   auto status = setup.ok() ? await(lock, **setup, request) : setup.status();
-  EnvRef other_jobs;  // While it is held, usable_setup() knows that the env serves one job.
+  // Holding the other job's setup shows usable_setup() that the env is not shared.
+  EnvRef other_jobs_env;
   if (status.ok() && !(*setup)->jobs.contains(request.job_id)) {
-    other_jobs = std::move(env);
+    other_jobs_env = std::move(env);
     setup = join(spec, request, job_log, (*setup)->notices);
     env = setup.ok() ? hold(*setup) : nullptr;
     status = setup.ok() ? await(lock, **setup, request) : setup.status();
@@ -202,7 +203,7 @@ void EnvManager::build(const SetupPtr& setup, const std::string& job_id) {
     notices_.add(*setup, notice);
   };
   std::unique_lock lock(mutex_);
-  // The hooks of one env never overlap, so an earlier life of it has to end first.
+  // Hooks for one setup id never overlap, so an earlier setup with this id must be undone first.
   if (!changed_.wait(lock, inputs.stop, [&] { return !occupied_.contains(spec.id); })) return;
   occupied_.insert(spec.id);
   lock.unlock();
@@ -303,7 +304,8 @@ std::optional<std::set<std::string>> EnvManager::jobs_if_idle(const std::string&
   const std::lock_guard lock(mutex_);
   const auto& setup = *setups_.at(setup_id);
   if (setup.holders != 1 || Clock::now() - setup.last_release < idle_time) return {};
-  // The one process that such a setup was for has ended, although the dashboard's job never ends.
+  // A setup with starts_job has no users once its process has ended, although the dashboard's job,
+  // which requested the setup, never ends.
   return setup.starts_job ? std::set<std::string>() : setup.jobs;
 }
 

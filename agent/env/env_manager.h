@@ -1,5 +1,4 @@
-// Runs each setup of an env once, shares it among all that ask, and undoes it when nothing holds
-// it.
+// Runs each setup once, shares it among requests, and undoes it when nothing holds it.
 #pragma once
 
 #include "agent/env/failed_setups.h"
@@ -9,16 +8,15 @@ namespace rayenv::agent {
 
 struct EnvRequest {
   std::string job_id;
-  int32_t timeout_seconds = 0;  // As in Ray: 0 is 600, and -1 is no limit.
+  int32_t timeout_seconds = 0;  // As in Ray: 0 means 600, and -1 means no limit.
   Strings log_files = {};
   bool starts_job = false;    // The process that gets the env will be, or start, a job's driver.
   std::stop_token stop = {};  // Ends the wait, with RAYENV_CANCELLED.
 };
 
-// Jobs share one setup of an env, unless it has an install or a project. Then a file or an archive
-// behind the same text may have changed, so the plugins run again for each later job, and give that
-// job the same folders if nothing has changed. That includes a job that asks during the first
-// setup.
+// Jobs share one setup of an env, unless the env has an install or a project. The files behind such
+// an env may change, so the plugins run again for each later job, including a job that asks during
+// the first setup. The later job gets the same folders if nothing has changed.
 class EnvManager {
  public:
   EnvManager(const PluginSet& plugins, FieldRules rules, RetryRules retries, Tasks& tasks,
@@ -31,14 +29,14 @@ class EnvManager {
   // Blocks until the env is ready, or its last attempt has failed or timed out. A setup is
   // cancelled when the last request has stopped waiting for it.
   Result<EnvRef> acquire(const EnvSpec& spec, const EnvRequest& request);
-  // What acquire() would return, if that setup is ready and the job has had it before. Else null.
+  // Returns the env if its setup is ready and the job has acquired it before, or else null.
   EnvRef acquire_again(const std::string& env_id, const std::string& job_id);
   Result<EnvRef> find(const std::string& setup_id);
 
   // If the setup has had only one holder for `idle_time`, returns the jobs that may still use it.
   std::optional<std::set<std::string>> jobs_if_idle(const std::string& setup_id,
                                                     Clock::duration idle_time) const;
-  // The setups in use, followed by the latest failures.
+  // Returns the setups in use, followed by the latest failures.
   std::vector<EnvInfo> list() const;
   // Cancels the running setups, and refuses new ones.
   void stop();
@@ -57,7 +55,7 @@ class EnvManager {
   void destroy(EnvSetup& setup);
   void release(const SetupPtr& setup);
 
-  // These need mutex_. So they write to no job's log, which may be on a file system that hangs.
+  // The caller holds mutex_. So these methods write to no job's log, whose file system may hang.
   SetupPtr usable_setup(const std::string& env_id, const std::string& job_id) const;
   Result<SetupPtr> join(const EnvSpec& spec, const EnvRequest& request, const JobLog& job_log,
                         const Strings& known_notices);

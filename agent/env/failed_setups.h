@@ -1,4 +1,4 @@
-// The setups that have failed lately.
+// Recently failed setups.
 #pragma once
 
 #include <deque>
@@ -12,10 +12,10 @@ class FailedSetups {
  public:
   // Lists the failure in status reports and among the node's incidents.
   void record(const EnvSetup& setup, const Status& failure);
-  // The latest failure of each setup, the newest first.
+  // Returns the latest failure of each setup, newest first.
   const std::deque<EnvInfo>& latest() const { return latest_; }
 
-  // For `time`, cached_failure() returns this failure, and so the env is not set up again.
+  // Makes cached_failure() return this failure for `time`, which prevents new setups of the env.
   void cache(const std::string& env_id, const Status& failure, Clock::duration time);
   Status cached_failure(const std::string& env_id);
 

@@ -5,8 +5,8 @@
 
 namespace rayenv::agent {
 
-// The raylet's delete request names an env and no job. So references are counted for the env, and
-// hold every setup that one of them was added for.
+// The raylet's delete request names an env but no job. So references are counted per env, and hold
+// every setup of that env for which a reference was added.
 class EnvReferences {
  public:
   EnvReferences(EnvManager& envs, SupervisorLink& supervisor)
@@ -16,7 +16,7 @@ class EnvReferences {
   void resume(SavedState& saved_state, const std::map<std::string, EnvRef>& setups);
 
   void add(const EnvRef& env);
-  // If that was the env's last reference, only the result still holds the env's setups.
+  // Drops one reference. After the last reference, only the result still holds the env's setups.
   Result<EnvRef> drop(const std::string& id);
   // The raylet leaks some references. This releases each setup that only references have held for
   // `idle_time`, once all of its jobs have ended. `has_ended` may block.
@@ -25,7 +25,7 @@ class EnvReferences {
   // For a caller that never sends a delete: holds the env until `name` is used again.
   void hold_by_name(const std::string& name, const EnvRef& env);
 
-  // EnvManager::list(), with the number of references to each ready env.
+  // Returns EnvManager::list(), with the number of references to each ready env.
   std::vector<EnvInfo> list_envs() const;
   // Releases every env, and ignores later references.
   void stop();
@@ -33,7 +33,7 @@ class EnvReferences {
  private:
   struct HeldSetup {
     EnvRef env;
-    Clock::time_point last_check = Clock::now();  // Or when a reference was last added.
+    Clock::time_point last_check = Clock::now();  // Also reset when a reference is added.
   };
   struct Counted {
     int count = 0;
@@ -46,7 +46,7 @@ class EnvReferences {
 
   EnvManager& envs_;
   SupervisorLink& supervisor_;
-  mutable std::mutex mutex_;  // Guards all below. It is taken before EnvManager's mutex.
+  mutable std::mutex mutex_;                // Guards all below. Lock it before EnvManager's mutex.
   std::map<std::string, Counted> counted_;  // By env id.
   std::map<std::string, EnvRef> named_;
   bool stopping_ = false;

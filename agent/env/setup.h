@@ -22,10 +22,10 @@ struct EnvInfo {
   bool starts_job = false;
 };
 
-// EnvManager's mutex guards every member but `env`, which belongs to the thread that builds it
-// until `outcome` is set, and does not change after that.
+// EnvManager's mutex guards every member but `env`. Only the building thread uses `env` until
+// `outcome` is set, and `env` does not change after that.
 struct EnvSetup {
-  // For the host that takes over if this host dies. An unfinished setup loads with no outcome.
+  // Serializes the setup for the next host. An unfinished setup loads with no outcome.
   std::string save() const;
   static Result<std::shared_ptr<EnvSetup>> load(const std::string& saved, const PluginSet& plugins,
                                                 Store& store);
@@ -47,7 +47,7 @@ struct EnvSetup {
   std::shared_ptr<JobLog> log;  // Null once the hooks have ended.
   const std::shared_ptr<SetupTrace> trace = std::make_shared<SetupTrace>();
   Strings notices;        // For the driver of each job in `jobs`.
-  Strings known_notices;  // Those that the job heard from the setup that it first waited for.
+  Strings known_notices;  // Notices that the job already got from the setup it first waited for.
   Clock::time_point start = Clock::now();
   Clock::time_point last_release = start;
   std::optional<Clock::time_point> last_progress_report;

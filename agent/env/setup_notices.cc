@@ -5,7 +5,7 @@
 namespace rayenv::agent {
 
 constexpr auto kFirstProgress = std::chrono::seconds(5);
-constexpr auto kRarestProgress = std::chrono::seconds(60);
+constexpr auto kLongestProgressInterval = std::chrono::seconds(60);
 
 std::string current_step_of(const EnvSetup& setup) {
   const auto plugin = setup.trace->current();
@@ -30,7 +30,7 @@ void SetupNotices::tell(const EnvSetup& setup, const std::string& job_id,
 Clock::time_point SetupNotices::next_progress_time(const EnvSetup& setup) {
   const auto& last = setup.last_progress_report;
   if (!last) return setup.start + kFirstProgress;
-  return *last + std::min<Clock::duration>(2 * (*last - setup.start), kRarestProgress);
+  return *last + std::min<Clock::duration>(2 * (*last - setup.start), kLongestProgressInterval);
 }
 
 void SetupNotices::report_progress_if_due(EnvSetup& setup) const {

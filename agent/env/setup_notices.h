@@ -14,14 +14,14 @@ class SetupNotices {
   SetupNotices(Notifier notifier, std::string node_address)
       : notifier_(std::move(notifier)), node_address_(std::move(node_address)) {}
 
-  // Tells the setup's present jobs, and records the notice for jobs that ask later.
+  // Sends the notice to the setup's current jobs, and records it for jobs that ask later.
   void add(EnvSetup& setup, const std::string& notice) const;
   void repeat_for(const EnvSetup& setup, const std::string& job_id) const;
 
   // Progress is first reported after 5 s, and then less and less often, down to once a minute.
   static Clock::time_point next_progress_time(const EnvSetup& setup);
   void report_progress_if_due(EnvSetup& setup) const;
-  // Says nothing unless the drivers have had a progress report.
+  // Does nothing unless the drivers have had a progress report.
   void report_ready(const EnvSetup& setup) const;
 
  private:
@@ -31,7 +31,7 @@ class SetupNotices {
   const std::string node_address_;
 };
 
-// What an unfinished setup is doing, such as "in the plugin pip".
+// Returns what an unfinished setup is doing, such as "in the plugin pip".
 std::string current_step_of(const EnvSetup& setup);
 
 }  // namespace rayenv::agent

@@ -11,7 +11,7 @@ constexpr int kDeepest = 100;
 constexpr size_t kMostValues = 200'000;
 constexpr size_t kMostFields = 256;
 
-// Fields that ask nothing of a plugin.
+// Returns the fields that need no plugin.
 const Strings& passive_fields() {
   static const Strings kFields{"config",          "excludes",     "worker_process_setup_hook",
                                "_ray_commit",     "_ray_release", "_inject_current_ray",
@@ -19,8 +19,8 @@ const Strings& passive_fields() {
   return kFields;
 }
 
-// Copying and printing JSON recurse, and a value takes far more room than its text. So both are
-// bounded before anything is built.
+// Limits the depth and the number of values before parsing, because copying and printing JSON
+// recurse, and a parsed value takes far more memory than its text.
 Status check_shape(std::string_view text) {
   int depth = 0;
   size_t values = 0;

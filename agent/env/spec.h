@@ -1,4 +1,4 @@
-// A runtime env as it arrives, and its division among the plugins.
+// Parses a runtime_env, and divides its fields among the plugins.
 #pragma once
 
 #include "agent/env/warm_start_spec.h"
@@ -7,9 +7,9 @@
 namespace rayenv::agent {
 
 struct EnvSpec {
-  // Equal envs get equal text and ids, however they were spelled.
+  // Equal envs get the same text and id, however their JSON was formatted.
   static Result<EnvSpec> parse(std::string_view serialized);
-  // Without those that Ray adds for itself.
+  // Returns the fields, without the internal fields that Ray adds.
   Strings own_fields() const;
 
   std::string id;
@@ -18,7 +18,7 @@ struct EnvSpec {
 };
 
 struct FieldRules {
-  Strings ray_fields;  // All that this version of Ray defines.
+  Strings ray_fields;  // Every field that this version of Ray defines.
   bool unknown_fields_fail = false;
 };
 
@@ -28,7 +28,7 @@ struct EnvPlan {
   WarmStartSpec warm;
 };
 
-// Fails for a field that this node ought to serve and cannot.
+// Fails if the env has a field that this node should serve but cannot.
 Result<EnvPlan> plan_env(const EnvSpec& env, const PluginSet& plugins, const FieldRules& rules);
 
 // Fails unless a worker's or a job's id is safe as part of a file or unit name.

@@ -1,4 +1,4 @@
-// What a runtime_env says about warm start.
+// The warm start settings of a runtime_env.
 #pragma once
 
 #include <rayenv/result.hpp>

@@ -198,7 +198,7 @@ HostCall::HostCall(const Services& services, const Plugin& plugin, Hook hook,
 Status HostCall::finish(rayenv_code code) const {
   if (code == RAYENV_OK) return {};
   const auto cause = error_.empty() ? "failed and gave no reason" : scope_.redact(error_);
-  // A message about a field starts with its name, which is often the plugin's too.
+  // An error about a field starts with the field's name, which is often the plugin's name too.
   const bool named = cause.starts_with(plugin_) && cause.size() > plugin_.size() &&
                      std::string_view(" .[:").find(cause[plugin_.size()]) != std::string::npos;
   return {code == RAYENV_CANCELLED ? code : RAYENV_FAILED, named ? cause : plugin_ + ": " + cause};
@@ -234,7 +234,8 @@ Status HostCall::edit(const rayenv_edit& edit) {
   if (edit.kind == RAYENV_EDIT_SET_ENV && (edit.flags & RAYENV_EDIT_SETUP_ONLY) == 0) {
     scope_.redact.add(change.name, change.value);
   }
-  // Workers run in an entry that an edit names. Any other entry may be another cluster's.
+  // Redirects the .env search only in an entry that the edit names, since workers run in that
+  // entry. Any other entry may belong to another cluster.
   for (const auto& lease : scope_.leases) {
     if (!change.value.starts_with(lease->path().native())) continue;
     redirect_dotenv_search(lease->path().parent_path(), services_.projects.resources_dir);
@@ -299,7 +300,8 @@ Status HostCall::run(const rayenv_command& command, std::string* captured) const
     services_.idle_work.add(std::move(job));
     return {};
   }
-  const auto level = hook_ == Hook::kDiagnose ? Level::kDebug : Level::kInfo;  // Not a finding.
+  // Under `rayenv doctor`, a message above the debug level would count as a finding.
+  const auto level = hook_ == Hook::kDiagnose ? Level::kDebug : Level::kInfo;
   return run_process(
       spec, inputs_.stop, [&](std::string_view line) { log(level, line); }, captured);
 }
@@ -314,7 +316,7 @@ Result<ProcessSpec> HostCall::enclosed(const ProcessSpec& command,
   for (const auto& [key, lease] : unpublished_) {
     mounts.push_back({plugin_, RAYENV_EDIT_MOUNT, 0, "", lease->path()});
   }
-  // A hard link cannot cross mounts, so the shelf and the entries come as one.
+  // A hard link cannot cross mounts, so one mount covers both the shelf and the entries.
   if (shelf_.hold) {
     const std::string both = shelf_.path.parent_path();
     std::erase_if(mounts, [&](const Edit& mount) { return mount.value.starts_with(both + "/"); });
@@ -344,8 +346,9 @@ Store::Request HostCall::store_request(const std::string& key, const std::string
           }};
 }
 
-// A submitted job's entrypoint and its workers are one use. The id of the supervisor's env names
-// it, since all supervisors belong to one job of the dashboard's.
+// Returns the name of the use for RAYENV_ENTRY_THIS_USE. A submitted job's entrypoint and workers
+// count as one use. The job supervisor's env id names that use, since all job supervisors share one
+// job id, the dashboard's.
 static std::string name_of_use(const Services& services, const CallInputs& inputs) {
   if (inputs.starts_job) return inputs.env_id;
   if (!services.supervisor_env_of) return inputs.job_id;
@@ -356,7 +359,7 @@ Result<const Store::Lease*> HostCall::open_entry(const rayenv_entry& entry) {
   RAYENV_TRY(only_in({Hook::kCreate, Hook::kCreateForWorker}, "the store"));
   if (!RAYENV_HAS_MEMBER(entry, flags)) return error("rayenv_entry.struct_size is not set");
   const auto key = copy(entry.key);
-  unpublished_.erase(key);  // A second try would otherwise wait for the first.
+  unpublished_.erase(key);  // Otherwise a second open would wait for the first open's lease.
   auto request = store_request(key, copy(entry.label));
   request.has_evict_hook = has_evict_hook_;
   if ((entry.flags & RAYENV_ENTRY_THIS_CLUSTER) != 0) request.realm = services_.cluster;
@@ -418,7 +421,7 @@ Result<fs::path> HostCall::fetch_to_scope(const std::string& uri, uint32_t flags
                 open_project(services_.projects, context,
                              {source, flags, inputs_.job_id, without_setup_number(inputs_.env_id),
                               facts.at(RAYENV_FACT_NODE_ID)}));
-  // `rayenv prepare` reports the download, and checks that it fits in the store.
+  // `rayenv prepare` reports the download, and checks that the download fits in the store.
   if (context.is_preparing && opened.download) scope_.leases.push_back(opened.download);
   const auto& folder = scope_.projects.emplace_back(opened.project)->folder();
   return (flags & RAYENV_FETCH_KEEP_FILE) != 0 ? folder / file_name(source) : folder;

@@ -22,20 +22,20 @@ struct PluginSpec {
   std::string spec;  // JSON object of the plugin's fields.
 };
 
-// What the hooks of one env, or of one worker, build up together. A worker's starts as a copy of
-// its env's.
+// The state that the hooks of one env, or of one worker, build up together. A worker's scope starts
+// as a copy of its env's scope.
 struct Scope {
   Edits edits;
   Facts facts;
   std::map<std::string, std::string> fact_owners;
   std::vector<std::shared_ptr<Store::Lease>> leases;
-  bool outlasts_cluster = true;  // All of those do.
+  bool outlasts_cluster = true;  // Every entry in `leases` outlasts the cluster.
   std::vector<std::shared_ptr<Project>> projects;
   Redactor redact;
   std::map<std::string, uint32_t> follows;  // RAYENV_FOLLOW_* flags, by plugin.
   bool retire = false;
   bool every_worker = false;
-  std::vector<PluginSpec> enclosers;  // The plugins that have an enclose hook and have created.
+  std::vector<PluginSpec> enclosers;  // Plugins with an enclose hook whose create has succeeded.
 };
 
 // What a worker is doing under its grant, as in rayenv_call.
@@ -45,16 +45,16 @@ struct Activity {
   uint64_t put_total_bytes = 0;
 };
 
-// Gives the id of the env in which this node runs a submitted job's entrypoint, if it does.
+// Returns the env id of a submitted job's job supervisor, if that actor runs on this node.
 using SupervisorLookup = std::function<std::optional<std::string>(const std::string& job_id)>;
 
-// What the node offers every call.
+// The node's services, which every hook call can use.
 struct Services {
   Store& store;
   IdleWork& idle_work;
   Gcs& gcs;
   Facts node_facts;
-  std::vector<Edit> node_mounts;  // What any enclosed process must see.
+  std::vector<Edit> node_mounts;  // Paths that every enclosed process must see.
   std::chrono::seconds hook_timeout;
   std::string cluster;
   ProjectSettings projects;
@@ -62,7 +62,7 @@ struct Services {
   SupervisorLookup supervisor_env_of = {};
 };
 
-// The members up to activity are those of rayenv_call.
+// The members up to `activity` match the members of rayenv_call.
 struct CallInputs {
   std::string spec = {};
   std::string runtime_env = {};
@@ -81,7 +81,8 @@ struct CallInputs {
   std::stop_token stop = {};
   std::shared_ptr<const JobLog> log = std::make_shared<JobLog>();
   std::function<void(const std::string&)> notify = {};
-  std::shared_ptr<const Environ> base_env = {};  // Before any edit. Null: the node's.
+  // The variables before any edit. Null means the node's variables.
+  std::shared_ptr<const Environ> base_env = {};
 };
 
 // One call in progress. It lives on the stack of the thread that runs the hook.
@@ -93,11 +94,11 @@ class HostCall {
   HostCall& operator=(const HostCall&) = delete;
 
   const rayenv_call* abi() const { return &abi_; }
-  // The hook's code as a Status that names the plugin and holds no secret.
+  // Converts the hook's code to a Status that names the plugin and contains no secret.
   Status finish(rayenv_code code) const;
 
  private:
-  struct Table;  // The C functions.
+  struct Table;  // The C functions that the plugin calls.
 
   void log(Level level, std::string_view message) const;
   void notify(const std::string& message) const;

@@ -1,4 +1,4 @@
-// The fields and the options that a plugin says it takes.
+// The fields and options that a plugin declares.
 #pragma once
 
 #include "agent/config/config.h"
@@ -11,7 +11,7 @@ struct Declarations {
   struct Option {
     std::string name;
     std::string description;
-    std::string value;  // JSON, with secrets hidden. The default's if it is not set, or empty.
+    std::string value;  // JSON, with secrets hidden. An unset option has its default, or "".
     bool is_set = false;
   };
 

@@ -35,7 +35,7 @@ std::string subject(const Edit& edit) {
   }
 }
 
-// What is wrong with the edit, or null.
+// Returns what is wrong with the edit, or null.
 const char* fault_of(const Edit& edit) {
   if (has_nul(edit.name) || has_nul(edit.value) || std::ranges::any_of(edit.args, has_nul)) {
     return "it holds a NUL byte";
@@ -113,7 +113,8 @@ void Edits::set_variables(Environ& variables, bool setup_only) const {
     if (has(edit, RAYENV_EDIT_SETUP_ONLY) != setup_only) continue;
     if (edit.kind == RAYENV_EDIT_UNSET_ENV) variables.erase(edit.name);
     if (edit.kind != RAYENV_EDIT_SET_ENV) continue;
-    // References can double a value at every step. Past either limit no process starts.
+    // Each expansion can double a value, so expansion stops at kLongestVariable and kAllVariables.
+    // No process can start beyond either limit.
     const bool expands = has(edit, RAYENV_EDIT_EXPAND) && total <= kAllVariables;
     auto value = expands ? expand_references(edit.value, variables, kLongestVariable) : edit.value;
     total += value.size();

@@ -22,34 +22,34 @@ class Edits {
   // Fails for a malformed edit, and for one that conflicts with another plugin's.
   Status add(Edit edit);
 
-  // A wrapper or a variable from an enclose hook.
+  // Adds a wrapper or a variable from an enclose hook.
   Status add_to_enclosure(Edit edit);
 
   const std::vector<Edit>& list() const { return list_; }
   const std::vector<Edit>& enclosure() const { return enclosure_; }
-  // If so, the process that starts is the enclosure's wrapper, which applies the other edits
-  // itself.
+  // True if the process that starts is the enclosure's wrapper, which applies the other edits.
   bool enclosed() const;
-  // The edits that apply to the process that starts.
+  // Returns the edits that apply to the process that starts.
   const std::vector<Edit>& outermost() const { return enclosed() ? enclosure_ : list_; }
 
-  // What a worker's process starts with: the variables, in the order they were set, and then the
-  // path entries.
+  // Returns a worker's variables. Values are set in order, and then path entries are prepended.
   Environ worker_env(const Environ& base) const;
-  // What a setup command gets: the setup-only variables, then the others, and no path entries.
+  // Returns a setup command's variables. Setup-only values are set first, and then the other
+  // values. Path entries are left out.
   Environ setup_env(Environ base) const;
 
-  // Empty when no plugin set it.
+  // These three return an empty value if no plugin set one.
   std::string cwd() const { return enclosed() ? "" : single(RAYENV_EDIT_CWD).value; }
   std::string entrypoint() const { return single(RAYENV_EDIT_ENTRYPOINT).value; }
   Strings interpreter() const { return single(RAYENV_EDIT_INTERPRETER).args; }
   Strings class_path() const;
-  // All wrappers as one prefix: the latest outermost unless it is inner, then the enclosure.
+  // Returns all wrappers as one command prefix. A later wrapper goes outside the earlier wrappers
+  // unless it has RAYENV_EDIT_INNER. The enclosure's wrapper is outermost.
   Strings wrapper() const;
-  // The wrappers and then the interpreter, which is `node_python` unless a plugin set one.
+  // Returns the wrappers and then the interpreter, which defaults to `node_python`.
   Strings python_command(const std::string& node_python) const;
 
-  // The JSON that rayenv_host.get_launch gives.
+  // Returns the JSON for rayenv_host.get_launch.
   std::string describe(const Environ& base) const;
 
  private:
@@ -60,7 +60,7 @@ class Edits {
 
   std::vector<Edit> list_;
   std::vector<Edit> enclosure_;
-  std::map<Slot, size_t> singles_;  // What has one value, and its place in list_.
+  std::map<Slot, size_t> singles_;  // The index in list_ of each single-valued edit.
 };
 
 }  // namespace rayenv::agent

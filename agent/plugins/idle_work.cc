@@ -4,7 +4,8 @@
 
 namespace rayenv::agent {
 
-// Each keeps its entries from eviction. One that is dropped is asked for again at the next use.
+// Each waiting command keeps its store entries from eviction. A dropped command is requested again
+// when its entries are next used.
 constexpr size_t kMostWaiting = 64;
 
 void IdleWork::add(Job job) {

@@ -1,4 +1,4 @@
-// Commands that follow a setup, and that nobody waits for.
+// Background commands that run after a setup (RAYENV_RUN_LATER).
 #pragma once
 
 #include "agent/base/process.h"
@@ -7,7 +7,7 @@
 
 namespace rayenv::agent {
 
-// Runs them one at a time, the latest first, since its env is the likeliest to be in use.
+// Runs one command at a time, newest first, since the newest env is the likeliest to be in use.
 class IdleWork {
  public:
   struct Job {
@@ -21,9 +21,9 @@ class IdleWork {
 
   // Does nothing if the same command is waiting or running.
   void add(Job job);
-  // False if some is left when the time has passed.
+  // Returns false if commands remain after `time`.
   bool wait_until_done(std::chrono::milliseconds time);
-  // Ends the one that runs, and drops the rest.
+  // Ends the running command, and drops the waiting commands.
   void stop();
 
  private:
@@ -32,10 +32,10 @@ class IdleWork {
   Store& store_;
   Tasks& tasks_;
   std::stop_source stop_;
-  std::mutex mutex_;  // Guards the two below.
+  std::mutex mutex_;  // Guards waiting_ and running_.
   std::condition_variable done_;
   std::deque<Job> waiting_;
-  std::optional<Strings> running_;  // Set for as long as the task lives.
+  std::optional<Strings> running_;  // Set for as long as work() is posted or running.
 };
 
 }  // namespace rayenv::agent

@@ -5,10 +5,10 @@
 
 namespace rayenv::agent {
 
-// For the hooks that have no time-out of their own, in multiples of the per-worker one.
+// The time-out of delete_env and evict, as a multiple of the per-worker hook time-out.
 constexpr int kSlowHookFactor = 10;
 // In Ray, a Python plugin runs after working_dir, and before Ray's other fields unless its priority
-// is above the default. These priorities give it the same place.
+// is above the default. These priorities keep that order.
 constexpr int64_t kRaysDefault = 10;
 constexpr int64_t kAfterWorkingDir = 6;
 constexpr int64_t kAfterRaysFields = 40;
@@ -27,7 +27,7 @@ int64_t Plugin::priority() const {
   return config_.priority.value_or(std::max(own, earliest));
 }
 
-void Plugin::adopt(const PluginConfig& section) {
+void Plugin::apply_config(const PluginConfig& section) {
   config_.in_process = section.in_process;
   config_.priority = section.priority;
   config_.options = section.options;
@@ -79,7 +79,7 @@ Status Plugin::call(Hook hook, const CallInputs& inputs, Scope& scope) const {
 
 Status Plugin::check_and_invoke(Hook hook, const CallInputs& inputs, Scope& scope) const {
   const bool checks_spec = hook == Hook::kValidate && !declarations_.field_schemas.empty();
-  // A runner does this itself.
+  // A runner checks the spec itself.
   if (checks_spec && library_) RAYENV_TRY(check_spec(declarations_.field_schemas, inputs.spec));
   if (!has(hook) && !checks_spec) return {};
   log(Level::kDebug,
@@ -92,7 +92,7 @@ Result<std::shared_ptr<Runner>> Plugin::runner() const {
   const auto asked = Clock::now();
   const std::lock_guard lock(mutex_);
   if (!runner_ || runner_->alive()) return runner_;
-  // Calls that waited for one try share its failure, and do not each wait for another.
+  // Calls that waited during a failed restart share its error, and do not each restart the runner.
   if (asked > restart_ended_ || restart_outcome_.ok()) {
     restart_outcome_ = restart();
     if (!restart_outcome_.ok()) log(Level::kError, restart_outcome_.message());
@@ -132,7 +132,7 @@ Status Plugin::invoke(Runner* runner, Hook hook, CallInputs inputs, Scope& scope
   return code.ok() ? call.finish(*code) : code.status().context(name());
 }
 
-// A caller's own time-out comes first, where it has one.
+// The extra second lets the caller's own time-out, if there is one, expire first.
 Clock::time_point Plugin::deadline_of(Hook hook) const {
   if (hook == Hook::kValidate || hook == Hook::kCreate) return Clock::time_point::max();
   const bool slow = hook == Hook::kDeleteEnv || hook == Hook::kEvict;

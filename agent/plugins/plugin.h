@@ -9,7 +9,7 @@ namespace rayenv::agent {
 
 class Plugin {
  public:
-  // Loads the file and checks its table. No hook runs.
+  // Loads the plugin's file and checks its rayenv_plugin table. No hook runs.
   static Result<std::unique_ptr<Plugin>> load(const PluginConfig& config, const Services& services);
 
   Plugin(PluginConfig config, const Services& services)
@@ -20,7 +20,7 @@ class Plugin {
   // A hook that the plugin lacks succeeds. Before validate, the spec is checked against the
   // schemas.
   Status call(Hook hook, const CallInputs& inputs, Scope& scope) const;
-  // Its live runner, which is started again if need be. Null if it runs in this process.
+  // Returns the plugin's runner, restarting a dead runner. Returns null for an in-process plugin.
   Result<std::shared_ptr<Runner>> runner() const;
 
   bool has(Hook hook) const { return description_.has(hook); }
@@ -34,11 +34,11 @@ class Plugin {
   bool is_python() const { return !config_.python_class.empty(); }
   std::string file() const { return is_python() ? config_.python_class : config_.path.string(); }
   int64_t priority() const;
-  // What orders plugins of one priority.
+  // Returns the priority that breaks ties between plugins with equal priority().
   int64_t own_priority() const { return config_.python_priority.value_or(description_.priority); }
-  // Takes the settings of its section, for a plugin whose name was not known before it was loaded.
-  void adopt(const PluginConfig& section);
-  void give_up(const std::string& field) { std::erase(declarations_.fields, field); }
+  // Applies the plugin's config section, for a plugin whose name was unknown until it was loaded.
+  void apply_config(const PluginConfig& section);
+  void drop_field(const std::string& field) { std::erase(declarations_.fields, field); }
   std::string version() const { return to_utf8(description_.version); }
   const std::string& abi() const { return description_.abi; }
 

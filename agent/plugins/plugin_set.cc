@@ -12,7 +12,7 @@ bool has_code(const PluginConfig& plugin) {
   return !plugin.path.empty() || !plugin.python_class.empty();
 }
 
-// A Python plugin's name may hold what a variable's cannot.
+// A Python plugin's name may contain characters that an environment variable's name cannot.
 bool is_name_of(const std::string& name, const Plugin& plugin) {
   auto own = to_lower(plugin.name());
   if (own == name) return true;
@@ -21,7 +21,7 @@ bool is_name_of(const std::string& name, const Plugin& plugin) {
   return own == name;
 }
 
-// An installed plugin is off unless something names it.
+// An installed plugin is off unless the configuration names it.
 Status add_installed(const std::string& installed, std::map<std::string, PluginConfig>& wanted,
                      Strings& known) {
   const auto json = Json::parse(installed, nullptr, false);
@@ -65,7 +65,7 @@ Status PluginSet::load(const Config& config, const fs::path& bundled_folder,
   for (auto& [name, plugin] : wanted) {
     if (plugin.enabled == false) {
       off_fields_[name] = name;
-      // Only a bundled file is trusted to be opened just for its list of fields.
+      // Only a bundled plugin is trusted enough to be loaded just to list its fields.
       if (plugin.source != kBundled) continue;
       const auto off = Plugin::load(plugin, services);
       for (const auto& field : off.ok() ? (*off)->fields() : Strings()) off_fields_[field] = name;
@@ -77,7 +77,7 @@ Status PluginSet::load(const Config& config, const fs::path& bundled_folder,
       RAYENV_TRY(add(name, plugin, services));
     }
   }
-  // Those of Ray's list keep Ray's order among themselves.
+  // The plugins in RAY_RUNTIME_ENV_PLUGINS keep Ray's order among themselves.
   std::ranges::stable_sort(plugins_, {}, [](const auto& plugin) {
     const bool listed = plugin->config().source == kRaysList;
     return std::make_tuple(plugin->priority(),
@@ -96,10 +96,10 @@ Status PluginSet::add_listed(const Config& config, std::map<std::string, PluginC
     const auto is_its = [&](const auto& item) { return is_name_of(item.first, plugin); };
     const auto given = std::ranges::find_if(config.plugins, is_its);
     const auto section = given == config.plugins.end() ? PluginConfig() : given->second;
-    if (has_code(section)) continue;  // The operator has put something else in its place.
+    if (has_code(section)) continue;  // The operator has configured a replacement.
     std::erase_if(wanted, is_its);
     if (section.enabled.value_or(config.bundled_plugins_on)) {
-      plugin.adopt(section);
+      plugin.apply_config(section);
       RAYENV_TRY(start(std::move(*loaded)).context(listed.origin));
     } else {
       off_fields_[plugin.name()] = plugin.name();
@@ -125,10 +125,14 @@ Status PluginSet::add(const std::string& name, const PluginConfig& config,
 }
 
 Status PluginSet::start(std::unique_ptr<Plugin> plugin) {
-  // A team's Python plugin may be older than a bundled field of its name.
+  // A Python plugin takes over a bundled field of the same name, which the plugin may predate.
   for (const auto& other : plugins_) {
-    if (other->is_python() && plugin->config().source == kBundled) plugin->give_up(other->name());
-    if (plugin->is_python() && other->config().source == kBundled) other->give_up(plugin->name());
+    if (other->is_python() && plugin->config().source == kBundled) {
+      plugin->drop_field(other->name());
+    }
+    if (plugin->is_python() && other->config().source == kBundled) {
+      other->drop_field(plugin->name());
+    }
   }
   for (const auto& field : plugin->fields()) {
     if (const auto* other = serving(field)) {

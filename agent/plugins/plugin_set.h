@@ -10,24 +10,24 @@ class PluginSet {
   PluginSet() = default;
   PluginSet(const PluginSet&) = delete;
   PluginSet& operator=(const PluginSet&) = delete;
-  // Shuts the plugins down in reverse.
+  // Shuts the plugins down in reverse order.
   ~PluginSet();
 
-  // Loads and starts those that the configuration turns on. Any fault is an error. `installed` is
-  // what python/rayenv/_attach/installed_plugins.py found.
+  // Loads and starts the enabled plugins, and fails if any plugin fails. `installed` is the JSON
+  // from python/rayenv/_attach/installed_plugins.py.
   Status load(const Config& config, const fs::path& bundled_folder, const std::string& installed,
               const Services& services);
 
   const std::vector<std::unique_ptr<Plugin>>& in_order() const { return plugins_; }
-  // Null if there is none.
+  // These two return null if no plugin matches.
   const Plugin* named(const std::string& name) const;
   const Plugin* serving(const std::string& field) const;
-  // The name of the plugin that would serve the field if it were on, or "".
+  // Returns the name of the disabled plugin that would serve the field, or "".
   std::string switched_off(const std::string& field) const;
 
  private:
   Status add(const std::string& name, const PluginConfig& config, const Services& services);
-  // Adds those of Ray's list, and takes their names out of `wanted`.
+  // Adds the plugins in RAY_RUNTIME_ENV_PLUGINS, and removes their names from `wanted`.
   Status add_listed(const Config& config, std::map<std::string, PluginConfig>& wanted,
                     const Services& services);
   Status start(std::unique_ptr<Plugin> plugin);

@@ -1,4 +1,4 @@
-// A Scope as data that the supervisor keeps.
+// Serializes a Scope, so that the supervisor can keep it for the next host.
 #pragma once
 
 #include <rayenv/value.hpp>
@@ -7,16 +7,16 @@
 
 namespace rayenv::agent {
 
-// Unlike JSON text, this form takes strings that are not UTF-8.
+// These use MessagePack, which unlike JSON text accepts strings that are not UTF-8.
 std::string pack(const Json& json);
 Json unpack(const std::string& bytes);
 
 Json save_steps(const std::vector<PluginSpec>& steps);
 Result<std::vector<PluginSpec>> load_steps(const Json& saved, const PluginSet& plugins);
 
-// Leaves out the first `shared_leases`, which another scope holds too.
+// Omits the first `shared_leases` leases, which another scope also holds.
 Json save_scope(const Scope& scope, size_t shared_leases = 0);
-// Holds the scope's store entries again.
+// Also reacquires the scope's store entries and projects.
 Result<Scope> load_scope(const Json& saved, const PluginSet& plugins, Store& store);
 
 }  // namespace rayenv::agent

@@ -12,13 +12,13 @@ namespace rpc = ray::rpc;
 
 constexpr int kMostListed = 1000;
 constexpr size_t kNodeDigits = 56;
-// Of Ray's TaskStatus.
+// Values of Ray's TaskStatus.
 constexpr int kSubmittedToWorker = 5;
 constexpr int kFailed = 12;
 
-bool is_env(const std::string& serialized, const Asked& asked) {
+bool is_env(const std::string& serialized, const RequestedEnv& requested) {
   const auto spec = EnvSpec::parse(serialized);
-  return spec.ok() && spec->id == asked.env_id;
+  return spec.ok() && spec->id == requested.env_id;
 }
 
 using Actors = google::protobuf::RepeatedPtrField<rpc::GetAllActorInfoReply::Actor>;
@@ -35,18 +35,18 @@ Result<Actors> actors_of(Gcs& gcs, const std::string& job_id, rpc::ActorState st
   return std::move(*reply.mutable_actor_table_data());
 }
 
-bool is_plain_task_with_env(const rpc::TaskInfoEntry& task, const Asked& asked) {
-  return task.type() == 0 && is_env(task.runtime_env_info().serialized_runtime_env(), asked);
+bool is_plain_task_with_env(const rpc::TaskInfoEntry& task, const RequestedEnv& requested) {
+  return task.type() == 0 && is_env(task.runtime_env_info().serialized_runtime_env(), requested);
 }
 
-// What GCS has heard of the job's tasks with the env. It hears nothing of a task whose events are
-// off, and it drops events under load.
+// What GCS knows of the job's tasks that have the env. GCS knows nothing of a task whose events are
+// off, and drops events under load.
 struct TaskEvents {
   bool one_waits = false;
-  bool one_was_cancelled = false;  // It ended with no worker after the env was asked for.
+  bool one_was_cancelled = false;  // A task failed with no worker after the env was requested.
 };
 
-TaskEvents look_at_task_events(Gcs& gcs, const std::string& job_id, const Asked& asked) {
+TaskEvents look_at_task_events(Gcs& gcs, const std::string& job_id, const RequestedEnv& requested) {
   rpc::GetTaskEventsRequest request;
   request.set_limit(kMostListed);
   auto& filters = *request.mutable_filters();
@@ -60,12 +60,13 @@ TaskEvents look_at_task_events(Gcs& gcs, const std::string& job_id, const Asked&
   TaskEvents events;
   for (const auto& task : reply.events_by_task()) {
     const auto& times = task.state_updates().state_ts_ns();
-    if (times.contains(kSubmittedToWorker) || !is_plain_task_with_env(task.task_info(), asked)) {
+    if (times.contains(kSubmittedToWorker) ||
+        !is_plain_task_with_env(task.task_info(), requested)) {
       continue;
     }
     if (!times.contains(kFailed)) {
       events.one_waits = true;
-    } else if (std::chrono::nanoseconds(times.at(kFailed)) >= asked.since.time_since_epoch()) {
+    } else if (std::chrono::nanoseconds(times.at(kFailed)) >= requested.since.time_since_epoch()) {
       events.one_was_cancelled = true;
     }
   }
@@ -74,7 +75,7 @@ TaskEvents look_at_task_events(Gcs& gcs, const std::string& job_id, const Asked&
 
 using WorkerAddress = rpc::GetAllWorkerInfoReply::Address;
 
-// The cluster's live drivers and workers. GCS does not say which job each of them belongs to.
+// Returns the cluster's live drivers and workers. GCS does not say which job each belongs to.
 Result<std::vector<WorkerAddress>> live_workers(Gcs& gcs) {
   rpc::GetAllWorkerInfoRequest request;
   request.set_limit(kMostListed);
@@ -95,9 +96,9 @@ Result<std::vector<WorkerAddress>> live_workers(Gcs& gcs) {
   return workers;
 }
 
-// Whether this driver or worker has submitted a task that has the env and no worker yet.
+// Returns true if `owner` has submitted a task that has the env and no worker yet.
 Result<bool> owns_waiting_task(Gcs& gcs, const WorkerAddress& owner, const std::string& job_id,
-                               const Asked& asked) {
+                               const RequestedEnv& requested) {
   rpc::GetCoreWorkerStatsRequest request;
   request.set_intended_worker_id(owner.worker_id());
   request.set_include_task_info(true);
@@ -111,55 +112,56 @@ Result<bool> owns_waiting_task(Gcs& gcs, const WorkerAddress& owner, const std::
   const auto& tasks = reply.owned_task_info_entries();
   if (tasks.size() < reply.tasks_total()) return error("a worker owns too many tasks to list");
   return std::any_of(tasks.begin(), tasks.end(), [&](const auto& task) {
-    return task.scheduling_state() < kSubmittedToWorker && is_plain_task_with_env(task, asked);
+    return task.scheduling_state() < kSubmittedToWorker && is_plain_task_with_env(task, requested);
   });
 }
 
 }  // namespace
 
-bool Demand::is_withdrawn(const Asked& asked, const std::stop_token& stop) {
-  const auto withdrawn = look(asked, stop);
+bool Demand::is_withdrawn(const RequestedEnv& requested, const std::stop_token& stop) {
+  const auto withdrawn = check_withdrawn(requested, stop);
   if (!withdrawn.ok()) {
     log(Level::kDebug,
-        "cannot tell who waits for env " + asked.env_id + ": " + withdrawn.status().message());
+        "cannot tell who waits for env " + requested.env_id + ": " + withdrawn.status().message());
   }
   return withdrawn.value_or(false);
 }
 
-bool Demand::is_of_ended_job(const Asked& asked) {
-  const auto job = gcs_.find_job(asked.job_id);
-  return job.ok() && job->is_dead && is_env(job->eager_env, asked);
+bool Demand::is_of_ended_job(const RequestedEnv& requested) {
+  const auto job = gcs_.find_job(requested.job_id);
+  return job.ok() && job->is_dead && is_env(job->eager_env, requested);
 }
 
-Result<bool> Demand::look(const Asked& asked, const std::stop_token& stop) {
-  RAYENV_ASSIGN(job_id, raw_id(asked.job_id, kJobDigits));
-  RAYENV_ASSIGN(job, gcs_.find_job(asked.job_id));
-  if (!job.is_dead && is_env(job.eager_env, asked)) return false;
+Result<bool> Demand::check_withdrawn(const RequestedEnv& requested, const std::stop_token& stop) {
+  RAYENV_ASSIGN(job_id, raw_id(requested.job_id, kJobDigits));
+  RAYENV_ASSIGN(job, gcs_.find_job(requested.job_id));
+  if (!job.is_dead && is_env(job.eager_env, requested)) return false;
   bool has_actors = false;
   for (const auto state : {rpc::PENDING_CREATION, rpc::RESTARTING, rpc::DEPENDENCIES_UNREADY}) {
     RAYENV_ASSIGN(actors, actors_of(gcs_, job_id, state, kMostListed));
     const auto wants = [&](const auto& actor) {
-      return is_env(actor.serialized_runtime_env(), asked);
+      return is_env(actor.serialized_runtime_env(), requested);
     };
     if (actors.size() >= kMostListed || std::any_of(actors.begin(), actors.end(), wants))
       return false;
     has_actors = has_actors || !actors.empty();
   }
-  if (job.is_dead && !has_actors) {  // A detached actor may go on submitting in its name.
+  if (job.is_dead && !has_actors) {  // A detached actor may still submit the job's tasks.
     RAYENV_ASSIGN(alive, actors_of(gcs_, job_id, rpc::ALIVE, 1));
     if (alive.empty()) return true;
   }
-  const auto events = look_at_task_events(gcs_, job_id, asked);
+  const auto events = look_at_task_events(gcs_, job_id, requested);
   if (events.one_waits) return false;
 
-  // Asking every worker is costly, so it waits until GCS shows that something has given up.
-  if (!events.one_was_cancelled && !is_env(job.eager_env, asked)) {
+  // Asking every worker is costly, so it is done only after GCS shows an ended job, a cancelled
+  // task or a killed actor.
+  if (!events.one_was_cancelled && !is_env(job.eager_env, requested)) {
     RAYENV_ASSIGN(node_id, raw_id(node_id_, kNodeDigits));
     RAYENV_ASSIGN(dead, actors_of(gcs_, job_id, rpc::DEAD, kMostListed));
     const auto was_killed_here = [&](const auto& actor) {
       return actor.start_time() == 0 && actor.address().node_id() == node_id &&
-             std::chrono::milliseconds(actor.end_time()) >= asked.since.time_since_epoch() &&
-             is_env(actor.serialized_runtime_env(), asked);
+             std::chrono::milliseconds(actor.end_time()) >= requested.since.time_since_epoch() &&
+             is_env(actor.serialized_runtime_env(), requested);
     };
     if (std::none_of(dead.begin(), dead.end(), was_killed_here)) return false;
   }
@@ -169,7 +171,7 @@ Result<bool> Demand::look(const Asked& asked, const std::stop_token& stop) {
   RAYENV_ASSIGN(owners, live_workers(gcs_));
   for (const auto& owner : owners) {
     if (stop.stop_requested()) return false;
-    RAYENV_ASSIGN(is_waiting, owns_waiting_task(gcs_, owner, job_id, asked));
+    RAYENV_ASSIGN(is_waiting, owns_waiting_task(gcs_, owner, job_id, requested));
     if (is_waiting) return false;
   }
   return true;

@@ -1,4 +1,4 @@
-// Whether anything still waits for an env that the raylet has asked for. The raylet never says.
+// Finds out whether anything still waits for an env. The raylet never withdraws a request.
 #pragma once
 
 #include "agent/ray/gcs.h"
@@ -6,24 +6,24 @@
 namespace rayenv::agent {
 
 // The open requests of one job for one env.
-struct Asked {
+struct RequestedEnv {
   std::string job_id;
   std::string env_id;
-  std::chrono::system_clock::time_point since = {};  // When the first of them came.
+  std::chrono::system_clock::time_point since = {};  // When the first request arrived.
 };
 
 class Demand {
  public:
   Demand(Gcs& gcs, std::string node_id) : gcs_(gcs), node_id_(std::move(node_id)) {}
 
-  // True only if the job, its actors and every owner of its tasks are known not to wait for the
-  // env. False in any doubt.
-  bool is_withdrawn(const Asked& asked, const std::stop_token& stop);
-  // Whether the job has ended, and this is the env that the raylet set up for it eagerly.
-  bool is_of_ended_job(const Asked& asked);
+  // Returns true only if the job, its actors and every owner of its tasks are known not to wait for
+  // the env. Returns false in any doubt.
+  bool is_withdrawn(const RequestedEnv& requested, const std::stop_token& stop);
+  // Returns true if the job has ended, and the raylet requested this env eagerly for the job.
+  bool is_of_ended_job(const RequestedEnv& requested);
 
  private:
-  Result<bool> look(const Asked& asked, const std::stop_token& stop);
+  Result<bool> check_withdrawn(const RequestedEnv& requested, const std::stop_token& stop);
 
   Gcs& gcs_;
   const std::string node_id_;

@@ -17,12 +17,12 @@ constexpr int kMostFailedProbes = 3;
 constexpr size_t kProbesAtOnce = 8;
 // A driver subscribes to its notices just after GCS lists its job, and misses any sent before.
 constexpr std::chrono::milliseconds kTimeToSubscribe{500};
-// Every node may be watching, so each one asks GCS less often in a larger cluster.
+// Every node may be polling GCS, so each node polls less often in a larger cluster.
 constexpr std::chrono::milliseconds kPausePerNode{250};
 constexpr std::chrono::milliseconds kShortestPause{2'000};
 constexpr std::chrono::milliseconds kLongestPause{120'000};
 
-// In GCS's key-value store, the start of the keys that say which notices the job has had.
+// Returns the prefix of the keys in GCS's key-value store that record the job's sent notices.
 std::string notice_keys(const std::string& job_id) { return "mixed_cluster/" + job_id + "/"; }
 
 std::string describe_ignored(const Strings& fields, const Strings& nodes) {
@@ -63,7 +63,7 @@ MixedCluster::Fields MixedCluster::ignored_by_ray(const EnvSpec& env) const {
   const Value top(json, "");
   Fields ignored;
   for (const auto& plugin : plugins_.in_order()) {
-    // Ray's agent loads the plugins of its own variable too, but looks only at the top level.
+    // Ray's agent also loads RAY_RUNTIME_ENV_PLUGINS, but reads only top-level fields.
     const bool is_also_rays = plugin->config().source == kRaysList;
     for (const auto& field : plugin->fields()) {
       if (contains(ray_fields_, field)) continue;
@@ -88,7 +88,7 @@ void MixedCluster::add_job(const std::string& job_id, const Fields& fields) {
   if (std::ranges::includes(known, fields)) return;
   known.insert(fields.begin(), fields.end());
   supervisor_.save(kSavedJobs + job_id, to_json_text(known));
-  has_news_ = true;
+  has_new_fields_ = true;
   changed_.notify_all();
   if (!std::exchange(watching_, true)) tasks_.post([this] { watch(); });
 }
@@ -97,13 +97,13 @@ void MixedCluster::watch() {
   const auto stop = stop_.get_token();
   std::unique_lock lock(mutex_);
   while (!jobs_.empty() && !stop.stop_requested()) {
-    has_news_ = false;
+    has_new_fields_ = false;
     const auto jobs = jobs_;
     lock.unlock();
     const auto node_count = static_cast<int64_t>(check(jobs));
     const auto pause = std::clamp(kPausePerNode * node_count, kShortestPause, kLongestPause);
     lock.lock();
-    changed_.wait_for(lock, stop, pause, [this] { return has_news_ || jobs_.empty(); });
+    changed_.wait_for(lock, stop, pause, [this] { return has_new_fields_ || jobs_.empty(); });
   }
   watching_ = false;
 }
@@ -135,7 +135,7 @@ Strings MixedCluster::find_other_nodes(const std::vector<NodeAddresses>& nodes) 
   }
   peers_ = std::move(live);
 
-  // In one order, all nodes would ask the same agent at the same moment.
+  // Without the shuffle, all nodes would probe the same agent at the same moment.
   std::ranges::shuffle(unknown, std::mt19937(std::random_device()()));
   std::atomic<size_t> next = 0;
   std::vector<std::jthread> threads;
@@ -170,12 +170,12 @@ void MixedCluster::tell(const std::string& job_id, const Fields& fields, const S
     Strings keys;
   };
   auto& told = told_[job_id];
-  std::map<Strings, Notice> notices;  // By the nodes that they name.
+  std::map<Strings, Notice> notices;  // Keyed by the nodes that the notice names.
   for (const auto& field : fields) {
     auto untold = nodes;
     std::erase_if(untold, [&](const auto& node) { return !told[field].insert(node).second; });
     if (untold.empty()) continue;
-    // Every rayenv node that sees the field has the same news, and only the first one sends it.
+    // Every rayenv node that sees the field has the same notice. Only the first node sends it.
     const auto key = notice_keys(job_id) + digest(field + " " + join(untold, " "));
     if (!gcs_.add_key(key).value_or(true)) continue;
     notices[untold].fields.push_back(field);

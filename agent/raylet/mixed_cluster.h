@@ -1,5 +1,5 @@
 // Tells a job's driver which nodes run Ray's own agent, if that agent would ignore fields of the
-// job's envs. Nothing else on such a node says that a worker lacks its limits or its image.
+// job's envs. Such a node gives no warning of its own that a worker lacks its limits or image.
 #pragma once
 
 #include <set>
@@ -16,7 +16,7 @@ class MixedCluster {
   MixedCluster(Gcs& gcs, std::string node_id, const PluginSet& plugins, Strings ray_fields,
                Tasks& tasks, SupervisorLink& supervisor);
 
-  // Takes over the jobs that the last host watched.
+  // Takes over the jobs that the previous host watched.
   void resume(SavedState& saved_state);
   // If Ray's agent would ignore a field of the env, the cluster's nodes are watched until the job
   // ends, so the driver also hears of nodes that join later. Does not block.
@@ -36,7 +36,7 @@ class MixedCluster {
   void watch();
   // Returns the number of live nodes.
   size_t check(const std::map<std::string, Fields>& jobs);
-  // The live nodes that run Ray's agent or never answer, as a notice names them.
+  // Returns the live nodes that run Ray's agent or never answer, formatted for a notice.
   Strings find_other_nodes(const std::vector<NodeAddresses>& nodes);
   void tell(const std::string& job_id, const Fields& fields, const Strings& nodes);
   void forget(const std::string& job_id);
@@ -52,7 +52,7 @@ class MixedCluster {
   std::mutex mutex_;  // Guards the next group.
   std::condition_variable_any changed_;
   std::map<std::string, Fields> jobs_;
-  bool has_news_ = false;
+  bool has_new_fields_ = false;
   bool watching_ = false;
 
   // Only watch() uses these two.

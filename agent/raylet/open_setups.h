@@ -1,4 +1,4 @@
-// The raylet's requests that wait for a setup. Those that nothing wants any more are stopped.
+// Tracks the raylet's requests that wait for a setup, and cancels any that are no longer wanted.
 #pragma once
 
 #include "agent/base/tasks.h"
@@ -9,16 +9,16 @@ namespace rayenv::agent {
 class OpenSetups {
   struct Open {
     uint64_t number = 0;
-    Asked asked;
+    RequestedEnv requested;
     Clock::time_point began = Clock::now();
     std::stop_source stop = {};
-    int verdicts = 0;  // In a row, that it is withdrawn.
+    int withdrawn_polls = 0;  // Consecutive polls that found the request withdrawn.
     bool is_deleted = false;
-    bool is_settled = false;
+    bool is_complete = false;
   };
 
  public:
-  // Lists one request for as long as it lives.
+  // A request is tracked for as long as its Ticket exists.
   class Ticket {
    public:
     Ticket(OpenSetups& setups, const std::string& job_id, const std::string& env_id);
@@ -27,8 +27,8 @@ class OpenSetups {
     ~Ticket();
 
     std::stop_token stop() const;
-    // Calls `refer`, unless the raylet has already sent this request's delete.
-    void settle(const std::function<void()>& refer);
+    // Calls `add_reference`, unless the raylet has already sent the delete for this request.
+    void complete(const std::function<void()>& add_reference);
 
    private:
     OpenSetups& setups_;
@@ -37,8 +37,8 @@ class OpenSetups {
 
   OpenSetups(Demand demand, Tasks& tasks) : demand_(std::move(demand)), tasks_(tasks) {}
 
-  // When a job ends, the raylet deletes its eager env without waiting for the setup. True if this
-  // delete is such a one, and so is for no reference.
+  // When a job ends, the raylet deletes the job's eager env without waiting for the setup. Returns
+  // true if this delete is for such an unfinished request, and so must drop no reference.
   bool take_early_delete(const std::string& env_id);
   bool has(const std::string& env_id);
   void stop() { stop_.request_stop(); }

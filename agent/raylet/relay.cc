@@ -49,7 +49,7 @@ class ReplyBatch {
   }
 
   handover::FromHost message_;
-  std::vector<RayletAnswer> answers_;  // They hold their envs until the message has been sent.
+  std::vector<RayletAnswer> answers_;  // Holds the envs until the message has been sent.
 };
 
 }  // namespace
@@ -59,8 +59,8 @@ void RayletRelay::start() {
     while (true) {
       // A blocked recv() would also be woken whenever the supervisor has read something.
       while (!readable_within(supervisor_.socket().get(), kFrozenAfter)) {
-        // The supervisor sends no pings, so a signal has stopped it. It cannot be replaced, and
-        // every worker's start would hang once its socket was full.
+        // The pings have ceased, so a signal has stopped the supervisor. The supervisor cannot be
+        // replaced, and every worker's start would hang once its socket was full.
         ::kill(::getppid(), SIGCONT);
       }
       auto frame = receive_frame(supervisor_.socket(), UINT32_MAX);

@@ -1,5 +1,5 @@
-// Takes the raylet's requests from the supervisor, and answers them. Each that may take long gets a
-// task of its own.
+// Receives the raylet's requests from the supervisor, and answers them. Each request that may take
+// long runs as a separate task.
 #pragma once
 
 #include "agent/handover/supervisor_link.h"
@@ -13,7 +13,7 @@ class RayletRelay {
       : supervisor_(supervisor), routes_(routes), tasks_(tasks) {}
 
   void start();
-  // Takes no more requests. Open ones are still answered.
+  // Stops receiving requests. Open requests are still answered.
   void stop();
 
  private:

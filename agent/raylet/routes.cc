@@ -10,13 +10,14 @@ namespace {
 
 // Ray Client's proxy starts its server through Ray's own shim, and never sends a delete.
 constexpr std::string_view kClientServer = "client_server";
-// For deaths that no hook can be blamed for. Others' requests may have caused some.
+// A request fails after this many host deaths, even if no hook can be blamed. The limit is high
+// because other requests may have caused some of the deaths.
 constexpr int kMostDeaths = 10;
 constexpr std::string_view kCreateRoute = "/get_or_create_runtime_env";
 constexpr std::string_view kReleaseRoute = "/delete_runtime_env_if_possible";
 constexpr std::string_view kListRoute = "/get_runtime_envs_info";
-// Merely reading a larger request would hold up the others.
-constexpr size_t kLargestAtOnce = 65536;
+// Merely parsing a larger request would hold up the other requests in its batch.
+constexpr size_t kLargestBatchedBody = 65536;
 
 using CreateRequest = ray::rpc::GetOrCreateRuntimeEnvRequest;
 using CreateReply = ray::rpc::GetOrCreateRuntimeEnvReply;
@@ -57,12 +58,12 @@ std::optional<RayletAnswer> RayletRoutes::handle(const HttpRequest& request, int
                                                  bool may_wait) const {
   const auto& path = request.path;
   const bool changes_references = path == kCreateRoute || path == kReleaseRoute;
-  if (!may_wait && (!changes_references || request.body.size() > kLargestAtOnce)) return {};
+  if (!may_wait && (!changes_references || request.body.size() > kLargestBatchedBody)) return {};
   if (request.method == kTakeBack) {
     return RayletAnswer{.lost = references_.drop(request.body).value_or(nullptr)};
   }
   if (request.method == kPing) {
-    // These look-ups take the locks that every worker's start needs, so a deadlock shows too.
+    // These look-ups take the locks that every worker's start needs, so a ping detects a deadlock.
     (void)envs_.find("");
     (void)references_.drop("");
     (void)status_.workers.info("");
@@ -118,7 +119,7 @@ std::optional<RayletAnswer> RayletRoutes::create(const std::string& body, bool m
     answer.gained = env;
   };
   if (ticket) {
-    ticket->settle(add_reference);
+    ticket->complete(add_reference);
   } else {
     add_reference();
   }
@@ -180,7 +181,7 @@ RayletAnswer RayletRoutes::list(const std::string& body) const {
   if (!request.ParseFromString(body)) return {400, malformed(request).message()};
   std::vector<EnvInfo> envs;
   for (auto& setup : references_.list_envs()) {
-    // Ray knows of one setup for each env. Those of one env are listed together.
+    // Ray expects one setup per env. An env's setups are adjacent in the list, so keep the first.
     if (envs.empty() || envs.back().spec.text != setup.spec.text) envs.push_back(std::move(setup));
   }
   ray::rpc::GetRuntimeEnvsInfoReply reply;

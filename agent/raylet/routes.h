@@ -17,7 +17,7 @@ namespace rayenv::agent {
 struct RayletAnswer {
   unsigned status = 200;
   std::string body = {};
-  // The env whose references changed. It must not end before the supervisor knows of that.
+  // The env that gained or lost a reference. The env must stay alive until the supervisor is told.
   EnvRef gained = {};
   EnvRef lost = {};
 };
@@ -28,16 +28,16 @@ class RayletRoutes {
                SubmittedJobs& submitted_jobs, MixedCluster& mixed_cluster, Credentials credentials,
                std::string node_address, std::string python);
 
-  // `deaths` is how many hosts have ended while the request was open. With `may_wait`, this blocks
-  // for as long as a setup takes. Without it, a request that needs a setup, a file or a call to GCS
-  // gets nullopt and changes nothing.
+  // `deaths` is how many hosts have died while the request was open. With `may_wait`, this blocks
+  // for as long as a setup takes. Without `may_wait`, a request that needs a setup, a file or a
+  // call to GCS returns nullopt and changes nothing.
   std::optional<RayletAnswer> handle(const HttpRequest& request, int deaths, bool may_wait) const;
 
  private:
   std::optional<RayletAnswer> create(const std::string& body, bool may_wait) const;
   std::optional<RayletAnswer> release(const std::string& body, bool may_wait) const;
   RayletAnswer list(const std::string& body) const;
-  // Null unless the job has had this env before, and giving it again needs no waiting.
+  // Returns the env if the job has had it before and no waiting is needed, or else null.
   EnvRef find_ready_env(const ray::rpc::GetOrCreateRuntimeEnvRequest& request,
                         const EnvSpec& spec) const;
   Result<EnvRef> set_up_env(const ray::rpc::GetOrCreateRuntimeEnvRequest& request,

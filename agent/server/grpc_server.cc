@@ -19,7 +19,7 @@ using Context = grpc::ServerContext;
 
 grpc::Status to_grpc(const Status& status) {
   if (status.ok()) return grpc::Status::OK;
-  // The message travels in a header, and clients refuse more than 8 KiB of those, once escaped.
+  // The message travels in a header, and clients refuse more than 8 KiB of escaped headers.
   return {status.code() == RAYENV_NOT_FOUND ? grpc::NOT_FOUND : grpc::FAILED_PRECONDITION,
           to_utf8(status.message().substr(0, 2500))};
 }
@@ -40,7 +40,7 @@ class GrpcServer::Service final : public v1::Agent::Service {
     if (!server_) return error("cannot start the gRPC server");
     listener_.open(std::move(listener), "gRPC", [this](const UniqueFd& connection, pid_t) {
       ::fcntl(connection.get(), F_SETFL, O_NONBLOCK);
-      const int copy = ::fcntl(connection.get(), F_DUPFD_CLOEXEC, 0);  // gRPC closes it.
+      const int copy = ::fcntl(connection.get(), F_DUPFD_CLOEXEC, 0);  // gRPC closes the copy.
       if (copy >= 0) grpc::AddInsecureChannelFromFd(server_.get(), copy);
     });
     return {};
@@ -127,7 +127,7 @@ class GrpcServer::Service final : public v1::Agent::Service {
       RAYENV_ASSIGN(env, envs_.acquire(spec, {request.job_id(), request.setup_timeout_seconds()}));
       start.env = std::move(env);
     }
-    // A caller that gave up during the setup may already have sent its delete.
+    // A caller that cancelled during the setup may already have sent DeleteForWorker.
     if (context.IsCancelled()) return error("the caller has gone");
     RAYENV_ASSIGN(launch, starter_.start(start));
     reply.mutable_argv()->Add(launch.argv.begin(), launch.argv.end());

@@ -8,7 +8,7 @@ namespace rayenv::agent {
 
 class GrpcServer {
  public:
-  // `python` is the node's.
+  // `python` is the node's interpreter.
   GrpcServer(const NodeStatus& status, WorkerStarter& starter, std::string python);
   ~GrpcServer();
 

@@ -8,7 +8,7 @@ namespace rayenv::agent {
 
 class LaunchServer {
  public:
-  // What the server passes each message on to.
+  // The components to which the server dispatches messages.
   struct Parts {
     WorkerStarter& starter;
     StartMonitor& monitor;

@@ -1,4 +1,4 @@
-// What the node says of itself, through whichever door is asked.
+// The node's status, as the gRPC server, the status route and the dashboard report it.
 #pragma once
 
 #include "agent/env/references.h"
@@ -28,7 +28,7 @@ struct NodeStatus {
   void fill(v1::ListPluginsReply& reply) const;
   void fill(v1::ListEnvironmentsReply& reply) const;
   void fill(v1::ListWorkersReply& reply) const;
-  // All of those, as `rayenv status --json` prints them.
+  // Returns all four replies, as `rayenv status --json` prints them.
   std::string json() const;
 
   NodeInfo node;
@@ -38,7 +38,7 @@ struct NodeStatus {
   WorkerRegistry& workers;
 };
 
-// A serialized ListPluginsReply.
+// Returns a serialized ListPluginsReply.
 std::string serialize_plugins(const PluginSet& plugins);
 
 }  // namespace rayenv::agent

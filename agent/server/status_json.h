@@ -1,4 +1,4 @@
-// A node's status as JSON, for the agent and the command alike.
+// Formats a node's status as JSON, for both the agent and the `rayenv` command.
 #pragma once
 
 #include <google/protobuf/util/json_util.h>
@@ -7,7 +7,7 @@
 
 namespace rayenv::agent {
 
-// One object with the fields of all the messages.
+// Returns one JSON object with the fields of all the messages.
 inline std::string merged_json(std::initializer_list<const google::protobuf::Message*> messages) {
   google::protobuf::util::JsonPrintOptions options;
   options.always_print_primitive_fields = true;

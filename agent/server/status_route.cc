@@ -16,7 +16,7 @@ namespace {
 constexpr std::string_view kChallengeLabel = "challenge: ";
 constexpr double kChallengeLifeSeconds = 60;
 
-// The value of the Authorization header that answers a challenge.
+// Returns the value of the Authorization header that answers a challenge.
 std::string sign(const std::string& token, const std::string& node_id,
                  const std::string& challenge) {
   const auto text = std::string(kStatusRoute) + " " + node_id + " " + challenge;
@@ -60,7 +60,7 @@ std::optional<Credentials::Refusal> check_status_request(const Credentials& cred
   return refusal;
 }
 
-// Both agents check for the token before they look at the route, and word that refusal differently.
+// Ray's agent and rayenv both check the token before the route, but word the refusal differently.
 Result<bool> runs_rayenv(const NodeAddresses& node) {
   RAYENV_ASSIGN(reply, request_status(node, "GET"));
   if (reply.status == 401) return reply.body.starts_with(Credentials::kTokenIsMissing);

@@ -9,18 +9,19 @@
 
 namespace rayenv::agent {
 
-// It takes POST.
+// The route takes POST.
 inline constexpr const char* kStatusRoute = "/rayenv_status";
 
-// For the agent: nothing if the request has the token or a signature. A refusal has a challenge.
+// Returns nullopt if the request has the token or a valid signature, or else a refusal that
+// contains a challenge.
 std::optional<Credentials::Refusal> check_status_request(const Credentials& credentials,
                                                          const std::string& node_id,
                                                          const std::string& authorization);
 
-// Whether the node's agent is rayenv's, and not Ray's. It needs no credentials.
+// Returns true if the node runs rayenv's agent and not Ray's. Needs no credentials.
 Result<bool> runs_rayenv(const NodeAddresses& node);
 
-// The JSON that `rayenv status --json` prints on a node that runs rayenv.
+// Returns the JSON that `rayenv status --json` prints on `node`, which must run rayenv.
 Result<std::string> fetch_status(const NodeAddresses& node, const Credentials& credentials);
 
 }  // namespace rayenv::agent

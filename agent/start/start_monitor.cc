@@ -70,8 +70,8 @@ void StartMonitor::on_failed(const WorkerStart& start, const std::string& cause,
   const auto message =
       to_utf8("worker " + short_id(id) + " could not start: " + cause.substr(0, kLongestCause));
   const bool is_python = start.command.language == "python";
-  // This comes before any report of the failure, so that a request after the report is refused.
-  if (!is_python && start.env && !may_be_slow) failures_.add_last(start.env->spec.id, message);
+  // The failure is recorded before it is reported, so that a request after the report is refused.
+  if (!is_python && start.env && !may_be_slow) failures_.add_final(start.env->spec.id, message);
   log(Level::kError, message);
   if (stop_.stop_requested()) return;
   metrics::count_start(metrics::Start::kFailed);
@@ -88,8 +88,8 @@ void StartMonitor::start_stand_in(const WorkerStart& start, const std::string& m
     failures_.add(env_id, began, message);
   };
   Pending stand_in{{command, start.variables, start.job_id}};
-  // The raylet accepts a stand-in only within the worker's time-out, which shows that the start was
-  // not just slow. Ray alone decides how often a slow start is tried.
+  // The raylet accepts a stand-in only within the worker's time-out, so a registered stand-in shows
+  // that the start was not just slow. Ray alone decides how often a slow start is retried.
   if (may_be_slow) {
     stand_in.when_registered = count_failure;
   } else {
@@ -104,7 +104,7 @@ void StartMonitor::start_stand_in(const WorkerStart& start, const std::string& m
   }
   tasks_.post([this, process, message, id = command.worker_id] {
     (void)run_process(process, stop_.get_token(), [](std::string_view) {});
-    // The raylet turns away a stand-in for a worker that it has given up on.
+    // The raylet rejects a stand-in for a worker that has timed out, so tell the driver directly.
     if (const auto unregistered = take(id)) notifier_(unregistered->start.job_id, message);
   });
 }

@@ -7,21 +7,21 @@
 
 namespace rayenv::agent {
 
-// The raylet answers a worker that never registers by waiting a minute and trying again: five
-// times, or in Ray 2.54 for ever. So when a Python worker cannot start, this class starts a
-// stand-in under its id: a plain worker that registers, and then fails its lease with the cause.
+// If a worker never registers, the raylet waits a minute and tries again: five times, or in Ray
+// 2.54 for ever. So when a Python worker cannot start, this class starts a stand-in under the
+// worker's id: a plain worker that registers, and then fails its lease with the cause.
 class StartMonitor {
  public:
   StartMonitor(StartPaths paths, WorkerRegistry& workers, StartFailures& failures, Tasks& tasks,
                Notifier notifier);
 
-  // Begins to follow a plain start. `will_report` is true if the
-  // worker runs the entry script. Any other worker counts as failed only if it sends a cause.
+  // Begins to monitor a plain start. `will_report` is true if the worker runs the entry script. Any
+  // other worker counts as failed only if it sends a cause.
   void expect(const WorkerStart& start, bool will_report);
   void update_note(const WorkerStart& start);
   void on_forked(const WorkerStart& start);
   void on_registered(const std::string& worker_id);
-  // The worker's process is about to exit, for this cause.
+  // Records why the worker's process is about to exit.
   void on_failing(const std::string& worker_id, const std::string& cause);
   // `notices` is what plugins told the driver while they deleted the worker.
   void on_exit(const std::string& worker_id, const Strings& notices);

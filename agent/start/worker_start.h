@@ -10,7 +10,7 @@ struct WorkerStart {
   WorkerCommand command;
   std::shared_ptr<const Environ> variables;  // Before any plugin's edits.
   std::string job_id;                        // Empty for a worker that has no job yet.
-  EnvRef env = {};                           // Null: the env that command.context names, if any.
+  EnvRef env = {};                           // If null, command.context names the env, if any.
   // The rayenv-launch process that waits to become the worker. It is 0 for a gRPC caller, which
   // starts the process itself and attaches it later.
   pid_t launcher_pid = 0;

@@ -10,7 +10,7 @@ namespace rayenv::agent {
 namespace {
 
 constexpr size_t kExitingForksPerCpu = 5;
-// About what a start takes under Ray's own agent.
+// About as long as a start takes under Ray's own agent.
 constexpr auto kLongestWaitForExits = std::chrono::seconds(1);
 
 Result<UniqueFd> duplicate(const UniqueFd& original) {
@@ -19,7 +19,7 @@ Result<UniqueFd> duplicate(const UniqueFd& original) {
   return copy;
 }
 
-// The entry script's argument: what the worker has to report.
+// Returns the entry script's argument that lists what the worker has to report.
 std::string report_mode(const WorkerLaunch& launch) {
   if (!launch.wants_grants) return "job";
   Strings words{"grants"};
@@ -28,7 +28,7 @@ std::string report_mode(const WorkerLaunch& launch) {
   return join(words, ",");
 }
 
-// Adds the time of the work to `total`.
+// Runs `work`, and adds its duration to `total`.
 template <class Work>
 auto timed(Clock::duration& total, const Work& work) {
   const auto began = Clock::now();
@@ -71,7 +71,7 @@ Result<StartResult> WorkerStarter::start(WorkerStart& start) {
                               launcher.has_value()};
   RAYENV_ASSIGN(launch, timed(start.note.in_hooks, [&] { return workers_.create(request); }));
 
-  // Give the worker a process, and run attach_worker on it: a fork if possible, else the launcher.
+  // Run attach_worker on the worker's process: a fork if possible, or else the launcher.
   bool uses_entry_script = false;
   if (launcher) {
     RAYENV_ASSIGN(was_forked, try_fork(start, request, launch, *launcher));
@@ -87,7 +87,7 @@ Result<StartResult> WorkerStarter::start(WorkerStart& start) {
                      .follows = launch.follows};
 }
 
-// When its host dies, a fork exits at once unless it has been given its identity.
+// When the host dies, a fork exits at once unless the fork has received its worker's identity.
 bool WorkerStarter::was_forked_by_previous_host(const WorkerStart& start) {
   const auto& id = start.command.worker_id;
   const auto worker = workers_.info(id);
@@ -103,7 +103,7 @@ bool WorkerStarter::was_forked_by_previous_host(const WorkerStart& start) {
 Result<bool> WorkerStarter::try_fork(WorkerStart& start, const WorkerRequest& request,
                                      WorkerLaunch& launch, const WorkerProcess& launcher) {
   const auto& id = request.id;
-  // The previous host may have attached the launcher itself, and its templates have ended with it.
+  // The previous host may have attached the launcher, and that host's templates have ended.
   if (templates_.enabled() && start.is_retry) {
     start.note.why_plain = "the agent's host was replaced during its start";
     log(Level::kInfo, "worker " + id + " starts plainly, as " + start.note.why_plain);
@@ -130,7 +130,7 @@ Result<bool> WorkerStarter::try_fork(WorkerStart& start, const WorkerRequest& re
     status = fork->become(*fork_spec, report_mode(launch), launcher, templates_.timeout());
   }
   status = {status.code(), fork_spec->redact(status.message())};
-  templates_.settle(*fork, status);
+  templates_.record_outcome(*fork, status);
   if (status.ok() && request.env && !launch.wants_grants) failures_.clear(request.env->spec.id);
   if (status.ok()) {
     monitor_.on_forked(start);
@@ -165,7 +165,7 @@ Strings WorkerStarter::worker_argv(const WorkerCommand& command, const WorkerLau
     if (command.language == "java") {
       Strings entries;
       for (const auto& folder : edits.class_path()) append(entries, {folder + "/*", folder});
-      // With no folder this ends in ':', which puts the working folder on the path, as Ray does.
+      // With no folder, the class path ends in ':', which adds the working folder, as in Ray.
       append(argv, {"java", "-cp", paths_.ray_jars_dir + "/*:" + join(entries, ":")});
     }
     append(argv, command.args);

@@ -9,11 +9,11 @@ namespace rayenv::agent {
 
 class EnvDependencies {
  public:
-  // Starts with what is read where the interposer does not see it: by the loader, libc, Python and
-  // Ray's core.
+  // Starts with the variables that the loader, libc, Python and Ray's core read where the
+  // interposer cannot see the reads.
   EnvDependencies();
 
-  // "NAME", or "PREFIX*".
+  // `pattern` is "NAME" or "PREFIX*".
   void add(const std::string& pattern);
   void add(const EnvDependencies& other);
   bool has(std::string_view name) const;
@@ -23,7 +23,7 @@ class EnvDependencies {
   std::set<std::string> prefixes_;
 };
 
-// The names that only one of them has, or that have different values.
+// Returns the names of the variables that differ, or that only one side has.
 Strings differences(const Environ& one, const Environ& other);
 
 }  // namespace rayenv::agent

@@ -21,7 +21,7 @@ bool ExitingForks::wait_for_room(std::chrono::milliseconds time, const std::stop
   return true;
 }
 
-// A worker that sleeps in its exit, as on a thread or an upload, gains nothing if starts wait.
+// Delaying starts does not help an exiting worker that is blocked, such as on a thread or upload.
 size_t ExitingForks::count_runnable() {
   const std::lock_guard lock(mutex_);
   size_t count = 0;

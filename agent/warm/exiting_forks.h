@@ -15,10 +15,9 @@ class ExitingForks {
  public:
   explicit ExitingForks(size_t limit) : limit_(limit) {}
 
-  // The forked worker with this pid has left Ray's script.
+  // Records that the forked worker with this pid has left Ray's script.
   void add(pid_t pid);
-  // Waits until fewer than the limit of exiting workers need a CPU. False if the time ran out
-  // first.
+  // Waits until fewer than `limit_` exiting workers are runnable. Returns false on a time-out.
   bool wait_for_room(std::chrono::milliseconds time, const std::stop_token& stop);
 
  private:

@@ -45,7 +45,8 @@ Status Fork::become(const ForkSpec& fork_spec, const std::string& mode,
                               fork_spec.args,
                               to_entries(fork_spec.variables),
                               changed};
-  // Once it has registered, a fork whose score cannot be set could no longer give way.
+  // The score is also copied before the fork registers, because a later failure could no longer
+  // fall back to a plain start.
   auto status = copy_oom_score_adj(launcher.pid, pid);
   if (status.ok()) status = send_message(connection, identity);
   if (status.ok()) status = await_ready(connection, launcher.pidfd, timeout);

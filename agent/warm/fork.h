@@ -8,19 +8,19 @@
 namespace rayenv::agent {
 
 struct Fork {
-  // Waits until the fork at the other end has done what it can ahead of time.
+  // Waits until the fork on `connection` is ready for a worker's identity.
   static Result<Fork> receive(UniqueFd connection);
 
   bool has_ended() const { return ends_within(pidfd, {}); }
-  // Has it become the worker, and waits until it has registered. After a failure it is dead.
-  // `mode` is the entry script's.
+  // Turns the fork into the worker, and waits until the worker has registered. After a failure, the
+  // fork has been killed. `mode` is the entry script's report mode.
   Status become(const ForkSpec& fork_spec, const std::string& mode, const WorkerProcess& launcher,
                 std::chrono::milliseconds timeout) const;
 
   pid_t pid = 0;
   UniqueFd pidfd;
-  UniqueFd connection;  // Until it is a worker, it exits when this closes.
-  Strings reads;        // Patterns, for Reads.
+  UniqueFd connection;  // A fork that is not yet a worker exits when this closes.
+  Strings reads;        // The variables that the fork read, as patterns for EnvDependencies.
   std::string template_id = {};
   Strings changed = {};  // The variables in which the worker differs from the template.
 };

@@ -18,7 +18,7 @@ bool is_binary(const fs::path& program) {
          std::string_view(magic.data(), magic.size()) == "\177ELF";
 }
 
-// Anything but Python itself may be meant to run once for each worker.
+// Fails if the command has anything but Python itself, since that may need to run for each worker.
 Status check_command(const Edits& edits, const ForkSpec& fork_spec) {
   if (edits.enclosed()) return error("a plugin encloses it");
   if (!edits.entrypoint().empty()) return error("it has an entry point of its own");
@@ -40,7 +40,7 @@ Status check_command(const Edits& edits, const ForkSpec& fork_spec) {
   return is_binary(program) ? Status() : error("its interpreter is a script");
 }
 
-std::string family_of(const ForkSpec& fork_spec) {
+std::string template_key_of(const ForkSpec& fork_spec) {
   const auto& given = fork_spec.inheritance;
   Strings words{fork_spec.cwd, join(fork_spec.preload, ","), given.cgroup,
                 fork_spec.runs_ahead ? "ahead" : "held"};
@@ -85,7 +85,7 @@ Result<ForkSpec> ForkSpec::of(const WorkerCommand& command, const WorkerLaunch& 
     fork_spec.preload = env->warm.preload;
     fork_spec.redact = env->scope.redact;
   }
-  fork_spec.family = family_of(fork_spec);
+  fork_spec.template_key = template_key_of(fork_spec);
   return fork_spec;
 }
 

@@ -1,4 +1,4 @@
-// All that makes a worker's process what it is, up to the moment at which it registers.
+// Everything that determines the state of a worker's process until the worker registers.
 #pragma once
 
 #include "agent/base/redact.h"
@@ -13,16 +13,17 @@ struct ForkSpec {
   static Result<ForkSpec> of(const WorkerCommand& command, const WorkerLaunch& launch,
                              const WorkerRequest& request, pid_t launcher);
 
-  // Equal for workers that differ only in their ids, and in variables that may not matter.
-  std::string family;
-  Strings wrapper;  // What runs in front of the interpreter. It may read any variable.
+  // Equal for workers that differ only in ids, and in variables that a template might not read.
+  std::string template_key;
+  Strings wrapper;  // The command in front of the interpreter. It may read any variable.
   Strings python;   // The interpreter and its flags.
   Strings args;     // Ray's worker script and its flags.
   Environ variables;
   std::string cwd;
   Strings preload;
   Inheritance inheritance;
-  // A plugin that attaches to a process gets one that has a single thread and has done nothing.
+  // True if a spare fork runs Ray's script up to connect() before it has a worker's identity. False
+  // with per-worker plugins, which get a single-threaded process that has done nothing yet.
   bool runs_ahead = false;
   std::string job_id;
   Redactor redact;

@@ -11,7 +11,7 @@ fs::path proc_file(pid_t pid, const char* name) {
   return fs::path("/proc") / std::to_string(pid) / name;
 }
 
-// The rest of the line that starts with `label`, or "".
+// Returns the rest of the line that starts with `label`, or "".
 std::string line_after(const std::string& text, const std::string& label) {
   for (const auto& line : split(text, '\n')) {
     if (line.starts_with(label)) return line.substr(label.size());
@@ -28,11 +28,11 @@ std::string cgroup_of(pid_t pid) {
 Result<Inheritance> Inheritance::of(pid_t launcher) {
   RAYENV_ASSIGN(status, read_file(proc_file(launcher, "status")));
   rlimit files{};
-  const pid_t group = ::getpgid(launcher);  // 0 if it is led from another pid namespace.
+  const pid_t group = ::getpgid(launcher);  // 0 if the leader is in another pid namespace.
   if (group < 0 || ::prlimit(launcher, RLIMIT_NOFILE, nullptr, &files) != 0) {
     return system_error("cannot inspect the launcher");
   }
-  // Some sandboxes' /proc lacks these.
+  // In some sandboxes, /proc lacks these lines.
   const auto blocked = line_after(status, "SigBlk:");
   const auto umask = line_after(status, "Umask:");
   if (blocked.empty() || umask.empty()) return error("/proc gives no signal mask or no umask");

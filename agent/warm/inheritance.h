@@ -1,4 +1,4 @@
-// What the raylet gives the process that it starts, and a fork must get some other way.
+// The process attributes that a worker inherits from the raylet, and that a fork must be given.
 #pragma once
 
 #include <sys/types.h>
@@ -14,8 +14,8 @@ struct Inheritance {
   uint64_t ignored_signals = 0;
   uint64_t umask = 0;
   uint64_t open_files = 0;
-  std::string cgroup;  // Under cgroup v2, and only if it is not the agent's.
-  pid_t group = 0;     // 0: each worker leads its own.
+  std::string cgroup;  // The cgroup v2 path, or "" if the agent is in the same cgroup.
+  pid_t group = 0;     // The process group, or 0 if each worker leads its own group.
 };
 
 // Ray's resource isolation keeps workers in one cgroup, and the agent in another.

@@ -13,8 +13,8 @@ WallTime to_wall_time(const statx_timestamp& time) {
   return WallTime(std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec));
 }
 
-// The time of birth tells a new file from an old one with the same inode number and the same
-// time from an archive. The time of the last status change would too, but a new link alters that.
+// The birth time distinguishes a new file from an old file with the same inode number and the same
+// mtime from an archive. The ctime would too, but a new hard link changes the ctime.
 FileVersion version_of(const std::string& path) {
   struct statx file {};
   if (::statx(AT_FDCWD, path.c_str(), 0, STATX_BASIC_STATS | STATX_BTIME, &file) != 0) return {};
@@ -23,7 +23,7 @@ FileVersion version_of(const std::string& path) {
   return {file.stx_ino, file.stx_size, written, created};
 }
 
-// The module that Python would import from a folder's entry, or "".
+// Returns the name of the module that Python would import from a folder's entry, or "".
 std::string_view module_of(std::string_view entry) {
   const auto dot = entry.find('.');
   if (dot == std::string_view::npos) return entry;

@@ -1,5 +1,5 @@
-// The files and folders from which a template has loaded. A new Python would differ from the
-// template's forks once any of them has changed.
+// The files and folders from which a template has loaded. Once any of them has changed, a new
+// Python process would differ from the template's forks.
 #pragma once
 
 #include <chrono>
@@ -32,7 +32,7 @@ class TemplateSources {
   // Anything that was written after `load_began` counts as changed from the outset.
   TemplateSources(std::span<const std::string> words, WallTime load_began);
 
-  // The path of a source that has changed, if there is one.
+  // Returns the path of a source that has changed, if any.
   std::optional<std::string> first_change() const;
 
  private:
@@ -40,7 +40,7 @@ class TemplateSources {
     std::string path;
     std::optional<FileVersion> version;  // None for a folder that has to be listed each time.
     std::set<std::string, std::less<>> modules;  // Empty for a file.
-    Strings entries;                             // Those of a folder that matter.
+    Strings entries;                             // A folder's entries that matter.
   };
 
   static std::optional<std::string> first_change_in(std::span<const Source> sources);

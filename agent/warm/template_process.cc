@@ -23,14 +23,14 @@ Status TemplateProcess::start(const std::string& id, const ForkSpec& fork_spec,
                    {"umask", given.umask},
                    {"open_files", given.open_files}};
   ProcessSpec spec{fork_spec.wrapper, fork_spec.variables, fork_spec.cwd};
-  // After the wrappers, which could otherwise copy the interposer's path into other variables.
+  // The interposer is added after the wrappers, which could copy its path into other variables.
   append(spec.argv, {launcher, "--interpose", installation_root() / "lib/rayenv-interposer.so"});
   append(spec.argv, fork_spec.python);
   append(spec.argv, {setup.entry_script, setup.socket, to_json_text(order)});
   append(spec.argv, fork_spec.args);
-  RAYENV_ASSIGN(tie, make_socket_pair());
-  tie_ = std::move(tie.ours);
-  RAYENV_ASSIGN(pid, spawn(spec, {tie.theirs.get(), setup.streams.out, setup.streams.err}));
+  RAYENV_ASSIGN(stdin_pair, make_socket_pair());
+  stdin_socket_ = std::move(stdin_pair.ours);
+  RAYENV_ASSIGN(pid, spawn(spec, {stdin_pair.theirs.get(), setup.streams.out, setup.streams.err}));
   auto pidfd = open_pidfd(pid);
   auto status = pidfd.ok() ? move_to_cgroup(pid, given.cgroup) : pidfd.status();
   if (!status.ok()) {

@@ -1,4 +1,4 @@
-// One template as a process: a Python that has imported Ray, and forks when it is told to.
+// A template's process: a Python interpreter that has imported Ray, and forks on request.
 #pragma once
 
 #include "agent/base/process.h"
@@ -10,23 +10,24 @@ namespace rayenv::agent {
 struct TemplateSetup {
   fs::path socket;
   std::string entry_script;
-  Streams streams;  // Those that the raylet gives a worker.
+  Streams streams;  // The streams that the raylet gives a worker.
 };
 
 class TemplateProcess {
  public:
   Status start(const std::string& id, const ForkSpec& fork_spec, const TemplateSetup& setup);
-  // The template has loaded from `sources`, and waits for orders on the connection.
+  // Records that the template has loaded from `sources`, and takes fork requests on `connection`.
   void on_loaded(UniqueFd connection, std::span<const std::string> sources);
 
   void order_fork();
-  // Null until the template has loaded.
+  // Returns null until the template has loaded.
   std::shared_ptr<const TemplateSources> sources() const { return sources_; }
   uint64_t resident_bytes() const;
 
-  // One that has forked frees its memory and stays to reap its workers. Any other is killed.
+  // A template that has forked frees its memory and stays to reap its workers. Any other template
+  // is killed.
   void dismiss();
-  // Workers have left the template's group, so neither of these harms one.
+  // Workers have left the template's process group, so kill() and reap() harm no worker.
   void kill() const;
   void reap();
 
@@ -36,7 +37,7 @@ class TemplateProcess {
  private:
   pid_t pid_ = 0;
   UniqueFd pidfd_;
-  UniqueFd tie_;  // While it loads, it dies if this closes.
+  UniqueFd stdin_socket_;  // A template that is still loading exits when this closes.
   UniqueFd orders_;
   bool has_forked_ = false;
   std::chrono::system_clock::time_point began_ = std::chrono::system_clock::now();

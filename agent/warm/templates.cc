@@ -7,14 +7,15 @@
 namespace rayenv::agent {
 namespace {
 
-// The worker that has just registered needs the CPU more than the next one does.
+// The next spare fork is delayed, since the worker that has just registered needs the CPU more.
 constexpr auto kSpareDelay = std::chrono::milliseconds(30);
-constexpr auto kLookEvery = std::chrono::milliseconds(100);
+constexpr auto kLauncherPollInterval = std::chrono::milliseconds(100);
 constexpr auto kSweepEvery = std::chrono::milliseconds(500);
 constexpr int kMostFailures = 3;
 constexpr size_t kLongestCause = 4096;
 
-// An unfit template stays listed for the idle time, so that its workers do not each try again.
+// An unfit template must not be forked. It stays listed for the idle time, so that its
+// workers do not each start a new template.
 enum class State { kLoading, kReady, kUnfit, kRetired };
 
 }  // namespace
@@ -23,13 +24,13 @@ struct Templates::Template {
   bool is_live() const { return state == State::kLoading || state == State::kReady; }
 
   bool fits(const ForkSpec& other) const {
-    return state != State::kRetired && fork_spec.family == other.family &&
+    return state != State::kRetired && fork_spec.template_key == other.template_key &&
            std::ranges::none_of(differences(fork_spec.variables, other.variables),
                                 [&](const auto& name) { return reads.has(name); });
   }
 
-  // Orders forks until there are, or will be, this many spares.
-  void stock(size_t count) {
+  // Requests forks until `count` spare forks exist or have been requested.
+  void order_spares(size_t count) {
     for (; state == State::kReady && spares.size() + ordered < count; ++ordered) {
       process.order_fork();
     }
@@ -40,12 +41,12 @@ struct Templates::Template {
   TemplateProcess process;
   uint64_t watch = 0;
   State state = State::kLoading;
-  EnvDependencies reads;  // While it loads, a guess.
+  EnvDependencies reads;  // The variables that the template read. A guess while it loads.
   std::deque<Fork> spares;
   size_t ordered = 0;
-  size_t waiting = 0;    // Workers.
-  int failures = 0;      // In a row.
-  bool is_slow = false;  // A worker has given up waiting for it.
+  size_t waiting = 0;    // The number of workers waiting for a fork.
+  int failures = 0;      // Consecutive failed forks.
+  bool is_slow = false;  // A worker has stopped waiting for the template to load.
   Clock::time_point began = Clock::now();
   Clock::time_point last_used = Clock::now();
 };
@@ -62,77 +63,77 @@ Result<Fork> Templates::take(const ForkSpec& fork_spec, const UniqueFd& launcher
   const auto deadline = Clock::now() + settings_.timeout;
   std::unique_lock lock(mutex_);
   for (bool started_one = false; !stop_.stop_requested();) {
-    auto source = fitting(fork_spec);
-    if (!source) {
+    auto tmpl = find_fitting(fork_spec);
+    if (!tmpl) {
       if (std::exchange(started_one, true)) return error("its new template has already ended");
       RAYENV_ASSIGN(started, start(fork_spec));
-      source = started;
+      tmpl = started;
     }
-    if (source->state == State::kUnfit) return error("template " + source->id + " is unfit");
-    if (source->spares.empty()) {
-      RAYENV_TRY(await_change(lock, *source, deadline, launcher_pidfd));
+    if (tmpl->state == State::kUnfit) return error("template " + tmpl->id + " is unfit");
+    if (tmpl->spares.empty()) {
+      RAYENV_TRY(await_change(lock, *tmpl, deadline, launcher_pidfd));
       continue;
     }
-    auto fork = std::move(source->spares.front());
-    source->spares.pop_front();
-    source->last_used = Clock::now();
-    const auto sources = source->process.sources();
+    auto fork = std::move(tmpl->spares.front());
+    tmpl->spares.pop_front();
+    tmpl->last_used = Clock::now();
+    const auto sources = tmpl->process.sources();
     lock.unlock();  // The sources may be on a slow network file system.
     const auto changed_path = sources->first_change();
     lock.lock();
-    if (changed_path) retire(*source, fork_spec.redact(*changed_path) + " has changed");
+    if (changed_path) retire(*tmpl, fork_spec.redact(*changed_path) + " has changed");
     if (changed_path || fork.has_ended()) continue;
-    fork.changed = differences(source->fork_spec.variables, fork_spec.variables);
+    fork.changed = differences(tmpl->fork_spec.variables, fork_spec.variables);
     return fork;
   }
   return error("the node is stopping");
 }
 
-Status Templates::await_change(std::unique_lock<std::mutex>& lock, Template& source,
+Status Templates::await_change(std::unique_lock<std::mutex>& lock, Template& tmpl,
                                Clock::time_point deadline, const UniqueFd& launcher_pidfd) {
-  const bool is_loading = source.state == State::kLoading;
-  // The raylet has killed the launcher if its time-out is shorter than the agent knows.
-  if (Clock::now() > deadline || ends_within(launcher_pidfd, {}) ||
-      (is_loading && source.is_slow)) {
-    if (is_loading && !std::exchange(source.is_slow, true)) {
-      tell(source, "the template is taking long to load; later workers will use it once it has");
+  const bool is_loading = tmpl.state == State::kLoading;
+  // The raylet kills the launcher first if the raylet's time-out is shorter than the agent assumes.
+  if (Clock::now() > deadline || ends_within(launcher_pidfd, {}) || (is_loading && tmpl.is_slow)) {
+    if (is_loading && !std::exchange(tmpl.is_slow, true)) {
+      report_plain_starts(
+          tmpl, "the template is taking long to load; later workers will use it once it has");
     }
-    if (!is_loading) count_failure(source, "it came too late");
+    if (!is_loading) count_failure(tmpl, "it came too late");
     return error("its template is too slow");
   }
-  source.stock(++source.waiting);
-  changed_.wait_for(lock, kLookEvery);
-  --source.waiting;
+  tmpl.order_spares(++tmpl.waiting);
+  changed_.wait_for(lock, kLauncherPollInterval);
+  --tmpl.waiting;
   return {};
 }
 
-void Templates::settle(const Fork& fork, const Status& outcome) {
+void Templates::record_outcome(const Fork& fork, const Status& outcome) {
   const std::lock_guard lock(mutex_);
-  const auto source = with_id(fork.template_id);
-  if (!source) return;
-  if (!outcome.ok()) return count_failure(*source, outcome.message());
-  source->failures = 0;
-  tasks_.post([this, source] {
+  const auto tmpl = find_by_id(fork.template_id);
+  if (!tmpl) return;
+  if (!outcome.ok()) return count_failure(*tmpl, outcome.message());
+  tmpl->failures = 0;
+  tasks_.post([this, tmpl] {
     sleep_for(kSpareDelay, stop_.get_token());
     const std::lock_guard later(mutex_);
-    source->stock(source->waiting + 1);
+    tmpl->order_spares(tmpl->waiting + 1);
   });
 }
 
 void Templates::on_loaded(const TemplateLoaded& message, UniqueFd connection) {
   const std::lock_guard lock(mutex_);
-  const auto source = with_id(message.template_id);
-  if (!source || source->state != State::kLoading) return;
-  source->reads = {};
-  for (const auto& pattern : message.variables_read) source->reads.add(pattern);
-  if (!source->fork_spec.wrapper.empty()) source->reads.add("*");
-  source->state = State::kReady;
-  source->process.on_loaded(std::move(connection), message.sources);
-  if (!message.hazard.empty()) return give_up(*source, message.hazard);
-  const std::chrono::duration<double> time = Clock::now() - source->began;
+  const auto tmpl = find_by_id(message.template_id);
+  if (!tmpl || tmpl->state != State::kLoading) return;
+  tmpl->reads = {};
+  for (const auto& pattern : message.variables_read) tmpl->reads.add(pattern);
+  if (!tmpl->fork_spec.wrapper.empty()) tmpl->reads.add("*");
+  tmpl->state = State::kReady;
+  tmpl->process.on_loaded(std::move(connection), message.sources);
+  if (!message.hazard.empty()) return mark_unfit(*tmpl, message.hazard);
+  const std::chrono::duration<double> time = Clock::now() - tmpl->began;
   log(Level::kInfo,
-      "template " + source->id + " is ready after " + format_number(time.count(), 2) + " s");
-  sweep();  // One that is too large serves no worker.
+      "template " + tmpl->id + " is ready after " + format_number(time.count(), 2) + " s");
+  sweep();  // Ends a template that is too large before it serves any worker.
   changed_.notify_all();
 }
 
@@ -140,25 +141,25 @@ void Templates::on_fork(const ForkCreated& message, UniqueFd connection) {
   const auto& id = message.template_id;
   auto spare = Fork::receive(std::move(connection));
   const std::lock_guard lock(mutex_);
-  const auto source = with_id(id);
-  if (!source || source->state != State::kReady) return;
-  source->ordered -= std::min<size_t>(source->ordered, 1);
+  const auto tmpl = find_by_id(id);
+  if (!tmpl || tmpl->state != State::kReady) return;
+  tmpl->ordered -= std::min<size_t>(tmpl->ordered, 1);
   if (spare.ok()) {
-    for (const auto& pattern : spare->reads) source->reads.add(pattern);
+    for (const auto& pattern : spare->reads) tmpl->reads.add(pattern);
     spare->template_id = id;
-    source->spares.push_back(std::move(*spare));
+    tmpl->spares.push_back(std::move(*spare));
   } else {
-    count_failure(*source, spare.status().message());
+    count_failure(*tmpl, spare.status().message());
   }
   changed_.notify_all();
 }
 
-Templates::TemplatePtr Templates::with_id(const std::string& id) const {
+Templates::TemplatePtr Templates::find_by_id(const std::string& id) const {
   const auto found = std::ranges::find(templates_, id, &Template::id);
   return found == templates_.end() ? nullptr : *found;
 }
 
-Templates::TemplatePtr Templates::fitting(const ForkSpec& fork_spec) const {
+Templates::TemplatePtr Templates::find_fitting(const ForkSpec& fork_spec) const {
   TemplatePtr best;
   for (const auto& each : templates_) {
     if ((!best || each->state == State::kReady) && each->fits(fork_spec)) best = each;
@@ -168,13 +169,15 @@ Templates::TemplatePtr Templates::fitting(const ForkSpec& fork_spec) const {
 
 Result<Templates::TemplatePtr> Templates::start(const ForkSpec& fork_spec) {
   const auto fresh = std::make_shared<Template>();
-  // So that a worker does not wait for a template that will turn out not to fit it.
+  // Guess the new template's reads from similar templates, so that a worker does not wait for a
+  // template that will turn out not to fit.
   for (const auto& each : templates_) {
-    if (each->fork_spec.family == fork_spec.family) fresh->reads.add(each->reads);
+    if (each->fork_spec.template_key == fork_spec.template_key) fresh->reads.add(each->reads);
   }
   if (!fork_spec.wrapper.empty()) fresh->reads.add("*");
   if (!make_room()) return error("every template is busy, and there is no room for another");
-  fresh->id = std::to_string(::getpid()) + "." + std::to_string(++last_id_);  // Not a dead host's.
+  // The pid keeps the id distinct from the ids of a dead host's templates.
+  fresh->id = std::to_string(::getpid()) + "." + std::to_string(++last_id_);
   fresh->fork_spec = fork_spec;
   auto status = fresh->process.start(fresh->id, fork_spec, setup_);
   if (status.ok()) {
@@ -186,7 +189,7 @@ Result<Templates::TemplatePtr> Templates::start(const ForkSpec& fork_spec) {
   templates_.push_back(fresh);
   if (!status.ok()) {
     fresh->process.reap();
-    give_up(*fresh, status.message());
+    mark_unfit(*fresh, status.message());
   }
   if (!std::exchange(sweeping_, true)) tasks_.post([this] { keep_sweeping(); });
   return fresh;
@@ -205,32 +208,32 @@ bool Templates::make_room() {
   return oldest != nullptr;
 }
 
-void Templates::count_failure(Template& source, const std::string& cause) {
-  if (++source.failures >= kMostFailures) give_up(source, "its forks keep failing: " + cause);
+void Templates::count_failure(Template& tmpl, const std::string& cause) {
+  if (++tmpl.failures >= kMostFailures) mark_unfit(tmpl, "its forks keep failing: " + cause);
 }
 
-void Templates::retire(Template& source, const std::string& reason) {
-  if (source.is_live()) {
-    log(Level::kInfo, "template " + source.id + " ends: " + reason);
-    source.process.dismiss();
+void Templates::retire(Template& tmpl, const std::string& reason) {
+  if (tmpl.is_live()) {
+    log(Level::kInfo, "template " + tmpl.id + " ends: " + reason);
+    tmpl.process.dismiss();
   }
-  source.state = State::kRetired;
-  source.spares.clear();
+  tmpl.state = State::kRetired;
+  tmpl.spares.clear();
   changed_.notify_all();
 }
 
-void Templates::give_up(Template& source, const std::string& cause) {
-  if (!source.is_live()) return;
-  const auto shown = source.fork_spec.redact(cause).substr(0, kLongestCause);
-  retire(source, "it is unfit");
-  source.state = State::kUnfit;
-  source.last_used = Clock::now();
-  tell(source, shown);
+void Templates::mark_unfit(Template& tmpl, const std::string& cause) {
+  if (!tmpl.is_live()) return;
+  const auto shown = tmpl.fork_spec.redact(cause).substr(0, kLongestCause);
+  retire(tmpl, "it is unfit");
+  tmpl.state = State::kUnfit;
+  tmpl.last_used = Clock::now();
+  report_plain_starts(tmpl, shown);
 }
 
-void Templates::tell(const Template& source, const std::string& cause) const {
-  const auto& fork_spec = source.fork_spec;
-  log(Level::kWarning, "the workers of template " + source.id + " start plainly: " + cause);
+void Templates::report_plain_starts(const Template& tmpl, const std::string& cause) const {
+  const auto& fork_spec = tmpl.fork_spec;
+  log(Level::kWarning, "the workers of template " + tmpl.id + " start plainly: " + cause);
   if (fork_spec.preload.empty()) return;
   const auto* advice =
       cause.find("ModuleNotFoundError") != std::string::npos
@@ -247,7 +250,7 @@ void Templates::on_exit(const TemplatePtr& ended) {
   const std::lock_guard lock(mutex_);
   ended->process.reap();
   if (ended->state == State::kLoading) {
-    give_up(*ended, "the template ended while it loaded; raylet.err has its output");
+    mark_unfit(*ended, "the template ended while it loaded; raylet.err has its output");
   } else if (ended->state == State::kReady) {
     retire(*ended, "its process has died");
   }
@@ -271,8 +274,8 @@ void Templates::sweep() {
     }
     const auto size = each->is_live() ? each->process.resident_bytes() : 0;
     if (size > settings_.max_memory_bytes) {
-      give_up(*each, "the template takes more memory than the node's warm_start.max_memory, " +
-                         format_size(settings_.max_memory_bytes));
+      mark_unfit(*each, "the template takes more memory than the node's warm_start.max_memory, " +
+                            format_size(settings_.max_memory_bytes));
     } else if (total + size > settings_.max_memory_bytes) {
       retire(*each, "together the templates take more than warm_start.max_memory");
     } else {

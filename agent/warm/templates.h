@@ -1,4 +1,4 @@
-// The node's templates: which one serves a worker, and when one ends.
+// Chooses the template that serves each worker, and decides when a template ends.
 #pragma once
 
 #include "agent/base/watcher.h"
@@ -17,10 +17,10 @@ class Templates {
   bool enabled() const { return settings_.enabled; }
   std::chrono::milliseconds timeout() const { return settings_.timeout; }
 
-  // Starts a template if none fits, and waits for it. After an error, start the worker plainly.
+  // Returns a fork, and first starts a template if none fits. After an error, use a plain start.
   Result<Fork> take(const ForkSpec& fork_spec, const UniqueFd& launcher_pidfd);
-  // Says how Fork::become went.
-  void settle(const Fork& fork, const Status& outcome);
+  // Records the result of Fork::become().
+  void record_outcome(const Fork& fork, const Status& outcome);
 
   // These two take over the connection to the launch socket on which the message arrived.
   void on_loaded(const TemplateLoaded& message, UniqueFd connection);
@@ -36,16 +36,16 @@ class Templates {
   void keep_sweeping();
 
   // These need mutex_.
-  TemplatePtr with_id(const std::string& id) const;
-  TemplatePtr fitting(const ForkSpec& fork_spec) const;
+  TemplatePtr find_by_id(const std::string& id) const;
+  TemplatePtr find_fitting(const ForkSpec& fork_spec) const;
   Result<TemplatePtr> start(const ForkSpec& fork_spec);
-  Status await_change(std::unique_lock<std::mutex>& lock, Template& source,
+  Status await_change(std::unique_lock<std::mutex>& lock, Template& tmpl,
                       Clock::time_point deadline, const UniqueFd& launcher_pidfd);
   bool make_room();
-  void count_failure(Template& source, const std::string& cause);
-  void retire(Template& source, const std::string& reason);
-  void give_up(Template& source, const std::string& cause);
-  void tell(const Template& source, const std::string& cause) const;
+  void count_failure(Template& tmpl, const std::string& cause);
+  void retire(Template& tmpl, const std::string& reason);
+  void mark_unfit(Template& tmpl, const std::string& cause);
+  void report_plain_starts(const Template& tmpl, const std::string& cause) const;
   void sweep();
 
   const WarmSettings settings_;

@@ -4,9 +4,9 @@
 
 namespace rayenv::agent {
 
-// Takes FILE FOLDER FIRST_ON_PATH VIRTUALENV COMMAND..., and has to run with no BASH_ENV. It quotes
-// the arguments into the text of a second bash, so that the file gets none, as under Ray's agent.
-// As there, the env's folder and virtualenv take effect after the file has run.
+// This script takes FILE FOLDER FIRST_ON_PATH VIRTUALENV COMMAND..., and must run with BASH_ENV
+// unset. It quotes the arguments into the script of a second bash, so that FILE sees no arguments.
+// The env's folder and virtualenv take effect after FILE has run. Both match Ray's agent.
 constexpr const char* kAfterBashEnv =
     R"sh(export BASH_ENV="$1"; exec bash -c "$([ -z "$2" ] || printf 'cd -- %q; ' "$2"; printf 'PATH=%q$PATH; ' "$3"; )sh"
     R"sh([ -z "$4" ] || printf 'export VIRTUAL_ENV=%q; ' "$4"; printf '%q ' exec "${@:5}")")sh";

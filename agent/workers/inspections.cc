@@ -43,7 +43,7 @@ std::unique_ptr<Inspections::Reservation> Inspections::reserve(const std::string
   return nullptr;
 }
 
-void Inspections::make_way(const std::string& plugin) {
+void Inspections::wait_or_cancel(const std::string& plugin) {
   constexpr auto kCancelAfter = std::chrono::seconds(1);
   constexpr auto kGraceAfterLimit = std::chrono::seconds(2);
   std::unique_lock lock(mutex_);

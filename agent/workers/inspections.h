@@ -8,18 +8,17 @@
 
 namespace rayenv::agent {
 
-// A slow inspection is cancelled, and nothing else happens to its worker or its plugin. Any thread
-// may use this class.
+// A slow inspection is only cancelled: its worker and its plugin are not affected. Thread-safe.
 class Inspections {
   struct Entry {
     Clock::time_point began = Clock::now();
     std::stop_source stop;
     bool is_in_hook = false;
-    bool is_reported = false;  // The log says that it has passed the time limit.
+    bool is_reported = false;  // The log already says that the inspection passed the time limit.
   };
 
  public:
-  // Keeps other inspections of the plugin out for as long as it lives.
+  // While a Reservation exists, no other inspection of the plugin starts.
   class Reservation {
    public:
     Reservation(Inspections& owner, std::map<std::string, Entry>::iterator entry)
@@ -28,7 +27,7 @@ class Inspections {
     Reservation& operator=(const Reservation&) = delete;
     ~Reservation();
 
-    // make_way() waits for the time between these two calls. The token cancels the hook.
+    // wait_or_cancel() waits only between these two calls. The token cancels the hook.
     std::stop_token begin_hook();
     void end_hook();
 
@@ -40,14 +39,14 @@ class Inspections {
   Inspections(std::string worker_id, std::chrono::seconds time_limit)
       : worker_id_(std::move(worker_id)), time_limit_(time_limit) {}
 
-  // Null if the plugin's last inspection is still running `timeout` after it began. If that
-  // inspection has passed the time limit, it is cancelled.
+  // Returns null if the plugin's last inspection is still running `timeout` after it began. Cancels
+  // that inspection if it has passed the time limit.
   std::unique_ptr<Reservation> reserve(const std::string& plugin, Clock::duration timeout);
 
-  // Call this before any other hook of the plugin, whose hooks for one worker must not overlap. It
-  // waits for a running inspection, and cancels a slow one. An inspection that ignores that, and is
-  // past the time limit, is not waited for.
-  void make_way(const std::string& plugin);
+  // Waits for the plugin's running inspection, and cancels a slow inspection. Call this before any
+  // other hook, since a plugin's hooks for one worker must not overlap. Stops waiting for an
+  // inspection that ignores the cancellation and is past the time limit.
+  void wait_or_cancel(const std::string& plugin);
 
  private:
   const std::string worker_id_;

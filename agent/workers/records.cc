@@ -31,7 +31,7 @@ Status write_record(const fs::path& file, const WorkerRecord& record) {
                                           {"facts", record.facts}}));
 }
 
-// A file that is damaged gives RAYENV_NOT_FOUND: there is nothing in it to keep.
+// Returns RAYENV_NOT_FOUND for a damaged file, which is not worth keeping.
 Result<WorkerRecord> read_record(const fs::path& file) {
   RAYENV_ASSIGN(text, read_file(file));
   try {
@@ -82,7 +82,7 @@ Status WorkerRecords::open(const fs::path& root, const std::string& node_id, Uni
   lock_ = std::move(lock);
   if (lock_) return {};
   RAYENV_TRY(make_private_folder(root));
-  // Keeps a sweep from taking the new folder before it is locked.
+  // Keeps another agent's replay_orphans() from removing the new folder before it is locked.
   const auto guard = lock_folder(root, 0);
   RAYENV_TRY(make_private_folder(folder_));
   lock_ = lock_folder(folder_, LOCK_NB);

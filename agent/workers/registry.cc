@@ -35,7 +35,8 @@ void WorkerRegistry::resume(SavedState& saved_state, const std::map<std::string,
     if (slot->is_leftover || (slot->pid != 0 && !watch(slot).ok())) {
       context_.tasks.post([this, slot] { (void)remove(slot); });
     } else if (slot->worker.has_hook(Hook::kInspectWorker)) {
-      context_.tasks.post([slot] { slot->worker.inspect(); });  // So that plugins learn of it.
+      // The inspection tells the new host's plugins about the worker.
+      context_.tasks.post([slot] { slot->worker.inspect(); });
     }
   }
   for (const auto& [id, process] : processes) context_.supervisor.drop(kSavedProcesses + id);
@@ -105,8 +106,8 @@ Result<bool> WorkerRegistry::update(const std::string& id, const WorkerReport& r
   return slot->worker.update(report);
 }
 
-// The next inspection starts when the last one has ended or has had a moment. So quick inspections
-// share a thread, and a slow one holds up no other.
+// Each inspection starts when the previous inspection has ended or has run for kInspectHeadStart.
+// So quick inspections share a thread, and a slow inspection does not hold up the others.
 void WorkerRegistry::inspect_all(Clock::duration timeout) {
   std::unique_lock lock(mutex_);
   const auto slots = slots_;

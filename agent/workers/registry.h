@@ -1,4 +1,4 @@
-// The node's workers by id. The launch socket and the gRPC service both lead here.
+// The node's workers by id. The launch server and the gRPC server share this registry.
 #pragma once
 
 #include "agent/base/watcher.h"
@@ -9,40 +9,40 @@ namespace rayenv::agent {
 struct WorkerProcess {
   pid_t pid;
   UniqueFd pidfd;
-  bool warm = false;  // It was forked from a template, and so is not the raylet's child.
+  bool warm = false;  // The process was forked from a template, so it is not the raylet's child.
 };
 
 class WorkerRegistry {
  public:
-  // Runs after a dead worker's deletes, with what the plugins told the driver in them.
+  // Runs after a dead worker's delete hooks, with the notices that those hooks sent to the driver.
   using ExitHandler = std::function<void(const Strings& notices)>;
 
   WorkerRegistry(WorkerContext context, Watcher& watcher);
 
-  // Takes over the last host's workers, and deletes those that have died or were half started.
+  // Takes over the previous host's workers, and deletes any that have died or were half started.
   void resume(SavedState& saved_state, const std::map<std::string, EnvRef>& envs, Store& store);
 
   // Safe to repeat. If a hook of create or attach fails, the worker is deleted.
   Result<WorkerLaunch> create(WorkerRequest request);
-  // From a success on, the process's death deletes the worker.
+  // Once this has succeeded, the worker is deleted when its process dies.
   Status attach(const std::string& id, WorkerProcess process, ExitHandler on_exit = {});
-  // True if the worker should exit once no task runs.
+  // Returns true if the worker should exit once no task runs.
   Result<bool> update(const std::string& id, const WorkerReport& report);
-  // For a worker that is attached: whether its process ends within that time.
+  // Returns true if an attached worker's process ends within `time`.
   bool ends_soon(const std::string& id, std::chrono::milliseconds time) const;
-  // An unknown id is a success.
+  // Succeeds for an unknown id.
   Status remove(const std::string& id);
 
   Result<WorkerInfo> info(const std::string& id) const;
-  // Inspects the workers first, for as long as that does not hold up a status report.
+  // Inspects the workers and returns them. The wait is bounded, so a status report is not held up.
   std::vector<WorkerInfo> list();
-  // The same as of the last inspection, and at once.
+  // Returns the workers as of their last inspection, without waiting.
   std::vector<WorkerInfo> last_seen() const;
   void note_start(const std::string& id, StartNote note);
 
-  // Refuses new workers and deletes the rest. One that has per-worker plugins gets `grace` to
-  // follow its raylet, and is then killed: it must not live on without what they hold for it.
-  // So is a forked one, which the raylet does not kill.
+  // Refuses new workers and deletes the existing workers. Two kinds of worker get `grace` to exit,
+  // and are then killed: a worker with per-worker plugins, which must not outlive what the plugins
+  // hold for it, and a forked worker, which the raylet does not kill.
   void stop(std::chrono::milliseconds grace);
 
  private:
@@ -54,14 +54,14 @@ class WorkerRegistry {
     UniqueFd pidfd;
     uint64_t watch = 0;
     ExitHandler on_exit;       // Guarded by mutex_.
-    bool is_leftover = false;  // The last host's, and about to be removed.
+    bool is_leftover = false;  // The worker is from the previous host, and is about to be removed.
   };
   using SlotPtr = std::shared_ptr<Slot>;
 
   Result<SlotPtr> find(const std::string& id) const;
   Status watch(const SlotPtr& slot);
   Status remove(const SlotPtr& slot, Strings* notices = nullptr);
-  // Starts an inspection of every worker, and waits for them until the timeout.
+  // Starts an inspection of every worker, and waits up to `timeout` for the inspections.
   void inspect_all(Clock::duration timeout);
   void keep_inspecting();
 

@@ -13,16 +13,16 @@ void StartFailures::add(const std::string& env_id, Clock::time_point began,
   const std::lock_guard lock(mutex_);
   drop_expired();
   auto& run = runs_[env_id];
-  // Starts that fail side by side, as on a busy node, are one try and not several.
+  // Concurrent starts that fail, as on a busy node, count as one try.
   if (run.reported || began + 1s < run.last) return;
   ++run.count;
   run.cause = cause;
   run.last = Clock::now();
-  // Long enough for the next try to fail the same way.
+  // The record lasts long enough for the next try to fail in the same way.
   run.expiry = run.last + 2 * (run.last - began) + 10s;
 }
 
-void StartFailures::add_last(const std::string& env_id, const std::string& cause) {
+void StartFailures::add_final(const std::string& env_id, const std::string& cause) {
   const std::lock_guard lock(mutex_);
   drop_expired();
   runs_[env_id] = {kMostInARow, cause, Clock::now(), Clock::now() + kPastRayletTimeOut};
@@ -39,7 +39,7 @@ Status StartFailures::check(const std::string& env_id) {
   const auto found = runs_.find(env_id);
   if (found == runs_.end() || found->second.count < kMostInARow) return {};
   auto& run = found->second;
-  // More than one request, since the raylet also sends some for which no task waits.
+  // Requests fail for 2 s, not just once, since the raylet also sends requests that no task awaits.
   if (!std::exchange(run.reported, true)) run.expiry = Clock::now() + 2s;
   return error("this env's workers keep failing to start; the latest: " + run.cause);
 }

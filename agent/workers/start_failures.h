@@ -1,4 +1,4 @@
-// Ends the loop in which Ray starts an env's workers, they fail, and it tries again.
+// Stops Ray from endlessly retrying an env whose workers fail to start.
 #pragma once
 
 #include <map>
@@ -9,14 +9,15 @@
 namespace rayenv::agent {
 
 // Only a failed setup stops a task or an actor with unlimited retries. So after three failed starts
-// in a row, the raylet's next requests for that env fail. That lasts a moment, and then the env
-// gets a fresh try. A start that only missed the raylet's time-out must not be added.
+// in a row, the raylet's requests for that env fail for a short time, after which the env is tried
+// again. Do not add a start that only missed the raylet's time-out.
 class StartFailures {
  public:
   void add(const std::string& env_id, Clock::time_point began, const std::string& cause);
-  // For a worker with no stand-in, where each further try would cost the raylet's whole time-out.
-  void add_last(const std::string& env_id, const std::string& cause);
-  // One of the env's workers got as far as user code.
+  // Makes the env's next requests fail after this single failure. This is for a worker with no
+  // stand-in, where each further try would cost the raylet's whole time-out.
+  void add_final(const std::string& env_id, const std::string& cause);
+  // Forgets the env's failures, because one of its workers has reached user code.
   void clear(const std::string& env_id);
   Status check(const std::string& env_id);
 

@@ -10,7 +10,7 @@ namespace {
 
 constexpr auto kInspectTimeout = std::chrono::milliseconds(100);
 
-// The RAYENV_FOLLOW_* flags of the plugins that a report is for. 0: it is for all.
+// Returns the RAYENV_FOLLOW_* flags of the plugins that need the report, or 0 if all plugins do.
 uint32_t follows_needed(const WorkerReport& last, const WorkerReport& report) {
   if (report.grant != last.grant || report.job_id != last.job_id) return 0;
   const auto& was = last.activity;
@@ -20,7 +20,7 @@ uint32_t follows_needed(const WorkerReport& last, const WorkerReport& report) {
   return (now.idle != was.idle ? RAYENV_FOLLOW_TASKS : 0) | (puts ? RAYENV_FOLLOW_PUTS : 0);
 }
 
-// The place of the script among Python's arguments. There is none with -c or -m.
+// Returns the index of the script among Python's arguments. With -c or -m there is no script.
 std::optional<size_t> find_script(const Strings& args) {
   for (size_t i = 0; i < args.size(); ++i) {
     const auto& arg = args[i];
@@ -53,7 +53,7 @@ Strings WorkerLaunch::python_argv(const std::string& node_python, Strings args,
   return argv;
 }
 
-// A hook in progress. It works on copies, so that it can be given up on while it still runs.
+// A hook call in progress. The hook works on copies, so it can be abandoned while it still runs.
 struct Worker::Pending {
   CallInputs inputs;
   Scope scope;
@@ -91,8 +91,8 @@ Worker::Worker(const WorkerContext& context, WorkerRequest request)
   }
 }
 
-void Worker::keep() const {
-  // With no hooks, the scope is its env's.
+void Worker::save_to_supervisor() const {
+  // A worker with no hooks has its env's scope, which is not saved again.
   const auto shared_leases = env_ ? env_->scope.leases.size() : 0;
   context_.supervisor.save(
       kSavedWorkers + inputs_.worker_id,
@@ -102,7 +102,7 @@ void Worker::keep() const {
             {"language", inputs_.language},
             {"env_id", inputs_.env_id},
             {"has_launcher", has_launcher_},
-            {"whole", is_whole_},
+            {"whole", is_resumable_},
             {"pid", inputs_.pid},
             {"warm", info().warm},
             {"scope", steps_.empty() ? Json() : save_scope(scope_, shared_leases)}}));
@@ -123,10 +123,10 @@ WorkerRequest Worker::saved_request(const std::string& saved,
 
 bool Worker::resume(const std::string& saved, Store& store) {
   const auto json = unpack(saved);
-  const std::lock_guard turn(turn_);
-  begun_ = steps_.size();
+  const std::lock_guard hooks_lock(hooks_mutex_);
+  steps_begun_ = steps_.size();
   created_ = Status();
-  is_whole_ = json.at("whole");
+  is_resumable_ = json.at("whole");
   inputs_.pid = json.at("pid");
   if (!json.at("scope").is_null()) {
     auto scope = load_scope(json.at("scope"), context_.plugins, store);
@@ -142,15 +142,15 @@ bool Worker::resume(const std::string& saved, Store& store) {
   info_.pid = inputs_.pid;
   info_.warm = json.at("warm");
   info_.facts = scope_.facts;
-  return is_whole_;
+  return is_resumable_;
 }
 
 Result<WorkerLaunch> Worker::create() {
-  const std::lock_guard turn(turn_);
+  const std::lock_guard hooks_lock(hooks_mutex_);
   if (!created_) {
     created_ = run_create();
-    is_whole_ = created_->ok() && !has_launcher_;
-    if (is_whole_ && !removed_) keep();
+    is_resumable_ = created_->ok() && !has_launcher_;
+    if (is_resumable_ && !removed_) save_to_supervisor();
   }
   RAYENV_TRY(*created_);
   if (removed_) return error("the worker has been deleted");
@@ -167,9 +167,9 @@ Result<WorkerLaunch> Worker::create() {
 Status Worker::run_create() {
   if (removed_ || steps_.empty()) return {};
   save_record(steps_);
-  keep();
+  save_to_supervisor();
   for (const auto& step : steps_) {
-    ++begun_;
+    ++steps_begun_;
     RAYENV_TRY(call(step, Hook::kCreateForWorker));
   }
   RAYENV_TRY(run_stage(Hook::kWrapWorker));
@@ -177,26 +177,26 @@ Status Worker::run_create() {
 }
 
 Status Worker::attach(pid_t pid, bool warm) {
-  const std::lock_guard turn(turn_);
+  const std::lock_guard hooks_lock(hooks_mutex_);
   RAYENV_TRY(check_ready());
   inputs_.pid = pid;
-  if (std::exchange(is_whole_, false)) keep();
+  if (std::exchange(is_resumable_, false)) save_to_supervisor();
   RAYENV_TRY(run_stage(Hook::kAttachWorker));
   {
     const std::lock_guard lock(info_mutex_);
     info_.pid = pid;
     info_.warm = warm;
   }
-  is_whole_ = true;
-  keep();
+  is_resumable_ = true;
+  save_to_supervisor();
   return {};
 }
 
 Result<bool> Worker::update(const WorkerReport& report) {
-  const std::lock_guard turn(turn_);
+  const std::lock_guard hooks_lock(hooks_mutex_);
   if (!report.job_id.empty() && report.job_id != inputs_.job_id && !removed_) {
     inputs_.job_id = report.job_id;
-    keep();
+    save_to_supervisor();
     const std::lock_guard lock(info_mutex_);
     info_.job_id = report.job_id;
   }
@@ -227,22 +227,22 @@ void Worker::inspect(const PluginSpec& step) {
   const auto& plugin = *step.plugin;
   auto inspection = inspections_.reserve(plugin.name(), kInspectTimeout);
   if (!inspection) return;
-  std::unique_lock turn(turn_, std::chrono::system_clock::now() + kInspectTimeout);
-  if (!turn || info().pid == 0 || !check_ready().ok()) return;
+  std::unique_lock hooks_lock(hooks_mutex_, std::chrono::system_clock::now() + kInspectTimeout);
+  if (!hooks_lock || info().pid == 0 || !check_ready().ok()) return;
   auto inputs = inputs_for(step, inspection->begin_hook());
   inputs.log = std::make_shared<JobLog>(inputs.env_id);
   inputs.notify = [&](const std::string& notice) { context_.notifier(inputs.job_id, notice); };
   auto scope = scope_;
-  // An inspection that never returns must not keep these from eviction.
+  // An inspection that never returns must not keep entries and projects from eviction.
   scope.leases.clear();
   scope.projects.clear();
   const auto facts_before = scope.facts;
-  turn.unlock();
+  hooks_lock.unlock();
 
   const auto status = plugin.call(Hook::kInspectWorker, inputs, scope);
   inspection->end_hook();
 
-  turn.lock();
+  hooks_lock.lock();
   take_inspected_facts(plugin, facts_before, scope);
   if (removed_ || status.code() == RAYENV_CANCELLED) return;
   if (std::exchange(inspect_errors_[&plugin], status.message()) != status.message() &&
@@ -289,7 +289,7 @@ void Worker::take_oom_kill(Scope& scope) const {
 
 Status Worker::check_ready() const {
   if (removed_) return error("the worker has been deleted");
-  if (begun_ < steps_.size() || !overdue_.empty()) return error("the worker is not ready");
+  if (steps_begun_ < steps_.size() || !overdue_.empty()) return error("the worker is not ready");
   return {};
 }
 
@@ -300,11 +300,11 @@ Status Worker::run_stage(Hook hook) {
 }
 
 Status Worker::remove(Strings* notices) {
-  const std::lock_guard turn(turn_);
+  const std::lock_guard hooks_lock(hooks_mutex_);
   if (std::exchange(removed_, true)) return {};
   Status outcome;
   std::vector<PluginSpec> left;
-  for (size_t i = begun_; i-- > 0;) {
+  for (size_t i = steps_begun_; i-- > 0;) {
     const bool overdue = overdue_.contains(steps_[i].plugin);
     const auto status = overdue ? Status() : call(steps_[i], Hook::kDeleteForWorker);
     if (overdue || !status.ok()) left.insert(left.begin(), steps_[i]);
@@ -335,7 +335,7 @@ CallInputs Worker::inputs_for(const PluginSpec& step, std::stop_token stop) cons
 
 Status Worker::call(const PluginSpec& step, Hook hook) {
   if (!step.plugin->has(hook)) return {};
-  inspections_.make_way(step.plugin->name());
+  inspections_.wait_or_cancel(step.plugin->name());
   const auto job_log = std::make_shared<JobLog>(inputs_.env_id);
   RAYENV_TRY(job_log->add_job(inputs_.job_id));
   const std::stop_source stop;
@@ -357,7 +357,8 @@ Status Worker::call(const PluginSpec& step, Hook hook) {
     pending->finished.notify_one();
     if (!pending->abandoned || hook == Hook::kDeleteForWorker) return;
     lock.unlock();
-    // The worker went on without this plugin. Its record stays, so a failure here is replayed.
+    // The worker continued without this plugin. The worker's record is kept, so a later agent
+    // replays this delete if it fails.
     pending->inputs.stop = {};
     (void)plugin->call(Hook::kDeleteForWorker, pending->inputs, pending->scope);
   });
@@ -378,7 +379,7 @@ Status Worker::call(const PluginSpec& step, Hook hook) {
     if (hook == Hook::kDeleteForWorker) append(notices_, pending->notices);
     if (new_facts) {
       save_record(steps_);
-      keep();
+      save_to_supervisor();
       const std::lock_guard info_lock(info_mutex_);
       info_.facts = scope_.facts;
     }

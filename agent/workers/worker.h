@@ -10,24 +10,24 @@ namespace rayenv::agent {
 
 struct WorkerRequest {
   std::string id;
-  std::string job_id;  // Empty: not known yet.
+  std::string job_id;  // Empty if the job is not known yet.
   std::string type = "worker";
   std::string language = "python";
-  EnvRef env = {};  // Null: none.
+  EnvRef env = {};  // Null for a worker with no env.
   std::shared_ptr<const Environ> base_env = {};
-  bool has_launcher = false;  // Which starts afresh if the host dies before it has attached.
+  bool has_launcher = false;  // A launcher repeats its request if the host dies before attach().
 };
 
-// What a worker says before it runs user code, and when a plugin follows it, at other times too.
+// What a worker reports before it runs user code, and at each event that a plugin follows.
 struct WorkerReport {
-  std::string job_id;  // Empty: as before.
+  std::string job_id;  // Empty if the job is unchanged.
   std::string grant;   // JSON.
   Activity activity = {};
 };
 
 struct WorkerLaunch {
-  // The whole command of a Python worker. `args` follow the interpreter in Ray's own command. A
-  // plugin's entry point replaces the script among them, and `before_script` goes in front of it.
+  // Returns a Python worker's whole command. `args` follow the interpreter in Ray's own command. A
+  // plugin's entry point replaces the script in `args`, and `before_script` precedes the script.
   Strings python_argv(const std::string& node_python, Strings args,
                       const Strings& before_script = {}) const;
 
@@ -38,8 +38,8 @@ struct WorkerLaunch {
 };
 
 struct StartNote {
-  std::optional<Clock::duration> time = {};  // Until it registered, if that is known.
-  Clock::duration in_hooks = {};             // These two are parts of that time.
+  std::optional<Clock::duration> time = {};  // The time until the worker registered, if known.
+  Clock::duration in_hooks = {};             // This and for_template are parts of `time`.
   Clock::duration for_template = {};
   std::string why_plain = {};
 };
@@ -69,31 +69,33 @@ struct WorkerContext {
 
 inline constexpr const char* kSavedWorkers = "worker/";
 
-// Its methods may be called from any thread. Apart from inspect(), they run one at a time, and each
-// hook has a deadline, so none of them blocks for ever.
+// Any thread may call a Worker's methods. Apart from inspect(), the methods run one at a time. Each
+// hook has a deadline, so no method blocks for ever.
 class Worker {
  public:
   Worker(const WorkerContext& context, WorkerRequest request);
 
-  // What the last host kept of a worker: first the request, and then, into a Worker made from that,
-  // the rest. False if its start was cut short, so that it can only be removed.
+  // To restore a worker that the previous host saved, construct a Worker from saved_request() and
+  // call resume(). If resume() returns false, the start was interrupted, and the worker can only be
+  // removed.
   static WorkerRequest saved_request(const std::string& saved,
                                      const std::map<std::string, EnvRef>& envs);
   bool resume(const std::string& saved, Store& store);
 
-  // Runs create_for_worker, wrap_worker and enclose, the first time.
+  // Runs create_for_worker, wrap_worker and enclose, on the first call only.
   Result<WorkerLaunch> create();
   Status attach(pid_t pid, bool warm);
-  // True if the worker should exit once no task runs.
+  // Returns true if the worker should exit once no task runs.
   Result<bool> update(const WorkerReport& report);
-  // Runs inspect_worker on this thread, for as long as the plugins take. It skips a plugin that is
+  // Runs inspect_worker on this thread, for as long as the plugins take. Skips a plugin that is
   // still in an earlier inspection, and a worker that is not attached or is busy with other hooks.
   void inspect();
-  // Adds to its usage.
+  // Records a sample of the worker's CPU and memory usage.
   void sample();
   void note_start(StartNote note);
-  // Runs delete_for_worker in reverse for each plugin that began, the first time. A failure does
-  // not stop the others. `notices` gets what the plugins told the driver meanwhile.
+  // On the first call, runs delete_for_worker in reverse order for each plugin whose
+  // create_for_worker began. A failure does not stop the other deletes. `notices` gets what the
+  // plugins told the driver during the deletes.
   Status remove(Strings* notices = nullptr);
 
   WorkerInfo info() const;
@@ -111,7 +113,7 @@ class Worker {
   void take_inspected_facts(const Plugin& plugin, const Facts& before, Scope& after);
   void note(const std::string& kind, const std::string& text) const;
   void take_oom_kill(Scope& scope) const;
-  void keep() const;
+  void save_to_supervisor() const;
   void save_record(const std::vector<PluginSpec>& steps) const;
 
   const WorkerContext& context_;
@@ -121,18 +123,19 @@ class Worker {
   Inspections inspections_;
 
   // Held while any hook but inspect_worker runs. Guards the next group.
-  std::timed_mutex turn_;
+  std::timed_mutex hooks_mutex_;
   EnvRef env_;
   CallInputs inputs_;
   Scope scope_;
   std::optional<Status> created_;
-  size_t begun_ = 0;  // How many of the steps.
+  size_t steps_begun_ = 0;  // The number of steps whose create_for_worker has begun.
   bool removed_ = false;
-  bool is_whole_ = false;            // No hook of its start is under way or due from a launcher.
-  std::set<const Plugin*> overdue_;  // Still in a hook that was given up on.
+  bool is_resumable_ = false;  // No start hook is running, and no launcher is waiting for attach().
+  std::set<const Plugin*> overdue_;  // Plugins with a hook that timed out and was abandoned.
   Strings notices_;
-  WorkerReport reported_;                                // The last one that every plugin took.
-  std::map<const Plugin*, std::string> inspect_errors_;  // The last of each, which is logged once.
+  WorkerReport reported_;  // The last report that every plugin accepted.
+  // Each plugin's last error, to log it once.
+  std::map<const Plugin*, std::string> inspect_errors_;
 
   mutable std::mutex info_mutex_;  // Guards info_.
   WorkerInfo info_;

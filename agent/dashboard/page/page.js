@@ -1,4 +1,4 @@
-// Draws page.json. Whatever comes from the node goes in as text, and never as markup.
+// Draws page.json. Data from the node is always inserted as text, and never as markup.
 "use strict";
 
 const POLL_MS = 1000;
@@ -44,7 +44,7 @@ function swatch(spec, plugin) {
   return element;
 }
 
-// `column` is where a sample has the amount.
+// `column` is the index of the plotted value in each sample.
 function plot(samples, column, limit, floor, now, describe) {
   const known = samples.filter((sample) => sample[column] !== null && sample[0] > now - PLOT.seconds);
   const top = Math.max(limit || floor, ...known.map((sample) => sample[column])) * 1.08;
@@ -122,8 +122,8 @@ function workerRow(worker, now) {
   );
 }
 
-// A row stays while its data is the same. One that is redrawn keeps what the reader opened and
-// scrolled, and one that holds selected text waits.
+// A row is redrawn only when its data changes, and not while it contains selected text. A redrawn
+// row keeps its open details and its scroll position.
 function fill(table, items, keyOf, draw, emptyText) {
   const old = new Map([...table.tBodies].map((body) => [body.dataset.key, body]));
   const selection = getSelection();
@@ -205,7 +205,7 @@ async function refresh() {
 
 byId("login").addEventListener("submit", (event) => {
   event.preventDefault();
-  // A header takes nothing else.
+  // Only printable ASCII is safe in a header value.
   sessionStorage.setItem("token", byId("token").value.trim().replace(/[^ -~]/g, "?"));
   byId("token").value = "";
   refresh();

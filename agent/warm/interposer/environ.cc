@@ -29,12 +29,12 @@ bool read_own_stat(std::array<uint64_t, 52>& fields) {
 
 }  // namespace
 
-// Has /proc/self/environ show these entries in place of the template's. False if the kernel will
-// not.
+// Makes /proc/self/environ show `entries` in place of the template's variables. Returns false if
+// the kernel refuses.
 extern "C" bool rayenv_show_environ(const char* entries, size_t size) {
   std::array<uint64_t, 52> stat{};
   if (!read_own_stat(stat)) return false;
-  void* copy = std::malloc(size);  // It has to last as long as the process.
+  void* copy = std::malloc(size);  // The copy has to last as long as the process.
   if (copy == nullptr) return false;
   const auto start = reinterpret_cast<uint64_t>(std::memcpy(copy, entries, size));
   prctl_mm_map map{.start_code = stat[26],

@@ -14,7 +14,7 @@ namespace rayenv::interposer {
 namespace {
 
 void log_file(const char* path, bool is_read_only) {
-  // Python checks bytecode against its source file, which the template lists by itself.
+  // Python checks bytecode against its source file, and the template lists source files separately.
   if (path == nullptr || std::strstr(path, "__pycache__/") != nullptr) return;
   log_record(is_read_only ? "r" : "w", path);
 }
@@ -28,7 +28,7 @@ int open_file(const char* path, int flags, std::va_list more) {
 
 }  // namespace
 
-// On 64-bit Linux, each function is the same as the one with "64" in its name.
+// On 64-bit Linux, open64 is the same as open, and fopen64 is the same as fopen.
 extern "C" {
 
 int open(const char* path, int flags, ...) {
@@ -40,7 +40,7 @@ int open(const char* path, int flags, ...) {
 }
 [[gnu::alias("open")]] int open64(const char* path, int flags, ...);
 
-// A C++ header may declare libc's own fopen, so these have its name only for the linker.
+// A C++ header may declare libc's fopen, so these functions use libc's names only as symbols.
 void* logged_fopen(const char* path, const char* mode) __asm__("fopen");
 void* logged_fopen(const char* path, const char* mode) {
   static std::atomic<void* (*)(const char*, const char*)> next;

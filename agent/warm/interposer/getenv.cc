@@ -1,5 +1,5 @@
-// Logs the variables that compiled code reads, so that workers share a template only if they agree
-// on those. A record is 'v', the caller's address in 16 hexadecimal digits, and then the name.
+// Logs the variables that compiled code reads, so that workers share a template only if those
+// variables match. A record is 'v', the caller's address in 16 hexadecimal digits, and the name.
 #include <unistd.h>
 
 #include <array>
@@ -14,7 +14,8 @@ namespace {
 
 char* read_variable(std::string_view name, const void* caller) {
   if (name.empty() || environ == nullptr) return nullptr;
-  if (!name.starts_with("RAY_")) {  // Ray reads hundreds of these, and all of them count anyway.
+  // Ray reads hundreds of RAY_ variables, and every template depends on all of them anyway.
+  if (!name.starts_with("RAY_")) {
     std::array<char, 17> prefix{'v'};
     auto address = reinterpret_cast<uintptr_t>(caller);
     for (size_t at = 16; at > 0; --at, address >>= 4) prefix[at] = "0123456789abcdef"[address & 15];
@@ -34,7 +35,7 @@ extern "C" char* getenv(const char* name) noexcept {
   return read_variable(name, __builtin_return_address(0));
 }
 
-// The loader gives a set-user-id program no such library, so there is nothing more to check.
+// The loader does not preload this library into a set-user-id program, so no check is needed.
 extern "C" char* secure_getenv(const char* name) noexcept {
   return read_variable(name, __builtin_return_address(0));
 }

@@ -32,7 +32,7 @@ void log_record(std::string_view prefix, std::string_view text) {
   if (place + size <= records.size()) std::memcpy(&records[place], &record[1], size);
 }
 
-// Returns the records since the last call, each ended by NUL, or null if some did not fit.
+// Returns the records since the last call, each ended by NUL, or null if the log has overflowed.
 extern "C" const char* rayenv_collect_records(size_t* size) {
   const size_t last = records_end;
   if (last > records.size()) return nullptr;

@@ -6,7 +6,7 @@
 
 namespace rayenv::interposer {
 
-// The function that callers would reach without this library. `cache` starts as null.
+// Returns the function that callers would reach without this library. `cache` starts as null.
 template <class Function>
 Function* next_definition(const char* name, std::atomic<Function*>& cache) {
   if (cache == nullptr) cache = reinterpret_cast<Function*>(::dlsym(RTLD_NEXT, name));

@@ -37,7 +37,7 @@ ThreadStart* claim_thread_start() {
 
 void* run_once_created(void* claimed) {
   auto& start = *static_cast<ThreadStart*>(claimed);
-  // It polls, because waking this thread would be one more chance for it to take the creator's CPU.
+  // This thread polls, because a wake-up would be one more chance to take the creator's CPU.
   const timespec pause{.tv_sec = 0, .tv_nsec = 20'000};
   while (start.stage != Stage::kCreated) ::syscall(SYS_nanosleep, &pause, nullptr);
   auto* const function = start.function;
