@@ -1,7 +1,7 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
 
-# All but the hooks, so that unit tests can link it.
+# Everything except the hooks is a library, so that unit tests can link it.
 rayenv_sources_in(sources kernel policy managers worker)
 add_library(cgroup_core STATIC ${sources})
 target_include_directories(cgroup_core PUBLIC .)

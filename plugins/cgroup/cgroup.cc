@@ -1,5 +1,5 @@
-// Serves `cgroup`, which names a worker's limits, and `resource_control`, which takes them from
-// what the scheduler granted.
+// The cgroup plugin. It serves the field `cgroup`, which lists a worker's limits, and the field
+// `resource_control`, which derives the limits from the worker's grant.
 #include <rayenv/sdk.hpp>
 
 #include "managers/managers.h"
@@ -10,15 +10,15 @@
 namespace rayenv::cgroup {
 namespace {
 
-// A replayed delete works from these, so their names and values are a stored format.
+// Deletes replayed after a crash read these facts, so their names and values are a stored format.
 constexpr const char* kManagerFact = "cgroup.manager";
 constexpr const char* kPlaceFact = ".cgroup.place";
 constexpr const char* kStateFact = ".cgroup.state";
 constexpr const char* kPutReportsFact = ".cgroup.put_reports";
-// For a wrapper that could set a memory limit below the worker's cgroup: why it must not.
+// Tells a wrapper, such as podman, why it must not set a memory limit below the worker's cgroup.
 constexpr const char* kNoMemoryLimitFact = ".cgroup.no_memory_limit";
 
-// The hooks check the values, since sizes and devices are beyond a schema.
+// The hooks check the values, since a schema cannot describe sizes and devices.
 constexpr const char* kFieldSchemas = R"({
   "cgroup": {"type": "object", "description": "name limits, as in {\"memory\": \"512Mi\"}"},
   "resource_control": {"description": "a dict with the key enable"}
@@ -74,16 +74,17 @@ class Cgroup {
         std::make_unique<ShareTable>(node.cpus().value_or(static_cast<double>(node_cpus_.size())));
     const Request usual{.control = options.policy.defaults.control};
     if (options.use_cpuset) {
-      shared_.cores = std::make_unique<Cores>(reach_of(usual).cpuset.value_or(node_cpus_));
+      shared_.cores =
+          std::make_unique<Cores>(possible_limits_of(usual).cpuset.value_or(node_cpus_));
     }
     const auto choice = choose(usual, call);
     if (!choice.ok()) return choice.status().context("options.default, ceiling or use_cpuset");
-    usual_manager_ = *choice;
-    return usual_manager_ == kNoManager ? Status() : call.serve_every_worker();
+    default_manager_ = *choice;
+    return default_manager_ == kNoManager ? Status() : call.serve_every_worker();
   }
 
   Status validate(Call& call) const {
-    // The machine that prepares need not have the node's cores and devices.
+    // The machine that runs `rayenv prepare` may not have the node's cores and devices.
     return call.fact(RAYENV_FACT_NODE_PREPARING).ok() ? Status() : request_of(call).status();
   }
 
@@ -99,7 +100,7 @@ class Cgroup {
     return call.set_fact(kManagerFact, manager);
   }
 
-  // The place is saved before the cgroup exists, so that a crash cannot lose it.
+  // Saves Plan::place() in a fact before the cgroup exists, so that a crash cannot leak the cgroup.
   Status create_for_worker(Call& call) {
     RAYENV_ASSIGN(worker, plan_worker(call));
     if (!worker) return {};
@@ -142,7 +143,8 @@ class Cgroup {
     if (!worker) return {};
     for (const auto& [name, text] : worker->inspect(services_of(call))) {
       const auto status = call.set_fact(name, text);
-      if (name != RAYENV_FACT_USAGE) RAYENV_TRY(status);  // An earlier plugin may measure instead.
+      // An earlier plugin may already have set the usage fact, which is not an error.
+      if (name != RAYENV_FACT_USAGE) RAYENV_TRY(status);
     }
     return {};
   }
@@ -169,10 +171,10 @@ class Cgroup {
  private:
   using WorkerPtr = std::shared_ptr<LimitedWorker>;
 
-  // Null for a worker that needs no cgroup.
+  // Returns null for a worker that needs no cgroup.
   Result<WorkerPtr> plan_worker(const Call& call) {
-    const auto manager = call.fact(kManagerFact).value_or(usual_manager_);
-    // Ray's spill and restore workers are the node's own, and the object store depends on them.
+    const auto manager = call.fact(kManagerFact).value_or(default_manager_);
+    // Ray's spill and restore workers get no limits: they serve the whole node's object store.
     if (manager == kNoManager || call.worker_type() != "worker") return WorkerPtr();
     RAYENV_ASSIGN(request, request_of(call));
     if (call.language() != "python") {
@@ -182,11 +184,11 @@ class Cgroup {
       }
       request.control.enable = false;
     }
-    const auto reach = reach_of(request);
-    if (reach.empty()) return WorkerPtr();
+    const auto possible_limits = possible_limits_of(request);
+    if (possible_limits.empty()) return WorkerPtr();
     const bool exists = call.fact(kStateFact).ok();
-    RAYENV_ASSIGN(planned,
-                  managers_->plan(manager, call.worker_id(), reach, exists, pause_of(call)));
+    RAYENV_ASSIGN(planned, managers_->plan(manager, call.worker_id(), possible_limits, exists,
+                                           pause_of(call)));
     if (!exists) {
       RAYENV_TRY(call.set_fact(kManagerFact, planned.manager));
       RAYENV_TRY(call.set_fact(RAYENV_FACT_CGROUP, planned.plan->cgroup().native()));
@@ -199,7 +201,7 @@ class Cgroup {
     return workers_[call.worker_id()] = worker;
   }
 
-  // After a restart of the plugin, the facts are all that is left of a worker.
+  // Returns the worker's state, which is rebuilt from the facts if the plugin has restarted.
   Result<WorkerPtr> find_or_resume(const Call& call) {
     if (auto known = find(call); known || !call.fact(kPlaceFact).ok()) return known;
     RAYENV_ASSIGN(worker, plan_worker(call));
@@ -224,21 +226,21 @@ class Cgroup {
     return Request{limits, control};
   }
 
-  Limits reach_of(const Request& request) const {
-    auto reach = shared_.policy.reach(request);
-    if (shared_.cores && !reach.cpuset) reach.cpuset = shared_.cores->all();
-    return reach;
+  Limits possible_limits_of(const Request& request) const {
+    auto possible_limits = shared_.policy.possible_limits(request);
+    if (shared_.cores && !possible_limits.cpuset) possible_limits.cpuset = shared_.cores->all();
+    return possible_limits;
   }
 
   Result<std::string> choose(const Request& request, const Call& call) const {
-    const auto reach = reach_of(request);
-    if (reach.empty()) return std::string(kNoManager);
-    // The amounts that a trial takes for a grant would only mislead.
-    const auto fixed = reach_of({request.limits});
+    const auto possible_limits = possible_limits_of(request);
+    if (possible_limits.empty()) return std::string(kNoManager);
+    // A trial uses a made-up grant, so messages say "resource_control" in place of its amounts.
+    const auto fixed = possible_limits_of({request.limits});
     Strings parts;
     if (!fixed.empty()) parts.push_back(fixed.describe());
-    if (fixed != reach) parts.emplace_back("resource_control");
-    RAYENV_ASSIGN(choice, managers_->choose(reach, join(parts, " and "), pause_of(call)));
+    if (fixed != possible_limits) parts.emplace_back("resource_control");
+    RAYENV_ASSIGN(choice, managers_->choose(possible_limits, join(parts, " and "), pause_of(call)));
     for (const auto& warning : choice.warnings) call.notify(warning);
     return choice.manager;
   }
@@ -252,9 +254,9 @@ class Cgroup {
   const CpuSet node_cpus_ = affinity_of(::getpid());
   Shared shared_;
   std::unique_ptr<Managers> managers_;
-  fs::path put_reports_;       // Holds a ChildPuts folder for each worker with a memory cap.
-  std::string usual_manager_;  // For workers whose env has neither field.
-  mutable std::mutex mutex_;   // Guards workers_.
+  fs::path put_reports_;         // Holds a ChildPuts folder for each worker with a memory cap.
+  std::string default_manager_;  // The manager for workers whose env has neither field.
+  mutable std::mutex mutex_;     // Guards workers_.
   std::map<std::string, WorkerPtr> workers_;
 };
 

@@ -1,5 +1,6 @@
-// Runs an env's workers, and the commands that set it up, in an image. It serves Ray's `image_uri`
-// and `container`, and `image`, which Ray's driver allows beside other fields.
+// Runs an env's workers and setup commands in a container image. The plugin serves Ray's fields
+// `image_uri` and `container`, and the field `image`, which Ray's driver allows beside other
+// fields.
 #include <cstring>
 #include <rayenv/sdk.hpp>
 
@@ -14,11 +15,11 @@ constexpr const char* kEnter =
 
 constexpr const char* kImageFact = "container.image";
 constexpr const char* kPythonFact = ".container.python";
-// A replayed delete works from these two. The second holds the name that rayenv would have given to
-// a container that run_options names.
+// A delete that is replayed after a crash reads these two facts. If run_options names the
+// container, kRenamedFact holds the name that rayenv would have given the container.
 constexpr const char* kNameFact = "container.name";
 constexpr const char* kRenamedFact = ".container.renamed";
-// From the cgroup plugin: why no memory limit may be set below the worker's cgroup.
+// Set by the cgroup plugin: why no memory limit may be set below the worker's cgroup.
 constexpr const char* kNoMemoryLimitFact = ".cgroup.no_memory_limit";
 
 constexpr const char* kFieldSchemas = R"({
@@ -50,7 +51,7 @@ constexpr const char* kOptionsSchema = R"({"properties": {
 }})";
 
 struct Spec {
-  std::string image;  // Empty: none.
+  std::string image;  // Empty if the env names no image.
   Strings run_options;
   std::string options_path;
   std::string worker_path;
@@ -63,7 +64,8 @@ Result<Spec> read_spec(const Call& call) {
     const auto field = call.spec(name);
     const auto image = field.json().is_string() ? field : field[name == "image" ? "name" : "image"];
     const auto text = image.string().value_or("");
-    if (text.empty() && (name != "image" || !field.present())) continue;  // As in Ray.
+    // As in Ray, an empty image_uri or container is ignored.
+    if (text.empty() && (name != "image" || !field.present())) continue;
     if (text.empty() || text.starts_with('-') || text.find('\0') != std::string::npos) {
       return error(image.path() + " is not an image's name").hint("write one like team/model:v2");
     }
@@ -81,7 +83,7 @@ Result<Spec> read_spec(const Call& call) {
   return spec;
 }
 
-// References expand to the job's variables as they were written, and to the node's.
+// Parses run_options. $NAME expands to the job's env_vars as written, or to the node's variables.
 Result<RunOptions> options_of(const Call& call, const Spec& spec) {
   Variables variables;
   for (char** entry = environ; *entry != nullptr; ++entry) {
@@ -114,7 +116,8 @@ std::string node_variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
-// Mounts the files with which a worker joins the cluster, and gives the edits that go first.
+// Mounts the TLS and token files with which a worker joins the cluster. Returns the variable edits
+// to apply before the launch's own edits.
 Json add_credentials(Run& run) {
   const auto mount = [&](const fs::path& file) {
     if (!file.is_absolute() || ::access(file.c_str(), R_OK) != 0) return false;
@@ -134,9 +137,9 @@ Json add_credentials(Run& run) {
   return Json::array({{{"kind", "set"}, {"name", "RAY_AUTH_TOKEN_PATH"}, {"value", token}}});
 }
 
-// As enter.py reads them.
+// Passes the variable edits to the container in the numbered variables that enter.py reads.
 Status pass_variables(const Call& call, const Json& edits, const RunOptions& options) {
-  Strings own;  // As in Ray, run_options has the last word.
+  Strings own;  // Variables set by run_options. As in Ray, they override env_vars.
   for (const auto& entry : options.values({"-e", "--env"})) {
     if (const auto equals = entry.find('='); equals != std::string::npos) {
       own.push_back(entry.substr(0, equals));
@@ -158,7 +161,7 @@ Status pass_variables(const Call& call, const Json& edits, const RunOptions& opt
 
 class Container {
  public:
-  // Before any plugin that builds something for the worker's Python.
+  // The priority runs this plugin before any plugin that builds something for the worker's Python.
   static constexpr Info kInfo{.name = "container",
                               .version = "1.0.0",
                               .priority = 3,
@@ -183,16 +186,17 @@ class Container {
     RAYENV_ASSIGN(options, options_of(call, spec));
     RAYENV_ASSIGN(id, images_.get(call, podman_, spec.image, options));
     RAYENV_TRY(call.set_fact(kImageFact, id));
-    // Mounts and variables can change what the image's Python sees. They may hold secrets.
+    // Mounts and variables can change what the image's Python sees, so they are part of the
+    // platform. They are hashed because they may hold secrets.
     auto extras = to_json_text(options.for_setup());
-    // What is mounted may have changed by the next cluster.
+    // Mounted files may change before the next cluster starts, so include Ray's session folder.
     if (!options.values({"-v", "--volume", "--mount", "--volumes-from"}).empty()) {
       extras += call.fact(RAYENV_FACT_NODE_SESSION_DIR).value_or("");
     }
     const auto platform =
         id +
         (spec.run_options.empty() ? "" : "+" + std::to_string(std::hash<std::string>()(extras)));
-    RAYENV_ASSIGN(found, look_into(call, podman_, {id, options, ""}, spec.image, platform));
+    RAYENV_ASSIGN(found, probe_image(call, podman_, {id, options, ""}, spec.image, platform));
     RAYENV_TRY(call.set_fact(RAYENV_FACT_PLATFORM, platform));
     RAYENV_TRY(call.set_fact(kPythonFact, found.python));
     RAYENV_TRY(call.set_interpreter({found.python}, RAYENV_EDIT_FALLBACK));
@@ -255,12 +259,13 @@ class Container {
   }
 
  private:
-  // The env's image. If that has been removed from the node it is got again by name, as under Ray.
+  // Returns the id of the env's image. If the image has been removed from the node, gets it again
+  // by name, as Ray does.
   Result<std::string> image_for_worker(const Call& call, const Spec& spec,
                                        const RunOptions& options, const std::string& env_image_id) {
     if (podman_.exists(call, env_image_id).ok()) return env_image_id;
     RAYENV_ASSIGN(id, images_.get(call, podman_, spec.image, options));
-    // Only the field `image` goes with installs, which were built for the env's image.
+    // Only the field `image` can be combined with installs, which were built for the old image.
     if (id == env_image_id || !call.spec("image").present()) return id;
     return error("the env's image has been removed from the node, and " + spec.image +
                  " now names another")

@@ -1,7 +1,7 @@
 """A container's first process: python -c THIS FOLDER COMMAND...
 
-It applies the launch's edits to the image's variables and becomes the command. The edits arrive
-under names that mean nothing to podman, so that a job's PATH or LD_PRELOAD acts only in here.
+Applies the launch's edits to the image's environment variables, then execs the command. The edits
+arrive in numbered variables, so that a job's PATH or LD_PRELOAD does not affect podman itself.
 """
 
 import os
@@ -14,12 +14,12 @@ def end_with(owner: int) -> None:
     """Kills this process when the agent dies. The container outlives a killed `podman run`."""
     try:
         processes = [os.pidfd_open(owner), os.pidfd_open(command := os.getpid())]
-    except (AttributeError, OSError):  # The image's Python, or run_options, may rule it out.
+    except (AttributeError, OSError):  # The image's Python or run_options may rule out pidfds.
         return
     if child := os.fork():
         os.waitpid(child, 0)
         return
-    if os.fork() == 0:  # So the command has no child that it did not start.
+    if os.fork() == 0:  # Fork twice, so that the watcher is not a child of the command.
         os.closerange(0, 3)
         if processes[1] not in select.select(processes, [], [])[0]:
             os.kill(-command if os.getpgrp() == command else command, signal.SIGKILL)
@@ -27,7 +27,7 @@ def end_with(owner: int) -> None:
 
 
 def main(folder: str, *command: str) -> None:
-    # Python has already changed os.environ, if the image has no locale, and two signals.
+    # Undo Python's startup: it ignores two signals, and edits os.environ if there is no locale.
     with open("/proc/self/environ", "rb") as file:
         variables = dict(entry.partition(b"=")[::2] for entry in file.read().split(b"\0") if entry)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):

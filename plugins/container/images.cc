@@ -27,8 +27,8 @@ std::string minor_of(const std::string& version) {
   return version.substr(0, version.find('.', version.find('.') + 1));
 }
 
-// Ray runs a worker of any other version, and only prints an error. Across patch releases that
-// works. Across minor ones pickled code does not load, or the raylet's flags are unknown.
+// Ray runs a worker of a different version and only prints an error. That works across patch
+// releases. Across minor releases, pickled code does not load or the raylet's flags are unknown.
 Status check_versions(const Call& call, const Value& found, const std::string& name) {
   RAYENV_ASSIGN(node_python, call.fact(RAYENV_FACT_NODE_PYTHON_VERSION));
   RAYENV_ASSIGN(node_ray, call.fact(RAYENV_FACT_NODE_RAY_VERSION));
@@ -83,7 +83,7 @@ Result<std::string> Images::find_or_pull(const Call& call, const Podman& podman,
   }
   call.log("pulling the image " + name);
   auto id = podman.pull(call, name, options.for_pull());
-  // As podman does, where the registry cannot say whether it has a newer one.
+  // Like podman, use the local image if the registry cannot say whether it has a newer image.
   if (policy == "newer" && id.status().code() == RAYENV_FAILED) {
     if (auto present = podman.inspect(call, name); present.ok()) return present;
   }
@@ -93,8 +93,8 @@ Result<std::string> Images::find_or_pull(const Call& call, const Podman& podman,
   return id;
 }
 
-Result<Contents> look_into(const Call& call, const Podman& podman, Run run, const std::string& name,
-                           const std::string& key) {
+Result<ImageInfo> probe_image(const Call& call, const Podman& podman, Run run,
+                              const std::string& name, const std::string& key) {
   RAYENV_ASSIGN(folder,
                 call.store_entry({key, "about " + name}, [&](const fs::path& empty) -> Status {
                   call.log("inspecting the image " + name);
@@ -109,7 +109,7 @@ Result<Contents> look_into(const Call& call, const Podman& podman, Run run, cons
   RAYENV_ASSIGN(python, found["python"].string());
   RAYENV_TRY(check_versions(call, found, name));
   RAYENV_ASSIGN(worker, found["worker"].string());
-  return Contents{python, worker};
+  return ImageInfo{python, worker};
 }
 
 }  // namespace rayenv::container

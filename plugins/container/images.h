@@ -1,4 +1,4 @@
-// Gets images onto the node, and looks into them.
+// Pulls images onto the node, and probes their Python and Ray.
 #pragma once
 
 #include <mutex>
@@ -9,14 +9,14 @@
 namespace rayenv::container {
 
 // What probe.py found.
-struct Contents {
+struct ImageInfo {
   std::string python;
   std::string worker_script;
 };
 
 class Images {
  public:
-  // The id of the image, which is pulled if the node lacks it. One call at a time gets each name.
+  // Returns the image's id, pulling the image if the node lacks it. Calls for one name take turns.
   Result<std::string> get(const Call& call, const Podman& podman, const std::string& name,
                           const RunOptions& options);
 
@@ -24,15 +24,16 @@ class Images {
   Result<std::string> find_or_pull(const Call& call, const Podman& podman, const std::string& name,
                                    const RunOptions& options);
 
-  std::mutex mutex_;  // Guards the two below.
+  std::mutex mutex_;  // Guards the two members below.
   std::set<std::string> busy_;
-  // An image that comes from a file or through a transport is stored under another name.
+  // The ids of pulled images, by requested name. podman stores an image that comes from a file or
+  // through a transport under another name.
   std::map<std::string, std::string> pulled_;
 };
 
-// Runs the image once for each `key`. Fails unless its Python and Ray have the node's minor
-// versions.
-Result<Contents> look_into(const Call& call, const Podman& podman, Run run, const std::string& name,
-                           const std::string& key);
+// Runs probe.py in the image, once for each `key`. Fails unless the image's Python and Ray have the
+// same minor versions as the node's.
+Result<ImageInfo> probe_image(const Call& call, const Podman& podman, Run run,
+                              const std::string& name, const std::string& key);
 
 }  // namespace rayenv::container

@@ -10,7 +10,7 @@ bool runs_in(const fs::path& process, const std::string& container_id) {
   const auto folder = "/" + container_id + "/userdata/";
   const auto mounts = read_file(process / "mountinfo").value_or("");
   if (mounts.find(folder) == std::string::npos) return false;
-  // ID PARENT DEVICE ROOT POINT ... Outside the container, the folder can only be in a POINT.
+  // A line is ID PARENT DEVICE ROOT POINT ... Only inside the container is the folder in a ROOT.
   return std::ranges::any_of(split(mounts, '\n'), [&](const std::string& line) {
     const auto words = split(line, ' ');
     return words.size() > 3 && words[3].find(folder) != std::string::npos;

@@ -5,9 +5,9 @@
 
 namespace rayenv::container {
 
-// A rootless container with the node's process ids may have neither a cgroup nor a PID namespace of
-// its own, and `podman rm` then leaves its processes running. This finds them by their mounts, and
-// returns when they have ended. `container_id` is the full id.
+// A rootless container that shares the node's PID namespace may also have no cgroup of its own, and
+// `podman rm` then leaves its processes running. This function finds the processes by their mounts,
+// kills them, and returns when they have ended. `container_id` is the full id.
 Status kill_processes_of(const Call& call, const std::string& container_id);
 
 }  // namespace rayenv::container

@@ -18,7 +18,7 @@ Result<std::string> last_line(const Result<std::string>& output) {
   return lines.back();
 }
 
-// Left alone, podman moves a container out of its caller's cgroup, and so out of its limits.
+// By default podman moves a container out of its caller's cgroup, which escapes the limits.
 Result<Strings> cgroup_flags(const Run& run) {
   Strings flags{"--cgroup-manager=cgroupfs"};
   if (run.cgroup.empty()) return flags;
@@ -30,7 +30,7 @@ Result<Strings> cgroup_flags(const Run& run) {
   struct statfs info {};
   if (::statfs("/sys/fs/cgroup", &info) == 0 && info.f_type == CGROUP2_SUPER_MAGIC) {
     flags.emplace_back("--cgroups=split");
-  } else if (::geteuid() == 0) {  // For other users podman leaves v1 alone.
+  } else if (::geteuid() == 0) {  // Rootless podman does not change cgroups on v1.
     append(flags, {"--cgroups=no-conmon", "--cgroup-parent=" + run.cgroup});
   }
   return flags;
@@ -94,7 +94,7 @@ Result<Strings> Podman::run_command(const Call& call, const Run& run) const {
   command.emplace_back(::geteuid() == 0 ? "--user=0:0" : "--userns=keep-id");
   append(command, cgroups);
   append(command, mounts);
-  // These take the values from podman's own variables.
+  // These patterns copy the matching variables from podman's own environment.
   append(command, {"--env=RAY_*", "--env=RAYENV_E_*"});
   append(command, run.name.empty() ? run.options.for_setup() : run.options.for_run());
   // rayenv removes a worker's container itself, and needs its id to end what the worker started.
@@ -119,7 +119,7 @@ Status Podman::remove_matching(const Call& call, const std::string& filter) cons
 Status Podman::remove(const Call& call, const Strings& containers) const {
   auto command = with({"rm", "--force", "--ignore", "--time=0", "--volumes", "--"});
   append(command, containers);
-  // If conmon was killed with the worker, the first try may only notice that.
+  // If conmon was killed with the worker, the first try may only notice that conmon is gone.
   Status status;
   for (int i = 0; i < kRemoveTries; ++i) {
     status = call.output({command}).status();
@@ -134,7 +134,7 @@ Status Podman::remove_named(const Call& call, const std::string& name) const {
       RAYENV_TRY(kill_processes_of(call, id));
     }
   }
-  // By name, which also finds a container that a killed `podman run` had only half made.
+  // Removing by name also finds a container that a killed `podman run` had only partly created.
   return remove(call, {name});
 }
 

@@ -1,4 +1,4 @@
-// podman's command lines.
+// Builds and runs podman's command lines.
 #pragma once
 
 #include <rayenv/call.hpp>
@@ -7,14 +7,15 @@
 
 namespace rayenv::container {
 
-// What is to run in a container.
+// The parameters of one `podman run`.
 struct Run {
   std::string image_id;
   RunOptions options;
-  std::string python;       // In the image.
-  std::string name = {};    // From name_for. Empty: it is no worker, and is removed when it exits.
-  std::string cgroup = {};  // That it has to stay in, if any.
-  std::map<fs::path, bool> mounts = {};  // Whether each is read-only.
+  std::string python;  // The Python executable in the image.
+  // From name_for(). Empty for a container that is not a worker, which is removed when it exits.
+  std::string name = {};
+  std::string cgroup = {};               // The cgroup that the container must stay in, if any.
+  std::map<fs::path, bool> mounts = {};  // Maps each path to whether it is read-only.
 };
 
 class Podman {
@@ -27,25 +28,25 @@ class Podman {
     return "rayenv-" + node_ + "-" + worker_id;
   }
 
-  // RAYENV_FAILED if the image is not on the node.
+  // Fails with RAYENV_FAILED if the image is not on the node.
   Status exists(const Call& call, const std::string& image) const;
-  // These two give the image's id.
+  // inspect() and pull() return the image's id.
   Result<std::string> inspect(const Call& call, const std::string& image) const;
   Result<std::string> pull(const Call& call, const std::string& image, const Strings& flags) const;
-  // Up to and with the image. The arguments for its Python follow.
+  // Returns `podman run` up to and including the image. The caller appends Python's arguments.
   Result<Strings> run_command(const Call& call, const Run& run) const;
-  // These three succeed if the containers are gone already.
+  // The three remove methods succeed if the containers are already gone.
   Status remove_named(const Call& call, const std::string& name) const;
-  // For a worker's container to which run_options gave another name than Run::name.
+  // Removes a worker's container that run_options has renamed. `name` is the original Run::name.
   Status remove_renamed(const Call& call, const std::string& name) const;
-  // The containers that were started to set up the call's env, and outlived their `podman run`.
+  // Removes the setup containers of the call's env that outlived their `podman run`.
   Status remove_unnamed(const Call& call) const;
-  // For `rayenv doctor`: what works, or what does not and its fix.
+  // A check for `rayenv doctor`. Returns what works, or an error with the fix as its hint.
   Result<std::string> examine(const Call& call) const;
 
  private:
   Strings with(const Strings& args) const;
-  // The full ids of the containers that match a filter of `podman ps`.
+  // Returns the full ids of the containers that match a filter of `podman ps`.
   Result<Strings> find(const Call& call, const std::string& filter) const;
   Status remove_matching(const Call& call, const std::string& filter) const;
   Status remove(const Call& call, const Strings& containers) const;

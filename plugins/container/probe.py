@@ -1,4 +1,4 @@
-"""Describes an image's Python and Ray on one line, without the time that importing Ray takes."""
+"""Prints an image's Python and Ray versions and paths as a JSON line, without importing Ray."""
 
 import importlib.util
 import json

@@ -8,14 +8,14 @@ constexpr const char* kSpace = " \t\n";
 
 std::string flag_of(const std::string& word) { return word.substr(0, word.find('=')); }
 
-// Whether the item starts with a flag and its value, and that value may be any text.
+// Returns whether the item starts with a flag whose value may be any text.
 bool has_free_text(const std::string& item) {
   return item.starts_with("-e") ||
          contains({"--env", "--label", "-l", "--annotation", "--health-cmd"}, flag_of(item));
 }
 
-// rayenv watches `podman run` to learn of the worker's death, so it must stay in the foreground.
-// Gives the word without its request to detach, or nothing if that was all of it.
+// rayenv watches `podman run` to learn of the worker's death, so podman must stay in the
+// foreground. Returns the word without its detach flag, or nullopt if the word is only that flag.
 std::optional<std::string> without_detach(std::string word) {
   if (contains({"--detach", "-d"}, flag_of(word))) return {};
   if (word.starts_with('-') && word.find_first_not_of("dit", 1) == kNone) std::erase(word, 'd');
@@ -109,7 +109,7 @@ Result<RunOptions> RunOptions::parse(const Strings& items, const Variables& vari
 Strings RunOptions::select(Use use) const {
   const Strings kOnlyPull{"--authfile", "--cert-dir", "--creds", "--tls-verify"};
   const Strings kPullAndRun{"--arch", "--os", "--platform", "--variant"};
-  // Each of these names one container, or says what follows its exit.
+  // Each of these flags identifies one container, or says what happens after its exit.
   const Strings kOnlyWorker{"--name",           "--replace", "--cidfile", "--pidfile",
                             "--conmon-pidfile", "--restart", "--rmi"};
   const Strings kWithoutValue{"--tls-verify", "--replace", "--rmi"};

@@ -1,4 +1,4 @@
-// Reads and writes of the kernel's small text files.
+// Reads and writes cgroup control files and other small text files of the kernel.
 #pragma once
 
 #include <rayenv/files.hpp>
@@ -11,24 +11,24 @@ using Amount = std::optional<uint64_t>;
 
 // The file must exist.
 Status write_control(const fs::path& file, const std::string& value);
-// Trimmed, and empty if it cannot be read.
+// Returns the trimmed text of the file, or "" if the file cannot be read.
 std::string read_control(const fs::path& file);
 bool is_present(const fs::path& file);
-// Whether the word is in a file of words with spaces between.
+// Returns whether a file of space-separated words contains `word`.
 bool lists(const fs::path& file, std::string_view word);
 
-// Nothing, unless all of the text is a whole number.
+// Returns nullopt unless the entire text is a whole number.
 Amount to_number(std::string_view text);
-// The number after `key` in lines of `KEY NUMBER`.
+// Returns the number after `key` in lines of the form `KEY NUMBER`.
 Amount number_after(std::string_view lines, std::string_view key);
 
-// A cgroup's own processes. One outside this pid namespace is listed as 0.
+// Returns the processes directly in a cgroup. A process outside this PID namespace is listed as 0.
 std::vector<pid_t> members(const fs::path& folder);
-// With those of the cgroups below it.
+// Returns the processes in a cgroup and in all cgroups below it.
 std::set<pid_t> all_members(const fs::path& folder);
 void kill_members(const fs::path& folder);
 std::vector<fs::path> subfolders(const fs::path& folder);
-// One that exists is a success.
+// Succeeds if the cgroup already exists.
 Status make_cgroup(const fs::path& folder);
 
 }  // namespace rayenv::cgroup

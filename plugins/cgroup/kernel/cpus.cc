@@ -7,24 +7,24 @@
 namespace rayenv::cgroup {
 namespace {
 
-constexpr unsigned kMostCpus = 8192;  // The most that Linux can be built for.
-using Mask = std::array<cpu_set_t, kMostCpus / CPU_SETSIZE>;
+constexpr unsigned kMaxCpus = 8192;  // The most that Linux can be built for.
+using Mask = std::array<cpu_set_t, kMaxCpus / CPU_SETSIZE>;
 
 }  // namespace
 
 Result<CpuSet> parse_cpu_set(std::string_view text) {
   const auto bad = error("'" + std::string(text) + "' is not a set of CPUs")
                        .hint(R"(write their numbers, from 0: "0-3,8" or [0, 1])");
-  std::vector<bool> named(kMostCpus);  // Quick however often a range is repeated.
+  std::vector<bool> named(kMaxCpus);  // A bitmap stays fast even if a range repeats often.
   for (const auto& range : split(text, ',')) {
     const auto dash = range.find('-');
     const auto first = to_number(trim(range.substr(0, dash)));
     const auto last = dash == std::string::npos ? first : to_number(trim(range.substr(dash + 1)));
-    if (!first || !last || *last < *first || *last >= kMostCpus) return bad;
+    if (!first || !last || *last < *first || *last >= kMaxCpus) return bad;
     std::fill_n(named.begin() + static_cast<ptrdiff_t>(*first), *last - *first + 1, true);
   }
   CpuSet cpus;
-  for (unsigned cpu = 0; cpu < kMostCpus; ++cpu) {
+  for (unsigned cpu = 0; cpu < kMaxCpus; ++cpu) {
     if (named[cpu]) cpus.insert(cpu);
   }
   if (cpus.empty()) return bad;
@@ -47,7 +47,7 @@ CpuSet affinity_of(pid_t pid) {
   Mask mask{};
   CpuSet cpus;
   if (::sched_getaffinity(pid, sizeof(mask), mask.data()) != 0) return cpus;
-  for (unsigned cpu = 0; cpu < kMostCpus; ++cpu) {
+  for (unsigned cpu = 0; cpu < kMaxCpus; ++cpu) {
     if (CPU_ISSET_S(cpu, sizeof(mask), mask.data())) cpus.insert(cpu);
   }
   return cpus;

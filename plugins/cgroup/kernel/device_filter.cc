@@ -13,7 +13,7 @@ namespace {
 
 constexpr unsigned kAnyMinor = ~0U;
 
-Devices with_usual(Devices devices) {
+Devices with_standard_devices(Devices devices) {
   constexpr std::array<DeviceNumber, 8> kUsual{
       {{1, 3}, {1, 5}, {1, 7}, {1, 8}, {1, 9}, {5, 0}, {5, 2}, {136, kAnyMinor}}};
   for (const auto& number : kUsual) devices.push_back({"", false, number, "rwm"});
@@ -111,14 +111,15 @@ bool has_program(const fs::path& folder, bpf_attach_type type) {
 }  // namespace
 
 Status allow_only(const Devices& devices, const fs::path& folder, bool unified) {
-  if (unified) return attach_program(with_usual(devices), folder);
+  if (unified) return attach_program(with_standard_devices(devices), folder);
   RAYENV_TRY(write_control(folder / "devices.deny", "a"));
-  for (const auto& [path, is_block, number, access] : with_usual(devices)) {
+  for (const auto& [path, is_block, number, access] : with_standard_devices(devices)) {
     const auto numbers =
         number.minor == kAnyMinor ? std::to_string(number.major) + ":*" : number.text();
     const auto allowed =
         write_control(folder / "devices.allow", (is_block ? "b " : "c ") + numbers + " " + access);
-    if (!path.empty()) RAYENV_TRY(allowed);  // The node itself may lack a usual one.
+    // The node itself may be denied a standard device, so only a requested device can fail.
+    if (!path.empty()) RAYENV_TRY(allowed);
   }
   return {};
 }

@@ -30,7 +30,7 @@ bool Device::covers(const Device& other) const {
 }
 
 Result<Device> find_device(const std::string& entry) {
-  // A device's own name may hold ':'.
+  // A device's path may itself contain ':'.
   const auto colon = entry.rfind(':');
   const bool has_access = colon != std::string::npos && !is_present(entry);
   const auto path = has_access ? entry.substr(0, colon) : entry;

@@ -1,4 +1,4 @@
-// Devices and disks, from the paths that users give to the numbers that the kernel takes.
+// Resolves the device and disk paths that users give to the numbers that the kernel takes.
 #pragma once
 
 #include <rayenv/result.hpp>
@@ -8,7 +8,7 @@ namespace rayenv::cgroup {
 
 struct DeviceNumber {
   auto operator<=>(const DeviceNumber&) const = default;
-  // "8:0"
+  // Returns MAJOR:MINOR, such as "8:0".
   std::string text() const { return std::to_string(major) + ":" + std::to_string(minor); }
 
   unsigned major = 0;
@@ -17,21 +17,21 @@ struct DeviceNumber {
 
 struct Device {
   bool operator==(const Device&) const = default;
-  // Whether this allows all that the other does.
+  // Returns whether this entry allows all the access that `other` allows.
   bool covers(const Device& other) const;
 
   std::string path;
   bool is_block = false;
   DeviceNumber number;
-  std::string access;  // Of the letters r, w and m.
+  std::string access;  // Any of the letters r (read), w (write) and m (mknod).
 };
 using Devices = std::vector<Device>;
 
-// "/dev/fuse", which allows reads and writes, or "/dev/sda:r".
+// Resolves an entry such as "/dev/sda:r", or "/dev/fuse", which allows reads and writes.
 Result<Device> find_device(const std::string& entry);
-// The whole disk that a path names or lies on. The kernel limits no partition.
+// Returns the whole disk that a path names or lies on, since the kernel cannot limit a partition.
 Result<DeviceNumber> find_disk(const std::string& path);
-// "sda"
+// Returns the kernel's name for the disk, such as "sda".
 std::string disk_name(const DeviceNumber& disk);
 
 }  // namespace rayenv::cgroup

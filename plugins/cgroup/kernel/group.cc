@@ -15,7 +15,7 @@ Status lack_of(const Group& group, const std::string& controller, const std::str
             " controller must be in the kernel, and delegated to the node's user");
 }
 
-// RAYENV_NOT_FOUND if there is no such file.
+// Writes and verifies one setting. Fails with RAYENV_NOT_FOUND if the setting's file is missing.
 Status put(const Group& group, const Setting& setting) {
   const auto folder = group.folder(setting.controller);
   const auto shown = folder / (setting.read_from.empty() ? setting.file : setting.read_from);
@@ -32,7 +32,7 @@ Status put(const Group& group, const Setting& setting) {
   return error(shown.string() + " holds '" + held + "' and not '" + setting.value + "'");
 }
 
-// v1 refuses a quota above an ancestor's, which binds anyway.
+// Lowers `cpu` to the smallest quota of an ancestor, which applies anyway. v1 refuses a higher one.
 uint64_t within_ancestors(uint64_t cpu, fs::path folder) {
   while (folder = folder.parent_path(), is_present(folder / "cpu.cfs_quota_us")) {
     const auto quota = to_number(read_control(folder / "cpu.cfs_quota_us"));
@@ -68,7 +68,8 @@ Result<Strings> Group::enforce(Limits limits, const Limits& before) const {
   }
   RAYENV_ASSIGN(settings, settings_of(limits, before, unified));
   std::erase_if(settings, [&](const auto& one) { return contains(untried, one.controller); });
-  // v1's two memory caps must stay in order, so one may have to wait for the other.
+  // On v1 the memory cap may never exceed the cap on memory plus swap, so a write can fail until
+  // the other cap has been written. Settings that fail in this first pass are tried again below.
   Strings met;
   std::erase_if(settings, [&](const Setting& setting) {
     const bool done = put(*this, setting).ok();

@@ -1,4 +1,4 @@
-// One worker's cgroup as the kernel shows it, whoever made it.
+// One worker's cgroup as the kernel shows it, whichever manager created the cgroup.
 #pragma once
 
 #include "kernel/hierarchy.h"
@@ -10,24 +10,25 @@ inline constexpr const char* kAccessHint =
     "run the node as root with a writable cgroup mount, or in a systemd unit with Delegate=yes";
 
 struct Group {
-  // The cgroup of this name in every hierarchy.
+  // Returns the cgroup with this name in every hierarchy.
   static Group at(const Hierarchy& hierarchy, const fs::path& name);
 
-  // The controller's folder, or an empty path.
+  // Returns the controller's folder, or an empty path.
   fs::path folder(const std::string& controller) const;
-  // The text of one of its files, or nothing.
+  // Returns the text of one of the controller's files, or "".
   std::string read(const std::string& controller, const char* file) const;
 
-  // Writes each limit that its file does not show, and reads it back: systemd and the kernel both
-  // accept limits that they do not apply. Gives the preferences that were not met.
+  // Writes each limit that the kernel does not show yet, and reads the limit back, because systemd
+  // and the kernel both accept limits that they do not apply. Lifts the limits that only `before`
+  // has. Returns a warning for each preference that was not met.
   Result<Strings> enforce(Limits limits, const Limits& before) const;
 
   bool unified = false;
   fs::path name;  // As in /proc/PID/cgroup.
-  // By controller. They are this cgroup's own, never an ancestor's, and need not exist.
+  // This cgroup's own folders (never an ancestor's), by controller. They may not exist.
   std::map<std::string, fs::path> folders = {};
-  std::map<std::string, Status> lacks = {};  // Why a controller is missing, where that is known.
-  Strings untried = {};                      // Controllers that a trial left switched off.
+  std::map<std::string, Status> lacks = {};  // Why a controller is missing, if known.
+  Strings untried = {};                      // Controllers that a trial left disabled.
 };
 
 }  // namespace rayenv::cgroup

@@ -19,7 +19,7 @@ std::string unescape(std::string text) {
   return text;
 }
 
-// False for a mount that a later one hides.
+// Returns false for a mount that a later mount hides.
 bool is_visible(const fs::path& point, bool unified) {
   struct statfs info {};
   return ::statfs(point.c_str(), &info) == 0 &&
@@ -69,8 +69,8 @@ Result<Hierarchy> Hierarchy::detect(const fs::path& top, std::optional<bool> uni
   return hierarchy;
 }
 
-// A mount from outside our cgroup namespace has a root such as "/../..", which gives only the depth
-// at which the namespace begins.
+// A mount from outside the agent's cgroup namespace has a root such as "/../..", which gives only
+// the depth at which the namespace begins. Searches that depth for the folder that holds the agent.
 void Hierarchy::find_namespace_root(Mount& mount) const {
   if (mount.root.filename() != "..") return;
   const auto own = cgroup_of(::getpid(), mount.controllers.back());
@@ -123,7 +123,7 @@ Result<fs::path> Hierarchy::folder(const fs::path& cgroup, const std::string& co
                " is not mounted under " + top_.string());
 }
 
-Strings Hierarchy::twins(const fs::path& cgroup) const {
+Strings Hierarchy::v1_folders(const fs::path& cgroup) const {
   Strings folders;
   if (unified_ || !cgroup.has_filename()) return folders;
   for (const auto* mounts : {&mounts_, &hybrid_mounts_}) {

@@ -1,4 +1,5 @@
-// What a worker is held to.
+// A worker's resource limits. Weights and memory_low are "preferences": a node that cannot apply a
+// preference gives a warning, while any other limit that cannot be enforced is an error.
 #pragma once
 
 #include <map>
@@ -10,9 +11,9 @@
 namespace rayenv::cgroup {
 
 inline constexpr uint64_t kMebibyte = uint64_t{1} << 20;
-// What a cgroup has if it is given no weight, and what one granted CPU is worth.
-inline constexpr uint64_t kUsualWeight = 100;
-inline constexpr uint64_t kMostWeight = 10000;
+// The weight of a cgroup that is given none, and the weight of one granted CPU.
+inline constexpr uint64_t kDefaultWeight = 100;
+inline constexpr uint64_t kMaxWeight = 10000;
 
 using Rates = std::map<DeviceNumber, uint64_t>;  // Bytes a second, by disk.
 
@@ -20,11 +21,11 @@ using Rates = std::map<DeviceNumber, uint64_t>;  // Bytes a second, by disk.
 struct Limits {
   bool operator==(const Limits&) const = default;
   bool empty() const { return *this == Limits(); }
-  // False if all that it holds are preferences.
+  // Returns whether any limit is set that is not a preference.
   bool binds() const;
-  // Takes each limit that `other` has.
+  // Copies each limit that is set in `other`.
   void overlay(const Limits& other);
-  // "cpu 0.5, memory 512MiB"
+  // Returns text such as "cpu 0.5, memory 512MiB".
   std::string describe() const;
 
   Amount cpu = {};  // In hundredths of a CPU, to which systemd rounds at each reload.
@@ -41,7 +42,7 @@ struct Limits {
   std::optional<Devices> devices = {};
 };
 
-// One of the keys that hold a single number.
+// Describes a key of the `cgroup` field that holds a single number.
 struct AmountKey {
   enum Unit { kCpus, kBytes, kCount };
 
@@ -52,19 +53,19 @@ struct AmountKey {
   Unit unit;
   uint64_t least;
   uint64_t most;
-  bool binds;  // If not, it is a preference.
+  bool binds;  // False for a preference.
 };
 
 // Below 4MiB no process can start. Above 2^22 the kernel refuses a count of processes.
 inline constexpr std::array<AmountKey, 8> kAmountKeys{{
     {"cpu", &Limits::cpu, AmountKey::kCpus, 1, 10000000, true},
-    {"cpu_weight", &Limits::cpu_weight, AmountKey::kCount, 1, kMostWeight, false},
+    {"cpu_weight", &Limits::cpu_weight, AmountKey::kCount, 1, kMaxWeight, false},
     {"memory", &Limits::memory, AmountKey::kBytes, 4 * kMebibyte, UINT64_MAX, true},
     {"memory_high", &Limits::memory_high, AmountKey::kBytes, 4 * kMebibyte, UINT64_MAX, true},
     {"memory_low", &Limits::memory_low, AmountKey::kBytes, 0, UINT64_MAX, false},
     {"memory_swap", &Limits::memory_swap, AmountKey::kBytes, 0, UINT64_MAX, true},
     {"pids", &Limits::pids, AmountKey::kCount, 1, 1 << 22, true},
-    {"io_weight", &Limits::io_weight, AmountKey::kCount, 1, kMostWeight, false},
+    {"io_weight", &Limits::io_weight, AmountKey::kCount, 1, kMaxWeight, false},
 }};
 
 struct RateKey {

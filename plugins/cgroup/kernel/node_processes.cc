@@ -7,7 +7,7 @@ namespace {
 
 fs::path proc(pid_t pid) { return "/proc/" + std::to_string(pid); }
 
-// STATE PARENT ..., or nothing if there is no such process.
+// Returns the stat fields from the state on (STATE PARENT ...), or none if the process is gone.
 Strings stat_of(pid_t pid) {
   const auto line = read_file(proc(pid) / "task" / std::to_string(pid) / "stat").value_or("");
   return split(line.substr(line.rfind(')') + 1), ' ');
@@ -33,7 +33,7 @@ bool NodeProcesses::includes(pid_t pid) const {
 }
 
 std::optional<double> NodeProcesses::cpus() const {
-  // NAME,AMOUNT,NAME,AMOUNT... A node with no CPUs has no such entry.
+  // The value is NAME,AMOUNT,NAME,AMOUNT... A node with no CPUs has no CPU entry.
   constexpr std::string_view kFlag = "--static_resource_list=";
   for (const auto& arg : split(read_file(proc(raylet) / "cmdline").value_or(""), '\0')) {
     if (!arg.starts_with(kFlag)) continue;

@@ -6,7 +6,7 @@ namespace {
 using std::to_string;
 using Settings = std::vector<Setting>;
 
-// The kernel keeps whole pages.
+// Rounds down to whole pages, as the kernel does.
 uint64_t in_pages(uint64_t size_bytes) {
   const auto page = static_cast<uint64_t>(::sysconf(_SC_PAGESIZE));
   return size_bytes / page * page;
@@ -14,15 +14,15 @@ uint64_t in_pages(uint64_t size_bytes) {
 
 // BFQ's weights end at 1000. This is systemd's conversion.
 uint64_t bfq_weight(uint64_t weight) {
-  return weight <= kUsualWeight ? weight : kUsualWeight + (weight - kUsualWeight) / 11;
+  return weight <= kDefaultWeight ? weight : kDefaultWeight + (weight - kDefaultWeight) / 11;
 }
 
-// A lifted limit, or one that was not asked for, is no loss where its file is missing.
+// A missing file does not matter for a limit that is being lifted or was not requested.
 Setting::Need need_for(const Amount& asked, Setting::Need need = Setting::kAlways) {
   return asked ? need : Setting::kIfPresent;
 }
 
-// A worker past its cap would otherwise go on growing into swap.
+// A memory cap implies no swap by default. Otherwise a worker at its cap would grow into swap.
 Amount swap_of(const Limits& limits) {
   return limits.memory && !limits.memory_swap ? Amount(0) : limits.memory_swap;
 }
@@ -43,14 +43,14 @@ void add_v2(Settings& list, const Limits& now, const Limits& before) {
   }
   if (now.cpu_weight || before.cpu_weight) {
     list.push_back({"cpu_weight", "cpu", "cpu.weight",
-                    to_string(now.cpu_weight.value_or(kUsualWeight)),
+                    to_string(now.cpu_weight.value_or(kDefaultWeight)),
                     need_for(now.cpu_weight, Setting::kPreferred)});
   }
   if (now.cpuset) {
     list.push_back({"cpuset", "cpuset", "cpuset.cpus", format_cpu_set(*now.cpuset),
                     Setting::kAlways, "", "cpuset.cpus.effective"});
   }
-  // Half of a worker's processes are of no use, and would hide what happened.
+  // An OOM kill takes all of the worker's processes. Survivors would be useless and hide the kill.
   if (now.memory)
     list.push_back({"memory", "memory", "memory.oom.group", "1", Setting::kIfPresent});
   size("memory", "memory.max", now.memory, before.memory, "max", need_for(now.memory));
@@ -89,7 +89,7 @@ void add_v1(Settings& list, const Limits& now, const Limits& before) {
   }
   if (now.cpu_weight || before.cpu_weight) {
     list.push_back({"cpu_weight", "cpu", "cpu.shares",
-                    to_string(now.cpu_weight.value_or(kUsualWeight) * 1024 / kUsualWeight),
+                    to_string(now.cpu_weight.value_or(kDefaultWeight) * 1024 / kDefaultWeight),
                     need_for(now.cpu_weight, Setting::kPreferred)});
   }
   if (now.cpuset) list.push_back({"cpuset", "cpuset", "cpuset.cpus", format_cpu_set(*now.cpuset)});

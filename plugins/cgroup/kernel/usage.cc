@@ -56,7 +56,8 @@ Amount current_memory_cap(const Group& group) {
   const auto lowest =
       std::min(memory_number(group, "memory.max", "memory.limit_in_bytes").value_or(UINT64_MAX),
                to_number(group.read("memory", "memory.high")).value_or(UINT64_MAX));
-  return lowest < uint64_t{1} << 62 ? Amount(lowest) : Amount();  // v1 has a huge number for none.
+  // v1 shows a huge number when there is no cap.
+  return lowest < uint64_t{1} << 62 ? Amount(lowest) : Amount();
 }
 
 uint64_t refused_forks(const Group& group) {
@@ -75,7 +76,7 @@ size_t runnable_threads(const fs::path& folder) {
   return count;
 }
 
-bool may_have_met_cap(const Group& group) {
+bool may_have_hit_cap(const Group& group) {
   if (group.unified) return number_after(group.read("memory", "memory.events"), "oom") != 0U;
   return to_number(group.read("memory", "memory.failcnt")) != 0U ||
          to_number(group.read("memory", "memory.memsw.failcnt")).value_or(0) != 0;
@@ -107,16 +108,16 @@ std::map<std::string, std::string> Meter::read(const Group& group, const Limits&
   }
   if (const auto bytes = memory_number(group, "memory.current", "memory.usage_in_bytes")) {
     const auto kept = memory_number(group, "memory.peak", "memory.max_usage_in_bytes");
-    most_memory_ = std::max({most_memory_, *bytes, kept.value_or(0)});
+    peak_memory_ = std::max({peak_memory_, *bytes, kept.value_or(0)});
     numbers["memory_bytes"] = *bytes;
     use.push_back("memory " + format_size(*bytes));
-    peak.push_back("memory " + format_size(most_memory_));
+    peak.push_back("memory " + format_size(peak_memory_));
   }
   if (const auto pids = to_number(group.read("pids", "pids.current"))) {
-    most_pids_ =
-        std::max({most_pids_, *pids, to_number(group.read("pids", "pids.peak")).value_or(0)});
+    peak_pids_ =
+        std::max({peak_pids_, *pids, to_number(group.read("pids", "pids.peak")).value_or(0)});
     use.push_back("pids " + std::to_string(*pids));
-    peak.push_back("pids " + std::to_string(most_pids_));
+    peak.push_back("pids " + std::to_string(peak_pids_));
   }
   return {{"cgroup.use", use.empty() ? "unknown" : join(use, ", ")},
           {"cgroup.peak", peak.empty() ? "unknown" : join(peak, ", ")},
@@ -138,7 +139,7 @@ std::optional<bool> OomWatch::take(const Group& group) {
   const auto kills = number_after(text, "oom_kill");
   if (!kills) return std::nullopt;
   const bool killed = std::exchange(kills_, *kills) < *kills;
-  // An event comes just before its kill, and must not be lost in between.
+  // An OOM event arrives just before its kill is counted, so drain the events only after a kill.
   if (eventfd_t counted = 0; events_ && killed) ::eventfd_read(events_.get(), &counted);
   return killed;
 }
@@ -147,9 +148,9 @@ std::optional<bool> OomWatch::take_last(const Group& group) {
   const auto killed = take(group);
   if (!events_ || killed == true) return killed;
   eventfd_t events = 0;
-  // v1 does not count a kill in a cgroup further down, such as a container's.
+  // v1 does not count a kill in a nested cgroup, such as a container's, so check the events.
   if (killed)
-    return may_have_met_cap(group) && ::eventfd_read(events_.get(), &events) == 0 &&
+    return may_have_hit_cap(group) && ::eventfd_read(events_.get(), &events) == 0 &&
            (events >= 2 || take(group).has_value());
   // The cgroup's removal is an event too, which the kernel sends a moment later.
   for (int round = 0; round < 20 && events < 2; ++round) {

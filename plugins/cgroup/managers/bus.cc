@@ -123,7 +123,7 @@ Status Bus::start_unit(const std::string& unit, const Properties& properties) {
     return result >= 0 ? sd_bus_message_append(out, "a(sa(sv))", 0) : result;
   };
   auto status = call({.name = "StartTransientUnit", .write = write, .is_job = true});
-  // A user's manager moves a process through the system bus, to which it never connects again.
+  // A user manager moves processes through the system bus, and never reconnects to that bus.
   if (status.code() == kJobFailed && ::geteuid() != 0) {
     status = status.hint("if the system bus has restarted, run `systemctl --user daemon-reexec`");
   }
@@ -216,7 +216,7 @@ Status Bus::call(const Method& method) {
   while (true) {
     auto status = call_once(method);
     if (status.code() != kUnreachable) return status;
-    bus_ = sd_bus_close_unref(bus_);  // A connection that has dropped is dead for good.
+    bus_ = sd_bus_close_unref(bus_);  // A dropped connection cannot be reused.
     if (address_.kind != Address::kUsual) return error("cannot reach systemd: " + status.message());
     if (has_answered && std::chrono::steady_clock::now() < deadline) {
       for (int i = 0; i < kPausesBetweenTries; ++i) RAYENV_TRY(pause_());

@@ -1,4 +1,4 @@
-// systemd's manager, over D-Bus.
+// A D-Bus client for systemd's manager.
 #pragma once
 
 #include <functional>
@@ -15,19 +15,19 @@ namespace rayenv::cgroup {
 
 template <class Value>
 using Pairs = std::vector<std::pair<std::string, Value>>;
-// As D-Bus types: t, s, b, au, ay, as, a(st) and a(ss).
+// The alternatives have the D-Bus types t, s, b, au, ay, as, a(st) and a(ss).
 using Property =
     std::variant<uint64_t, std::string, bool, std::vector<uint32_t>, std::vector<uint8_t>,
                  std::vector<std::string>, Pairs<uint64_t>, Pairs<std::string>>;
 using Properties = std::map<std::string, Property>;
 
-// For one thread. It connects at the first call, and a call that a restart of the bus cuts off is
-// made again. An error has the code RAYENV_NOT_FOUND if systemd does not know the unit, or one of
-// the properties.
+// Not thread-safe. Connects at the first call, and retries a call that a restart of the bus
+// interrupts. An error has the code RAYENV_NOT_FOUND if systemd does not know the unit or a
+// property.
 class Bus {
  public:
-  // Which systemd to call. A call waits for a bus that restarts only at the usual address, which is
-  // the system bus for root and the user bus for others.
+  // Selects the systemd instance to call. The usual address is the system bus for root and the user
+  // bus for other users. Only calls to the usual address wait for a restarting bus.
   struct Address {
     enum Kind { kUsual, kSystemBus, kPrivateSocket };
 
@@ -39,15 +39,15 @@ class Bus {
     std::string socket;
   };
 
-  // `pause` is called during waits, and its failure ends them.
+  // `pause` is called during each wait. If `pause` fails, the wait ends with that error.
   explicit Bus(std::function<Status()> pause, Address address = Address::usual())
       : pause_(std::move(pause)), address_(std::move(address)) {}
   Bus(const Bus&) = delete;
   Bus& operator=(const Bus&) = delete;
   ~Bus();
 
-  // These two return when systemd's job is done; its reply means only that the job is queued. A
-  // start that had to be made again may return sooner.
+  // start_unit and stop_unit wait until systemd's job is done, since systemd's reply means only
+  // that the job is queued. A start that was retried may return sooner.
   Status start_unit(const std::string& unit, const Properties& properties);
   Status stop_unit(const std::string& unit);
   Status set_properties(const std::string& unit, const Properties& properties);
@@ -55,7 +55,7 @@ class Bus {
   Status reset_failed_unit(const std::string& unit);
   // `type` is the last word of the property's interface, such as "Unit" or "Scope".
   Result<std::string> unit_text(const std::string& unit, const std::string& type, const char* name);
-  // Whether a property that is a list has any item.
+  // Returns whether a list property has any item.
   Result<bool> unit_has_items(const std::string& unit, const std::string& type, const char* name);
   Result<uint64_t> manager_number(const char* name);
 
@@ -68,7 +68,8 @@ class Bus {
     Codec write;
     Codec read = {};
     bool is_job = false;
-    std::string properties_of = {};  // An object, for a call of its Properties and not the manager.
+    // The object whose property to read. Empty for a call of the manager.
+    std::string properties_of = {};
   };
 
   Status get(const std::string& unit, const std::string& type, const char* name, const Codec& read);
@@ -80,7 +81,7 @@ class Bus {
   const std::function<Status()> pause_;
   const Address address_;
   sd_bus* bus_ = nullptr;
-  std::map<std::string, std::string> results_;  // Of the jobs that have ended, by object path.
+  std::map<std::string, std::string> results_;  // The results of ended jobs, by object path.
 };
 
 }  // namespace rayenv::cgroup

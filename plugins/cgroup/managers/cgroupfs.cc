@@ -8,10 +8,10 @@
 namespace rayenv::cgroup {
 namespace {
 
-// One pass over a cgroup and those below it. True if they are gone.
+// Tries once to kill and remove a cgroup and the cgroups below it. Returns true if they are gone.
 Result<bool> kill_and_remove(const fs::path& folder) {
   if (::rmdir(folder.c_str()) == 0 || !is_present(folder)) return true;
-  // Only v2 has the first, from Linux 5.14. The second keeps forks from outrunning the kills.
+  // cgroup.kill needs v2 and Linux 5.14. Otherwise pids.max keeps forks from outrunning kills.
   if (!write_control(folder / "cgroup.kill", "1").ok())
     (void)write_control(folder / "pids.max", "0");
   kill_members(folder);
@@ -22,8 +22,9 @@ Result<bool> kill_and_remove(const fs::path& folder) {
   return system_error("cannot remove the cgroup " + folder.string(), number);
 }
 
-// Under --enable-resource-isolation Ray keeps the agent in ray-node_ID/system/leaf, and its workers
-// in ray-node_ID/user/workers. Gives ray-node_ID/user, which has the workers' limits.
+// Under --enable-resource-isolation Ray keeps the agent in ray-node_ID/system/leaf, and the workers
+// in ray-node_ID/user/workers. Returns ray-node_ID/user, which has the workers' limits, or nullopt
+// without resource isolation.
 std::optional<fs::path> ray_user_cgroup(const Hierarchy& hierarchy, const std::string& controller) {
   const auto own = hierarchy.node_cgroup(controller).value_or("/");
   const auto system = own.filename() == "leaf" ? own.parent_path() : own;
@@ -32,24 +33,24 @@ std::optional<fs::path> ray_user_cgroup(const Hierarchy& hierarchy, const std::s
   return node / "user";
 }
 
-// What the plans of one manager share.
+// The state that all plans of one manager share.
 struct NodeCgroup {
   Controllers controllers;
   NodeLeaf leaf;
   OomPolicy oom_policy;
 };
 
-// One folder on v2, and one for each hierarchy on v1.
+// A cgroup that is created directly: one folder on v2, and one folder for each hierarchy on v1.
 class Folders final : public Plan {
  public:
   Folders(const Hierarchy& hierarchy, NodeCgroup& node, const PlanRequest& request)
       : hierarchy_(hierarchy),
         node_(node),
-        caps_memory_(request.reach.memory.has_value()),
-        needed_(controllers_of(request.reach, hierarchy.unified())) {
+        caps_memory_(request.possible_limits.memory.has_value()),
+        needed_(controllers_of(request.possible_limits, hierarchy.unified())) {
     group_.unified = hierarchy.unified();
     auto wanted = needed_;
-    // These are left out where they cannot be had.
+    // These controllers serve for accounting, and are skipped if they are unavailable.
     if (request.counts_use) append(wanted, {"pids", "cpu", "memory"});
     if (request.counts_use && !group_.unified) wanted.emplace_back("cpuacct");
     for (const auto& controller : wanted) {
@@ -69,14 +70,15 @@ class Folders final : public Plan {
 
   std::string place() const override {
     auto folders = distinct_folders();
-    for (const auto& twin : hierarchy_.twins(group_.name)) {
-      if (!contains(folders, twin)) folders.push_back(twin);
+    for (const auto& folder : hierarchy_.v1_folders(group_.name)) {
+      if (!contains(folders, folder)) folders.push_back(folder);
     }
     return join(folders, "\n");
   }
 
   Result<Group> make(const Limits& limits, pid_t pid, const Pause& pause) override {
-    // Before the node's processes are moved. A lack of access is the first cause to report.
+    // Check the OOM policy before the node's processes are moved. If the cgroup cannot be created,
+    // skip the check, so that the lack of access is the error that is reported.
     if (caps_memory_ && make_cgroup(group_.folder("memory")).ok()) {
       RAYENV_TRY(allows_memory_limit(pause));
     }
@@ -103,9 +105,10 @@ class Folders final : public Plan {
     return group_;
   }
 
-  // When systemd starts or stops using a controller for the node's unit or its slice, it moves all
-  // of the unit's processes in that hierarchy, and removes the folders that this empties. And a
-  // container runtime takes one path for all hierarchies, where ours may differ.
+  // Processes can leave the cgroup in two ways. When systemd starts or stops using a controller for
+  // the node's unit or slice, systemd moves all of the unit's processes in that hierarchy and
+  // removes the emptied folders. And a container runtime uses one path for all hierarchies, while
+  // the worker's path may differ between hierarchies.
   Status gather(const Group& group, const Limits& limits, pid_t pid) override {
     if (group_.unified) return {};
     if (group_.folders.contains("cpu")) node_.leaf.fill(hierarchy_, cpu_parent_);
@@ -125,12 +128,12 @@ class Folders final : public Plan {
     return {};
   }
 
-  // The workers' cgroups keep their own weights, and the cgroup beside them gets the node's.
+  // The workers' cgroups keep their own weights, and their sibling cgroup gets the node's weight.
   void set_shares(const Group& /*group*/, const Shares& shares) override {
     if (!group_.folders.contains("cpu")) return;
     const bool is_isolated = cpu_parent_ == ray_user_cgroup(hierarchy_, "cpu");
     (void)Group::at(hierarchy_, cpu_parent_ / (is_isolated ? "workers" : kNodeLeaf))
-        .enforce({.cpu_weight = std::min(shares.node_cpu_weight, kMostWeight)}, {});
+        .enforce({.cpu_weight = std::min(shares.node_cpu_weight, kMaxWeight)}, {});
   }
 
   Status allows_memory_limit(const Pause& pause) override {
@@ -151,12 +154,13 @@ class Folders final : public Plan {
     }
     if (group_.unified) {
       const bool needed = contains(needed_, controller);
-      // cpu.stat is there without its controller.
+      // cpu.stat exists even without the cpu controller.
       if (controller == "cpu" && !needed) return {};
       RAYENV_ASSIGN(done, node_.controllers.enable(hierarchy_, group_.name.parent_path(),
                                                    controller, needed));
       if (!done) group_.untried.push_back(controller);
-    } else if (controller == "cpuset") {  // It refuses processes until it has both.
+    } else if (controller == "cpuset") {
+      // A v1 cpuset refuses processes until both of these files are set.
       for (const char* file : {"cpuset.cpus", "cpuset.mems"}) {
         RAYENV_TRY(write_control(folder / file, read_control(folder.parent_path() / file)));
       }

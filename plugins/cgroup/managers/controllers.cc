@@ -5,19 +5,19 @@
 namespace rayenv::cgroup {
 namespace {
 
-constexpr const char* kSwitches = "cgroup.subtree_control";
+constexpr const char* kSubtreeControl = "cgroup.subtree_control";
 
-// Only the true root, which has no cgroup.type, may keep its processes. Elsewhere "+cpu" would
-// succeed with them in place, and leave a cgroup whose children refuse all processes.
+// Only the real root cgroup, which has no cgroup.type, may keep its processes. In any other cgroup
+// with processes, writing "+cpu" would succeed, but the children would then refuse all processes.
 bool must_be_empty(const fs::path& folder) { return is_present(folder / "cgroup.type"); }
 
-// The folders in which the controller has to be switched on, from the top down.
+// Returns the folders in which the controller has to be enabled, from the top down.
 Result<std::vector<fs::path>> chain(const Hierarchy& hierarchy, fs::path cgroup,
                                     const std::string& controller, bool climb) {
   std::vector<fs::path> folders;
   while (true) {
     const auto folder = hierarchy.folder(cgroup, controller);
-    if (!folder.ok() || ::access((*folder / kSwitches).c_str(), W_OK) != 0) break;
+    if (!folder.ok() || ::access((*folder / kSubtreeControl).c_str(), W_OK) != 0) break;
     if (!folders.empty() && must_be_empty(*folder) && !members(*folder).empty()) break;
     folders.insert(folders.begin(), *folder);
     if (lists(*folder / "cgroup.controllers", controller)) return folders;
@@ -28,14 +28,14 @@ Result<std::vector<fs::path>> chain(const Hierarchy& hierarchy, fs::path cgroup,
       .hint(kAccessHint);
 }
 
-// At each reload systemd switches off what it did not switch on, unless the unit is delegated. The
-// kernel refuses that while a child passes the controller on, as this empty one does. systemd
-// removes it with the unit.
+// At each reload systemd disables the controllers that it did not enable, unless the unit is
+// delegated. The kernel refuses that while a child cgroup also enables the controller, so this
+// function creates such a child, with no processes. systemd removes the child with the unit.
 void pin(const fs::path& folder, const std::string& controller) {
   if (!contains({".service", ".scope"}, folder.extension().native())) return;
   const auto child = folder / "rayenv-pin";
-  if (!lists(child / kSwitches, controller) && make_cgroup(child).ok()) {
-    (void)write_control(child / kSwitches, "+" + controller);
+  if (!lists(child / kSubtreeControl, controller) && make_cgroup(child).ok()) {
+    (void)write_control(child / kSubtreeControl, "+" + controller);
   }
 }
 
@@ -45,12 +45,12 @@ Result<bool> Controllers::enable(const Hierarchy& hierarchy, const fs::path& cgr
                                  const std::string& controller, bool needed) {
   const std::lock_guard lock(mutex_);
   RAYENV_ASSIGN(folder, hierarchy.folder(cgroup, controller));
-  if (!lists(folder / kSwitches, controller)) {
+  if (!lists(folder / kSubtreeControl, controller)) {
     RAYENV_ASSIGN(folders, chain(hierarchy, cgroup, controller, needed));
     if (must_be_empty(folder)) RAYENV_TRY(node_.started ? vacate(folder) : check_members(folder));
     if (!node_.started) return false;
     for (const auto& level : folders) {
-      RAYENV_TRY(write_control(level / kSwitches, "+" + controller).hint(kAccessHint));
+      RAYENV_TRY(write_control(level / kSubtreeControl, "+" + controller).hint(kAccessHint));
     }
   }
   if (node_.started) pin(folder, controller);

@@ -1,4 +1,4 @@
-// Switches on v2 controllers for the children of the node's cgroup.
+// Enables v2 controllers for the children of the node's cgroup.
 #pragma once
 
 #include <mutex>
@@ -13,8 +13,9 @@ class Controllers {
   Controllers(NodeProcesses node, bool move_others)
       : node_(std::move(node)), move_others_(move_others) {}
 
-  // If `needed`, it also asks the ancestors that lack it. Before the node has started nothing may
-  // be changed, so then it only looks for obstacles, and gives false if it would have had to act.
+  // Enables the controller for the children of `cgroup` and, if `needed`, in ancestors that lack
+  // the controller. Nothing may change before the node has started, so until then this method only
+  // checks for obstacles, and returns false if a change would be necessary.
   Result<bool> enable(const Hierarchy& hierarchy, const fs::path& cgroup,
                       const std::string& controller, bool needed);
 
@@ -24,7 +25,7 @@ class Controllers {
 
   const NodeProcesses node_;
   const bool move_others_;
-  std::mutex mutex_;  // One change at a time.
+  std::mutex mutex_;  // Serializes changes.
 };
 
 }  // namespace rayenv::cgroup

@@ -6,7 +6,7 @@
 namespace rayenv::cgroup {
 namespace {
 
-// The PID in a name that ends in rayenv-NODE-trial-PID-NUMBER. A slice's name has '_' for '-'.
+// Returns PID from a name that ends in rayenv-NODE-trial-PID-NUMBER. Slice names use '_' for '-'.
 Amount owner_of_trial(std::string name) {
   std::ranges::replace(name, '_', '-');
   const auto words = split(name, '-');
@@ -25,7 +25,7 @@ Managers::Managers(Result<Hierarchy> hierarchy, std::string wanted, std::string 
   managers_["systemd"] = make_systemd_manager(*managers_["cgroupfs"], node_name_);
 }
 
-Result<Managers::Choice> Managers::choose(const Limits& reach, const std::string& what,
+Result<Managers::Choice> Managers::choose(const Limits& possible_limits, const std::string& what,
                                           const Pause& pause) {
   remove_dead_trials(pause);
   rayenv_code code = RAYENV_FAILED;
@@ -35,18 +35,19 @@ Result<Managers::Choice> Managers::choose(const Limits& reach, const std::string
   if (!hierarchy_.ok()) {
     causes.push_back(hierarchy_.status().message());
   } else if (wanted_ != "cgroupfs" && systemd_runs()) {
-    const auto tried = trial("systemd", reach, pause);
+    const auto tried = trial("systemd", possible_limits, pause);
     if (tried.ok()) return Choice{"systemd", *tried};
     causes.push_back("through systemd: " + tried.status().message());
     const bool escapes = tried.status().code() == kWouldEscape;
     if (escapes && wanted_ == "systemd") {
       warnings.push_back("using cgroupfs and not systemd: " + tried.status().message());
     }
-    // Root could write anywhere in systemd's tree. Another user can only where it is delegated.
+    // Root could write anywhere in systemd's tree, so root uses cgroupfs only to stay under the
+    // node's limits. Other users can write only where a cgroup is delegated to them.
     try_cgroupfs = escapes || (wanted_ == "auto" && ::geteuid() != 0);
   }
   if (try_cgroupfs) {
-    const auto tried = trial("cgroupfs", reach, pause);
+    const auto tried = trial("cgroupfs", possible_limits, pause);
     if (tried.ok()) {
       append(warnings, *tried);
       return Choice{"cgroupfs", warnings};
@@ -56,20 +57,21 @@ Result<Managers::Choice> Managers::choose(const Limits& reach, const std::string
   }
   RAYENV_TRY(pause());
   const auto rest = what + " on this node\n" + join(causes, "\n");
-  if (reach.binds()) return Status(code, "cannot enforce " + rest);
+  if (possible_limits.binds()) return Status(code, "cannot enforce " + rest);
   return Choice{kNoManager, {"workers run without " + rest}};
 }
 
-Result<Strings> Managers::trial(const std::string& manager, const Limits& reach,
+Result<Strings> Managers::trial(const std::string& manager, const Limits& possible_limits,
                                 const Pause& pause) {
   const auto name =
       node_name_ + "-trial-" + std::to_string(::getpid()) + "-" + std::to_string(++trials_);
-  RAYENV_ASSIGN(plan, managers_.at(manager)->plan(*hierarchy_, {name, reach, true}, pause));
+  RAYENV_ASSIGN(plan,
+                managers_.at(manager)->plan(*hierarchy_, {name, possible_limits, true}, pause));
   const auto place = plan->place();
-  const auto group = plan->make(reach, 0, pause);
-  auto warnings = group.ok() ? group->enforce(reach, {}) : group.status();
-  if (warnings.ok()) append(*warnings, idle_preferences(*group, reach));
-  // Even if the hook has been cancelled, since nothing else knows of this cgroup.
+  const auto group = plan->make(possible_limits, 0, pause);
+  auto warnings = group.ok() ? group->enforce(possible_limits, {}) : group.status();
+  if (warnings.ok()) append(*warnings, ineffective_preferences(*group, possible_limits));
+  // Remove the trial even if the hook has been cancelled, since nothing else knows of this cgroup.
   int pauses_left = 500;
   const auto removed = remove(manager, place, [&] {
     ::usleep(2000);
@@ -87,8 +89,8 @@ void Managers::remove_dead_trials(const Pause& pause) {
   }
 }
 
-// A trial is made in a slice, or where cgroupfs puts the workers, so the search goes only there. A
-// trial inside another node's unit goes with that unit.
+// A trial cgroup is in a slice, or where cgroupfs puts the workers, so only those cgroups are
+// searched. A trial cgroup inside another node's unit is removed with that unit.
 void Managers::remove_dead_trials_below(const fs::path& cgroup, const std::string& controller,
                                         const Pause& pause) {
   const auto workers = parent_for_workers(*hierarchy_, controller).value_or("/");
@@ -112,13 +114,15 @@ void Managers::remove_dead_trials_below(const fs::path& cgroup, const std::strin
 }
 
 Result<Managers::Planned> Managers::plan(const std::string& manager, const std::string& worker_id,
-                                         const Limits& reach, bool exists, const Pause& pause) {
+                                         const Limits& possible_limits, bool exists,
+                                         const Pause& pause) {
   RAYENV_TRY(hierarchy_.status());
-  const PlanRequest request{.name = node_name_ + "-" + worker_id, .reach = reach, .exists = exists};
+  const PlanRequest request{
+      .name = node_name_ + "-" + worker_id, .possible_limits = possible_limits, .exists = exists};
   auto made = managers_.at(manager)->plan(*hierarchy_, request, pause);
   // The node has been given a limit since the trial.
   if (made.status().code() == kWouldEscape)
-    return plan("cgroupfs", worker_id, reach, exists, pause);
+    return plan("cgroupfs", worker_id, possible_limits, exists, pause);
   RAYENV_TRY(made.status());
   return Planned{manager, std::move(*made)};
 }

@@ -1,4 +1,4 @@
-// Chooses between the managers.
+// Chooses between the systemd and cgroupfs managers.
 #pragma once
 
 #include <atomic>
@@ -7,7 +7,7 @@
 
 namespace rayenv::cgroup {
 
-// The name for workers that get no cgroup.
+// The manager name for workers that get no cgroup.
 inline constexpr const char* kNoManager = "none";
 
 class Managers {
@@ -25,22 +25,24 @@ class Managers {
   Managers(Result<Hierarchy> hierarchy, std::string wanted, std::string node_name,
            const NodeProcesses& node, bool move_other_processes);
 
-  // Finds a manager that enforces these limits, by making and removing an empty cgroup.
-  // Preferences alone need none. `what` names the limits in messages.
-  Result<Choice> choose(const Limits& reach, const std::string& what, const Pause& pause);
-  // `exists`: the worker's cgroup was made before the plugin restarted.
+  // Finds a manager that enforces the limits, by creating and removing a trial cgroup. If no
+  // manager works and all the limits are preferences, chooses kNoManager with a warning. `what`
+  // names the limits in messages.
+  Result<Choice> choose(const Limits& possible_limits, const std::string& what, const Pause& pause);
+  // `exists` is true if the worker's cgroup was created before the plugin restarted.
   Result<Planned> plan(const std::string& manager, const std::string& worker_id,
-                       const Limits& reach, bool exists, const Pause& pause);
+                       const Limits& possible_limits, bool exists, const Pause& pause);
   Status remove(const std::string& manager, const std::string& place, const Pause& pause);
   // Removes the trial cgroups of agents that were killed during a trial.
   void remove_dead_trials(const Pause& pause);
 
-  // For `rayenv doctor`: what works, or what does not and its fix.
+  // Checks for `rayenv doctor`. Each returns what works, or an error with the fix as its hint.
   Result<std::string> examine_bus(const Pause& pause) const;
   Result<std::string> examine_delegation(const Pause& pause);
 
  private:
-  Result<Strings> trial(const std::string& manager, const Limits& reach, const Pause& pause);
+  Result<Strings> trial(const std::string& manager, const Limits& possible_limits,
+                        const Pause& pause);
   void remove_dead_trials_below(const fs::path& cgroup, const std::string& controller,
                                 const Pause& pause);
 

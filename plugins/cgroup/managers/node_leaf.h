@@ -1,4 +1,4 @@
-// Keeps the node's own processes in one cgroup beside the workers', so that they have one weight.
+// Keeps the node's own processes in a cgroup beside the workers' cgroups, to share one CPU weight.
 #pragma once
 
 #include <mutex>
@@ -8,8 +8,9 @@
 
 namespace rayenv::cgroup {
 
-// For the cgroups that may hold both processes and children: any on v1, and the root on v2.
-// Elsewhere on v2, Controllers has made the same leaf, for good. Methods may run concurrently.
+// Handles the cgroups that may hold both processes and children: every cgroup on v1, and the root
+// on v2. For other v2 cgroups, Controllers creates the same leaf and never removes it. Methods may
+// run concurrently.
 class NodeLeaf {
  public:
   explicit NodeLeaf(NodeProcesses node) : node_(std::move(node)) {}
@@ -22,7 +23,7 @@ class NodeLeaf {
 
  private:
   const NodeProcesses node_;
-  std::mutex mutex_;  // One move at a time.
+  std::mutex mutex_;  // Serializes moves.
 };
 
 }  // namespace rayenv::cgroup

@@ -40,17 +40,19 @@ NodeLimits NodeLimits::find(const Hierarchy& hierarchy,
                             const std::function<bool(uint64_t)>& is_default) {
   const bool unified = hierarchy.unified();
   NodeLimits found;
-  // On v1 systemd moves a process in these hierarchies, and leaves it in its cpuset.
+  // On v1 systemd moves a process in these hierarchies, but not in the cpuset hierarchy.
   for (const auto& controller :
        unified ? Strings{"memory"} : Strings{"memory", "cpu", "pids", "blkio", "devices"}) {
     auto cgroup = hierarchy.node_cgroup(controller).value_or("/");
-    // Slurm's or Ray's, say. Its maker tracks processes by it, and may limit it at any time.
-    if (!is_unit(cgroup)) found.fences.push_back({cgroup, "the node runs in " + cgroup.string()});
+    // The creator of a cgroup that is not a unit, such as Slurm or Ray, tracks processes by that
+    // cgroup and may limit it at any time.
+    if (!is_unit(cgroup))
+      found.boundaries.push_back({cgroup, "the node runs in " + cgroup.string()});
     for (; cgroup.has_filename(); cgroup = cgroup.parent_path()) {
       const auto folder = hierarchy.folder(cgroup, controller);
       if (!folder.ok()) break;
       if (has_own_filter(*folder, controller, unified)) {
-        found.fences.push_back({cgroup, cgroup.string() + " filters devices or the network"});
+        found.boundaries.push_back({cgroup, cgroup.string() + " filters devices or the network"});
       }
       for (const auto& file : limit_files(controller, unified)) {
         const auto text = read_control(*folder / file);
@@ -59,7 +61,7 @@ NodeLimits NodeLimits::find(const Hierarchy& hierarchy,
             is_default(to_number(text).value_or(0))) {
           found.default_pids = to_number(text);
         } else {
-          found.fences.push_back({cgroup, cgroup.string() + " has " + file + " " + text});
+          found.boundaries.push_back({cgroup, cgroup.string() + " has " + file + " " + text});
         }
       }
     }

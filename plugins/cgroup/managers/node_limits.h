@@ -1,4 +1,4 @@
-// The limits that already bind the node, which its workers must stay under.
+// The limits that already apply to the node, which its workers must stay under.
 #pragma once
 
 #include <functional>
@@ -8,17 +8,17 @@
 namespace rayenv::cgroup {
 
 struct NodeLimits {
-  struct Fence {
+  struct Boundary {
     fs::path cgroup;
-    std::string cause;  // Completes "because".
+    std::string cause;  // The text that follows "because" in an error.
   };
 
-  // `is_default` tells a pids.max that systemd gives every unit from one that somebody chose.
+  // `is_default` returns whether a pids.max is systemd's default rather than a chosen limit.
   static NodeLimits find(const Hierarchy& hierarchy,
                          const std::function<bool(uint64_t)>& is_default);
 
-  std::vector<Fence> fences;  // Cgroups that no worker may leave.
-  Amount default_pids;        // If the node's own unit has it.
+  std::vector<Boundary> boundaries;  // Cgroups that no worker may leave.
+  Amount default_pids;  // The pids.max of the node's unit, if that is systemd's default.
 };
 
 }  // namespace rayenv::cgroup

@@ -10,13 +10,13 @@ struct NodeUnit {
   std::string oom_policy;
 };
 
-// The unit in which this systemd instance sees the agent. systemd resolves the name "self" from the
+// Returns the agent's unit in this systemd instance. systemd resolves the name "self" from the
 // caller's credentials, so this also works from a cgroup or PID namespace.
 Result<NodeUnit> ask_for_own_unit(Bus::Address address, const Pause& pause) {
   Bus bus(pause, std::move(address));
   const auto id = bus.unit_text("self", "Unit", "Id");
   if (id.status().code() != RAYENV_NOT_FOUND) RAYENV_TRY(id.status());
-  const auto name = id.value_or("");  // Empty in a cgroup that is no unit, such as a Slurm job's.
+  const auto name = id.value_or("");  // Empty outside any unit, as in a Slurm job's cgroup.
   const bool is_scope = name.ends_with(".scope");
   if (!is_scope && !name.ends_with(".service")) return NodeUnit{name, "continue"};
   const auto policy = bus.unit_text(name, is_scope ? "Scope" : "Service", "OOMPolicy");
@@ -38,7 +38,7 @@ Status check_own_unit(const Result<NodeUnit>& unit) {
       .hint("start the node in a unit with OOMPolicy=continue, or leave out the memory limit");
 }
 
-// The UID of the user manager whose cgroup holds `cgroup`, or "".
+// Returns the UID of the user manager whose cgroup contains `cgroup`, or "".
 std::string user_manager_above(const fs::path& cgroup) {
   constexpr std::string_view kPrefix = "user@";
   for (const auto& part : cgroup) {
@@ -60,7 +60,8 @@ Status OomPolicy::check(const Hierarchy& hierarchy, const Pause& pause) {
       is_root ? Bus::Address::of_socket("/run/systemd/private") : Bus::Address::of_system(), pause);
   if (is_root && !system_unit.ok())
     system_unit = ask_for_own_unit(Bus::Address::of_system(), pause);
-  // Another user can make cgroups only in a delegated unit, where the default policy is continue.
+  // Users other than root can create cgroups only in a delegated unit, whose default policy is
+  // continue. So for those users a policy that cannot be read is not an error.
   if (is_root || system_unit.ok()) RAYENV_TRY(check_own_unit(system_unit));
   const auto user = user_manager_above(hierarchy.node_cgroup("memory").value_or("/"));
   if (!user.empty()) {

@@ -3,8 +3,8 @@
 namespace rayenv::cgroup {
 namespace {
 
-// A cgroup's protection is a share of its parent's, up to the cgroup whose limit causes the
-// reclaim. Gives the ancestor that has none to share.
+// A cgroup's memory.low protection is a share of its parent's, up to the cgroup whose limit causes
+// the reclaim. Returns the first ancestor with no protection to share, or an empty path.
 fs::path unprotected_ancestor(fs::path folder) {
   while (folder = folder.parent_path(), is_present(folder / "memory.low")) {
     if (read_control(folder / "memory.max") != "max") break;
@@ -28,7 +28,7 @@ bool some_disk_has_weights(const Group& group) {
 
 }  // namespace
 
-Strings idle_preferences(const Group& group, const Limits& limits) {
+Strings ineffective_preferences(const Group& group, const Limits& limits) {
   Strings warnings;
   if (limits.memory_low.value_or(0) > 0 && !group.read("memory", "memory.low").empty()) {
     if (const auto ancestor = unprotected_ancestor(group.folder("memory")); !ancestor.empty()) {

@@ -10,8 +10,8 @@ namespace rayenv::cgroup {
 namespace {
 
 constexpr const char* kTopSlice = "-.slice";
-// A place has the unit's name on its first line, and then folders. This marks the folders of the
-// workers' slice, which goes with its last worker.
+// The text of Plan::place() has the unit's name on its first line, and then one folder on each
+// line. This prefix marks the folders of the workers' slice, which is removed with its last worker.
 constexpr std::string_view kSliceMark = "slice ";
 
 struct Slice {
@@ -19,12 +19,12 @@ struct Slice {
   fs::path cgroup;
 };
 
-// The deepest slice that limits the node. With none it is the top one, because memory_low has no
-// effect below a slice that has no protection of its own.
+// Returns the deepest slice that limits the node. If there is none, returns the top slice, because
+// memory_low has no effect below a slice that has no protection of its own.
 Result<Slice> choose_slice(const NodeLimits& node) {
   const auto top = manager_cgroup();
   auto slice = top;
-  for (const auto& [cgroup, cause] : node.fences) {
+  for (const auto& [cgroup, cause] : node.boundaries) {
     if (is_within(slice, cgroup)) continue;
     const auto is_slice = [](const fs::path& part) { return part.extension() == ".slice"; };
     if (!is_within(cgroup, slice) ||
@@ -43,7 +43,7 @@ Slice slice_below(const Slice& parent, std::string name) {
   return {name + ".slice", parent.cgroup / (name + ".slice")};
 }
 
-// A scope in `slice`. A trial is that slice itself, because a scope needs a process.
+// A worker's scope in `slice`. A trial uses the slice itself, because a scope needs a process.
 class Unit final : public Plan {
  public:
   Unit(const Hierarchy& hierarchy, WorkerSlices& slices, const PlanRequest& request, Slice slice,
@@ -60,11 +60,11 @@ class Unit final : public Plan {
   std::string place() const override {
     Strings lines{name_};
     if (cpuset_) lines.push_back(cpuset_->place());
-    append(lines, hierarchy_.twins(cgroup()));
+    append(lines, hierarchy_.v1_folders(cgroup()));
     if (is_trial()) return join(lines, "\n");
-    auto folders = hierarchy_.twins(slice_.cgroup);
+    auto folders = hierarchy_.v1_folders(slice_.cgroup);
     if (const auto folder = hierarchy_.folder(slice_.cgroup, ""); folder.ok()) {
-      folders.push_back(*folder);  // The only one on v2.
+      folders.push_back(*folder);  // On v2 this is the only folder.
     }
     for (const auto& folder : folders) lines.push_back(std::string(kSliceMark) + folder);
     return join(lines, "\n");
@@ -72,7 +72,7 @@ class Unit final : public Plan {
 
   Result<Group> make(const Limits& limits, pid_t pid, const Pause& pause) override {
     auto properties = properties_of(limits, {});
-    // Left out, TasksMax takes a default that the node itself may not have.
+    // If omitted, TasksMax takes a default limit that the node itself may not have.
     properties.try_emplace("TasksMax", node_pids_.value_or(UINT64_MAX));
     for (const char* name : {"CPUAccounting", "MemoryAccounting", "TasksAccounting"}) {
       properties[name] = true;
@@ -83,13 +83,14 @@ class Unit final : public Plan {
       // Lets the worker make cgroups below its own, as a container runtime does.
       properties["DelegateControllers"] = std::vector<std::string>();
       properties["PIDs"] = std::vector{static_cast<uint32_t>(pid)};
-      // The unit then stays as failed, with the reason, after its counters have gone.
+      // After an OOM kill the unit then stays in the failed state, which records the reason even
+      // though the cgroup's counters are gone.
       properties["OOMPolicy"] = std::string("kill");
     }
     RAYENV_TRY(slices_.start_in(slice_.name, [&] {
       Bus bus(pause);
       auto started = bus.start_unit(name_, properties);
-      // Scopes have had this property since systemd 253, and in late updates of 252.
+      // Scopes support OOMPolicy only from systemd 253 and late updates of 252.
       if (started.code() == RAYENV_NOT_FOUND && properties.erase("OOMPolicy") > 0) {
         started = bus.start_unit(name_, properties);
       }
@@ -166,19 +167,19 @@ class Systemd final : public Manager {
       return pids == default_pids_;
     });
     RAYENV_TRY(asked);
-    for (auto& fence : filters_.find(hierarchy, request.is_trial, pause)) {
-      node.fences.push_back(std::move(fence));
+    for (auto& boundary : filters_.find(hierarchy, request.is_trial, pause)) {
+      node.boundaries.push_back(std::move(boundary));
     }
     // A scope that exists stays where it is, whatever limits the node has gained since.
     RAYENV_ASSIGN(slice, choose_slice(request.exists ? NodeLimits() : node));
-    // logind has every user-*.slice stopped once it is empty, and a trial's would be named so.
+    // logind stops every empty user-*.slice, and a trial's slice would match that pattern here.
     if (request.is_trial && ::geteuid() == 0 && slice.name.starts_with("user"))
       slice = {kTopSlice, "/"};
     slice = slice_below(slice, request.is_trial ? request.name : node_name_);
     std::unique_ptr<Plan> cpuset;
-    if (!hierarchy.unified() && request.reach.cpuset) {
+    if (!hierarchy.unified() && request.possible_limits.cpuset) {
       const PlanRequest part{
-          request.name, {.cpuset = request.reach.cpuset}, request.is_trial, false};
+          request.name, {.cpuset = request.possible_limits.cpuset}, request.is_trial, false};
       RAYENV_ASSIGN(plan, cgroupfs_.plan(hierarchy, part, pause));
       cpuset = std::move(plan);
     }
@@ -205,7 +206,8 @@ class Systemd final : public Manager {
  private:
   static Status remove_unit(const std::string& unit, const Pause& pause) {
     Bus bus(pause);
-    // Stopping alone would give the worker's children 90 s. A scope that empties goes by itself.
+    // Kill first, since stopping alone would give the worker's children 90 s to exit. systemd
+    // removes an empty scope by itself.
     if (bus.kill_unit(unit).code() == RAYENV_NOT_FOUND) return {};
     auto status = bus.stop_unit(unit);
     if (status.ok()) status = bus.reset_failed_unit(unit);
@@ -222,10 +224,11 @@ class Systemd final : public Manager {
 }  // namespace
 
 bool systemd_runs() {
-  // systemd reads process ids in its own namespace, where ours could name any other process.
+  // systemd reads process ids in its own PID namespace. An id from another namespace could name an
+  // unrelated process there.
   if (!is_present("/run/systemd/system")) return false;
   if (trim(read_file("/proc/1/comm").value_or("systemd")) != "systemd") return false;
-  // From a cgroup namespace of our own, its cgroups are out of sight.
+  // If the agent has its own cgroup namespace, systemd's cgroups are not visible.
   return read_control("/proc/1/cgroup").find(":/..") == std::string::npos;
 }
 

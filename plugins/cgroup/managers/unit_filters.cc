@@ -15,7 +15,8 @@ Result<bool> ask_for_filter(const fs::path& unit, const Pause& pause) {
        {"DeviceAllow", "IPAddressDeny", "IPIngressFilterPath", "IPEgressFilterPath",
         "SocketBindDeny", "RestrictNetworkInterfaces", "BPFProgram"}) {
     auto has_items = bus.unit_has_items(unit, type, name);
-    if (has_items.status().code() == RAYENV_NOT_FOUND) continue;  // An older systemd.
+    // An older systemd lacks the property.
+    if (has_items.status().code() == RAYENV_NOT_FOUND) continue;
     if (!has_items.ok() || *has_items) return has_items;
   }
   return false;
@@ -23,13 +24,13 @@ Result<bool> ask_for_filter(const fs::path& unit, const Pause& pause) {
 
 }  // namespace
 
-std::vector<NodeLimits::Fence> UnitFilters::find(const Hierarchy& hierarchy, bool refresh,
-                                                 const Pause& pause) {
-  std::vector<NodeLimits::Fence> fences;
+std::vector<NodeLimits::Boundary> UnitFilters::find(const Hierarchy& hierarchy, bool refresh,
+                                                    const Pause& pause) {
+  std::vector<NodeLimits::Boundary> boundaries;
   const auto manager = manager_cgroup();
   auto cgroup = hierarchy.node_cgroup("memory").value_or("/");
   // A user manager cannot attach filters to its own units.
-  if (::geteuid() == 0 || !hierarchy.unified() || is_within(cgroup, manager)) return fences;
+  if (::geteuid() == 0 || !hierarchy.unified() || is_within(cgroup, manager)) return boundaries;
   for (; !is_within(manager, cgroup) && cgroup.has_filename(); cgroup = cgroup.parent_path()) {
     if (!contains({".service", ".scope", ".slice"}, cgroup.extension().native())) continue;
     const auto unit = cgroup.filename();
@@ -43,9 +44,9 @@ std::vector<NodeLimits::Fence> UnitFilters::find(const Hierarchy& hierarchy, boo
       if (answer.ok()) has_filter_[unit] = *answer;
     }
     if (has_filter_[unit])
-      fences.push_back({cgroup, cgroup.string() + " filters devices or the network"});
+      boundaries.push_back({cgroup, cgroup.string() + " filters devices or the network"});
   }
-  return fences;
+  return boundaries;
 }
 
 }  // namespace rayenv::cgroup

@@ -1,4 +1,4 @@
-// Device and network filters on the node's units, for a user who cannot see them in the kernel.
+// Finds device and network filters on the node's units, for users other than root.
 #pragma once
 
 #include <mutex>
@@ -8,13 +8,14 @@
 
 namespace rayenv::cgroup {
 
-// On cgroup v2 a filter is a BPF program, and only root may list those. Any user may ask systemd
-// for the settings from which it builds them. Methods may run concurrently.
+// On cgroup v2 a filter is a BPF program, and only root may list BPF programs. Any user may ask
+// systemd for the settings from which systemd builds the programs. Methods may run concurrently.
 class UnitFilters {
  public:
-  // The units around the node that have a filter, and that a worker under the user manager would
-  // leave. systemd is asked once for each unit, and again if `refresh` is set.
-  std::vector<NodeLimits::Fence> find(const Hierarchy& hierarchy, bool refresh, const Pause& pause);
+  // Returns the units that contain the node, have a filter, and would not contain a worker under
+  // the user manager. systemd is asked once for each unit, and again if `refresh` is set.
+  std::vector<NodeLimits::Boundary> find(const Hierarchy& hierarchy, bool refresh,
+                                         const Pause& pause);
 
  private:
   std::mutex mutex_;                        // Guards has_filter_.

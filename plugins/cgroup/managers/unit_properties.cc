@@ -5,7 +5,7 @@ namespace {
 
 constexpr uint64_t kUnset = UINT64_MAX;
 
-// systemd reads the numbers from a path of this form, so that no text of the user's is in the unit.
+// systemd parses the device numbers from such a path, so the unit needs no user-supplied text.
 std::string path_of(const DeviceNumber& number, bool is_block) {
   return (is_block ? "/dev/block/" : "/dev/char/") + number.text();
 }

@@ -1,4 +1,4 @@
-// Limits as the properties of a systemd unit.
+// Translates limits to the properties of a systemd unit.
 #pragma once
 
 #include "kernel/limits.h"
@@ -6,7 +6,7 @@
 
 namespace rayenv::cgroup {
 
-// Those that differ from `before`.
+// Returns the properties whose values differ between `limits` and `before`.
 Properties properties_of(const Limits& limits, const Limits& before);
 
 }  // namespace rayenv::cgroup

@@ -6,11 +6,11 @@
 namespace rayenv::cgroup {
 namespace {
 
-// On the scale of cgroup v2, for either version.
+// Returns the cgroup's CPU weight on the scale of v2, for either cgroup version.
 double cpu_weight_in(const fs::path& folder, bool unified) {
   const auto number = to_number(read_control(folder / (unified ? "cpu.weight" : "cpu.shares")));
-  if (!number) return kUsualWeight;
-  return static_cast<double>(*number) * (unified ? 1 : kUsualWeight / 1024.0);
+  if (!number) return kDefaultWeight;
+  return static_cast<double>(*number) * (unified ? 1 : kDefaultWeight / 1024.0);
 }
 
 }  // namespace
@@ -51,19 +51,21 @@ void WorkerSlices::set_shares(const Hierarchy& hierarchy, const fs::path& slice,
   if (unified) limits.memory_low = shares.workers_memory_low;
   if (!is_within(node, parent)) {
     limits.cpu = quota_beside(hierarchy.folder(node, "cpu").value_or(""), shares);
-  } else if (node != parent) {  // In the parent itself, each thread of the node weighs one CPU.
+  } else if (node != parent) {
+    // A node directly in `parent` needs no scaling: each of its threads weighs as much as one CPU.
     const auto sibling = hierarchy.folder(parent / *node.lexically_relative(parent).begin(), "cpu");
     weight *=
         cpu_weight_in(sibling.value_or(""), unified) / static_cast<double>(shares.node_cpu_weight);
   }
-  limits.cpu_weight = weight_of_cpus(weight / kUsualWeight);
+  limits.cpu_weight = weight_of_cpus(weight / kDefaultWeight);
   // The second argument lifts a quota that is no longer needed.
   (void)Group::at(hierarchy, slice).enforce(limits, {.cpu = 1});
 }
 
-// For a node that runs outside its user manager, as in a login session. The workers' side and the
-// node's side then have equal weights, which the user cannot change. Where half of the cores is
-// less than the node's share, a quota keeps the workers off the cores that the node has work for.
+// Returns the workers' CPU quota for a node that runs outside its user manager, as in a login
+// session. The workers and the node then have equal weights, which the user cannot change. If the
+// node is entitled to more than half of the cores and has work for them, the quota leaves those
+// cores free. Otherwise returns nullopt.
 Amount WorkerSlices::quota_beside(const fs::path& node_folder, const Shares& shares) {
   if (node_folder.empty() || shares.node_cpu_weight <= shares.workers_cpu_weight) return {};
   const std::lock_guard lock(sample_mutex_);
@@ -71,7 +73,7 @@ Amount WorkerSlices::quota_beside(const fs::path& node_folder, const Shares& sha
     node_runnable_threads_ = runnable_threads(node_folder);
     sampled_ = now;
   }
-  const uint64_t cores = 100 * affinity_of(::getpid()).size();  // In hundredths, as a quota is.
+  const uint64_t cores = 100 * affinity_of(::getpid()).size();  // In hundredths, like a quota.
   const auto node_share =
       cores * shares.node_cpu_weight / (shares.node_cpu_weight + shares.workers_cpu_weight);
   const auto needed = std::min<uint64_t>(100 * node_runnable_threads_, node_share);

@@ -5,15 +5,15 @@
 
 namespace rayenv::cgroup {
 
-bool Cores::claim(const std::string& worker, size_t count, const CpuSet& liked) {
+bool Cores::claim(const std::string& worker, size_t count, const CpuSet& preferred) {
   const std::lock_guard lock(mutex_);
   std::erase_if(owners_, [&](const auto& core) { return core.second == worker; });
-  // From the top, since the first core tends to serve the most interrupts.
+  // Start at the highest core, since the first core tends to serve the most interrupts.
   std::vector<unsigned> free(all_.rbegin(), all_.rend());
   std::erase_if(free, [&](unsigned core) { return owners_.contains(core); });
   if (free.size() < count) return false;
   std::stable_partition(free.begin(), free.end(),
-                        [&](unsigned core) { return liked.contains(core); });
+                        [&](unsigned core) { return preferred.contains(core); });
   for (size_t i = 0; i < count; ++i) owners_[free[i]] = worker;
   return true;
 }

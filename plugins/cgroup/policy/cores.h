@@ -1,4 +1,4 @@
-// Hands out cores, for use_cpuset.
+// Assigns exclusive cores to workers, for the option use_cpuset.
 #pragma once
 
 #include <map>
@@ -12,11 +12,11 @@ class Cores {
  public:
   explicit Cores(CpuSet all) : all_(std::move(all)) {}
 
-  // Gives the worker `count` cores in place of those that it has, from `liked` if it can. False if
-  // too few are free, and then it has none.
-  bool claim(const std::string& worker, size_t count, const CpuSet& liked = {});
+  // Replaces the worker's cores with `count` cores, taken from `preferred` where possible. Returns
+  // false if too few cores are free, and the worker then owns none.
+  bool claim(const std::string& worker, size_t count, const CpuSet& preferred = {});
   void release(const std::string& worker) { claim(worker, 0); }
-  // Its own cores, or else those that nobody owns, or else all.
+  // Returns the worker's own cores, or else the cores that no worker owns, or else all cores.
   CpuSet of(const std::string& worker) const;
   const CpuSet& all() const { return all_; }
 

@@ -9,7 +9,7 @@ class Sources {
  public:
   explicit Sources(Value options) : options_(std::move(options)) {}
 
-  // The variable if it is set, and otherwise the option.
+  // Returns the environment variable if it is set, and otherwise the option.
   Value get(const std::string& option, const char* variable) {
     const char* text = std::getenv(variable);
     if (text == nullptr || trim(text).empty()) return options_[option];
@@ -21,7 +21,7 @@ class Sources {
   Json variables_ = Json::object();
 };
 
-// Nothing for "auto".
+// Returns nullopt for "auto" or a missing value.
 Result<std::optional<bool>> read_switch(const Value& value) {
   using Switch = std::optional<bool>;
   if (!value.present()) return Switch();

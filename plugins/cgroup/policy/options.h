@@ -1,4 +1,4 @@
-// The operator's settings: the plugin's options, and the RAY_CGROUP_* variables, which win.
+// The operator's settings: the plugin's options, and the RAY_CGROUP_* variables that override them.
 #pragma once
 
 #include <rayenv/value.hpp>

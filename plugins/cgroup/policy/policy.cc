@@ -26,7 +26,7 @@ Limits from_grant(const ResourceControl& control, const Grant& grant) {
 }
 
 void bound(Limits& limits, Limits ceiling) {
-  // A cap of its own means no swap, which is less than any ceiling.
+  // A memory cap without memory_swap means no swap, which the swap ceiling must not raise.
   if (limits.memory && !limits.memory_swap) ceiling.memory_swap.reset();
   for (const auto& key : kAmountKeys) {
     auto& amount = limits.*key.member;
@@ -83,7 +83,7 @@ Decision Policy::decide(const Request& request, const Grant& grant) const {
   const auto& asked = request.limits;
   const auto granted = from_grant(request.control, grant);
   auto limits = defaults.limits;
-  // A default must not hold a worker below what it has been given.
+  // A default must not limit a worker to less than it was granted or asked for.
   if (granted.cpu_weight) limits.cpu.reset();
   if (granted.memory || granted.memory_low || asked.memory) {
     limits.memory = limits.memory_high = limits.memory_low = Amount();
@@ -111,12 +111,12 @@ Decision Policy::decide(const Request& request, const Grant& grant) const {
     decision.cpu_weight = *limits.cpu_weight;
   } else if (grant.cpus > 0) {
     decision.cpu_weight =
-        std::min(weight_of_cpus(grant.cpus), ceiling.cpu_weight.value_or(kMostWeight));
+        std::min(weight_of_cpus(grant.cpus), ceiling.cpu_weight.value_or(kMaxWeight));
   }
   return decision;
 }
 
-Limits Policy::reach(const Request& request) const {
+Limits Policy::possible_limits(const Request& request) const {
   auto limits = decide(request, {}).limits;
   limits.overlay(decide(request, {1, 1024.0 * kMebibyte}).limits);
   return limits;

@@ -23,7 +23,7 @@ struct Request {
   ResourceControl control = {};
 };
 
-// 0: not asked for.
+// The resources of a lease. 0 means that the resource was not requested.
 struct Grant {
   bool operator==(const Grant&) const = default;
 
@@ -33,21 +33,22 @@ struct Grant {
 
 struct Decision {
   Limits limits;
-  std::string memory_source;  // Where limits.memory is from, in words for the driver.
+  std::string memory_source;  // The origin of limits.memory, worded for the driver's messages.
   size_t whole_cpus = 0;      // How many CPUs the job asked for, if that is a whole number.
-  // The weight that the kernel gets. Unless the limits name one it follows the grant, so that a job
-  // without resource_control keeps its share beside a job with it.
-  uint64_t cpu_weight = kUsualWeight;
+  // The CPU weight to write to the kernel. Unless the limits name a weight, it follows the grant,
+  // so that a job without resource_control keeps its share beside a job with resource_control.
+  uint64_t cpu_weight = kDefaultWeight;
 };
 
 struct Policy {
-  // Fails if a limit passes its ceiling. `field` is its name in the message.
+  // Fails if a limit exceeds its ceiling. `field` names the limits in the error message.
   Status check(const Limits& limits, const std::string& field) const;
-  // The job's `cgroup` wins over the grant, and the grant over the default. The ceiling bounds all.
+  // The job's `cgroup` field overrides the grant, and the grant overrides the default. The ceiling
+  // bounds the result.
   Decision decide(const Request& request, const Grant& grant) const;
-  // Has every kind of limit that some grant would bring.
-  Limits reach(const Request& request) const;
-  // Whether one grant can bring a lower memory or memory_high than another.
+  // Returns every kind of limit that some grant could bring, with amounts from a made-up grant.
+  Limits possible_limits(const Request& request) const;
+  // Returns whether one grant can bring a lower memory or memory_high than another grant.
   bool cap_varies(const Request& request) const;
 
   Request defaults;

@@ -4,11 +4,11 @@ namespace rayenv::cgroup {
 namespace {
 
 constexpr const char* kUnitHint = R"(a plain number is bytes; add a unit, as in "512Mi")";
-constexpr uint64_t kLeastRate = 1024;
-constexpr size_t kMostDevices = 256;
+constexpr uint64_t kMinRate = 1024;
+constexpr size_t kMaxDevices = 256;
 
 Status check_keys(const Value& field) {
-  // What the kernel, systemd and Docker call them.
+  // Maps the names that the kernel, systemd and Docker use to the field's keys, for a hint.
   const std::map<std::string, std::string> kOtherNames{{"mem", "memory"},
                                                        {"cpu_max", "cpu"},
                                                        {"cpu_quota", "cpu"},
@@ -78,7 +78,7 @@ Result<Rates> read_rates(const Value& value) {
   }
   Rates rates;
   for (const auto& path : value.keys().value_or({})) {
-    RAYENV_ASSIGN(rate, read_size(value[path], kLeastRate));
+    RAYENV_ASSIGN(rate, read_size(value[path], kMinRate));
     const auto disk = find_disk(path);
     if (!disk.ok()) return disk.status().context(value.path());
     if (rates.try_emplace(*disk, rate).first->second != rate) {
@@ -91,8 +91,8 @@ Result<Rates> read_rates(const Value& value) {
 
 Result<Devices> read_devices(const Value& value) {
   RAYENV_ASSIGN(entries, value.strings());
-  if (entries.size() > kMostDevices) {
-    return error(value.path() + " may list at most " + std::to_string(kMostDevices) + " devices");
+  if (entries.size() > kMaxDevices) {
+    return error(value.path() + " may list at most " + std::to_string(kMaxDevices) + " devices");
   }
   Devices devices;
   for (const auto& entry : entries) {

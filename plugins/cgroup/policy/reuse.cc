@@ -3,8 +3,8 @@
 namespace rayenv::cgroup {
 
 constexpr uint64_t kUsualGrowthBytes = 16 * kMebibyte;
-constexpr int kMostOnSuspicion = 3;
-constexpr size_t kMostKinds = 4096;
+constexpr int kMaxEarlyReplacements = 3;
+constexpr size_t kMaxKinds = 4096;
 
 void Reuse::note_cap(const std::string& kind, uint64_t cap_bytes) {
   const std::lock_guard lock(mutex_);
@@ -16,7 +16,7 @@ bool Reuse::must_replace(const std::string& kind, uint64_t held_bytes, uint64_t 
   const std::lock_guard lock(mutex_);
   auto& history = history_of(kind);
   if (held_bytes + kHeadroomBytes > history.lowest_cap) return true;
-  if (held_bytes <= fresh_bytes + kUsualGrowthBytes || history.replaced == kMostOnSuspicion) {
+  if (held_bytes <= fresh_bytes + kUsualGrowthBytes || history.replaced == kMaxEarlyReplacements) {
     return false;
   }
   ++history.replaced;
@@ -24,8 +24,8 @@ bool Reuse::must_replace(const std::string& kind, uint64_t held_bytes, uint64_t 
 }
 
 Reuse::History& Reuse::history_of(const std::string& kind) {
-  // Forgetting only costs a few starts.
-  if (kinds_.size() >= kMostKinds && !kinds_.contains(kind)) kinds_.clear();
+  // Dropping the history costs only a few extra worker starts.
+  if (kinds_.size() >= kMaxKinds && !kinds_.contains(kind)) kinds_.clear();
   return kinds_[kind];
 }
 

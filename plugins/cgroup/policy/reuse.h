@@ -8,15 +8,15 @@
 
 namespace rayenv::cgroup {
 
-// A cap this close to what a worker holds would kill it before its task began.
+// A cap within this distance of a worker's memory use would kill the worker before its task began.
 inline constexpr uint64_t kHeadroomBytes = 4 * kMebibyte;
 
-// Ray shows a worker its next grant only with the task, and a worker that exits then costs the
-// task a try. So the choice is made when the task before ends, with the next grant unknown.
+// A worker learns its next grant only with the next task, and exiting at that point would cost the
+// task a retry. So the decision is made when the previous task ends, with the next grant unknown.
 //
-// A worker that has grown is replaced. But where all of a kind grow, as when each task imports a
-// large library, that would cost a start for every task. So after a few, a worker is kept while it
-// would fit the lowest cap that its kind has had.
+// A worker whose memory has grown is replaced. But if all workers of a kind grow, as when each task
+// imports a large library, that would cost a start for every task. So after a few replacements, a
+// worker is kept as long as it fits under the lowest cap that its kind has had.
 class Reuse {
  public:
   // `kind` is equal for the workers that may take each other's tasks.
@@ -29,7 +29,7 @@ class Reuse {
     uint64_t lowest_cap = UINT64_MAX;
   };
 
-  History& history_of(const std::string& kind);  // Needs mutex_.
+  History& history_of(const std::string& kind);  // The caller must hold mutex_.
 
   std::mutex mutex_;  // Guards kinds_.
   std::map<std::string, History> kinds_;

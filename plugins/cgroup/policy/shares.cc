@@ -24,7 +24,7 @@ Shares ShareTable::update(const std::string& worker_id, const Claim& claim) {
   // What Ray reserves for its own processes under --enable-resource-isolation (2.61).
   const double rays_own_cpus = std::clamp(node_cpus_ * 0.05, 1.0, 3.0);
   shares.node_cpu_weight = static_cast<uint64_t>(
-      std::round(std::max(node_cpus_ - busy_cpus, rays_own_cpus) * kUsualWeight));
+      std::round(std::max(node_cpus_ - busy_cpus, rays_own_cpus) * kDefaultWeight));
   return shares;
 }
 
@@ -34,7 +34,8 @@ void ShareTable::remove(const std::string& worker_id) {
 }
 
 uint64_t weight_of_cpus(double cpus) {
-  return static_cast<uint64_t>(std::clamp<double>(std::round(cpus * kUsualWeight), 1, kMostWeight));
+  return static_cast<uint64_t>(
+      std::clamp<double>(std::round(cpus * kDefaultWeight), 1, kMaxWeight));
 }
 
 }  // namespace rayenv::cgroup

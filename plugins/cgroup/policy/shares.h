@@ -8,25 +8,25 @@
 
 namespace rayenv::cgroup {
 
-// What one worker with a cgroup counts for.
+// One worker's contribution to the shares.
 struct Claim {
   double granted_cpus = 0;
-  uint64_t cpu_weight = kUsualWeight;
+  uint64_t cpu_weight = kDefaultWeight;
   uint64_t memory_low = 0;
-  uint64_t io_weight = kUsualWeight;
+  uint64_t io_weight = kDefaultWeight;
   bool is_busy = true;
 };
 
-// CPU weights are on the workers' scale, where one CPU is kUsualWeight, and may pass kMostWeight.
+// CPU weights use the workers' scale, where one CPU is kDefaultWeight, and may exceed kMaxWeight.
 struct Shares {
-  uint64_t workers_cpu_weight = 0;  // Of all workers that have a cgroup, together.
-  uint64_t node_cpu_weight = 0;     // Of Ray's own processes and the workers with no cgroup.
+  uint64_t workers_cpu_weight = 0;  // The total for the workers that have a cgroup.
+  uint64_t node_cpu_weight = 0;     // For Ray's own processes and the workers with no cgroup.
   uint64_t workers_memory_low = 0;
   uint64_t workers_io_weight = 0;
 };
 
-// The kernel compares a cgroup's weight with those of its siblings. Ray's own processes and all
-// workers with no cgroup are in one sibling, which therefore has to weigh as much as their CPUs.
+// The kernel compares a cgroup's weight with the weights of its siblings. Ray's own processes and
+// all workers with no cgroup are in one sibling, whose weight therefore has to match their CPUs.
 // Those workers report no grants, so the sibling gets every CPU that no busy worker in this table
 // holds. Idle workers are left out because Ray does not tell a worker that its lease has ended.
 // Methods may run concurrently.
@@ -45,7 +45,7 @@ class ShareTable {
   std::map<std::string, Claim> claims_;
 };
 
-// The weight that an amount of CPUs is worth, within the kernel's range.
+// Returns the weight for an amount of CPUs, clamped to the kernel's range.
 uint64_t weight_of_cpus(double cpus);
 
 }  // namespace rayenv::cgroup

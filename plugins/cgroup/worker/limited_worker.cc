@@ -5,10 +5,11 @@
 namespace rayenv::cgroup {
 namespace {
 
-// A worker that has just been busy is likely to be so again. This outlasts one inspection.
+// How long a worker counts as busy after its last activity, since it is likely to be busy again.
+// This is longer than the interval between inspections.
 constexpr auto kStaysBusy = std::chrono::seconds(3);
 
-// Past either, a worker gets no further.
+// Returns the lower of memory and memory_high. A worker makes no progress beyond either limit.
 uint64_t lowest_cap(const Limits& limits) {
   return std::min(limits.memory.value_or(UINT64_MAX), limits.memory_high.value_or(UINT64_MAX));
 }
@@ -30,11 +31,11 @@ LimitedWorker::~LimitedWorker() {
 }
 
 uint32_t LimitedWorker::follows() const {
-  const auto reach = shared_.policy.reach(request_);
+  const auto possible_limits = shared_.policy.possible_limits(request_);
   const bool tasks = shared_.policy.cap_varies(request_) ||
                      (uses_cores() && (request_.control.follows_cpu() || decision_.whole_cpus > 0));
   return (tasks ? RAYENV_FOLLOW_TASKS : 0) |
-         (reach.memory || reach.memory_high ? RAYENV_FOLLOW_PUTS : 0);
+         (possible_limits.memory || possible_limits.memory_high ? RAYENV_FOLLOW_PUTS : 0);
 }
 
 Status LimitedWorker::attach(pid_t pid, const HookServices& hook) {
@@ -46,7 +47,7 @@ Status LimitedWorker::attach(pid_t pid, const HookServices& hook) {
   RAYENV_TRY(group_.enforce(applied_, {}).status());
   // Before Linux 6.2 a move to another cpuset undoes the `taskset` that the node runs under.
   if (!applied_.cpuset && affinity_of(pid) != affinity) set_affinity(pid, affinity);
-  // A full disk must not stop the worker. Its children's puts then count against its cap.
+  // A full disk must not stop the worker. On failure, its children's puts count against its cap.
   if (follows_puts()) (void)child_puts_.create(group_);
   oom_.start(group_);
   pid_ = pid;
@@ -77,7 +78,7 @@ Status LimitedWorker::resume(pid_t pid, const std::string& saved, const HookServ
   group_ = group;
   const auto cap = lowest_cap(target());
   if (const auto held = current_memory_cap(group_); held && *held > cap) {
-    store_room_bytes_ = resumed_room_bytes_ = *held - cap;
+    object_store_room_bytes_ = resumed_room_bytes_ = *held - cap;
   }
   applied_ = managed_ = target();
   oom_.start(group_);
@@ -100,9 +101,9 @@ Result<bool> LimitedWorker::update(const Report& report, const HookServices& hoo
     retiring_ = retiring_ || (fresh_bytes_ &&
                               shared_.reuse.must_replace(report.kind, held_bytes(), *fresh_bytes_));
   }
-  // It shrinks only in inspect, so that a run of puts costs one change.
+  // The room for the object store shrinks only in inspect(), so a series of puts costs one change.
   resumed_room_bytes_ = 0;
-  store_room_bytes_ = std::max(store_room_bytes_, store_room_needed());
+  object_store_room_bytes_ = std::max(object_store_room_bytes_, object_store_room_needed());
   if (target() != applied_) RAYENV_TRY(apply(hook));
   if (last.grant != report.grant) {
     last_busy_ = std::chrono::steady_clock::now();
@@ -124,15 +125,16 @@ Status LimitedWorker::begin_lease(const HookServices& hook) {
     }
     const auto lowest = lowest_cap(next.limits);
     shared_.reuse.note_cap(report_.kind, lowest);
-    if (lowest != lowest_cap(decision_.limits)) make_up_for_leftovers(lowest, hook);
+    if (lowest != lowest_cap(decision_.limits)) allow_for_leftover_memory(lowest, hook);
   }
   decision_ = next;
   claim_cores(hook);
   return {};
 }
 
-// For the worker that Reuse kept and should not have. Its task must neither die nor go unlimited.
-void LimitedWorker::make_up_for_leftovers(uint64_t cap_bytes, const HookServices& hook) {
+// Handles a worker that Reuse kept but that holds too much memory for its new cap. The task must
+// neither die nor run unlimited, so the leftover memory is added to the cap and the worker retires.
+void LimitedWorker::allow_for_leftover_memory(uint64_t cap_bytes, const HookServices& hook) {
   const auto held = held_bytes();
   surplus_bytes_ =
       held + kHeadroomBytes > cap_bytes ? held - std::min(held, fresh_bytes_.value_or(0)) : 0;
@@ -146,10 +148,10 @@ void LimitedWorker::make_up_for_leftovers(uint64_t cap_bytes, const HookServices
 void LimitedWorker::claim_cores(const HookServices& hook) {
   if (!uses_cores()) return;
   if (!shared_.cores->claim(id_, decision_.whole_cpus, cores_)) {
-    tell_once("cores",
-              "shares its cores: fewer than " + std::to_string(decision_.whole_cpus) +
-                  " of the node's " + std::to_string(shared_.cores->all().size()) + " are free",
-              hook);
+    notify_once("cores",
+                "shares its cores: fewer than " + std::to_string(decision_.whole_cpus) +
+                    " of the node's " + std::to_string(shared_.cores->all().size()) + " are free",
+                hook);
   }
   cores_ = shared_.cores->of(id_);
 }
@@ -159,13 +161,13 @@ void LimitedWorker::claim_share() {
   const Claim claim{.granted_cpus = report_.grant.cpus,
                     .cpu_weight = decision_.cpu_weight,
                     .memory_low = limits.memory_low.value_or(0),
-                    .io_weight = limits.io_weight.value_or(kUsualWeight),
+                    .io_weight = limits.io_weight.value_or(kDefaultWeight),
                     .is_busy = std::chrono::steady_clock::now() - last_busy_ < kStaysBusy};
   plan_->set_shares(group_, shared_.shares->update(id_, claim));
 }
 
-// An idle Ray worker uses about 1% of a core. A worker that gets little more may be waiting for
-// one.
+// An idle Ray worker uses about 1% of a core. A worker that uses little more may still be waiting
+// for a core, so runnable threads count too.
 bool LimitedWorker::wants_cpu() const {
   const auto used = meter_.cpus();
   return !used || *used >= 0.1 || runnable_threads(group_.folder("cpu")) > 0;
@@ -184,9 +186,9 @@ uint64_t LimitedWorker::held_bytes() const {
          std::min(held.shared_bytes, total + pending + resumed_room_bytes_);
 }
 
-// The kernel charges a page of the store to whoever touches it first, and for good. A pending write
-// may land on pages that are all new.
-uint64_t LimitedWorker::store_room_needed() const {
+// The kernel permanently charges a page of the object store to the cgroup that touches it first. A
+// pending write may touch only new pages, so all of its bytes count.
+uint64_t LimitedWorker::object_store_room_needed() const {
   const auto [pending, total] = puts();
   if (pending == 0 && total == 0) return 0;
   const auto room = std::min(HeldMemory::read(group_).shared_bytes, total + pending) + pending;
@@ -197,17 +199,17 @@ uint64_t LimitedWorker::store_room_needed() const {
 
 Limits LimitedWorker::target() const {
   auto limits = decision_.limits;
-  if (limits.memory) *limits.memory += store_room_bytes_ + surplus_bytes_;
-  if (limits.memory_high) *limits.memory_high += store_room_bytes_ + surplus_bytes_;
+  if (limits.memory) *limits.memory += object_store_room_bytes_ + surplus_bytes_;
+  if (limits.memory_high) *limits.memory_high += object_store_room_bytes_ + surplus_bytes_;
   if (uses_cores()) limits.cpuset = cores_;
-  if (decision_.cpu_weight != kUsualWeight) limits.cpu_weight = decision_.cpu_weight;
+  if (decision_.cpu_weight != kDefaultWeight) limits.cpu_weight = decision_.cpu_weight;
   return limits;
 }
 
 Status LimitedWorker::apply(const HookServices& hook) {
   const auto limits = target();
   RAYENV_TRY(plan_->gather(group_, limits, pid_));
-  // Without systemd the files are written all the same, and it is told at a later look.
+  // If systemd is unreachable, the files are still written, and a later inspection updates systemd.
   if (limits != managed_ && plan_->change(limits, managed_, hook.pause).ok()) managed_ = limits;
   return group_.enforce(limits, std::exchange(applied_, limits)).status();
 }
@@ -215,27 +217,28 @@ Status LimitedWorker::apply(const HookServices& hook) {
 std::map<std::string, std::string> LimitedWorker::inspect(const HookServices& hook) {
   if (!is_running(pid_)) return {};
   auto children_held = child_puts_.lock(hook.pause);
-  store_room_bytes_ = resumed_room_bytes_ + store_room_needed();
+  object_store_room_bytes_ = resumed_room_bytes_ + object_store_room_needed();
   if (uses_cores()) cores_ = shared_.cores->of(id_);
-  // This also puts back a limit that something else has changed.
+  // apply() also restores a limit that something else has changed.
   const auto status = apply(hook);
   children_held.reset();
   const auto& cap = decision_.limits.memory;
-  // The heap grew into room that was meant for the store. v2 kills, and v1 only refuses.
+  // The heap has grown into room that was meant for the object store. When the cap is lowered, v2
+  // kills the worker, but v1 only refuses the write, so the plugin kills the worker.
   if (!status.ok() && !group_.unified && cap && held_bytes() > *cap + surplus_bytes_) {
     killed_here_ = true;
     kill_members(group_.folder("memory"));
     return {};
   }
-  // One failure may only mean that the worker is ending.
-  if (std::exchange(was_unheld_, !status.ok()) && !status.ok()) {
-    tell_once("lost", "is not held to its limits: " + status.message(), hook);
+  // Report only a second failure in a row, since the first may mean that the worker is exiting.
+  if (std::exchange(last_apply_failed_, !status.ok()) && !status.ok()) {
+    notify_once("lost", "is not held to its limits: " + status.message(), hook);
   }
-  // A kill is told one look later, by when it is known whether the worker outlived it.
+  // An OOM kill is reported one inspection later, when it is known whether the worker survived.
   if (std::exchange(kill_to_explain_, oom_.take(group_).value_or(false))) {
-    tell_of_kill("a process of " + title(), hook);
+    notify_of_kill("a process of " + title(), hook);
   }
-  tell_of_refused_forks(hook);
+  notify_of_refused_forks(hook);
   auto facts = meter_.read(group_, applied_);
   facts["cgroup.limits"] = describe_limits();
   if (wants_cpu()) last_busy_ = std::chrono::steady_clock::now();
@@ -248,28 +251,28 @@ void LimitedWorker::explain_death(const HookServices& hook) {
   const auto killed = oom_.take_last(group_);
   if (killed_here_ || kill_to_explain_ ||
       (killed ? *killed : plan_->ended_for_lack_of_memory(hook.pause))) {
-    tell_of_kill(title(), hook);
+    notify_of_kill(title(), hook);
   }
-  tell_of_refused_forks(hook);
+  notify_of_refused_forks(hook);
 }
 
 std::string LimitedWorker::describe_limits() const {
   auto limits = decision_.limits;
   if (uses_cores()) limits.cpuset = cores_;
   auto text = limits.describe();
-  if (store_room_bytes_ > 0 && (limits.memory || limits.memory_high)) {
-    text += "; plus " + format_size(store_room_bytes_) + " for the object store";
+  if (object_store_room_bytes_ > 0 && (limits.memory || limits.memory_high)) {
+    text += "; plus " + format_size(object_store_room_bytes_) + " for the object store";
   }
   if (surplus_bytes_ > 0)
     text += "; plus " + format_size(surplus_bytes_) + " left by earlier tasks";
   return text;
 }
 
-void LimitedWorker::tell_of_kill(const std::string& victim, const HookServices& hook) const {
+void LimitedWorker::notify_of_kill(const std::string& victim, const HookServices& hook) const {
   const auto& cap = decision_.limits.memory;
   const auto limit = format_size(cap.value_or(0)) + ", from " + decision_.memory_source;
   auto cause = "Its memory limit was " + limit;
-  if (!cap || !(killed_here_ || may_have_met_cap(group_))) {
+  if (!cap || !(killed_here_ || may_have_hit_cap(group_))) {
     cause = cap ? "It was within its own limit of " + limit : "It had no memory limit of its own";
     cause += ", so it was the node's memory, or a limit on the node, that ran out";
   }
@@ -278,16 +281,16 @@ void LimitedWorker::tell_of_kill(const std::string& victim, const HookServices& 
   hook.note_oom_kill(text);
 }
 
-void LimitedWorker::tell_of_refused_forks(const HookServices& hook) {
+void LimitedWorker::notify_of_refused_forks(const HookServices& hook) {
   const auto& most = decision_.limits.pids;
   if (!most || refused_forks(group_) == 0) return;
-  tell_once("pids",
-            "could not start a thread or a process. Its pids limit is " + std::to_string(*most),
-            hook);
+  notify_once("pids",
+              "could not start a thread or a process. Its pids limit is " + std::to_string(*most),
+              hook);
 }
 
-void LimitedWorker::tell_once(const std::string& topic, const std::string& text,
-                              const HookServices& hook) {
+void LimitedWorker::notify_once(const std::string& topic, const std::string& text,
+                                const HookServices& hook) {
   if (contains(told_, topic)) return;
   told_.push_back(topic);
   hook.notify(title() + " " + text);

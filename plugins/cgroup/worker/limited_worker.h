@@ -1,4 +1,4 @@
-// Holds one worker to its limits for as long as it lives.
+// Enforces one worker's limits for as long as the worker lives.
 #pragma once
 
 #include "kernel/usage.h"
@@ -10,14 +10,14 @@
 
 namespace rayenv::cgroup {
 
-// What the running hook offers.
+// Callbacks into the hook that is running.
 struct HookServices {
   Pause pause;
   std::function<void(const std::string&)> notify;
   std::function<void(const std::string&)> note_oom_kill;
 };
 
-// What a node's workers share.
+// The state that all of a node's workers share.
 struct Shared {
   Policy policy;
   std::unique_ptr<Cores> cores;  // Null without use_cpuset.
@@ -25,16 +25,16 @@ struct Shared {
   Reuse reuse;
 };
 
-// As in rayenv_call.
+// What a worker has reported. The members correspond to the fields of rayenv_call.
 struct Report {
   Grant grant;
-  std::string kind;  // See Reuse.
+  std::string kind;  // Identifies the job and env. See Reuse.
   bool idle = true;
   uint64_t put_pending_bytes = 0;
   uint64_t put_total_bytes = 0;
 };
 
-// It needs no lock, since a worker's hooks run one at a time.
+// This class needs no lock, since a worker's hooks run one at a time.
 class LimitedWorker {
  public:
   LimitedWorker(Shared& shared, std::string id, Request request, std::unique_ptr<Plan> plan,
@@ -43,17 +43,17 @@ class LimitedWorker {
   LimitedWorker& operator=(const LimitedWorker&) = delete;
   ~LimitedWorker();
 
-  // RAYENV_FOLLOW_* flags.
+  // Returns the RAYENV_FOLLOW_* flags for the events that the worker must report.
   uint32_t follows() const;
   Status attach(pid_t pid, const HookServices& hook);
-  // What a restarted plugin needs for `resume`, which takes the place of attach.
+  // Returns the state that a restarted plugin passes to resume(), which replaces attach().
   std::string save() const;
   Status resume(pid_t pid, const std::string& saved, const HookServices& hook);
-  // True if the worker should be replaced.
+  // Applies the report. Returns true if the worker should be replaced.
   Result<bool> update(const Report& report, const HookServices& hook);
-  // Does what need not be done at once, and gives the facts for `rayenv status`.
+  // Does the periodic work that is not urgent, and returns the facts for `rayenv status`.
   std::map<std::string, std::string> inspect(const HookServices& hook);
-  // Tells the driver if a limit was the cause. Call it before the cgroup is removed.
+  // Tells the driver if a limit caused the worker's death. Call this before the cgroup is removed.
   void explain_death(const HookServices& hook);
 
   Status allows_memory_limit(const Pause& pause) { return plan_->allows_memory_limit(pause); }
@@ -63,19 +63,19 @@ class LimitedWorker {
  private:
   bool uses_cores() const { return shared_.cores && !request_.limits.cpuset; }
   Status begin_lease(const HookServices& hook);
-  void make_up_for_leftovers(uint64_t cap_bytes, const HookServices& hook);
+  void allow_for_leftover_memory(uint64_t cap_bytes, const HookServices& hook);
   void claim_cores(const HookServices& hook);
   void claim_share();
   bool wants_cpu() const;
   bool follows_puts() const { return (follows() & RAYENV_FOLLOW_PUTS) != 0; }
   Puts puts() const;
   uint64_t held_bytes() const;
-  uint64_t store_room_needed() const;
+  uint64_t object_store_room_needed() const;
   Limits target() const;
   Status apply(const HookServices& hook);
-  void tell_of_kill(const std::string& victim, const HookServices& hook) const;
-  void tell_of_refused_forks(const HookServices& hook);
-  void tell_once(const std::string& topic, const std::string& text, const HookServices& hook);
+  void notify_of_kill(const std::string& victim, const HookServices& hook) const;
+  void notify_of_refused_forks(const HookServices& hook);
+  void notify_once(const std::string& topic, const std::string& text, const HookServices& hook);
   std::string title() const;
 
   Shared& shared_;
@@ -83,7 +83,7 @@ class LimitedWorker {
   const Request request_;
   const std::unique_ptr<Plan> plan_;
   const ChildPuts child_puts_;
-  pid_t pid_ = 0;  // Set once it is attached.
+  pid_t pid_ = 0;  // 0 until the worker is attached.
   Group group_;
   Meter meter_;
   OomWatch oom_;
@@ -91,21 +91,21 @@ class LimitedWorker {
   Report report_;
   Decision decision_;
   CpuSet cores_;
-  uint64_t store_room_bytes_ = 0;  // On top of the caps, for pages of the object store.
-  uint64_t surplus_bytes_ = 0;     // On top of the cap, for what earlier tasks left.
-  // The room for the store that the worker had when the plugin restarted. It stands in for the
-  // worker's own puts until the worker next reports them.
+  uint64_t object_store_room_bytes_ = 0;  // Added to the caps, for object store pages.
+  uint64_t surplus_bytes_ = 0;            // Added to the caps, for memory that earlier tasks left.
+  // The room for the object store that the worker had when the plugin restarted. This amount
+  // replaces the worker's own puts until the worker next reports them.
   uint64_t resumed_room_bytes_ = 0;
   std::chrono::steady_clock::time_point last_busy_ = std::chrono::steady_clock::now();
   Limits applied_;
-  Limits managed_;  // What the manager knows of. It lags while systemd cannot be reached.
+  Limits managed_;  // The limits that the manager knows. Lags while systemd is unreachable.
 
-  Amount fresh_bytes_;  // What it held before its first task.
+  Amount fresh_bytes_;  // The memory that the worker held before its first task.
   bool has_reported_ = false;
   bool retiring_ = false;
   bool kill_to_explain_ = false;
   bool killed_here_ = false;
-  bool was_unheld_ = false;
+  bool last_apply_failed_ = false;
   Strings told_;
 };
 
