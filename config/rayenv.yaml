@@ -59,7 +59,7 @@ plugins:
       default:
         cgroup: {}
         resource_control: {enable: false}
-      # What no worker may pass, with the keys of the field `cgroup`.
+      # What no worker may exceed, with the keys of the field `cgroup`.
       ceiling: {}
   container:
     options:

@@ -32,7 +32,7 @@ Status make_private_folder(const fs::path& folder) {
   struct stat info {};
   if (::lstat(folder.c_str(), &info) != 0) return system_error(action);
   if (!S_ISDIR(info.st_mode) || info.st_uid != ::geteuid()) {
-    return error(action + ": something that is not this user's folder has that name");
+    return error(action + ": the path exists and is not a folder of this user");
   }
   if (::chmod(folder.c_str(), 0700) != 0) return system_error(action);
   return {};

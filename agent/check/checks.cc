@@ -139,7 +139,7 @@ class Suite {
 
   Status repeated_delete() {
     constexpr const char* kHint =
-        "work from the worker's id and the facts; what is gone is a success";
+        "work from the worker's id and the facts; succeed if it is already gone";
     auto life = harness_.new_life();
     RAYENV_TRY(harness_.start(life));
     RAYENV_TRY(harness_.end(life));
@@ -246,7 +246,7 @@ class Suite {
       if (status.ok()) status = step;
     }
     if (status.ok() && files_of(two) != files)
-      status = error("one worker's delete took another's files");
+      status = error("delete_for_worker removed another worker's files");
     const auto ended = harness_.end(two);
     return status.ok() ? ended : status;
   }

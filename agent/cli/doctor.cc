@@ -100,7 +100,7 @@ CheckReport examine(bool json) {
     table.add({finding.result, finding.check, finding.text.substr(0, end)}, notes);
   }
   const char* verdict = errors > 0     ? "Fix the errors before you start a node."
-                        : warnings > 0 ? "A node would work here, but for what the warnings name."
+                        : warnings > 0 ? "A node would work here, but see the warnings."
                                        : "A node would work here.";
   return {table.text() + "\n" + verdict + "\n", errors == 0};
 }

@@ -100,7 +100,7 @@ class Commands {
   CLI::App& for_node(CLI::App& command) {
     command.add_option("--address", selector_.address,
                        "The cluster's HOST:PORT. By default RAY_ADDRESS, or the only one here");
-    command.add_option("--node-id", selector_.node_id, "The node's id, or its start");
+    command.add_option("--node-id", selector_.node_id, "The node's id, or a prefix of it");
     return command;
   }
 

@@ -82,7 +82,8 @@ Status CrashTracker::check(const std::string& call) const {
   }
   return error(call + " has crashed the agent " + std::to_string(history->second.crashes) +
                " times, so it is not tried again for a minute")
-      .hint("report it to the plugin's author; with in_process: false its crash costs only itself");
+      .hint(
+          "report it to the plugin's author; with in_process: false a crash ends only its process");
 }
 
 std::string CrashTracker::record_host_exit(bool is_crash) {

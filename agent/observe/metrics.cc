@@ -49,7 +49,8 @@ class Series {
   std::vector<Counter*> starts;
   std::vector<Histogram*> start_times;
   Counter& hits = counter("rayenv_store_hits_total", "Store entries that were reused.").Add({});
-  Counter& misses = counter("rayenv_store_misses_total", "Store entries that were not.").Add({});
+  Counter& misses =
+      counter("rayenv_store_misses_total", "Store requests that found no reusable entry.").Add({});
   Counter& oom_kills = counter("rayenv_oom_kills_total", "Kills for lack of memory.").Add({});
   Family<Counter>& failures = counter("rayenv_plugin_failures_total", "Hooks that failed.");
 };
@@ -91,7 +92,8 @@ std::string text(const Levels& levels) {
   }
   set("rayenv_workers", "Live workers.", levels.workers);
   set("rayenv_store_size_bytes", "Disk that the store takes.", levels.store_bytes);
-  set("rayenv_store_limit_bytes", "Size above which it evicts.", levels.store_limit_bytes);
+  set("rayenv_store_limit_bytes", "Store size above which entries are evicted.",
+      levels.store_limit_bytes);
   const prometheus::TextSerializer serializer;
   return serializer.Serialize(series().collect()) + serializer.Serialize(now.Collect());
 }

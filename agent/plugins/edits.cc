@@ -85,7 +85,7 @@ Status Edits::add(Edit edit) {
   } else if (rank(edit) == rank(held) && std::tie(held.kind, held.value, held.args) !=
                                              std::tie(edit.kind, edit.value, edit.args)) {
     return error("the plugins " + held.owner + " and " + edit.owner + " both set " + subject(edit))
-        .hint("take it out of one of their fields");
+        .hint("remove it from one plugin's field");
   }
   return {};
 }

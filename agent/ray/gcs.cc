@@ -34,7 +34,8 @@ Gcs::Gcs(std::string address, std::string cluster_id, Credentials credentials)
 
 Result<std::string> Gcs::get_package(const std::string& uri, const std::stop_token& stop) {
   if (!rpc_.has_address()) {
-    return error("only a cluster has such uploads").hint("name the local folder or file instead");
+    return error("a gcs:// package needs a running cluster")
+        .hint("name the local folder or file instead");
   }
   ray::rpc::InternalKVGetRequest request;
   request.set_key(uri);
@@ -66,7 +67,8 @@ Result<Job> Gcs::find_job(const std::string& job_id) {
   request.set_skip_is_running_tasks_field(true);
   ray::rpc::GetAllJobInfoReply reply;
   RAYENV_TRY(rpc_.call("JobInfoGcsService/GetAllJobInfo", request, reply).status);
-  if (reply.job_info_list().empty()) return Status(RAYENV_NOT_FOUND, "GCS does not know it");
+  if (reply.job_info_list().empty())
+    return Status(RAYENV_NOT_FOUND, "GCS has no record of this job");
   const auto& job = reply.job_info_list(0);
   const auto& env = job.config().runtime_env_info();
   return Job{job.config().ray_namespace(),

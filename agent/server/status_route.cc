@@ -81,7 +81,7 @@ Result<std::string> fetch_status(const NodeAddresses& node, const Credentials& c
   RAYENV_ASSIGN(second,
                 request_status(node, "POST",
                                sign(credentials.token, node.node_id, std::to_string(challenge))));
-  if (second.status == 403) return error("its agent has another token than the cluster's GCS");
+  if (second.status == 403) return error("its agent has a different token from the cluster's GCS");
   if (second.status != 200) return unexpected(second);
   return std::move(second.body);
 }

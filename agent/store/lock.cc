@@ -39,7 +39,7 @@ Result<FileLock> FileLock::take(const fs::path& file, Kind kind, const std::stop
     auto lock = attempt(file, kind);
     if (lock.status().code() != RAYENV_NOT_FOUND) return lock;
     if (!sleep_for(pause, stop)) {
-      return Status(RAYENV_CANCELLED, "cancelled while another setup built the same thing");
+      return Status(RAYENV_CANCELLED, "cancelled while waiting for another setup's build");
     }
   }
 }

@@ -304,12 +304,6 @@ std::map<fs::path, uint64_t> Store::measured_sizes() {
   return sizes;
 }
 
-uint64_t Store::limit_bytes() const {
-  auto total = sizes_.shared_bytes;
-  for (const auto& [owner, bytes] : sizes_.own_bytes) total += bytes;
-  return total;
-}
-
 void Store::stop() {
   skip_pause_.request_stop();
   std::unique_lock lock(mutex_);

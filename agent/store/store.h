@@ -106,7 +106,7 @@ class Store {
   // Returns the size in bytes of each entry and shelf item at the last sweep. Other processes may
   // use the store too, so this schedules a new sweep if the sizes are old.
   std::map<fs::path, uint64_t> measured_sizes();
-  uint64_t limit_bytes() const;
+  uint64_t limit_bytes() const { return sizes_.total_bytes(); }
   // Gives a pending sweep a short time to finish, without its pause, and then stops sweeping.
   void stop();
 

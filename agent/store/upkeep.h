@@ -21,6 +21,12 @@ struct Stored {
 };
 
 struct StoreSizes {
+  uint64_t total_bytes() const {
+    auto total = shared_bytes;
+    for (const auto& [owner, bytes] : own_bytes) total += bytes;
+    return total;
+  }
+
   uint64_t shared_bytes = 0;
   std::map<std::string, uint64_t> own_bytes = {};  // The limits of owners with their own pool.
 };

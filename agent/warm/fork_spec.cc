@@ -20,7 +20,7 @@ bool is_binary(const fs::path& program) {
 
 // Fails if the command has anything but Python itself, since that may need to run for each worker.
 Status check_command(const Edits& edits, const ForkSpec& fork_spec) {
-  if (edits.enclosed()) return error("a plugin encloses it");
+  if (edits.enclosed()) return error("a plugin runs it inside a container or the like");
   if (!edits.entrypoint().empty()) return error("it has an entry point of its own");
   if (!fork_spec.wrapper.empty() && !lookup(fork_spec.variables, "BASH_ENV").empty()) {
     return error("the file that BASH_ENV names runs for each worker");

@@ -98,7 +98,7 @@ Status Templates::await_change(std::unique_lock<std::mutex>& lock, Template& tmp
       report_plain_starts(
           tmpl, "the template is taking long to load; later workers will use it once it has");
     }
-    if (!is_loading) count_failure(tmpl, "it came too late");
+    if (!is_loading) count_failure(tmpl, "the fork was not ready in time");
     return error("its template is too slow");
   }
   tmpl.order_spares(++tmpl.waiting);

@@ -268,7 +268,7 @@ class Container {
     // Only the field `image` can be combined with installs, which were built for the old image.
     if (id == env_image_id || !call.spec("image").present()) return id;
     return error("the env's image has been removed from the node, and " + spec.image +
-                 " now names another")
+                 " now names a different image")
         .hint("submit the job again, so that its env is set up in the new image");
   }
 

@@ -201,3 +201,8 @@ def test_a_log_file_that_stalls_holds_up_no_other_env(agent, folder):
             assert agent.create({"first": 2})
             assert not stalled.done()
         assert stalled.result()
+
+
+def test_a_plugin_can_rewrite_the_env_for_the_later_plugins(agent):
+    env = {"first": {"rewrite": {"last": {"env": {"A": "new"}}}}, "last": {"env": {"A": "old"}}}
+    assert agent.shell(env, "echo $A") == "new"

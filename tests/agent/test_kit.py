@@ -21,7 +21,7 @@ def check(file, *flags):
 
 @pytest.mark.parametrize(
     "file",
-    [BUILT / "faulty.so", BUILT / "first_abi.so", INSTALLED / "plugins/cgroup.so"],
+    [BUILT / "faulty.so", BUILT / "released_abi.so", INSTALLED / "plugins/cgroup.so"],
     ids=lambda file: file.stem,
 )
 def test_a_correct_plugin_passes_plugin_check(file):

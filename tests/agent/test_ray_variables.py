@@ -1,8 +1,11 @@
 """Ray's variables for retries and cache sizes."""
 
+import json
+
 import pytest
 
 from support.agent import SetupFailed
+from support.cluster import run
 from support.common import make_zip, until
 from support.servers import WebServer
 
@@ -52,3 +55,8 @@ def test_a_cache_size_variable_limits_only_its_own_field(start_agent, folder):
     agent.delete(env)
     until(lambda: not list(resources.glob("working_dir_files/*")))
     assert len(list(resources.glob("py_modules_files/*/file"))) == 1
+
+
+def test_the_cache_command_counts_a_fields_own_size_in_the_limit(folder):
+    env = {"RAYENV_CACHE_DIR": str(folder), "RAY_RUNTIME_ENV_PIP_CACHE_SIZE_GB": "5"}
+    assert json.loads(run("rayenv", "cache", "--json", env=env).stdout)["limit_bytes"] == 15 * 2**30

@@ -98,15 +98,17 @@ def test_references_envs_and_workers_pass_to_the_next_host(agent, journal):
         agent.delete(TWO)
 
 
-def test_a_jobs_written_working_dir_survives_a_host_restart_and_a_prune(start_agent, folder):
+def test_a_used_project_and_store_entry_survive_a_host_restart_and_a_prune(start_agent, folder):
     agent = start_agent()
-    env = {"working_dir": make_zip(folder / "a.zip", {"file": "x"})}
+    env = {"working_dir": make_zip(folder / "a.zip", {"file": "x"}), "first": {"store": "key"}}
     place = Path(agent.shell(env, "touch mine; pwd"))
+    entry = Path(agent.envs_in_use()[0].facts["folder"])
     agent.create(env, job="02000000")  # A second job uses the same env.
     os.kill(agent.process.pid, signal.SIGSTOP)
     os.kill(agent.host_pid, signal.SIGKILL)
     assert run("rayenv", "cache", "prune", env={"RAYENV_CACHE_DIR": str(agent.cache)}).stdout
     os.kill(agent.process.pid, signal.SIGCONT)
+    assert (entry / "data").exists()
     agent.await_next_host()
     assert agent.shell({**env, "env_vars": {"A": "1"}}, "pwd; ls mine") == f"{place}\nmine"
 

@@ -9,6 +9,7 @@
 //   "run": [...], "mount": PATH   run a command in the env and save its output as the fact
 //                                 "output"; mount a path
 //   "store": KEY                  build a store entry of 1 KiB
+//   "rewrite": ENV                give the later plugins this runtime_env
 //   "notify": TEXT                send the text to the driver
 //   "follow": FLAGS               follow each worker, and retire it when it is idle with a "retire"
 //                                 in its grant
@@ -68,6 +69,9 @@ class Probe {
     if (const auto args = spec["run"].strings(); args.ok()) {
       RAYENV_ASSIGN(output, call.output({.args = *args, .job_env = true, .in_env = true}));
       RAYENV_TRY(call.set_fact("output", output));
+    }
+    if (spec["rewrite"].present()) {
+      RAYENV_TRY(call.set_fact(RAYENV_FACT_NEW_RUNTIME_ENV, to_json_text(spec["rewrite"].json())));
     }
     const auto key = spec["store"].string();
     if (!key.ok()) return {};

@@ -52,7 +52,7 @@ Result<DeviceNumber> find_disk(const std::string& path) {
   RAYENV_ASSIGN(info, look_up(path));
   auto disk = number_of(S_ISBLK(info.st_mode) ? info.st_rdev : info.st_dev);
   if (!is_present(in_sysfs(disk))) {
-    return error(path + " is not on a disk of its own").hint("name the disk, as in /dev/nvme0n1");
+    return error(path + " is not on a block device").hint("name the disk, as in /dev/nvme0n1");
   }
   if (!is_present(in_sysfs(disk) / "partition")) return disk;
   const auto whole = split(read_control(in_sysfs(disk) / "../dev"), ':');

@@ -29,9 +29,9 @@ Result<NodeUnit> ask_for_own_unit(Bus::Address address, const Pause& pause) {
 Status check_own_unit(const Result<NodeUnit>& unit) {
   if (unit.ok() && unit->oom_policy == "continue") return {};
   const auto text =
-      unit.ok() ? "a worker that passed its memory limit would end the whole node, because " +
+      unit.ok() ? "a worker that exceeded its memory limit would end the whole node, because " +
                       unit->name + " has OOMPolicy=" + unit->oom_policy
-                : "a worker that passed its memory limit might end the whole node, whose "
+                : "a worker that exceeded its memory limit might end the whole node, whose "
                   "OOMPolicy cannot be read: " +
                       unit.status().message();
   return Status(kWouldStopNode, text)

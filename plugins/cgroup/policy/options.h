@@ -18,7 +18,7 @@ struct Options {
       "type": "object", "default": {"cgroup": {}, "resource_control": {"enable": false}},
       "description": "for every worker"
     },
-    "ceiling": {"type": "object", "default": {}, "description": "limits that no worker may pass"}
+    "ceiling": {"type": "object", "default": {}, "description": "limits that no worker may exceed"}
   }})";
 
   static Result<Options> read(const Value& options, const CpuSet& node_cpus);

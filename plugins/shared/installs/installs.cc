@@ -151,7 +151,7 @@ Result<Install> Installs::search(Search wanted) const {
     }
     wanted.key += " " + hash_text(to_json_text(now));
   }
-  return error("its local files keep changing");
+  return error("the install's local input files keep changing");
 }
 
 Result<Install> Installs::open_install(const Search& wanted, bool& was_built) const {

@@ -76,7 +76,7 @@ def client(module: str, package: str) -> Any:
     except ImportError as error:
         raise DownloadError(
             f"the node's Python cannot import {module}: {error}\n"
-            f"hint: run `pip install {package}` on every node; a runtime_env's pip is too late"
+            f"hint: run `pip install {package}` on every node; a runtime_env's pip cannot supply it"
         ) from None
 
 

@@ -34,7 +34,13 @@ HARMLESS_LISTINGS = {"ctypes.util": EVERYTHING, "fsspec.config": "FSSPEC*"}
 # Programs that libraries run as they are imported, and whose output does not depend on the grant.
 HARMLESS_PROGRAMS = {"file", "gcc", "git", "ld", "ldconfig", "lscpu", "objdump", "uname"}
 # The modules between os.environ and the code that uses it.
-ENVIRON_INTERNALS = ("os", "collections.abc", "_collections_abc", "_rayenv.reads", __name__)
+ENVIRON_INTERNALS = (
+    "os",
+    "collections.abc",
+    "_collections_abc",
+    EnvDependencies.__module__,
+    __name__,
+)
 
 SEEDS = "it seeds a random generator, which each fork seeds afresh"
 SETS_THREADS = "it sets a thread count, which each worker's grant would replace"
