@@ -7,6 +7,7 @@ target_link_libraries(rayenv_plugin_api INTERFACE nlohmann_json::nlohmann_json)
 include(cmake/rayenvPlugin.cmake)
 
 install(DIRECTORY include/ DESTINATION rayenv/include)
+install(FILES include/rayenv/plugin.h DESTINATION rayenv/_bridge RENAME abi.txt)
 install(DIRECTORY cmake/ DESTINATION rayenv/lib/cmake/rayenv)
 install(DIRECTORY example DESTINATION rayenv/share PATTERN __pycache__ EXCLUDE)
 # The SDK's one dependency goes with it, so that a plugin builds from the package alone.

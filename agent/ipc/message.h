@@ -19,8 +19,8 @@
 
 namespace rayenv::agent {
 
-// Linux lets a command and its variables take at most 6 MiB.
-inline constexpr uint32_t kLargestMessage = 16U << 20;
+// Linux lets a command and its variables take at most 6 MiB, and JSON may write a byte as six.
+inline constexpr uint32_t kLargestMessage = 40U << 20;
 
 // May be sent in place of any reply. parse_message() returns it as an error.
 struct ErrorMessage {

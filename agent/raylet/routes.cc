@@ -173,6 +173,7 @@ std::optional<RayletAnswer> RayletRoutes::release(const std::string& body, bool 
     if (open_.take_early_delete(spec->id)) return RayletAnswer{};
   }
   const auto lost = references_.drop(spec->id);
+  if (!lost.ok() && !may_wait) return {};  // The matching create may be earlier in the same batch.
   return lost.ok() ? RayletAnswer{.lost = *lost} : failure<Reply>(lost.status());
 }
 

@@ -15,7 +15,7 @@ TEST(Messages, CarryAnyBytesAndRefuseAnOversizedFrame) {
   EXPECT_EQ(received->env, sent.env);
 
   ASSERT_TRUE(write_all(near.get(), "\xff\xff\xff\xff"));
-  EXPECT_THAT(receive_json(far).status(), FailsWith("16MiB"));
+  EXPECT_THAT(receive_json(far).status(), FailsWith("40MiB"));
 }
 
 TEST(Messages, AMissingFieldHasItsDefaultAndAWrongFieldIsRefused) {

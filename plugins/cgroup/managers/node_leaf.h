@@ -1,4 +1,5 @@
-// Keeps the node's own processes in a cgroup beside the workers' cgroups, to share one CPU weight.
+// Keeps the node's own processes in a cgroup beside the workers' cgroups. The kernel then weighs
+// those processes together against each worker, and not thread by thread.
 #pragma once
 
 #include <mutex>

@@ -13,6 +13,7 @@ class OomPolicy {
  public:
   // Fails with kWouldStopNode unless every unit that holds the node has OOMPolicy=continue.
   // Only a success is remembered, so a job can be tried again once the unit has been corrected.
+  // `pause` is called while waiting for systemd, and ends the wait if the hook is cancelled.
   Status check(const Hierarchy& hierarchy, const Pause& pause);
 
  private:

@@ -4,7 +4,8 @@ import re
 import types
 from pathlib import Path
 
-HEADER = (Path(__file__).resolve().parents[1] / "include/rayenv/plugin.h").read_text("utf-8")
+# The build copies the header to this name, since some images are made without any *.h file.
+HEADER = Path(__file__).with_name("abi.txt").read_text("utf-8")
 NUMBERS = {name: int(value) for name, value in re.findall(r"#define RAYENV_(\w+) (\d+)", HEADER)}
 TEXTS = dict(re.findall(r'#define RAYENV_(\w+) "(.*?)"', HEADER))
 

@@ -12,8 +12,11 @@ from __future__ import annotations
 import os
 import sys
 
-if __name__ == "__main__" and sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
-    sys.path[0] = os.path.dirname(os.path.realpath(sys.argv[3]))  # As if Ray's script were run.
+FOLDER = os.path.dirname(os.path.realpath(__file__))
+if __name__ == "__main__":
+    # Python, or a wrapper such as cProfile, put this folder where Ray's folder belongs.
+    RAYS_FOLDER = os.path.dirname(os.path.realpath(sys.argv[3]))
+    sys.path[:] = [RAYS_FOLDER if os.path.realpath(path) == FOLDER else path for path in sys.path]
 
 import importlib.machinery
 import json
@@ -27,7 +30,7 @@ def sibling(name: str) -> Any:
     """Imports a module from this script's folder. The agent copies the folder's files together."""
     if "_rayenv" not in sys.modules:
         sys.modules["_rayenv"] = types.ModuleType("_rayenv")
-        sys.modules["_rayenv"].__path__ = [os.path.dirname(os.path.realpath(__file__))]
+        sys.modules["_rayenv"].__path__ = [FOLDER]
     return importlib.import_module(f"_rayenv.{name}")
 
 

@@ -11,6 +11,9 @@ from typing import Any
 
 SIZE = struct.Struct("=I")
 PATH_ENCODING = sys.getfilesystemencoding()
+# Bound now, since a task may replace json.dumps and json.loads, as mock.patch does.
+to_json = json.JSONEncoder(ensure_ascii=False).encode
+from_json = json.JSONDecoder().decode
 
 
 def connect_to(path: str) -> socket.socket:
@@ -39,7 +42,7 @@ def send(connection: socket.socket, message: dict[str, Any], encoding: str = PAT
             return text.encode(errors="replace").decode("latin-1")
 
     fields = {name: convert_strings(value, to_latin1) for name, value in message.items()}
-    body = json.dumps(fields, ensure_ascii=False).encode()
+    body = to_json(fields).encode()
     connection.sendall(SIZE.pack(len(body)) + body)
 
 
@@ -57,5 +60,5 @@ def receive(connection: socket.socket, encoding: str = PATH_ENCODING) -> dict[st
     def from_latin1(text: str) -> str:
         return text.encode("latin-1").decode(encoding, "surrogateescape")
 
-    fields = json.loads(read(SIZE.unpack(read(SIZE.size))[0]).decode())
+    fields = from_json(read(SIZE.unpack(read(SIZE.size))[0]).decode())
     return {name: convert_strings(value, from_latin1) for name, value in fields.items()}

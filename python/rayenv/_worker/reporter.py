@@ -20,6 +20,7 @@ GRANT_HOOKS = ("set_omp_num_threads_if_unset", "set_num_threads_env_vars_if_unse
 # Ray's FunctionActorManager loads the user's code in these methods, after a grant hook has run.
 CODE_LOADERS = ("get_execution_info", "load_actor_class")
 MAX_TRIES = 10
+ascii_json = json.JSONEncoder(sort_keys=True).encode  # Bound before a task can replace json.dumps.
 
 
 class WorkerRefusedError(RuntimeError):
@@ -110,7 +111,7 @@ class Reporter:
 
         context = ray.get_runtime_context()
         job_id = context.get_job_id()
-        grant = json.dumps(context.get_assigned_resources(), sort_keys=True)
+        grant = ascii_json(context.get_assigned_resources())
         if self.refusal is None:
             with self.lock:
                 self.lease, self.idle = (job_id, grant), False
