@@ -52,7 +52,7 @@ BAD_ENVS = [
     ({"cgroup": {"cpuset": "3-1"}}, "cgroup.cpuset: '3-1' is not a set of CPUs"),
     ({"cgroup": {"cpuset": [8000]}}, "cgroup.cpuset is 8000, but this node runs on the CPUs"),
     ({"cgroup": {"io_read": "1Mi"}}, "cgroup.io_read must be a dict of path to bytes a second"),
-    ({"cgroup": {"io_write": {"/proc": "1Mi"}}}, "cgroup.io_write: /proc is not on a disk"),
+    ({"cgroup": {"io_write": {"/proc": "1Mi"}}}, "cgroup.io_write: /proc is not on a block device"),
     ({"cgroup": {"devices": ["/dev/none"]}}, "cgroup.devices: cannot find /dev/none"),
     ({"cgroup": {"devices": ["/dev/null:x"]}}, "the access 'x' is not made of r, w and m"),
     ({"cgroup": {"devices": ["/tmp"]}}, "/tmp is not a device"),
