@@ -25,6 +25,8 @@ KILLS = int(os.environ.get("KILLS", "10"))
 SEED = int(os.environ.get("SEED", "1"))
 # Shorter than the 60 s that the raylet waits for a worker whose start was lost.
 NO_HANG_S = 45
+# A request fails once ten hosts have died during it, and an install may outlast every pause.
+MAX_KILLS_PER_BATCH = 6
 
 
 @pytest.fixture
@@ -61,10 +63,14 @@ def test_the_node_survives_host_kills_with_correct_results_and_no_leaks(journal,
     keeper.ask(lambda: os.environ.update(STATE="kept"))
     supervisor = psutil.Process(report("status")["pid"]).parent()
 
+    kills_in_batch = []
+
     def kill():
         pause = random.Random(SEED).uniform
         for _ in range(KILLS):
             time.sleep(pause(0, 1.5))
+            until(lambda: len(kills_in_batch) < MAX_KILLS_PER_BATCH)
+            kills_in_batch.append(None)
             os.kill(current_host(supervisor), signal.SIGKILL)
 
     killer = threading.Thread(target=kill)
@@ -75,6 +81,7 @@ def test_the_node_survives_host_kills_with_correct_results_and_no_leaks(journal,
         actors = [Actor.options(runtime_env=env).remote() for env, _, _ in cases]
         calls = [actor.call.remote(case[1]) for actor, case in zip(actors, cases, strict=True)]
         assert ray.get(calls, timeout=NO_HANG_S) == [expected for _, _, expected in cases]
+        kills_in_batch.clear()
         for actor in actors:
             ray.kill(actor)
 
