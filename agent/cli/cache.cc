@@ -68,13 +68,13 @@ Result<std::string> list_cache(bool json) {
   RAYENV_ASSIGN(cache, Cache::find());
   auto all = survey_store(cache.root);
   std::ranges::reverse(all);
-  const StoreSizes limits{cache.config.store_size_bytes, cache.config.own_store_sizes};
+  const auto limit_bytes = store_sizes(cache.config).total_bytes();
   if (json) {
     auto items = OrderedJson::array();
     for (const auto& stored : all) items.push_back(to_json(stored));
     return print({{"cache_dir", cache.folder.native()},
                   {"size_bytes", total_bytes(all)},
-                  {"limit_bytes", limits.total_bytes()},
+                  {"limit_bytes", limit_bytes},
                   {"items", items}});
   }
   Table table({"PLUGIN", "SIZE", "USED", "HOLDS"});
@@ -93,7 +93,7 @@ Result<std::string> list_cache(bool json) {
                    " that its envs share"});
   }
   return cache.folder.string() + " holds " + format_size(total_bytes(all)) + " of at most " +
-         format_size(limits.total_bytes()) + "\n" + (all.empty() ? "" : "\n" + table.text());
+         format_size(limit_bytes) + "\n" + (all.empty() ? "" : "\n" + table.text());
 }
 
 Result<std::string> prune_cache(const std::string& keep, bool json) {

@@ -121,7 +121,7 @@ class Preparation {
   static Status check_kept(const Strings& paths, PluginRuntime& node, const Config& config,
                            const fs::path& cache_dir) {
     node.stop();
-    sweep_store(store_root(cache_dir), {config.store_size_bytes, config.own_store_sizes},
+    sweep_store(store_root(cache_dir), store_sizes(config),
                 [&](const Stored& entry) { node.run_evict_hook(entry); });
     const auto is_there = [](const std::string& path) { return ::access(path.c_str(), F_OK) == 0; };
     if (std::ranges::all_of(paths, is_there)) return {};

@@ -86,11 +86,6 @@ NodeSettings node_settings(const Flags& flags, const HostSetup& setup, Superviso
           .supervisor_env_of = std::move(supervisor_env_of)};
 }
 
-StartPaths start_paths(const Flags& flags) {
-  return {fs::path(flags.socket_dir) / kLaunchSocket, entry_folder(flags) / kEntryScript,
-          flags.ray_jars_dir};
-}
-
 NodeInfo node_info(const Flags& flags, const HostSetup& setup, uint16_t port) {
   return {flags.node_id,
           flags.gcs_address,
@@ -118,14 +113,13 @@ class Host {
             {plugins_, records_, tasks_, notifier(), setup.config.worker_hook_timeout, supervisor_},
             watcher_),
         templates_(setup.config.warm_start,
-                   {fs::path(flags.socket_dir) / kLaunchSocket, entry_folder(flags) / kEntryScript,
-                    setup.worker_streams},
+                   {start_paths_.launch_socket, start_paths_.entry_script, setup.worker_streams},
                    tasks_, watcher_, notifier()),
         status_{node_info(flags, setup, host_start.port), plugins_, envs_, references_, workers_},
         routes_(status_, open_setups_, start_failures_, submitted_jobs_, mixed_cluster_,
                 setup.credentials, flags.node_address, flags.python),
-        start_monitor_(start_paths(flags), workers_, start_failures_, tasks_, notifier()),
-        starter_(start_paths(flags), envs_, workers_, templates_, start_monitor_, start_failures_),
+        start_monitor_(start_paths_, workers_, start_failures_, tasks_, notifier()),
+        starter_(start_paths_, envs_, workers_, templates_, start_monitor_, start_failures_),
         launch_({starter_, start_monitor_, start_failures_, workers_, templates_, notifier()},
                 tasks_),
         grpc_(status_, starter_, flags.python),
@@ -251,6 +245,8 @@ class Host {
   }
 
   const Flags& flags_;
+  const StartPaths start_paths_{fs::path(flags_.socket_dir) / kLaunchSocket,
+                                entry_folder(flags_) / kEntryScript, flags_.ray_jars_dir};
   const fs::path records_root_;
   std::stop_source stop_;
   bool is_serving_ = false;

@@ -67,7 +67,7 @@ PluginRuntime::PluginRuntime(const Config& config, const NodeSettings& settings)
       installed_plugins_(settings.installed_plugins),
       gcs_(settings.gcs_address, settings.cluster_id, settings.credentials),
       store_(
-          store_root(settings.cache_dir), {config.store_size_bytes, config.own_store_sizes}, tasks_,
+          store_root(settings.cache_dir), store_sizes(config), tasks_,
           [this](const Stored& entry) { run_evict_hook(entry); }, settings.supervisor),
       services_{store_,
                 idle_work_,

@@ -10,6 +10,10 @@ namespace rayenv::agent {
 // temporary folder, or "".
 Result<fs::path> find_cache_dir(const Config& config, const fs::path& temp_dir);
 
+inline StoreSizes store_sizes(const Config& config) {
+  return {config.store_size_bytes, config.own_store_sizes};
+}
+
 struct NodeSettings {
   fs::path cache_dir;
   Facts facts;

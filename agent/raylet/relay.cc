@@ -11,21 +11,24 @@
 namespace rayenv::agent {
 namespace {
 
+struct RelayedRequest {
+  uint64_t id;
+  int deaths;
+  HttpRequest http;
+};
+
 // The replies that go to the supervisor in one message.
 class ReplyBatch {
  public:
   // Returns false, and adds no reply, if the request would have to wait and `may_wait` is false.
-  bool answer(const RayletRoutes& routes, const handover::Requests::Request& request,
-              bool may_wait) {
+  bool answer(const RayletRoutes& routes, const RelayedRequest& request, bool may_wait) {
     std::optional<RayletAnswer> answer;
     try {
-      answer =
-          routes.handle({request.method(), request.path(), request.authorization(), request.body()},
-                        request.deaths(), may_wait);
+      answer = routes.handle(request.http, request.deaths, may_wait);
     } catch (const std::exception& problem) {
       answer = RayletAnswer{500, problem.what()};
     }
-    if (answer) add(request.id(), std::move(*answer));
+    if (answer) add(request.id, std::move(*answer));
     return answer.has_value();
   }
 
@@ -84,7 +87,11 @@ void RayletRelay::answer_batch(const std::string& frame) {
   handover::Requests batch;
   batch.ParseFromString(frame);
   ReplyBatch replies;
-  for (auto& request : *batch.mutable_requests()) {
+  for (auto& sent : *batch.mutable_requests()) {
+    RelayedRequest request{
+        sent.id(),
+        sent.deaths(),
+        {sent.method(), sent.path(), sent.authorization(), std::move(*sent.mutable_body())}};
     if (replies.answer(routes_, request, /*may_wait=*/false)) continue;
     tasks_.post([this, request = std::move(request)] {
       ReplyBatch reply;

@@ -102,14 +102,15 @@ bool WorkerStarter::was_forked_by_previous_host(const WorkerStart& start) {
 
 Result<bool> WorkerStarter::try_fork(WorkerStart& start, const WorkerRequest& request,
                                      WorkerLaunch& launch, const WorkerProcess& launcher) {
+  if (!templates_.enabled()) return false;
   const auto& id = request.id;
   // The previous host may have attached the launcher, and that host's templates have ended.
-  if (templates_.enabled() && start.is_retry) {
+  if (start.is_retry) {
     start.note.why_plain = "the agent's host was replaced during its start";
     log(Level::kInfo, "worker " + id + " starts plainly, as " + start.note.why_plain);
     return false;
   }
-  if (!templates_.enabled() || workers_.info(id).value_or({}).pid != 0) return false;
+  if (workers_.info(id).value_or({}).pid != 0) return false;
   const auto fork_spec = ForkSpec::of(start.command, launch, request, launcher.pid);
   const auto fork = timed(start.note.for_template, [&] {
     if (fork_spec.ok()) exiting_forks_.wait_for_room(kLongestWaitForExits, stop_.get_token());
