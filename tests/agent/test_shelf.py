@@ -4,14 +4,18 @@ The installed result must be the same as without the cache.
 """
 
 import os
+import py_compile
+import runpy
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 
 from support.agent import SetupFailed
 from support.common import (
+    CHECKOUT,
     from_folder,
     make_tar,
     make_wheel,
@@ -96,6 +100,50 @@ def test_bytecode_is_compiled_in_the_background_and_shared_by_installs(agent, fo
     until(lambda: first.exists() and first.stat().st_nlink == 2)
     second = agent.job({"pip": from_folder(folder / "wheels", "tool", "more")}, where)
     assert first != Path(second) and first.samefile(second)
+
+
+@pytest.mark.parametrize("size", [10, 3 * 2**20])  # A large wheel is unpacked before its install.
+def test_the_cache_keeps_a_wheel_unpacked_from_its_second_install_on(agent, web, folder, size):
+    data = os.urandom(size)
+    wheels = [make_wheel(folder, name) for name in ("tool", "a", "b", "c")]
+    with zipfile.ZipFile(wheels[0], "a") as wheel:
+        wheel.writestr("tool_data/data.bin", data)
+    index, kept = "--index-url " + web.publish(*wheels), []
+    for more in "abc":
+        where = "import tool_data; print(*tool_data.__path__)"
+        installed = Path(agent.job({"pip": [index, "tool==1.0", more]}, where)) / "data.bin"
+        assert installed.read_bytes() == data
+        installed.write_bytes(b"a job's write")
+        kept.append([path.stat().st_ino for path in agent.cache.glob("**/shelf/**/data.bin")])
+    assert kept[0] == [] and len(kept[1]) == 1 and kept[2] == kept[1]
+
+
+def test_a_wheel_with_only_metadata_installs(agent, folder):
+    info = "empty-1.0.dist-info"
+    files = {
+        f"{info}/METADATA": "Metadata-Version: 2.1\nName: empty\nVersion: 1.0\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/RECORD": "",
+    }
+    make_zip(folder / "wheels/empty-1.0-py3-none-any.whl", files)
+    code = "import importlib.metadata as m; print(m.version('empty'))"
+    assert agent.job({"pip": from_folder(folder / "wheels", "empty")}, code) == "1.0"
+
+
+def test_bytecode_is_compiled_first_for_the_package_that_a_worker_is_importing(folder):
+    bytecode = runpy.run_path(CHECKOUT / "plugins/shared/scripts/bytecode.py")
+    files = {f"{top}/__init__.py": f"import {top}.used" for top in "abc"}
+    files |= {f"{top}/{name}.py": "" for top in "abc" for name in ("used", "unused")}
+    write_files(folder, files)
+    modules = {
+        path[:-3].removesuffix("/__init__").replace("/", "."): (str(folder / path),)
+        for path in files
+    }
+    order = bytecode["in_compile_order"](modules)
+    assert next(order) == "c.used"
+    py_compile.compile(folder / "a/__init__.py")
+    rest = list(order)
+    assert rest[:2] == ["a.used", "b.used"] and sorted(["c.used", *rest]) == sorted(modules)
 
 
 def test_interrupted_bytecode_compilation_resumes_at_the_next_use(start_agent, folder):

@@ -5,9 +5,12 @@ created at the end. The script may be killed at any point, and a wheel may be ev
 """
 
 import contextlib
+import functools
+import gc
 import importlib.util
 import itertools
 import json
+import math
 import os
 import py_compile
 import re
@@ -16,7 +19,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 
-BATCH_MODULES = 128
+BATCH_MODULES = 64
 IMPORT = re.compile(r"\n(?:from (\.*)([\w.]*) import (\([^)]*|.*)|import ([\w.]+))")
 Module = tuple[str, str, int, int]  # The arguments of compile_once.
 
@@ -49,36 +52,58 @@ def compile_once(source: str, original: str, time: int, size: int) -> None:
         share(own, shared)
 
 
-def imports_of(name: str, source: str) -> Iterator[str]:
-    """Yields the names that a module's top level seems to import. Some are not modules."""
+@functools.cache
+def imports_of(name: str, source: str) -> list[str]:
+    """Returns the names that a module's top level seems to import. Some are not modules."""
     package = name.split(".")[: None if source.endswith("/__init__.py") else -1]
+    names: list[str] = []
     with contextlib.suppress(OSError), open(source, encoding="latin-1") as file:
         for dots, origin, members, plain in IMPORT.findall("\n" + file.read()):
             parts = package[: len(package) + 1 - len(dots)] if dots else []
             parts += filter(None, (origin or plain).split("."))
-            yield from (".".join(parts[: count + 1]) for count in range(len(parts)))
-            yield from (".".join([*parts, member]) for member in re.findall(r"\w+", members))
+            names += (".".join(parts[: count + 1]) for count in range(len(parts)))
+            names += (".".join([*parts, member]) for member in re.findall(r"\w+", members))
+    return names
 
 
-def in_import_order(modules: dict[str, Module]) -> Iterator[Module]:
-    """Yields what the top-level packages seem to import, then the other modules, tests last."""
-    wanted = [name for name in modules if "." not in name]  # pip installs a dependency first.
+def in_import_order(top: str, modules: dict[str, Module]) -> Iterator[str]:
+    """Yields the modules that an import of the top-level package `top` seems to load."""
+    wanted, seen = [top], set()
     while wanted:
-        if module := modules.pop(name := wanted.pop(), None):
-            yield module
-            wanted += reversed(list(imports_of(name, module[0])))
-    yield from (modules[name] for name in sorted(modules, key=lambda name: ".tests." in name))
+        if (name := wanted.pop()) in modules and name not in seen:
+            seen.add(name)
+            yield name
+            wanted += reversed(imports_of(name, modules[name][0]))
 
 
-def in_compile_order(modules: dict[str, Module]) -> Iterator[Module]:
-    """Reverses each batch, since a running worker compiles the batch from its first module."""
-    ordered = in_import_order(modules)
-    while batch := list(itertools.islice(ordered, BATCH_MODULES)):
-        yield from reversed(batch)
+def in_compile_order(modules: dict[str, Module]) -> Iterator[str]:
+    """Yields each module once: what workers are importing, what they may import, then the rest."""
+    # pip installs a dependency first, and a worker is likelier to import what depends on it.
+    tops = [name for name in reversed(modules) if "." not in name]
+    # The top-level modules come last, so until then their bytecode shows what a worker imports.
+    bytecode = {top: importlib.util.cache_from_source(modules[top][0]) for top in tops}
+    orders = {top: in_import_order(top, modules) for top in tops}
+    done = set(tops)
+
+    def imported_at(top: str) -> float:
+        with contextlib.suppress(OSError):
+            return os.stat(bytecode[top]).st_ctime_ns
+        return math.inf
+
+    while orders:
+        top = min(orders, key=imported_at)
+        batch = list(itertools.islice((n for n in orders[top] if n not in done), BATCH_MODULES))
+        if not batch:
+            del orders[top]
+        done.update(batch)
+        yield from reversed(batch)  # A worker compiles the batch from its first module.
+    yield from tops
+    yield from sorted((n for n in modules if n not in done), key=lambda name: ".tests." in name)
 
 
 def main(listing: str, packages: str, done: str) -> None:
     warnings.simplefilter("ignore")
+    gc.disable()  # Compiling makes no reference cycles.
     with open(listing, "rb") as file:
         wheels = [os.fsdecode(path) for path in file.read().split(b"\0")[:-1]]
     modules = {}
@@ -90,9 +115,9 @@ def main(listing: str, packages: str, done: str) -> None:
                     name = path[:-3].removesuffix("/__init__").replace("/", ".")
                     places = (f"{packages}/{path}", f"{wheel}/files/{path}")
                     modules[name] = (*places, about["time"], size)
-    for module in in_compile_order(modules):
+    for name in in_compile_order(modules):
         with contextlib.suppress(OSError, py_compile.PyCompileError):
-            compile_once(*module)
+            compile_once(*modules[name])
     os.makedirs(os.path.dirname(done), exist_ok=True)
     with open(done, "wb"):
         pass

@@ -6,6 +6,7 @@ import contextlib
 import fcntl
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 FICLONE = 0x40049409
@@ -48,6 +49,15 @@ def copy_content(reader: int, writer: int, info: os.stat_result) -> None:
         left -= sent
 
 
+def move_file(source: str, target: str) -> os.stat_result:
+    """Renames a file, or copies it to another mount. Returns its stat."""
+    try:
+        os.rename(source, target)
+    except OSError:
+        return copy_file(source, target)
+    return os.lstat(target)
+
+
 def link_or_copy(source: str, target: str) -> None:
     """Hard-links if possible. Only for files never modified in place, such as bytecode."""
     try:
@@ -69,6 +79,21 @@ def share_bytecode(source_folder: str, target_folder: str) -> None:
                     link_or_copy(f"{source}/{name}", f"{target}/{name}")
 
 
+def start_child(work: Callable[[], object]) -> int | None:
+    """Forks a process that runs `work`, and exits with 1 if that raises. Returns its pid."""
+    try:
+        pid = os.fork()
+    except OSError:  # A limit on processes has been reached.
+        return None
+    if pid == 0:
+        try:
+            work()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    return pid
+
+
 def in_parallel(work: Callable[[Item], object], items: Sequence[Item]) -> None:
     """Runs `work`, which must take no lock, in forked processes. Threads would wait for the GIL.
 
@@ -81,19 +106,10 @@ def in_parallel(work: Callable[[Item], object], items: Sequence[Item]) -> None:
         for item in items[number::count]:
             work(item)
 
-    children = {}
-    for number in range(1, count):
-        with contextlib.suppress(OSError):  # fork fails at a limit on processes.
-            children[number] = os.fork()
-        if children.get(number) == 0:
-            try:
-                do_share(number)
-                os._exit(0)
-            finally:
-                os._exit(1)
+    children = {number: start_child(partial(do_share, number)) for number in range(1, count)}
     try:
         do_share(0)
     finally:
-        done = {number for number, child in children.items() if os.waitpid(child, 0)[1] == 0}
+        done = {number for number, pid in children.items() if pid and os.waitpid(pid, 0)[1] == 0}
     for number in set(range(1, count)) - done:
         do_share(number)

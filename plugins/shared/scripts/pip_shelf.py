@@ -1,6 +1,9 @@
 """pip's wheel cache: downloads, wheels built from source, and unpacked wheels.
 
 Each item is a folder on the plugin's shelf, and appears atomically. docs/store.md has the format.
+
+Many wheels are installed only once. So a wheel's first install takes the unpacked files out of the
+cache, and the cache keeps the files from the wheel's second install on.
 """
 
 from __future__ import annotations
@@ -10,12 +13,11 @@ import csv
 import fcntl
 import hashlib
 import io
+import itertools
 import json
 import os
 import re
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
 import zipfile
@@ -23,12 +25,15 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from file_copies import copy_file, in_parallel, link_or_copy, share_bytecode
+from file_copies import copy_file, in_parallel, link_or_copy, move_file, share_bytecode, start_child
 
 FORMAT = 1
-CHUNK_BYTES = 2**20
+CHUNK_BYTES = 2**18
 LARGE_FILE_BYTES = 2**18
+LARGE_WHEEL_BYTES = 2**21
 MAX_THREADS = 8
+MAX_UNPACKERS = 8
+UNPACKER_NICENESS = 5  # pip goes first, so that it starts the later unpackers early.
 known_hashes: dict[tuple[int, ...], str] = {}
 
 
@@ -104,13 +109,10 @@ class Item:
         return target
 
 
-def thread_pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(MAX_THREADS, len(os.sched_getaffinity(0))))
-
-
 def in_batches(sizes: dict[str, int]) -> list[list[str]]:
     """Gives each large file its own batch. Threads for small files would wait for the GIL."""
     large = [[name] for name, size in sizes.items() if size > LARGE_FILE_BYTES]
+    large.sort(key=lambda batch: -sizes[batch[0]])
     return [[name for name, size in sizes.items() if size <= LARGE_FILE_BYTES], *large]
 
 
@@ -139,12 +141,17 @@ def write_rest(wheel: zipfile.ZipFile, shared: list[str], path: str) -> None:
 
 
 def unpack(item: Item, wheel_path: str) -> None:
-    # The time is in the past, so any later write gives a file a different mtime.
-    about: dict[str, Any] = {"time": int(time.time()) - 2, "files": {}}
+    before = item.about()
+    # The time is in the past, so any later write gives a file a different mtime. The second install
+    # keeps the time of the first, for which the cached bytecode is valid.
+    mtime = before["time"] if before.get("first_install") else int(time.time()) - 2
+    about: dict[str, Any] = {"time": mtime, "files": {}, "first_install": not item.found_on_entry}
     with zipfile.ZipFile(wheel_path) as wheel, item.draft(about) as draft:
         members = {member.filename: member for member in wheel.infolist() if is_shared(member)}
         for folder in {os.path.dirname(name) for name in members}:
             os.makedirs(f"{draft}/files/{folder}", exist_ok=True)
+            if before.get("first_install"):
+                share_bytecode(f"{item.path}/files/{folder}", f"{draft}/files/{folder}")
 
         def write(names: list[str]) -> None:
             for member in map(members.__getitem__, names):
@@ -153,11 +160,11 @@ def unpack(item: Item, wheel_path: str) -> None:
                 with wheel.open(member) as source, open(fd, "wb") as target:
                     shutil.copyfileobj(source, target, CHUNK_BYTES)
                     target.flush()
-                    os.utime(fd, (about["time"], about["time"]))
+                    os.utime(fd, (mtime, mtime))
                     about["files"][member.filename] = [member.file_size, os.fstat(fd).st_mode]
 
         sizes = {name: member.file_size for name, member in members.items()}
-        with thread_pool() as pool:
+        with ThreadPoolExecutor(min(MAX_THREADS, len(os.sched_getaffinity(0)))) as pool:
             list(pool.map(write, in_batches(sizes)))
         write_rest(wheel, list(members), f"{draft}/rest.zip")
 
@@ -166,60 +173,77 @@ def unpacked_item(shelf: str, wheel_path: str, sha256: str) -> Item:
     return Item(shelf, "unpacked", os.path.basename(wheel_path), sha256)
 
 
+def has_files(item: Item) -> bool:
+    about = item.about()
+    sample = itertools.islice(about.get("files", {}), 1)
+    return bool(about) and all(os.path.exists(f"{item.path}/files/{name}") for name in sample)
+
+
 class Unpackers:
-    """Processes that unpack large wheels while pip goes on downloading and resolving."""
+    """Forked processes that unpack large wheels while pip goes on downloading and resolving."""
 
     def __init__(self, shelf: str) -> None:
         self.shelf = shelf
-        self.pool = thread_pool()
+        self.pids: dict[str, int] = {}  # By the wheel's hash.
 
     def offer(self, path: str) -> None:
-        if not path.endswith(".whl") or os.path.getsize(path) < 2 * CHUNK_BYTES:
+        if not path.endswith(".whl") or os.path.getsize(path) < LARGE_WHEEL_BYTES:
             return
-        if not os.path.exists(unpacked_item(self.shelf, path, sha256_of(path)).path):
-            command = [sys.executable, "-E", "-S", __file__, self.shelf, path, sha256_of(path)]
-            # If this process fails, the install unpacks the wheel itself and reports the cause.
-            self.pool.submit(subprocess.run, command, stderr=subprocess.DEVNULL)
+        item = unpacked_item(self.shelf, path, sha256 := sha256_of(path))
+        if sha256 in self.pids or has_files(item):
+            return
+        if len(self.pids) >= MAX_UNPACKERS:
+            self.wait_for(next(iter(self.pids)))
+
+        def unpack_once() -> None:
+            os.nice(UNPACKER_NICENESS)
+            with item:
+                if not has_files(item):
+                    unpack(item, path)
+
+        # If the process fails, the install unpacks the wheel itself and reports the cause.
+        if pid := start_child(unpack_once):
+            self.pids[sha256] = pid
+
+    def wait_for(self, *hashes: str) -> None:
+        for sha256 in self.pids.keys() & hashes:
+            os.waitpid(self.pids.pop(sha256), 0)
 
 
 class DamagedFileError(Exception):
     """A file in the wheel cache has changed since it was unpacked."""
 
 
-def copy_files(item: Item, packages: str, with_bytecode: bool) -> bool:
-    """Copies the item's files to `packages`. Returns False if the item is missing or damaged."""
-    if not (about := item.about()) or not zipfile.is_zipfile(f"{item.path}/rest.zip"):
+def place_files(item: Item, packages: str, with_bytecode: bool) -> bool:
+    """Puts the item's files in `packages`. Returns False if the item is missing or damaged."""
+    if not has_files(item) or not zipfile.is_zipfile(f"{item.path}/rest.zip"):
         return False
+    about = item.about()
+    transfer = move_file if about.get("first_install") else copy_file
     for folder in {os.path.dirname(name) for name in about["files"]}:
         os.makedirs(f"{packages}/{folder}", exist_ok=True)
         if with_bytecode:
             share_bytecode(f"{item.path}/files/{folder}", f"{packages}/{folder}")
 
-    def copy(name: str) -> None:
+    def place(name: str) -> None:
         size, mode = about["files"][name]
-        info = copy_file(f"{item.path}/files/{name}", f"{packages}/{name}")
+        info = transfer(f"{item.path}/files/{name}", f"{packages}/{name}")
         if (info.st_size, info.st_mtime) != (size, about["time"]) or (
             (info.st_mode ^ mode) & 0o170700
         ):
             raise DamagedFileError(name)
 
     try:
-        in_parallel(copy, list(about["files"]))
+        in_parallel(place, list(about["files"]))
     except (FileNotFoundError, DamagedFileError):
         return False
     return True
 
 
 def install_shared(item: Item, wheel_path: str, packages: str, with_bytecode: bool) -> str:
-    """Copies the wheel's shared members to `packages`, and returns a wheel of the rest."""
-    if not copy_files(item, packages, with_bytecode):
+    """Puts the wheel's shared members in `packages`, and returns a wheel of the rest."""
+    if not place_files(item, packages, with_bytecode):
         unpack(item, wheel_path)
-        if not copy_files(item, packages, with_bytecode):
+        if not place_files(item, packages, with_bytecode):
             raise OSError(f"the files in {item.path} do not keep their size or time")
     return f"{item.path}/rest.zip"
-
-
-if __name__ == "__main__":
-    with unpacked_item(*sys.argv[1:]) as wanted:
-        if not wanted.about():
-            unpack(wanted, sys.argv[2])

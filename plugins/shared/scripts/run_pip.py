@@ -180,7 +180,7 @@ def share_builds(shelf: str, build_digest: str) -> None:
     replace_everywhere("_build_one", build, build_once)
 
 
-def share_installs(shelf: str, listing: str | None) -> bool:
+def share_installs(unpackers: Unpackers, listing: str | None) -> bool:
     """Makes pip install from the wheel cache. Returns False if this pip cannot be wrapped."""
     install: Callable[..., None] | None = inner("operations.install.wheel", "install_wheel")
     if not install:
@@ -199,7 +199,8 @@ def share_installs(shelf: str, listing: str | None) -> bool:
         is_pure = about.get("Root-Is-Purelib", "").lower() == "true"
         packages = scheme.purelib if is_pure else scheme.platlib
         compiled = call.arguments["pycompile"]
-        with unpacked_item(shelf, path, sha256_of(path)) as item:
+        unpackers.wait_for(sha256_of(path))
+        with unpacked_item(unpackers.shelf, path, sha256_of(path)) as item:
             rest = install_shared(item, path, packages, compiled)
             call.arguments.update(wheel_path=rest, pycompile=False)
             install(*call.args, **call.kwargs)
@@ -262,7 +263,7 @@ def main() -> int:
     unpackers = Unpackers(shelf)
     share_downloads(shelf, unpackers.offer)
     note_builds()
-    lists_installs = share_installs(shelf, None if is_inner else settings["listing"])
+    lists_installs = share_installs(unpackers, None if is_inner else settings["listing"])
     if share_with_inner_pips() and lists_installs:  # Otherwise a build's tools are not known.
         share_builds(shelf, settings["build_digest"])
     quote_commands()
@@ -271,7 +272,8 @@ def main() -> int:
     try:
         return int(pip_main(sys.argv[1:]))
     finally:
-        unpackers.pool.shutdown(cancel_futures=True)
+        gc.freeze()  # Spares Python the collections at exit.
+        unpackers.wait_for(*unpackers.pids)
 
 
 if __name__ == "__main__":
