@@ -6,7 +6,6 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include <atomic>
 #include <charconv>
 #include <future>
 #include <memory>
@@ -22,7 +21,7 @@ constexpr std::string_view kHeader = "rayenv files 1\n";
 constexpr int64_t kSecond = 1'000'000'000;
 constexpr size_t kMaxManifestThreads = 4;
 constexpr size_t kMinFoldersPerThread = 16;
-constexpr size_t kMinFilesPerThread = 100;
+constexpr const char* kNotHashed = "?";
 
 // One item of a manifest. It is stored as the numbers, the hash and the path, separated by spaces
 // and followed by a NUL.
@@ -32,7 +31,7 @@ struct File {
   int64_t modified_ns = 0;
   int64_t changed_ns = 0;
   int64_t links = 0;
-  std::string hash = {};
+  std::string hash = kNotHashed;
   std::string path = {};
 };
 using Files = std::vector<File>;
@@ -182,16 +181,6 @@ Result<std::string> file_hash(const fs::path& file) {
 
 Status write_manifest(const fs::path& folder, const fs::path& manifest) {
   RAYENV_ASSIGN(files, list_tree(folder));
-  std::atomic<size_t> next = 0;
-  const auto hash_files = [&folder, &next, all = std::span(files)] {
-    for (size_t at = next++; at < all.size(); at = next++) all[at].hash = hash_of(folder, all[at]);
-  };
-  std::vector<std::future<void>> helpers;
-  while (helpers.size() + 1 < std::min(kMaxManifestThreads, files.size() / kMinFilesPerThread)) {
-    helpers.push_back(std::async(std::launch::async, hash_files));
-  }
-  hash_files();
-  for (auto& helper : helpers) helper.get();
   return save(files, manifest);
 }
 
@@ -213,7 +202,9 @@ Status check_manifest(const fs::path& folder, const fs::path& manifest, Check ch
     // count is unchanged.
     const bool in_doubt = was.changed_ns != file.changed_ns && was.links == file.links;
     if (!in_doubt && check == Check::kQuick) continue;
-    if (hash_of(folder, file) != was.hash) {
+    const auto hash = hash_of(folder, file);
+    if (was.hash == kNotHashed && !in_doubt) was.hash = hash;
+    if (hash != was.hash) {
       // Touch the file, so that the quick check also fails in other folders that hard-link it.
       ::utimensat(AT_FDCWD, (folder / file.path).c_str(), nullptr, AT_SYMLINK_NOFOLLOW);
       return changed();

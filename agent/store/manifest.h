@@ -6,6 +6,7 @@
 
 namespace rayenv::agent {
 
+// Lists the files without reading them. The first check with kContents adds their hashes.
 // Python's __pycache__ folders are left out: they change with use, and Python checks them itself.
 Status write_manifest(const fs::path& folder, const fs::path& manifest);
 

@@ -88,6 +88,7 @@ Status Store::Lease::publish() {
   RAYENV_TRY(write_manifest(path(), key_.manifest(record_.copy)));
   RAYENV_TRY(key_.write_record(record_));
   mark_ready();
+  store_.hasher_.add(path(), key_.manifest(record_.copy));
   store_.make_room();
   return {};
 }
@@ -310,6 +311,7 @@ void Store::stop() {
   swept_.wait_for(lock, kLastSweepTimeout, [this] { return !sweeping_; });
   stop_.request_stop();
   lock.unlock();
+  hasher_.finish();
   const std::lock_guard guard(number_mutex_);
   number_hold_ = nullptr;
 }

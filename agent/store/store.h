@@ -6,6 +6,7 @@
 
 #include "agent/base/tasks.h"
 #include "agent/handover/supervisor_link.h"
+#include "agent/store/hasher.h"
 #include "agent/store/upkeep.h"
 
 namespace rayenv::agent {
@@ -108,6 +109,7 @@ class Store {
   std::map<fs::path, uint64_t> measured_sizes();
   uint64_t limit_bytes() const { return sizes_.total_bytes(); }
   // Gives a pending sweep a short time to finish, without its pause, and then stops sweeping.
+  // Also hashes the entries that have no hashes yet.
   void stop();
 
  private:
@@ -128,6 +130,7 @@ class Store {
   const EvictHook before_eviction_;
   SupervisorLink* const supervisor_;
   std::atomic<uint64_t> last_hold_ = 0;
+  Hasher hasher_;
   std::stop_source skip_pause_;
   std::stop_source stop_;
   std::mutex number_mutex_;  // Guards number_hold_ and number_.

@@ -69,9 +69,9 @@ struct Pip {
       key.add_text(spec.check ? "checked" : "");
       if (!spec.pip_version.empty()) key.add_requirements({"pip" + spec.pip_version});
     };
-    return shared::use_virtualenv(call,
-                                  {kInfo.name, spec.packages, spec.install_options, add_to_key,
-                                   [&](const auto& venv) { return install(spec, venv); }});
+    return shared::use_virtualenv(
+        call, {kInfo.name, spec.packages, spec.install_options, add_to_key,
+               [&](const auto& venv) { return install(spec, venv); }, !spec.packages.empty()});
   }
 };
 

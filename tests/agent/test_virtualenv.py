@@ -17,6 +17,7 @@ from support.common import (
     make_wheel,
     make_zip,
     package_files,
+    source_project,
     wheel_of,
     write_files,
 )
@@ -55,6 +56,24 @@ def test_new_packages_and_the_nodes_packages_share_one_folder_tree(node, folder,
     lines = agent_lines(node.agent, {field: ["--no-index", str(wheel)]}, script)
     assert lines == ["node", "asked for", "lib.txt"]
     assert (node.packages / "vendor/dnn/lib.txt").read_text() == "node"
+
+
+@pytest.mark.parametrize("action", ["install", "upgrade", "build", "nothing"])
+def test_pip_writes_only_to_its_own_copy_of_the_nodes_packages(node, folder, action):
+    """pip starts before the node's packages are copied."""
+    write_files(node.packages, package_files("vendor", {"vendor/__init__.py": "node"}))
+    write = "import glob, sys\nopen(*glob.glob(sys.prefix + '/lib/*/*/vendor/__init__.py'), 'w')\n"
+    project = source_project("lib", "", os.devnull)
+    project |= {name: write + text for name, text in project.items() if name.endswith("backend.py")}
+    line, expected = {
+        "install": (wheel_of(folder, "other", {"vendor/__init__.py": "other"}), "other"),
+        "upgrade": (wheel_of(folder, "vendor", {"vendor/__init__.py": "new"}, "2.0"), "new"),
+        "build": (write_files(folder / "lib", project), ""),
+        "nothing": ("vendor", "node"),
+    }[action]
+    script = "cd $VIRTUAL_ENV; cat lib/*/*/vendor/__init__.py; find lib -type l; ls .. | grep draft"
+    assert node.agent.shell({"pip": ["--no-index", str(line)]}, script + " || true") == expected
+    assert (node.packages / "vendor/__init__.py").read_text() == "node"
 
 
 def agent_lines(agent, env, script):

@@ -16,6 +16,7 @@ class ManifestTest : public FolderTest {
     ASSERT_THAT(write_file(file, "right"), IsOk());
     fs::last_write_time(file, fs::file_time_type::clock::now() - 1h);
     ASSERT_THAT(write_manifest(folder / "entry", folder / "list"), IsOk());
+    ASSERT_THAT(check(Check::kContents), IsOk());
   }
   Status check(Check how = Check::kQuick) const {
     return check_manifest(folder / "entry", folder / "list", how);
@@ -44,6 +45,17 @@ TEST_F(ManifestTest, NamesTheFileThatWasAddedRemovedOrChanged) {
 TEST_F(ManifestTest, FindsAWriteThatKeptTheSizeAndModificationTime) {
   const auto time = fs::last_write_time(file);
   fs::create_hard_link(file, folder / "elsewhere");
+  ASSERT_THAT(write_file(file, "wrong"), IsOk());
+  fs::last_write_time(file, time);
+  EXPECT_THAT(check(Check::kContents), FailsWith("was changed"));
+  EXPECT_THAT(check(), FailsWith("was changed"));
+}
+
+TEST_F(ManifestTest, FindsAWriteThatCameBeforeTheFileWasHashed) {
+  ASSERT_THAT(write_manifest(folder / "entry", folder / "list"), IsOk());
+  EXPECT_THAT(check(), IsOk());
+  const auto time = fs::last_write_time(file);
+  std::this_thread::sleep_for(20ms);  // A ctime is as coarse as the kernel's tick.
   ASSERT_THAT(write_file(file, "wrong"), IsOk());
   fs::last_write_time(file, time);
   EXPECT_THAT(check(Check::kContents), FailsWith("was changed"));

@@ -10,6 +10,7 @@ from functools import partial
 from typing import TypeVar
 
 FICLONE = 0x40049409
+BACKGROUND_NICENESS = 5  # pip goes first, since all later work waits for its resolution.
 MAX_PROCESSES = 8
 MIN_ITEMS_PER_PROCESS = 100
 Item = TypeVar("Item")
@@ -79,7 +80,7 @@ def share_bytecode(source_folder: str, target_folder: str) -> None:
                     link_or_copy(f"{source}/{name}", f"{target}/{name}")
 
 
-def start_child(work: Callable[[], object]) -> int | None:
+def start_child(work: Callable[[], object], in_background: bool = False) -> int | None:
     """Forks a process that runs `work`, and exits with 1 if that raises. Returns its pid."""
     try:
         pid = os.fork()
@@ -87,6 +88,7 @@ def start_child(work: Callable[[], object]) -> int | None:
         return None
     if pid == 0:
         try:
+            os.nice(BACKGROUND_NICENESS if in_background else 0)
             work()
             os._exit(0)
         finally:

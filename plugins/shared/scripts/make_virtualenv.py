@@ -1,7 +1,10 @@
-"""Makes a virtualenv as Ray's agent does: python make_virtualenv.py FOLDER SCRATCH.
+"""Makes a virtualenv as Ray's agent does: python make_virtualenv.py FOLDER SCRATCH [for-pip].
 
 If this Python is in a virtualenv, FOLDER is a copy of that virtualenv. Otherwise FOLDER starts
 empty and also sees this Python's packages. SCRATCH/records.json gets the list of initial packages.
+
+With `for-pip`, each package's folder is only a symbolic link to the node's folder. run_pip.py
+completes the copy, with DeferredCopy, while pip starts and resolves.
 """
 
 from __future__ import annotations
@@ -12,12 +15,14 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 
-from file_copies import copy_file, in_parallel, share_bytecode
+from file_copies import copy_file, in_parallel, share_bytecode, start_child
 
 LONGEST_SHEBANG = 127
+PACKAGE_FOLDER = re.compile(r"/lib/[^/]+/site-packages/[^/.]+")
 # How pip and uv start a script whose interpreter's path is long or has a space.
 SHELL_HEADER = re.compile(rb"#!/bin/sh\n'''exec' (.*) \"\$0\" \"\$@\"\n' '''\n")
 
@@ -98,39 +103,82 @@ def copy_link(source: str, target: str, old_roots: set[str], new: str) -> None:
     os.symlink(text, target)
 
 
-def copy_virtualenv(old: str, new: str, scratch: str) -> None:
+def copy_folders(
+    old: str, new: str, scratch: str, folders: list[str], root: str, links_packages: bool = False
+) -> list[str]:
+    """Copies folders of the virtualenv `old` to `root`, for use in the virtualenv `new`.
+
+    Returns the folders that were only linked. A folder's name is relative, and starts with '/'.
+    """
     old_roots, old = {old, os.path.realpath(old)}, os.path.realpath(old)
-    files, folders, left = [], [], [""]
+    files, with_bytecode, linked, left = [], [], [], list(folders)
     while left:
         folder = left.pop()
-        os.mkdir(new + folder)
+        os.makedirs(root + folder)
         for entry in os.scandir(old + folder):
             name = f"{folder}/{entry.name}"
             if entry.is_symlink():
-                copy_link(entry.path, new + name, old_roots, new)
+                copy_link(entry.path, root + name, old_roots, new)
             elif name == "/pip.conf":  # Linked, to keep any password out of the store.
-                os.symlink(entry.path, new + name)
+                os.symlink(entry.path, root + name)
             elif entry.is_file():
                 files.append(name)
             elif entry.name == "__pycache__":
-                folders.append(folder)
-            # The store and Ray's session folder may be inside the virtualenv.
-            elif entry.is_dir() and not any(p.startswith(entry.path + "/") for p in (new, scratch)):
+                with_bytecode.append(folder)
+            elif not entry.is_dir() or any(p.startswith(entry.path + "/") for p in (new, scratch)):
+                continue  # The store and Ray's session folder may be inside the virtualenv.
+            elif links_packages and PACKAGE_FOLDER.fullmatch(name):
+                os.symlink(entry.path, root + name)
+                linked.append(name)
+            else:
                 left.append(name)
 
     def copy(item: tuple[str, bool]) -> None:
-        (copy_file if item[1] else share_bytecode)(old + item[0], new + item[0])
+        (copy_file if item[1] else share_bytecode)(old + item[0], root + item[0])
 
-    in_parallel(copy, [(name, True) for name in files] + [(name, False) for name in folders])
+    in_parallel(copy, [(name, True) for name in files] + [(name, False) for name in with_bytecode])
     for name in files:
         if os.path.dirname(name) == "/bin" or name.endswith((".pth", ".egg-link")):
-            relocate_file(new + name, old_roots, new)
+            relocate_file(root + name, old_roots, new)
+    return linked
 
 
-def make_virtualenv(folder: str, scratch: str) -> None:
+class DeferredCopy:
+    """Copies the linked package folders in a child process. Until `finish`, nothing may write to
+    the virtualenv's packages, which are still the node's."""
+
+    def __init__(self, scratch: str) -> None:
+        self.scratch, self.plan = scratch, f"{scratch}/deferred.json"
+        self.folders: list[str] = []
+        if os.path.exists(self.plan):
+            with open(self.plan, encoding="utf-8") as file:
+                self.old, self.new, self.folders = json.load(file)
+            os.unlink(self.plan)
+            self.draft = f"{self.new}.draft"
+            self.child = start_child(self.copy, in_background=True)
+
+    def copy(self) -> None:
+        shutil.rmtree(self.draft, ignore_errors=True)
+        copy_folders(self.old, self.new, self.scratch, self.folders, self.draft)
+
+    def finish(self) -> None:
+        if not self.folders:
+            return
+        child, self.child = self.child, None
+        if not child or os.waitpid(child, 0)[1] != 0:
+            self.copy()  # This raises the cause of the child's failure.
+        while self.folders:
+            os.unlink(self.new + self.folders[-1])
+            os.rename(self.draft + self.folders[-1], self.new + self.folders.pop())
+        shutil.rmtree(self.draft)
+
+
+def make_virtualenv(folder: str, scratch: str, for_pip: bool) -> None:
     variables = {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
     if sys.prefix != sys.base_prefix:
-        copy_virtualenv(sys.prefix, folder, scratch)
+        if linked := copy_folders(sys.prefix, folder, scratch, [""], folder, for_pip):
+            with open(f"{scratch}/deferred.json", "w", encoding="utf-8") as file:
+                json.dump([sys.prefix, folder, linked], file)
     elif importlib.util.find_spec("virtualenv"):
         flags = ["--no-periodic-update", "--system-site-packages", "--no-download"]
         command = [sys.executable, "-m", "virtualenv", "--app-data", f"{scratch}/app-data", *flags]
@@ -141,8 +189,8 @@ def make_virtualenv(folder: str, scratch: str) -> None:
         venv.create(folder, system_site_packages=True, symlinks=True)
 
 
-def main(folder: str, scratch: str) -> None:
-    make_virtualenv(folder, scratch)
+def main(folder: str, scratch: str, *flags: str) -> None:
+    make_virtualenv(folder, scratch, "for-pip" in flags)
     with open(f"{scratch}/records.json", "w", encoding="utf-8") as file:
         json.dump(records_in(packages_of(folder)), file)
 

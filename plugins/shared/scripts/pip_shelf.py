@@ -33,7 +33,6 @@ LARGE_FILE_BYTES = 2**18
 LARGE_WHEEL_BYTES = 2**21
 MAX_THREADS = 8
 MAX_UNPACKERS = 8
-UNPACKER_NICENESS = 5  # pip goes first, so that it starts the later unpackers early.
 known_hashes: dict[tuple[int, ...], str] = {}
 
 
@@ -196,13 +195,12 @@ class Unpackers:
             self.wait_for(next(iter(self.pids)))
 
         def unpack_once() -> None:
-            os.nice(UNPACKER_NICENESS)
             with item:
                 if not has_files(item):
                     unpack(item, path)
 
         # If the process fails, the install unpacks the wheel itself and reports the cause.
-        if pid := start_child(unpack_once):
+        if pid := start_child(unpack_once, in_background=True):
             self.pids[sha256] = pid
 
     def wait_for(self, *hashes: str) -> None:

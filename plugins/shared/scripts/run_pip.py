@@ -28,6 +28,7 @@ HERE = os.path.dirname(os.path.abspath(__file__))
 if getattr(sys.flags, "safe_path", False):
     sys.path.insert(0, HERE)
 
+from make_virtualenv import DeferredCopy  # noqa: E402
 from pip_shelf import Item, Unpackers, install_shared, sha256_of, unpacked_item  # noqa: E402
 from url_versions import may_change_unseen, version_in  # noqa: E402
 
@@ -124,17 +125,32 @@ def share_downloads(shelf: str, on_download: Callable[[str], None]) -> None:
         batch.__call__ = download_each
 
 
-def note_builds() -> None:
-    """Records any source build, since the install then depends on every variable."""
+def call_before(owner: object, name: str, first: Callable[[], object]) -> bool:
+    """Makes a method call `first` before it runs. Returns False if this pip lacks the method."""
+    if not (method := getattr(owner, name, None)):
+        return False
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        first()
+        return method(*args, **kwargs)
+
+    setattr(owner, name, wrapper)
+    return True
+
+
+def before_builds(first: Callable[[], object]) -> None:
+    """Calls `first` before code of a source package runs, or now if this pip cannot be wrapped."""
     source_package = inner("distributions.sdist", "SourceDistribution")
-    if not (prepare := getattr(source_package, "prepare_distribution_metadata", None)):
-        return append(BUILT_FILE, b"")
+    if not call_before(source_package, "prepare_distribution_metadata", first):
+        first()
 
-    def note_and_prepare(*args: Any, **kwargs: Any) -> Any:
-        append(BUILT_FILE, b"")
-        return prepare(*args, **kwargs)
 
-    source_package.prepare_distribution_metadata = note_and_prepare
+def before_writes(first: Callable[[], object]) -> None:
+    """Calls `first` before anything may write to the virtualenv."""
+    before_builds(first)
+    for name in ("install", "uninstall"):
+        if not call_before(inner("req.req_install", "InstallRequirement"), name, first):
+            first()
 
 
 def contains_venv_path(wheel_path: str) -> bool:
@@ -233,7 +249,7 @@ def share_with_inner_pips() -> bool:
     return bool(find)
 
 
-def import_pip(root: str) -> None:
+def import_pip(root: str, before_exec: Callable[[], None]) -> None:
     if root and (spec := importlib.machinery.PathFinder.find_spec("pip", [root])) and spec.loader:
         sys.modules["pip"] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules["pip"])
@@ -242,6 +258,7 @@ def import_pip(root: str) -> None:
         if wheels := glob.glob(f"{library}/ensurepip/_bundled/pip-*.whl"):
             return sys.path.insert(0, wheels[0])
         append(BUILT_FILE, b"")
+        before_exec()
         try:
             os.execvp("pip", ["pip", "--python", sys.executable, *sys.argv[1:]])
         except FileNotFoundError:
@@ -257,12 +274,14 @@ def main() -> int:
     if settings["start_dir"] and not is_inner:
         os.chdir(settings["start_dir"])
     gc.disable()  # Importing pip makes next to no garbage.
-    import_pip(os.fsdecode(read_bytes(PIP_ROOT_FILE)) if is_inner else "")
+    copy = DeferredCopy(os.path.dirname(HERE))
+    import_pip(os.fsdecode(read_bytes(PIP_ROOT_FILE)) if is_inner else "", copy.finish)
     pip_main = inner("cli.main", "main")
     inner("commands.install", "InstallCommand")
     unpackers = Unpackers(shelf)
     share_downloads(shelf, unpackers.offer)
-    note_builds()
+    before_writes(copy.finish)
+    before_builds(lambda: append(BUILT_FILE, b""))  # The install then depends on every variable.
     lists_installs = share_installs(unpackers, None if is_inner else settings["listing"])
     if share_with_inner_pips() and lists_installs:  # Otherwise a build's tools are not known.
         share_builds(shelf, settings["build_digest"])
@@ -274,6 +293,7 @@ def main() -> int:
     finally:
         gc.freeze()  # Spares Python the collections at exit.
         unpackers.wait_for(*unpackers.pids)
+        copy.finish()
 
 
 if __name__ == "__main__":

@@ -126,10 +126,12 @@ struct VirtualenvSetup {
     return Install{entry, report, key};
   }
 
-  Status make_virtualenv(const Scratch& scratch, const fs::path& entry) const {
+  Status make_virtualenv(const Scratch& scratch, const fs::path& entry,
+                         bool for_pip = false) const {
     return call
-        .run(scratch.script_command(python, "make_virtualenv.py",
-                                    {entry / "virtualenv", scratch.root()}))
+        .run(scratch.script_command(
+            python, "make_virtualenv.py",
+            {entry / "virtualenv", scratch.root(), for_pip ? "for-pip" : ""}))
         .context("cannot make a virtualenv");
   }
 
@@ -142,7 +144,7 @@ struct VirtualenvSetup {
                                       const std::string& build_digest) const {
     RAYENV_ASSIGN(scratch, Scratch::make(call));
     RAYENV_ASSIGN(node_files, node_files_stamp(call, python));
-    RAYENV_TRY(make_virtualenv(*scratch, entry));
+    RAYENV_TRY(make_virtualenv(*scratch, entry, installer.starts_with_pip));
     Virtualenv venv{call, *scratch, entry, build_digest, installs.request().start_dir};
     RAYENV_TRY(installer.run(venv));
     RAYENV_ASSIGN(report, describe(*scratch, entry));

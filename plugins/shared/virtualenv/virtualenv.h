@@ -25,6 +25,7 @@ struct Installer {
   Strings options;
   std::function<void(InstallKey&)> add_to_key;  // Adds any other input of the install.
   std::function<Status(Virtualenv&)> run;
+  bool starts_with_pip = false;  // `run` calls Virtualenv::pip before it does anything else.
 };
 
 // Makes the env's workers run in the installer's virtualenv, and builds it if none is stored.
