@@ -71,7 +71,7 @@ def wrap_process_starter(services: "ModuleType") -> None:
             from rayenv._errors import StartError
 
             version = getattr(sys.modules.get("ray._version"), "version", "")
-            raise StartError(f"cannot attach to Ray {version}: it has no start_ray_process")
+            raise StartError(f"cannot attach to Ray {version}: Ray has no start_ray_process")
         return
     if hasattr(start, "with_rayenv"):
         return

@@ -20,7 +20,7 @@ def locate(entry: importlib.metadata.EntryPoint) -> dict[str, str]:
     for folder in (spec and spec.submodule_search_locations) or []:
         if (file := Path(folder, f"{entry.name}.so")).is_file():
             return {"path": str(file), "package": package}
-    problem = f"{package} has no {entry.name}.so in '{entry.value}'\nhint: install it again"
+    problem = f"{package} has no {entry.name}.so in '{entry.value}'\nhint: reinstall the package"
     return {"problem": problem, "package": package}
 
 
@@ -32,6 +32,6 @@ def describe() -> str:
         if (other := found.setdefault(entry.name.lower(), plugin)) != plugin:
             other["problem"] = (
                 f"{other['package']} and {plugin['package']} both carry the plugin {entry.name}\n"
-                "hint: uninstall one, or give the path of its .so"
+                "hint: uninstall one of the packages, or give the path of the plugin's .so"
             )
     return json.dumps(found)

@@ -41,12 +41,12 @@ def ray_release() -> tuple[int, ...]:
 
 def check_ray() -> None:
     if ray_release() < OLDEST_RAY:
-        raise unsupported("it needs {}.{} or later".format(*OLDEST_RAY))
+        raise unsupported("rayenv needs Ray {}.{} or later".format(*OLDEST_RAY))
     if not any(hasattr(ray._private.utils, name) for name in GRANT_HOOKS):
-        raise unsupported("its workers have no known hook that runs before user code")
+        raise unsupported("Ray's workers have no known hook that runs before user code")
     manager = ray._private.function_manager.FunctionActorManager
     if not all(hasattr(manager, name) for name in CODE_LOADERS):
-        raise unsupported("its workers load user code in an unknown way")
+        raise unsupported("Ray's workers load user code in an unknown way")
     if os.environ.get("RAY_ENABLE_K8S_TOKEN_AUTH", "").lower() in ("1", "true"):
         raise unsupported("rayenv cannot check Kubernetes tokens (RAY_ENABLE_K8S_TOKEN_AUTH)")
 
@@ -108,7 +108,7 @@ def rewrite_raylet(command: list[str], only_plugins: str | None) -> list[str]:
             raise unsupported(f"the raylet's command has no {needed}")
     _, first_flag, ray_flags = flags["--runtime_env_agent_command"].partition(" --node-id=")
     if not first_flag:
-        raise unsupported("its agent's flags do not start with --node-id")
+        raise unsupported("the flags of Ray's agent do not start with --node-id")
     worker_commands = [f"--{language}_worker_command" for language in ("python", "java", "cpp")]
     worker_commands = [name for name in worker_commands if flags.get(name)]
     for name in worker_commands:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import socket
 import threading
 from collections.abc import Sequence
-from typing import Any
 
 from rayenv._bridge.abi import abi
 from rayenv._worker import messages
@@ -37,9 +35,6 @@ class Call:
         if reply["code"] != abi.OK:
             raise HostError
         return str(reply["text"])
-
-    def ask_json(self, function: str) -> dict[str, Any]:
-        return dict(json.loads(self.ask(function)))
 
     def cancelled(self) -> bool:
         try:

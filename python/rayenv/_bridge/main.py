@@ -146,7 +146,7 @@ class Bridge:
         env = RuntimeEnv.deserialize(
             json.dumps(json.loads(call.runtime_env) | json.loads(call.spec))
         )
-        launch = call.ask_json("get_launch")
+        launch = json.loads(call.ask("get_launch"))
         context = context_of(launch)
         fields = json.loads(env.serialize())
         logger = logging.Logger(self.name, logging.INFO)
@@ -154,7 +154,7 @@ class Bridge:
         self.uris[call.env_id] = list(self.plugin.get_uris(env))
         self.users.update(self.uris[call.env_id])
         await self.working_dirs.run(
-            call.ask_json("get_job_env").get(WORKING_DIR),
+            json.loads(call.ask("get_job_env")).get(WORKING_DIR),
             ray_plugins.create_for_plugin_if_needed(env, self.plugin, self.cache, context, logger),
         )
         # In Ray, context.env_vars and the env's env_vars are one dict, unless it began empty.

@@ -29,7 +29,7 @@ def check_size(root: yaml.Node) -> None:
         if depth > MAX_DEPTH:
             raise EnvFileError(node.start_mark.line + 1, TOO_DEEP)
         if (count := count + 1) > MAX_VALUES:
-            raise EnvFileError(node.start_mark.line + 1, "there are more than 100000 values")
+            raise EnvFileError(node.start_mark.line + 1, f"there are more than {MAX_VALUES} values")
         if isinstance(node, yaml.SequenceNode):
             pending += [(item, depth + 1) for item in node.value]
         elif isinstance(node, yaml.MappingNode):
@@ -70,7 +70,7 @@ def parse_yaml(content: bytes) -> Any:
     except RecursionError:
         raise EnvFileError(1, TOO_DEEP) from None
     except (ValueError, KeyError, AttributeError):
-        cause = "not valid YAML: a value does not fit its type, as a date that does not exist"
+        cause = "not valid YAML: a value does not fit its type, such as a date that does not exist"
         raise EnvFileError(1, f"{cause}\nhint: put text in quotes, with no !!tag") from None
 
 
@@ -81,7 +81,7 @@ def parse_env(content: bytes) -> dict[str, Any]:
     except (ValueError, RecursionError):
         env = parse_yaml(content)
     if not isinstance(env, dict) or not env:
-        hint = "hint: write one like 'pip: [requests==2.32.3]'"
+        hint = "hint: write a field, such as 'pip: [requests==2.32.3]'"
         raise EnvFileError(1, f"the file must hold a runtime_env's fields\n{hint}")
     return env
 

@@ -36,7 +36,7 @@ def write_plugin(folder: Path) -> None:
         )
     if name in taken_names():
         raise ValueError(
-            f"the name '{name}' is taken by Ray, rayenv or CMake\nhint: choose another"
+            f"the name '{name}' is taken by Ray, rayenv or CMake\nhint: choose another name"
         )
     if folder.exists() and any(folder.iterdir()):
         raise ValueError(f"{folder} exists and is not empty\nhint: choose another name")

@@ -38,7 +38,7 @@ def find(field: str, name: str, folder: Path) -> Path:
     for path in (Path(name), folder / name):
         if path.exists():
             return path.resolve()
-    cause = f"'{name}' does not exist, here or in {folder}"
+    cause = f"'{name}' does not exist in the current folder or in {folder}"
     if name.startswith("~") or "$" in name:
         cause += "\nhint: Ray expands neither ~ nor variables in this path, so write it in full"
     raise FieldError(field, cause)

@@ -33,7 +33,8 @@ class Controller:
         self.name, self.job_id, self.detached = name, job_id, detached
         self.born = time.monotonic()
         self.itself = ray.get_runtime_context().current_actor
-        self.key = f"daemonset/{ray.get_runtime_context().get_actor_id()}"
+        prefix = f"daemonset/{ray.get_runtime_context().get_actor_id()}"
+        self.spec_key, self.state_key = f"{prefix}/spec", f"{prefix}/state"
         self.members = Members(name, namespace)
         self.activity, self.autoscaler = Activity(name), Autoscaler()
         self.lock = threading.Lock()  # Guards all attributes below.
@@ -44,10 +45,10 @@ class Controller:
         self.backoff: dict[str, tuple[float, float]] = {}  # The delay and its end, by member.
         # state["nodes"] maps each node id to whether the node's members are present.
         self.state: dict[str, Any] = {"format": FORMAT, "nodes": {}, "events": [], "ending": False}
-        self.saved = internals.load(f"{self.key}/state")
+        self.saved = internals.load(self.state_key)
         if self.saved:
             self.state = json.loads(self.saved)
-        if pickled := internals.load(f"{self.key}/spec"):
+        if pickled := internals.load(self.spec_key):
             self.spec = ray.cloudpickle.loads(pickled)
         for work in (self.keep, self.watch_idleness):
             threading.Thread(target=self.repeat, args=[work], daemon=True).start()
@@ -60,11 +61,11 @@ class Controller:
                 spec = ray.cloudpickle.loads(pickled)
                 # A controller that was just killed may have left members.
                 self.members.remove_all()
-                keys = [f"{self.key}/{part}" for part in ("spec", "state")]
+                keys = [self.spec_key, self.state_key]
                 janitor = ray.remote(Janitor).options(**internals.options_for_the_head())
                 own_id = self.itself._actor_id.binary()
                 janitor.remote(self.name, self.members.namespace, own_id, keys)
-                internals.save(f"{self.key}/spec", pickled)
+                internals.save(self.spec_key, pickled)
                 self.spec = spec
             self.reconcile()
 
@@ -107,7 +108,7 @@ class Controller:
             try:
                 pause = work()
             except Exception:  # For example, GCS is restarting.
-                logger.exception("the daemonset %r will try again", self.name)
+                logger.exception("the controller of the daemonset %r will try again", self.name)
             time.sleep(pause)
 
     def keep(self) -> float:
@@ -118,8 +119,8 @@ class Controller:
             ends_with_job = not self.detached if self.spec else is_overdue
             if self.state["ending"] or (ends_with_job and internals.has_ended(self.job_id)):
                 self.end()
-                for part in ("spec", "state"):
-                    internals.erase(f"{self.key}/{part}")
+                internals.erase(self.spec_key)
+                internals.erase(self.state_key)
                 ray.kill(self.itself)
                 return 60
             self.reconcile()
@@ -218,5 +219,5 @@ class Controller:
 
     def save(self) -> None:
         if (text := json.dumps(self.state).encode()) != self.saved:
-            internals.save(f"{self.key}/state", text)
+            internals.save(self.state_key, text)
             self.saved = text

@@ -32,7 +32,9 @@ class Janitor:
                 if internals.is_dead(self.controller_id):
                     self.clean_up()
             except Exception:  # For example, GCS is restarting.
-                logger.exception("the janitor of %r will try again", self.members.name)
+                logger.exception(
+                    "the janitor of the daemonset %r will try again", self.members.name
+                )
 
     def clean_up(self) -> None:
         # A new daemonset of the same name removes the old members itself, and then makes its own.

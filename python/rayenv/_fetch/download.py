@@ -22,7 +22,9 @@ from typing import Any, BinaryIO
 RAYS_TIMEOUT_S = 60
 CHECK_TIMEOUT_S = 10
 LARGEST_BYTES = 128 * 2**30
-TOO_LARGE = "it is larger than the limit of 128GiB\nhint: have the job read large data from storage"
+TOO_LARGE = (
+    "the file is larger than the limit of 128GiB\nhint: have the job read large data from storage"
+)
 # The names of the exceptions that the clients raise when a server does not answer.
 NO_ANSWER = {"ConnectionError", "ConnectTimeout", "ConnectTimeoutError", "ServiceRequestError"}
 NO_ANSWER |= {"ReadTimeout", "ReadTimeoutError", "TransportError", "HTTPClientError"}
@@ -84,7 +86,7 @@ def bucket_and_key(uri: str) -> tuple[str, str]:
     """The key is taken literally, including any '?', '#' or '%'."""
     bucket, _, key = uri.partition("://")[2].partition("/")
     if not bucket or not key:
-        raise DownloadError("it must have the form SCHEME://BUCKET/PATH")
+        raise DownloadError("the URI must have the form SCHEME://BUCKET/PATH")
     return bucket, key
 
 
@@ -198,7 +200,7 @@ def from_azure(uri: str, file: BinaryIO, known: StoredVersion) -> str:
 def from_data_lake(uri: str, file: BinaryIO, known: StoredVersion) -> str:
     place, key = bucket_and_key(uri)
     if not (match := re.fullmatch(r"([^@]+)@(\w+)(\.[\w.]+)?\.dfs\.core\.windows\.net", place)):
-        raise DownloadError("after the scheme it needs CONTAINER@ACCOUNT.dfs.core.windows.net/PATH")
+        raise DownloadError("the URI must end in CONTAINER@ACCOUNT.dfs.core.windows.net/PATH")
     # Ray's client for this scheme, adlfs, prefers a connection string to the default credential.
     service = blob_service(match[2], os.environ.get("AZURE_STORAGE_CONNECTION_STRING", ""))
     return from_blob(service, match[1], key, file, known)

@@ -49,8 +49,6 @@ class CheckedMethod:
 
 
 class Reporter:
-    """Tells the agent of a worker's registration, leases and activity."""
-
     def __init__(self, socket_path: str, worker_id: str, wanted: list[str]) -> None:
         self.socket_path = socket_path
         self.worker_id = worker_id

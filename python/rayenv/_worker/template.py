@@ -101,7 +101,7 @@ def load(
                 step = f"importing {name}"
                 own_hazard = preloader.load(name)
                 if hazard := baseline.hazard() or own_hazard:
-                    return f"after {step}, {hazard}"
+                    return f"the template cannot be forked: after {step}, {hazard}"
             step = "finding the preloads' thread pools"
             pools.find_pools()
     except BaseException as error:

@@ -91,16 +91,6 @@ def torch_resizer(library: ctypes.CDLL, path: str) -> Resizer:
     return resize
 
 
-def arrow_resizer(library: ctypes.CDLL, path: str) -> Resizer:
-    resize: Resizer = sys.modules["pyarrow"].set_cpu_count
-    return resize
-
-
-def numexpr_resizer(library: ctypes.CDLL, path: str) -> Resizer:
-    resize: Resizer = sys.modules["numexpr"].set_num_threads
-    return resize
-
-
 @dataclasses.dataclass
 class PoolKind:
     path_parts: tuple[str, ...]  # A file belongs to the library if its path contains one of these.
@@ -133,8 +123,10 @@ POOL_KINDS = (
     # MKL and PyTorch come after OpenMP, since they set the main thread's OpenMP count too.
     PoolKind(("/libmkl_",), mkl_resizer, ("MKL_NUM_THREADS",), is_capped=True),
     PoolKind(("/libtorch_cpu",), torch_resizer, ("MKL_NUM_THREADS",), is_capped=True),
-    PoolKind(("/libarrow.",), arrow_resizer),
-    PoolKind(("numexpr/",), numexpr_resizer, ("NUMEXPR_NUM_THREADS",)),
+    PoolKind(("/libarrow.",), lambda *_: sys.modules["pyarrow"].set_cpu_count),
+    PoolKind(
+        ("numexpr/",), lambda *_: sys.modules["numexpr"].set_num_threads, ("NUMEXPR_NUM_THREADS",)
+    ),
 )
 POOL_VARIABLES = {OMP_THREADS, *(name for kind in POOL_KINDS for name in kind.own_variables)}
 # In a plain worker, importing one of these packages loads a library with a thread pool.
