@@ -38,16 +38,16 @@ std::string stock_context(const Edits& edits, const std::string& python) {
     if (edit.name.empty() || (edit.flags & RAYENV_EDIT_SETUP_ONLY) != 0) continue;
     const auto value = lookup(resolved, edit.name);
     if (!resolved.contains(edit.name)) {
-      prefix.insert(prefix.end(), {"unset", shell_quote(edit.name), "&&"});
+      append(prefix, {"unset", shell_quote(edit.name), "&&"});
     } else if (edit.kind == RAYENV_EDIT_SET_ENV && (edit.flags & RAYENV_EDIT_EXPAND) != 0) {
       variables[edit.name] = edit.value;
     } else if (value.find('$') == std::string::npos) {
       variables[edit.name] = value;
     } else {
-      prefix.insert(prefix.end(), {"export", shell_quote(edit.name + "=" + value), "&&"});
+      append(prefix, {"export", shell_quote(edit.name + "=" + value), "&&"});
     }
   }
-  if (!edits.cwd().empty()) prefix.insert(prefix.end(), {"cd", shell_quote(edits.cwd()), "&&"});
+  if (!edits.cwd().empty()) append(prefix, {"cd", shell_quote(edits.cwd()), "&&"});
 
   auto command = edits.python_command(python);
   std::ranges::transform(command, command.begin(), shell_quote);

@@ -12,6 +12,21 @@ Status check_folder(const Edits& edits) {
   return error("the working folder " + edits.cwd() + " does not exist");
 }
 
+// Fails if the interpreter or wrapper that the edits name does not exist.
+Status check_program(const Edits& edits) {
+  // A wrapper may look for the interpreter somewhere else, such as on another PATH.
+  const auto wrapper = edits.wrapper();
+  const auto command = wrapper.empty() ? edits.interpreter() : wrapper;
+  if (command.empty()) return {};
+  const auto variables = edits.worker_env(node_environ());
+  // The file that BASH_ENV names runs first, and may add to PATH.
+  const bool is_on_path = command.front().find('/') == std::string::npos;
+  if (is_on_path && !lookup(variables, "BASH_ENV").empty()) return {};
+  return find_executable(command.front(), variables, edits.cwd())
+      .status()
+      .context(wrapper.empty() ? "the env's interpreter" : "the env's wrapper");
+}
+
 Status check_variables(const Edits& edits) {
   size_t total = 0;
   for (const auto& [name, value] : edits.worker_env(node_environ())) {
@@ -24,12 +39,6 @@ Status check_variables(const Edits& edits) {
         .hint("put large values in a file in the working_dir");
   }
   return {};
-}
-
-std::optional<std::string> take_rewritten_env(Scope& scope) {
-  scope.fact_owners.erase(RAYENV_FACT_NEW_RUNTIME_ENV);
-  auto fact = scope.facts.extract(RAYENV_FACT_NEW_RUNTIME_ENV);
-  return fact ? std::optional(std::move(fact.mapped())) : std::nullopt;
 }
 
 Result<std::vector<PluginSpec>> steps_after(const Plugin* done, const std::string& text,
@@ -64,11 +73,12 @@ Status Env::build(CallInputs inputs, const PluginSet& plugins, const FieldRules&
     const auto step = steps[created];
     RAYENV_TRY(run(Hook::kCreate, step));
     if (step.plugin->has(Hook::kEnclose)) scope.enclosers.push_back(step);
-    const auto rewritten = take_rewritten_env(scope);
+    scope.fact_owners.erase(RAYENV_FACT_NEW_RUNTIME_ENV);
+    const auto rewritten = scope.facts.extract(RAYENV_FACT_NEW_RUNTIME_ENV);
     if (!rewritten) continue;
-    const auto later = steps_after(step.plugin, *rewritten, plugins, rules);
+    inputs.runtime_env = rewritten.mapped();
+    const auto later = steps_after(step.plugin, inputs.runtime_env, plugins, rules);
     RAYENV_TRY(later.status().context(step.plugin->name() + " changed the runtime_env"));
-    inputs.runtime_env = *rewritten;
     steps.resize(created);
     steps.insert(steps.end(), later->begin(), later->end());
     for (const auto& next : *later) RAYENV_TRY(run(Hook::kValidate, next));
@@ -99,9 +109,9 @@ Result<Env> Env::load(const std::string& saved, const PluginSet& plugins, Store&
 }
 
 Status Env::check() const {
+  auto status = check_folder(scope.edits);
   // A program that runs in an enclosure, such as a container, need not exist on the node.
-  auto status = scope.enclosers.empty() ? check_launchable(scope.edits, node_environ())
-                                        : check_folder(scope.edits);
+  if (status.ok() && scope.enclosers.empty()) status = check_program(scope.edits);
   if (status.ok()) status = check_variables(scope.edits);
   return {status.code(), scope.redact(status.message())};
 }
@@ -118,21 +128,6 @@ void Env::destroy(const std::function<void()>& on_deleted) {
   on_deleted();
   scope.leases.clear();
   scope.projects.clear();
-}
-
-Status check_launchable(const Edits& edits, const Environ& base) {
-  RAYENV_TRY(check_folder(edits));
-  // A wrapper may look for the interpreter somewhere else, such as on another PATH.
-  const auto wrapper = edits.wrapper();
-  const auto command = wrapper.empty() ? edits.interpreter() : wrapper;
-  if (command.empty()) return {};
-  const auto variables = edits.worker_env(base);
-  // The file that BASH_ENV names runs first, and may add to PATH.
-  const bool is_on_path = command.front().find('/') == std::string::npos;
-  if (is_on_path && !lookup(variables, "BASH_ENV").empty()) return {};
-  return find_executable(command.front(), variables, edits.cwd())
-      .status()
-      .context(wrapper.empty() ? "the env's interpreter" : "the env's wrapper");
 }
 
 }  // namespace rayenv::agent

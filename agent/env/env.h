@@ -32,7 +32,4 @@ struct Env {
 // An env is not deleted while an EnvRef to it exists.
 using EnvRef = std::shared_ptr<const Env>;
 
-// Fails if the working folder, interpreter or wrapper that the edits name does not exist.
-Status check_launchable(const Edits& edits, const Environ& base);
-
 }  // namespace rayenv::agent

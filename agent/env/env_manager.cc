@@ -23,7 +23,8 @@ std::map<std::string, EnvRef> EnvManager::resume(SavedState& saved_state, Store&
   for (const auto& [id, item] : saved_state.take(kSavedEnvs)) {
     const auto setup = EnvSetup::load(item.value, plugins_, store);
     if (!setup.ok()) {
-      log(Level::kError, "env " + id + " is lost: " + setup.status().message());
+      log(Level::kError,
+          "cannot restore env " + id + " from the previous host: " + setup.status().message());
       supervisor_.drop(kSavedEnvs + id);
       continue;
     }
@@ -49,16 +50,15 @@ Result<EnvRef> EnvManager::acquire(const EnvSpec& spec, const EnvRequest& reques
   for (int64_t number = 1;; ++number) {
     auto [env, worth_retrying] = attempt(spec, request, job_log);
     if (!worth_retrying) return env;
-    if (number < retries_.attempts) {
-      job_log.write(Level::kInfo, "attempt " + std::to_string(number + 1) + " of " +
-                                      std::to_string(retries_.attempts) + " at env " + spec.id +
-                                      " follows");
-    }
-    std::unique_lock lock(mutex_);
     if (number >= retries_.attempts) {
+      const std::lock_guard lock(mutex_);
       failed_.cache(spec.id, env.status(), retries_.failure_ttl);
       return env;
     }
+    job_log.write(Level::kInfo, "trying env " + spec.id + " again: attempt " +
+                                    std::to_string(number + 1) + " of " +
+                                    std::to_string(retries_.attempts));
+    std::unique_lock lock(mutex_);
     if (changed_.wait_for(lock, retries_.interval, [this] { return stopping_; })) return env;
   }
 }
@@ -178,15 +178,16 @@ Status EnvManager::await(std::unique_lock<std::mutex>& lock, EnvSetup& setup,
   if (setup.outcome) return *setup.outcome;
   if (stopping_) return error("the node is stopping");
   if (request.stop.stop_requested()) {
-    return Status(RAYENV_CANCELLED, "the setup was stopped, as nothing seemed to wait for it")
+    return Status(RAYENV_CANCELLED,
+                  "the setup was stopped, as no task or actor seemed to need the env")
         .hint("submit the task again");
   }
-  auto status =
-      error("the setup timed out after " + std::to_string(seconds) + " s, " +
-            current_step_of(setup))
-          .hint(
-              R"(raise setup_timeout_seconds: runtime_env={"config": {"setup_timeout_seconds": )" +
-              std::to_string(int64_t{seconds} * 2) + "}}");
+  const auto advice =
+      R"(raise setup_timeout_seconds: runtime_env={"config": {"setup_timeout_seconds": )" +
+      std::to_string(int64_t{seconds} * 2) + "}}";
+  auto status = error("the setup timed out after " + std::to_string(seconds) + " s, " +
+                      current_step_of(setup))
+                    .hint(advice);
   setup.has_timed_out = true;
   failed_.record(setup, status);
   return status;

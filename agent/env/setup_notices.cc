@@ -44,7 +44,7 @@ void SetupNotices::report_progress_if_due(EnvSetup& setup) const {
                           : "";
   const auto text = "after " + format_number(in_seconds(setup.age()), 0) + " s, env " + id +
                     " on " + node_address_ + " is " + current_step_of(setup) + latest +
-                    " (`rayenv logs " + id + "` there follows it)";
+                    " (`rayenv logs " + id + "` on that node follows the setup)";
   for (const auto& job : setup.jobs) notifier_(job, text);
 }
 

@@ -54,7 +54,7 @@ Status lift_plugins(Json& env, const Strings& ray_fields) {
     if (nested[name].is_null()) continue;
     if (env.contains(name)) {
       return error("'" + name + "' is given both at the top level and under 'plugins'")
-          .hint("keep the top-level one; a job's env and an actor's are merged, so check both");
+          .hint("keep the top-level field; a job's env and an actor's are merged, so check both");
     }
     env[name] = nested[name];
   }

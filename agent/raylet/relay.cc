@@ -28,8 +28,19 @@ class ReplyBatch {
     } catch (const std::exception& problem) {
       answer = RayletAnswer{500, problem.what()};
     }
-    if (answer) add(request.id, std::move(*answer));
-    return answer.has_value();
+    if (!answer) return false;
+    if (answer->body.size() > kLargestReply) {
+      answer->status = 500;
+      answer->body = "the reply is larger than the limit of 1GiB\n";
+    }
+    auto& reply = *message_.mutable_replies()->add_replies();
+    reply.set_id(request.id);
+    reply.set_status(answer->status);
+    reply.set_body(std::move(answer->body));
+    if (answer->gained) reply.set_gained_env_id(without_setup_number(answer->gained->spec.id));
+    if (answer->lost) reply.set_lost_env_id(without_setup_number(answer->lost->spec.id));
+    answers_.push_back(std::move(*answer));
+    return true;
   }
 
   void send_to(SupervisorLink& supervisor) const {
@@ -37,20 +48,6 @@ class ReplyBatch {
   }
 
  private:
-  void add(uint64_t id, RayletAnswer answer) {
-    if (answer.body.size() > kLargestReply) {
-      answer.status = 500;
-      answer.body = "the reply is larger than the limit of 1GiB\n";
-    }
-    auto& reply = *message_.mutable_replies()->add_replies();
-    reply.set_id(id);
-    reply.set_status(answer.status);
-    reply.set_body(std::move(answer.body));
-    if (answer.gained) reply.set_gained_env_id(without_setup_number(answer.gained->spec.id));
-    if (answer.lost) reply.set_lost_env_id(without_setup_number(answer.lost->spec.id));
-    answers_.push_back(std::move(answer));
-  }
-
   handover::FromHost message_;
   std::vector<RayletAnswer> answers_;  // Holds the envs until the message has been sent.
 };

@@ -30,11 +30,9 @@ void StartMonitor::update_note(const WorkerStart& start) {
   if (pending_.contains(id)) pending_.at(id).start.note = start.note;
 }
 
-void StartMonitor::on_forked(const WorkerStart& start) { record_start(start, true); }
-
 void StartMonitor::on_registered(const std::string& worker_id) {
   const auto pending = take(worker_id);
-  if (pending && pending->will_report) record_start(pending->start, false);
+  if (pending && pending->will_report) record_start(pending->start, /*was_forked=*/false);
   if (pending && pending->when_registered) pending->when_registered();
 }
 
@@ -53,14 +51,14 @@ void StartMonitor::on_exit(const std::string& worker_id, const Strings& notices)
   }
   if (causes.empty()) {
     causes.emplace_back(
-        "it gave no reason, but raylet.err in the node's logs has its output\nhint: a wrapper or "
-        "the interpreter may have exited, a memory limit may be too low for Python, or it may have "
-        "been slower than Ray's worker_register_timeout_seconds");
+        "the process gave no reason, but its output is in raylet.err in the node's logs\nhint: a "
+        "wrapper or the interpreter may have exited, a memory limit may be too low for Python, or "
+        "the start may have taken longer than Ray's worker_register_timeout_seconds");
   }
   const auto seconds = format_number(in_seconds(Clock::now() - start.began), 1);
   on_failed(
       start,
-      "its process ended before it registered, after " + seconds + " s: " + join(causes, "\n"),
+      "the process ended before it registered, after " + seconds + " s: " + join(causes, "\n"),
       pending->cause.empty());
 }
 

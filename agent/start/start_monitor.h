@@ -19,7 +19,8 @@ class StartMonitor {
   // other worker counts as failed only if it sends a cause.
   void expect(const WorkerStart& start, bool will_report);
   void update_note(const WorkerStart& start);
-  void on_forked(const WorkerStart& start);
+  // Adds a successful start to the metrics and to the worker's note.
+  void record_start(const WorkerStart& start, bool was_forked);
   void on_registered(const std::string& worker_id);
   // Records why the worker's process is about to exit.
   void on_failing(const std::string& worker_id, const std::string& cause);
@@ -40,7 +41,6 @@ class StartMonitor {
   };
 
   std::optional<Pending> take(const std::string& worker_id);
-  void record_start(const WorkerStart& start, bool was_forked);
   void start_stand_in(const WorkerStart& start, const std::string& message, bool may_be_slow);
 
   const StartPaths paths_;

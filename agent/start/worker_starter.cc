@@ -28,6 +28,25 @@ std::string report_mode(const WorkerLaunch& launch) {
   return join(words, ",");
 }
 
+// Returns the index of the script among Python's arguments. With -c or -m there is no script.
+std::optional<size_t> find_script(const Strings& args) {
+  for (size_t i = 0; i < args.size(); ++i) {
+    const auto& arg = args[i];
+    if (!arg.starts_with('-')) return i;
+    if (arg == "--") return i + 1 < args.size() ? std::optional(i + 1) : std::nullopt;
+    if (arg.starts_with("--")) {
+      if (arg == "--check-hash-based-pycs") ++i;
+      continue;
+    }
+    // Each of these options takes the rest of the word as its value, or else the next word.
+    const auto option = arg.find_first_of("cmWX");
+    if (option == std::string::npos) continue;
+    if (arg[option] == 'c' || arg[option] == 'm') break;
+    if (option + 1 == arg.size()) ++i;
+  }
+  return std::nullopt;
+}
+
 // Runs `work`, and adds its duration to `total`.
 template <class Work>
 auto timed(Clock::duration& total, const Work& work) {
@@ -106,7 +125,7 @@ Result<bool> WorkerStarter::try_fork(WorkerStart& start, const WorkerRequest& re
   const auto& id = request.id;
   // The previous host may have attached the launcher, and that host's templates have ended.
   if (start.is_retry) {
-    start.note.why_plain = "the agent's host was replaced during its start";
+    start.note.why_plain = "the agent's host was replaced during the worker's start";
     log(Level::kInfo, "worker " + id + " starts plainly, as " + start.note.why_plain);
     return false;
   }
@@ -132,12 +151,12 @@ Result<bool> WorkerStarter::try_fork(WorkerStart& start, const WorkerRequest& re
   }
   status = {status.code(), fork_spec->redact(status.message())};
   templates_.record_outcome(*fork, status);
-  if (status.ok() && request.env && !launch.wants_grants) failures_.clear(request.env->spec.id);
   if (status.ok()) {
-    monitor_.on_forked(start);
+    if (request.env && !launch.wants_grants) failures_.clear(request.env->spec.id);
+    monitor_.record_start(start, /*was_forked=*/true);
     return true;
   }
-  start.note.why_plain = "its fork failed: " + status.message();
+  start.note.why_plain = "forking failed: " + status.message();
   log(Level::kWarning, "worker " + id + " starts plainly, as " + start.note.why_plain);
   (void)workers_.remove(id);
   RAYENV_ASSIGN(again, workers_.create(request));
@@ -172,8 +191,17 @@ Strings WorkerStarter::worker_argv(const WorkerCommand& command, const WorkerLau
     append(argv, command.args);
     return argv;
   }
-  const Strings entry{paths_.entry_script, paths_.launch_socket, report_mode(launch)};
-  return launch.python_argv(command.python, command.args, uses_entry_script ? entry : Strings());
+  auto args = command.args;
+  if (const auto index = find_script(args)) {
+    const auto script = args.begin() + static_cast<std::ptrdiff_t>(*index);
+    if (!edits.entrypoint().empty()) *script = edits.entrypoint();
+    if (uses_entry_script) {
+      args.insert(script, {paths_.entry_script, paths_.launch_socket, report_mode(launch)});
+    }
+  }
+  auto argv = edits.python_command(command.python);
+  append(argv, args);
+  return argv;
 }
 
 }  // namespace rayenv::agent

@@ -12,11 +12,9 @@ void ExitingForks::add(pid_t pid) {
 
 bool ExitingForks::wait_for_room(std::chrono::milliseconds time, const std::stop_token& stop) {
   constexpr auto kPollInterval = std::chrono::milliseconds(20);
-  const auto deadline = std::chrono::steady_clock::now() + time;
+  const auto deadline = Clock::now() + time;
   while (count_runnable() >= limit_) {
-    if (std::chrono::steady_clock::now() >= deadline || !sleep_for(kPollInterval, stop)) {
-      return false;
-    }
+    if (Clock::now() >= deadline || !sleep_for(kPollInterval, stop)) return false;
   }
   return true;
 }

@@ -24,15 +24,16 @@ Status await_ready(const UniqueFd& connection, const UniqueFd& launcher,
   std::array<pollfd, 2> events{{{connection.get(), POLLIN, 0}, {launcher.get(), POLLIN, 0}}};
   while (::poll(events.data(), events.size(), static_cast<int>(timeout.count())) < 0) {
   }
-  if (events[0].revents == 0) return error("it did not register in time");
-  return receive_from_fork<WorkerRegistered>(connection, "it ended before it registered").status();
+  if (events[0].revents == 0) return error("the fork did not register in time");
+  return receive_from_fork<WorkerRegistered>(connection, "the fork ended before it registered")
+      .status();
 }
 
 }  // namespace
 
 Result<Fork> Fork::receive(UniqueFd connection) {
   RAYENV_ASSIGN(fork, receive_from_fork<ForkWaiting>(
-                          connection, "it ended, or stalled, as soon as it was made"));
+                          connection, "the fork ended or stalled right after it was created"));
   RAYENV_ASSIGN(pidfd, open_pidfd(fork.pid));
   return Fork{fork.pid, std::move(pidfd), std::move(connection), std::move(fork.variables_read)};
 }

@@ -20,24 +20,24 @@ bool is_binary(const fs::path& program) {
 
 // Fails if the command has anything but Python itself, since that may need to run for each worker.
 Status check_command(const Edits& edits, const ForkSpec& fork_spec) {
-  if (edits.enclosed()) return error("a plugin runs it inside a container or the like");
-  if (!edits.entrypoint().empty()) return error("it has an entry point of its own");
+  if (edits.enclosed()) return error("a plugin runs the worker in a container or the like");
+  if (!edits.entrypoint().empty()) return error("a plugin sets the worker's entry point");
   if (!fork_spec.wrapper.empty() && !lookup(fork_spec.variables, "BASH_ENV").empty()) {
     return error("the file that BASH_ENV names runs for each worker");
   }
   for (const auto& edit : edits.list()) {
     if (edit.kind == RAYENV_EDIT_WRAP && (edit.flags & RAYENV_EDIT_FORKABLE) == 0) {
-      return error("the plugin " + edit.owner + " wraps it");
+      return error("the plugin " + edit.owner + " wraps the worker");
     }
   }
   if (edits.interpreter().empty()) return {};
   const auto name = edits.interpreter().front();
   if (edits.interpreter().size() > 1 || !fs::path(name).filename().native().starts_with("python")) {
-    return error("its interpreter is a command other than Python");
+    return error("the worker's interpreter is a command other than Python");
   }
   if (!fork_spec.wrapper.empty()) return {};
   RAYENV_ASSIGN(program, find_executable(name, fork_spec.variables, fork_spec.cwd));
-  return is_binary(program) ? Status() : error("its interpreter is a script");
+  return is_binary(program) ? Status() : error("the worker's interpreter is a script");
 }
 
 std::string template_key_of(const ForkSpec& fork_spec) {
@@ -66,7 +66,7 @@ Result<ForkSpec> ForkSpec::of(const WorkerCommand& command, const WorkerLaunch& 
     return error("only Python's task and actor workers are forked");
   }
   const auto& env = request.env;
-  if (env && !env->warm.enabled) return error("its env has warm_start off");
+  if (env && !env->warm.enabled) return error("the worker's env has warm_start off");
   const auto& edits = launch.edits;
   const auto script = command.args.begin() + static_cast<std::ptrdiff_t>(command.script_index);
   ForkSpec fork_spec;

@@ -6,6 +6,7 @@
 #include <rayenv/value.hpp>
 
 #include "agent/base/installation.h"
+#include "agent/base/process_table.h"
 #include "agent/ipc/socket.h"
 
 namespace rayenv::agent {
@@ -53,18 +54,13 @@ void TemplateProcess::order_fork() {
 }
 
 uint64_t TemplateProcess::resident_bytes() const {
-  const auto pages = split(read_file("/proc/" + std::to_string(pid_) + "/statm").value_or(""), ' ');
-  if (pages.size() < 2) return 0;
-  return std::strtoull(pages[1].c_str(), nullptr, 10) * static_cast<uint64_t>(::getpagesize());
+  const auto process = Process::read(pid_);
+  return process ? static_cast<uint64_t>(process->resident_bytes) : 0;
 }
 
 void TemplateProcess::dismiss() {
-  if (!has_forked_) kill();
+  if (!has_forked_ && is_running()) ::kill(-pid_, SIGKILL);
   orders_.reset();
-}
-
-void TemplateProcess::kill() const {
-  if (is_running()) ::kill(-pid_, SIGKILL);
 }
 
 void TemplateProcess::reap() {

@@ -27,8 +27,7 @@ class TemplateProcess {
   // A template that has forked frees its memory and stays to reap its workers. Any other template
   // is killed.
   void dismiss();
-  // Workers have left the template's process group, so kill() and reap() harm no worker.
-  void kill() const;
+  // Workers have left the template's process group, so killing that group harms no worker.
   void reap();
 
   bool is_running() const { return pid_ != 0; }

@@ -65,11 +65,11 @@ Result<Fork> Templates::take(const ForkSpec& fork_spec, const UniqueFd& launcher
   for (bool started_one = false; !stop_.stop_requested();) {
     auto tmpl = find_fitting(fork_spec);
     if (!tmpl) {
-      if (std::exchange(started_one, true)) return error("its new template has already ended");
+      if (std::exchange(started_one, true)) return error("the new template has already ended");
       RAYENV_ASSIGN(started, start(fork_spec));
       tmpl = started;
     }
-    if (tmpl->state == State::kUnfit) return error("template " + tmpl->id + " is unfit");
+    if (tmpl->state == State::kUnfit) return error("template " + tmpl->id + " cannot be used");
     if (tmpl->spares.empty()) {
       RAYENV_TRY(await_change(lock, *tmpl, deadline, launcher_pidfd));
       continue;
@@ -96,10 +96,10 @@ Status Templates::await_change(std::unique_lock<std::mutex>& lock, Template& tmp
   if (Clock::now() > deadline || ends_within(launcher_pidfd, {}) || (is_loading && tmpl.is_slow)) {
     if (is_loading && !std::exchange(tmpl.is_slow, true)) {
       report_plain_starts(
-          tmpl, "the template is taking long to load; later workers will use it once it has");
+          tmpl, "the template is slow to load; later workers will be forked once it has loaded");
     }
     if (!is_loading) count_failure(tmpl, "the fork was not ready in time");
-    return error("its template is too slow");
+    return error("the template is too slow");
   }
   tmpl.order_spares(++tmpl.waiting);
   changed_.wait_for(lock, kLauncherPollInterval);
@@ -130,9 +130,8 @@ void Templates::on_loaded(const TemplateLoaded& message, UniqueFd connection) {
   tmpl->state = State::kReady;
   tmpl->process.on_loaded(std::move(connection), message.sources);
   if (!message.hazard.empty()) return mark_unfit(*tmpl, message.hazard);
-  const std::chrono::duration<double> time = Clock::now() - tmpl->began;
-  log(Level::kInfo,
-      "template " + tmpl->id + " is ready after " + format_number(time.count(), 2) + " s");
+  const auto seconds = format_number(in_seconds(Clock::now() - tmpl->began), 2);
+  log(Level::kInfo, "template " + tmpl->id + " is ready after " + seconds + " s");
   sweep();  // Ends a template that is too large before it serves any worker.
   changed_.notify_all();
 }
@@ -204,7 +203,7 @@ bool Templates::make_room() {
     if (each->waiting == 0 && (!oldest || each->last_used < oldest->last_used)) oldest = each;
   }
   if (live < settings_.max_templates) return true;
-  if (oldest) retire(*oldest, "the node has as many as warm_start.max_templates");
+  if (oldest) retire(*oldest, "the node has reached warm_start.max_templates");
   return oldest != nullptr;
 }
 
@@ -225,7 +224,7 @@ void Templates::retire(Template& tmpl, const std::string& reason) {
 void Templates::mark_unfit(Template& tmpl, const std::string& cause) {
   if (!tmpl.is_live()) return;
   const auto shown = tmpl.fork_spec.redact(cause).substr(0, kLongestCause);
-  retire(tmpl, "it is unfit");
+  retire(tmpl, "the template cannot be used");
   tmpl.state = State::kUnfit;
   tmpl.last_used = Clock::now();
   report_plain_starts(tmpl, shown);
@@ -252,7 +251,7 @@ void Templates::on_exit(const TemplatePtr& ended) {
   if (ended->state == State::kLoading) {
     mark_unfit(*ended, "the template ended while it loaded; raylet.err has its output");
   } else if (ended->state == State::kReady) {
-    retire(*ended, "its process has died");
+    retire(*ended, "the template's process has died");
   }
 }
 
@@ -270,7 +269,7 @@ void Templates::sweep() {
   uint64_t total = 0;
   for (const auto& each : templates_) {
     if (each->waiting == 0 && Clock::now() > each->last_used + settings_.idle_time) {
-      retire(*each, "it is idle");
+      retire(*each, "the template is idle");
     }
     const auto size = each->is_live() ? each->process.resident_bytes() : 0;
     if (size > settings_.max_memory_bytes) {

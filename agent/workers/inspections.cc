@@ -38,7 +38,7 @@ std::unique_ptr<Inspections::Reservation> Inspections::reserve(const std::string
     lock.unlock();
     log(Level::kWarning, plugin + ": inspect_worker has run for more than " +
                              std::to_string(time_limit_.count()) + " s for worker " + worker_id_ +
-                             ", whose facts from this plugin stay as they are until it returns");
+                             ", whose facts from this plugin stay as they are until the hook ends");
   }
   return nullptr;
 }

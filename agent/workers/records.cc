@@ -36,7 +36,7 @@ Result<WorkerRecord> read_record(const fs::path& file) {
   RAYENV_ASSIGN(text, read_file(file));
   try {
     const auto json = Json::parse(text);
-    if (json.at("format") != kFormat) return error("it is in a format of a later rayenv");
+    if (json.at("format") != kFormat) return error("the record's format is from a later rayenv");
     WorkerRecord record;
     json.at("worker_id").get_to(record.inputs.worker_id);
     json.at("job_id").get_to(record.inputs.job_id);
@@ -48,7 +48,7 @@ Result<WorkerRecord> read_record(const fs::path& file) {
       record.steps.emplace_back(step.at("plugin"), step.at("spec"));
     return record;
   } catch (const Json::exception&) {
-    return Status(RAYENV_NOT_FOUND, "it is damaged");
+    return Status(RAYENV_NOT_FOUND, "the record is damaged");
   }
 }
 

@@ -56,7 +56,8 @@ Result<WorkerLaunch> WorkerRegistry::create(WorkerRequest request) {
     slot = slots_.try_emplace(wanted.id, fresh).first->second;
   }
   if (slot->worker.info().env_id != wanted.env_id) {
-    return error("worker " + wanted.id + " exists with another env").hint("delete it first");
+    return error("worker " + wanted.id + " exists with another env")
+        .hint("delete that worker first");
   }
   auto launch = slot->worker.create();
   if (!launch.ok()) (void)remove(slot);

@@ -20,38 +20,7 @@ uint32_t follows_needed(const WorkerReport& last, const WorkerReport& report) {
   return (now.idle != was.idle ? RAYENV_FOLLOW_TASKS : 0) | (puts ? RAYENV_FOLLOW_PUTS : 0);
 }
 
-// Returns the index of the script among Python's arguments. With -c or -m there is no script.
-std::optional<size_t> find_script(const Strings& args) {
-  for (size_t i = 0; i < args.size(); ++i) {
-    const auto& arg = args[i];
-    if (!arg.starts_with('-')) return i;
-    if (arg == "--") return i + 1 < args.size() ? std::optional(i + 1) : std::nullopt;
-    if (arg.starts_with("--")) {
-      if (arg == "--check-hash-based-pycs") ++i;
-      continue;
-    }
-    // Each of these options takes the rest of the word as its value, or else the next word.
-    const auto option = arg.find_first_of("cmWX");
-    if (option == std::string::npos) continue;
-    if (arg[option] == 'c' || arg[option] == 'm') break;
-    if (option + 1 == arg.size()) ++i;
-  }
-  return std::nullopt;
-}
-
 }  // namespace
-
-Strings WorkerLaunch::python_argv(const std::string& node_python, Strings args,
-                                  const Strings& before_script) const {
-  if (const auto index = find_script(args)) {
-    const auto script = args.begin() + static_cast<std::ptrdiff_t>(*index);
-    if (!edits.entrypoint().empty()) *script = edits.entrypoint();
-    args.insert(script, before_script.begin(), before_script.end());
-  }
-  auto argv = edits.python_command(node_python);
-  append(argv, args);
-  return argv;
-}
 
 // A hook call in progress. The hook works on copies, so it can be abandoned while it still runs.
 struct Worker::Pending {
@@ -310,7 +279,7 @@ Status Worker::remove(Strings* notices) {
     if (overdue || !status.ok()) left.insert(left.begin(), steps_[i]);
     if (status.ok()) continue;
     log(Level::kError, "deleting worker " + inputs_.worker_id + ": " + status.message());
-    note("worker", "cannot clean up after it: " + status.message());
+    note("worker", "cannot clean up after the worker: " + status.message());
     outcome = status;
   }
   if (!left.empty()) {

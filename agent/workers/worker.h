@@ -26,11 +26,6 @@ struct WorkerReport {
 };
 
 struct WorkerLaunch {
-  // Returns a Python worker's whole command. `args` follow the interpreter in Ray's own command. A
-  // plugin's entry point replaces the script in `args`, and `before_script` precedes the script.
-  Strings python_argv(const std::string& node_python, Strings args,
-                      const Strings& before_script = {}) const;
-
   Edits edits;
   bool has_plugins = false;
   bool wants_grants = false;
