@@ -84,8 +84,8 @@ Result<fs::path> find_executable(const std::string& name, const Environ& env, co
     std::error_code ignored;
     if (fs::is_regular_file(file, ignored) && ::access(file.c_str(), X_OK) == 0) return file;
   }
-  return Status(RAYENV_NOT_FOUND, "cannot run '" + name + "': " +
-                                      (is_path ? "it is not an executable file" : "not on PATH"));
+  return Status(RAYENV_NOT_FOUND, "cannot run '" + name +
+                                      "': " + (is_path ? "not an executable file" : "not on PATH"));
 }
 
 Result<pid_t> spawn(const ProcessSpec& spec, const Streams& streams) {
@@ -135,8 +135,7 @@ int kill_and_reap(pid_t pid) {
   ::kill(-pid, SIGKILL);
   ::kill(pid, SIGKILL);
   int status = 0;
-  while (::waitpid(pid, &status, 0) < 0 && errno == EINTR) {
-  }
+  TEMP_FAILURE_RETRY(::waitpid(pid, &status, 0));
   return status;
 }
 
@@ -192,10 +191,7 @@ Status run_process(const ProcessSpec& spec, const std::stop_token& stop,
   if (WIFSIGNALED(status)) {
     return error(name + " was killed by signal " + std::to_string(WTERMSIG(status)) + lines.tail());
   }
-  if (WEXITSTATUS(status) != 0) {
-    return error(name + " exited with status " + std::to_string(WEXITSTATUS(status)) +
-                 lines.tail());
-  }
+  if (WEXITSTATUS(status) != 0) return error(name + " " + describe_end(status) + lines.tail());
   if (captured != nullptr) *captured = std::move(output);
   return {};
 }

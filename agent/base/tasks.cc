@@ -25,7 +25,8 @@ void Tasks::post(std::function<void()> task) {
     *slot = std::jthread([this, slot] { work(slot); });
   } catch (const std::system_error& problem) {
     threads_.erase(slot);
-    log(Level::kError, std::string("cannot start a thread, so work must wait: ") + problem.what());
+    log(Level::kError,
+        std::string("cannot start a thread, so a task waits for a free thread: ") + problem.what());
   }
 }
 

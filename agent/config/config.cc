@@ -11,6 +11,11 @@ namespace {
 
 constexpr std::string_view kPluginPrefix = "RAY_RUNTIME_ENV_PLUGIN_";
 
+// Returns a string as it is, and any other value as JSON.
+std::string text_of(const Value& value) {
+  return value.string().value_or(to_json_text(value.json()));
+}
+
 std::optional<bool> read_switch(const std::string& text) {
   const auto word = to_lower(std::string(trim(text)));
   if (contains({"on", "1", "true", "yes"}, word)) return true;
@@ -59,7 +64,7 @@ Result<DashboardSettings> read_dashboard(const std::string& name, const std::str
 
 Result<uint64_t> read_cache_size(const Value& value) {
   RAYENV_TRY(value.size_bytes().status());
-  auto size_bytes = parse_cache_size(value.string().value_or(to_json_text(value.json())));
+  auto size_bytes = parse_cache_size(text_of(value));
   return size_bytes.ok() ? size_bytes : size_bytes.status().context(value.path());
 }
 
@@ -115,35 +120,28 @@ class FileReader {
   }
 
   Status read_setting(const Value& value) {
-    if (value.path() == "log_level") {
-      RAYENV_ASSIGN(index, value.choice({"debug", "info", "warning", "error"}));
-      config_.log_level = static_cast<Level>(index);
-    } else if (value.path() == "unknown_fields") {
+    const auto& key = value.path();
+    if (key == "log_level") {
+      return assign(config_.log_level, value.choice({"debug", "info", "warning", "error"}));
+    }
+    if (key == "unknown_fields") {
       RAYENV_ASSIGN(index, value.choice({"notice", "error"}));
       config_.unknown_fields_fail = index == 1;
-    } else if (value.path() == "worker_hook_timeout_seconds") {
-      RAYENV_ASSIGN(seconds, value.integer(1, 3600));
-      config_.worker_hook_timeout = std::chrono::seconds(seconds);
-    } else if (value.path() == "dashboard") {
-      RAYENV_ASSIGN(dashboard, read_dashboard(value.path(),
-                                              value.string().value_or(to_json_text(value.json()))));
-      config_.dashboard = dashboard;
-    } else if (value.path() == "store_size") {
-      RAYENV_ASSIGN(size_bytes, read_cache_size(value));
-      config_.store_size_bytes = size_bytes;
-    } else {
-      RAYENV_ASSIGN(text, value.string());
-      RAYENV_ASSIGN(folder, read_path(value.path(), text, variables_));
-      if (!folder.empty()) config_.cache_dir = file_.folder() / folder;
+      return {};
     }
+    if (key == "worker_hook_timeout_seconds") {
+      return assign(config_.worker_hook_timeout, value.integer(1, 3600));
+    }
+    if (key == "dashboard") return assign(config_.dashboard, read_dashboard(key, text_of(value)));
+    if (key == "store_size") return assign(config_.store_size_bytes, read_cache_size(value));
+    RAYENV_ASSIGN(text, value.string());
+    RAYENV_ASSIGN(folder, read_path(key, text, variables_));
+    if (!folder.empty()) config_.cache_dir = file_.folder() / folder;
     return {};
   }
 
   Status read_warm_start(const Value& section) {
-    if (section.json().is_boolean()) {
-      config_.warm_start.enabled = section.json().get<bool>();
-      return {};
-    }
+    if (section.json().is_boolean()) return assign(config_.warm_start.enabled, section.boolean());
     const Strings keys{"enabled", "idle_seconds", "max_memory", "max_templates"};
     RAYENV_TRY(check_keys(section, keys));
     for (const auto& key : keys) {
@@ -155,20 +153,10 @@ class FileReader {
 
   Status read_warm_setting(const std::string& key, const Value& value) {
     auto& settings = config_.warm_start;
-    if (key == "enabled") {
-      RAYENV_ASSIGN(enabled, value.boolean());
-      settings.enabled = enabled;
-    } else if (key == "idle_seconds") {
-      RAYENV_ASSIGN(seconds, value.integer(1, 31'536'000));
-      settings.idle_time = std::chrono::seconds(seconds);
-    } else if (key == "max_memory") {
-      RAYENV_ASSIGN(size_bytes, read_cache_size(value));
-      settings.max_memory_bytes = size_bytes;
-    } else {
-      RAYENV_ASSIGN(count, value.integer(1, 1000));
-      settings.max_templates = static_cast<size_t>(count);
-    }
-    return {};
+    if (key == "enabled") return assign(settings.enabled, value.boolean());
+    if (key == "idle_seconds") return assign(settings.idle_time, value.integer(1, 31'536'000));
+    if (key == "max_memory") return assign(settings.max_memory_bytes, read_cache_size(value));
+    return assign(settings.max_templates, value.integer(1, 1000));
   }
 
   Status read_plugin(const Value& section, PluginConfig& plugin) const {
@@ -176,18 +164,14 @@ class FileReader {
     if (!section.present()) return {};
     RAYENV_TRY(check_keys(section, {"in_process", "load", "options", "priority"}));
     if (const auto load = section["load"]; load.present()) {
-      const auto text = load.string().value_or(to_json_text(load.json()));
-      RAYENV_TRY(
-          at(load, choose_plugin(plugin, text, file_.folder(), variables_).context(load.path())));
+      const auto status = choose_plugin(plugin, text_of(load), file_.folder(), variables_);
+      RAYENV_TRY(at(load, status.context(load.path())));
     }
     if (const auto in_process = section["in_process"]; in_process.present()) {
-      RAYENV_TRY(at(in_process, in_process.boolean().status()));
-      plugin.in_process = *in_process.boolean();
+      RAYENV_TRY(at(in_process, assign(plugin.in_process, in_process.boolean())));
     }
     if (const auto priority = section["priority"]; priority.present()) {
-      const auto number = priority.integer(0, 100);
-      RAYENV_TRY(at(priority, number.status()));
-      plugin.priority = *number;
+      RAYENV_TRY(at(priority, assign(plugin.priority, priority.integer(0, 100))));
     }
     if (const auto options = section["options"]; options.present()) {
       const auto names = options.keys();
@@ -219,8 +203,7 @@ Status read_variables(const Environ& variables, Config& config) {
     config.warm_start.enabled = *enabled;
   }
   if (const auto text = lookup(variables, "RAYENV_DASHBOARD"); !trim(text).empty()) {
-    RAYENV_ASSIGN(dashboard, read_dashboard("RAYENV_DASHBOARD", text));
-    config.dashboard = dashboard;
+    RAYENV_TRY(assign(config.dashboard, read_dashboard("RAYENV_DASHBOARD", text)));
   }
   RAYENV_TRY(read_ray_variables(variables, config));
   for (const auto& [variable, value] : variables) {

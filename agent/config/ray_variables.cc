@@ -2,29 +2,28 @@
 
 #include <rayenv/value.hpp>
 
+#include "agent/config/values.h"
+
 namespace rayenv::agent {
 namespace {
 
 constexpr int64_t kLargest = 1'000'000'000;
 
-Result<int64_t> whole_number(const Environ& variables, const std::string& name, int64_t min,
-                             int64_t fallback) {
+// Leaves `setting` as it is if the variable is not set, or is not valid.
+template <class Setting>
+Status read_number(const Environ& variables, const std::string& name, int64_t min,
+                   Setting& setting) {
   const Json text = lookup(variables, name);
-  if (text.get<std::string>().empty()) return fallback;
-  auto number = Value(text, name).integer(min, kLargest);
-  if (number.ok()) return number;
+  if (text.get<std::string>().empty()) return {};
+  if (assign(setting, Value(text, name).integer(min, kLargest)).ok()) return {};
   return error(name + " must be a whole number from " + std::to_string(min) + ", but is " +
                to_json_text(text));
 }
 
 Status read_retries(const Environ& variables, RetryRules& rules) {
-  RAYENV_ASSIGN(attempts, whole_number(variables, "RUNTIME_ENV_RETRY_TIMES", 1, rules.attempts));
-  RAYENV_ASSIGN(interval, whole_number(variables, "RUNTIME_ENV_RETRY_INTERVAL_MS", 0,
-                                       rules.interval.count()));
-  RAYENV_ASSIGN(ttl, whole_number(variables, "BAD_RUNTIME_ENV_CACHE_TTL_SECONDS", 0,
-                                  rules.failure_ttl.count()));
-  rules = {attempts, std::chrono::milliseconds(interval), std::chrono::seconds(ttl)};
-  return {};
+  RAYENV_TRY(read_number(variables, "RUNTIME_ENV_RETRY_TIMES", 1, rules.attempts));
+  RAYENV_TRY(read_number(variables, "RUNTIME_ENV_RETRY_INTERVAL_MS", 0, rules.interval));
+  return read_number(variables, "BAD_RUNTIME_ENV_CACHE_TTL_SECONDS", 0, rules.failure_ttl);
 }
 
 Status read_cache_sizes(const Environ& variables, Config& config) {
@@ -61,8 +60,7 @@ Status read_list(const std::string& text, Config& config) {
     plugin.python_class = path;
     plugin.origin = plugin.source = kRaysList;
     if (!item["priority"].present()) continue;
-    RAYENV_ASSIGN(priority, item["priority"].integer(0, 100));
-    plugin.python_priority = priority;
+    RAYENV_TRY(assign(plugin.python_priority, item["priority"].integer(0, 100)));
   }
   return {};
 }
@@ -72,10 +70,10 @@ Status read_list(const std::string& text, Config& config) {
 Status read_ray_variables(const Environ& variables, Config& config) {
   RAYENV_TRY(read_retries(variables, config.retries));
   RAYENV_TRY(read_cache_sizes(variables, config));
-  if (const auto seconds = whole_number(variables, "RAY_worker_register_timeout_seconds", 1, 60);
-      seconds.ok()) {
-    config.register_timeout = std::chrono::seconds(std::min<int64_t>(*seconds, 86400));
-    config.warm_start.timeout = std::chrono::milliseconds(config.register_timeout) / 3;
+  auto& timeout = config.register_timeout;
+  if (read_number(variables, "RAY_worker_register_timeout_seconds", 1, timeout).ok()) {
+    timeout = std::min(timeout, std::chrono::seconds(86400));
+    config.warm_start.timeout = std::chrono::milliseconds(timeout) / 3;
   }
   return read_list(lookup(variables, kRaysList), config)
       .hint(R"(write it as [{"class": "package.module.Class", "priority": 10}])");

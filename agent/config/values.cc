@@ -26,7 +26,6 @@ Result<std::string> home_of(const std::string& user, const Environ& variables) {
 // Removes a variable reference from the front of `text`, which starts just after a '$', and returns
 // the variable's value.
 Result<std::string> take_reference(std::string_view& text, const Environ& variables) {
-  constexpr const char* kHint = "set it, or write the path without it; $$ stands for one '$'";
   const auto is_in_name = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
   if (text.starts_with('$')) {
     text.remove_prefix(1);
@@ -41,7 +40,8 @@ Result<std::string> take_reference(std::string_view& text, const Environ& variab
   }
   text.remove_prefix(name.size() + (is_braced ? 2 : 0));
   if (auto value = lookup(variables, name); !value.empty()) return value;
-  return error("the path names the variable " + name + ", which is not set").hint(kHint);
+  return error("the path names the variable " + name + ", which is not set")
+      .hint("set the variable, or remove it from the path; $$ stands for one '$'");
 }
 
 }  // namespace

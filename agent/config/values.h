@@ -7,6 +7,13 @@
 
 namespace rayenv::agent {
 
+// Stores the result's value in `setting`, converted to the setting's type, or returns the error.
+template <class Setting, class T>
+Status assign(Setting& setting, const Result<T>& result) {
+  if (result.ok()) setting = static_cast<Setting>(*result);
+  return result.status();
+}
+
 // Expands a leading ~ or ~USER, and $NAME and ${NAME}, since no shell does that for a file, a
 // systemd unit or a pod's variables. $$ is one '$'. A variable that is unset or empty is an error.
 Result<fs::path> expand_path(std::string_view written, const Environ& variables);

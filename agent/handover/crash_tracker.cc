@@ -81,9 +81,10 @@ Status CrashTracker::check(const std::string& call) const {
     return {};
   }
   return error(call + " has crashed the agent " + std::to_string(history->second.crashes) +
-               " times, so it is not tried again for a minute")
+               " times, so the call is not tried again for a minute")
       .hint(
-          "report it to the plugin's author; with in_process: false a crash ends only its process");
+          "report the crash to the plugin's author; with in_process: false, a crash ends only the "
+          "plugin's own process");
 }
 
 std::string CrashTracker::record_host_exit(bool is_crash) {

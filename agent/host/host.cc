@@ -239,7 +239,9 @@ class Host {
       if (job_id.empty() || stop_.stop_requested()) return;
       tasks_.post([this, job_id, message] {
         const auto status = node_.gcs().tell_driver(job_id, "rayenv: " + message);
-        if (!status.ok()) log(Level::kWarning, "cannot tell the driver: " + status.message());
+        if (!status.ok())
+          log(Level::kWarning,
+              "cannot notify the driver of job " + job_id + ": " + status.message());
       });
     };
   }
@@ -334,7 +336,7 @@ Status run_host(const Flags& flags, HostSetup& setup, HostStart host_start,
                                       flags.backup_count, setup.config.log_level});
   if (death.empty()) RAYENV_TRY(logging);
   if (!death.empty()) {
-    log(Level::kError, "the last host " + death + "; this one takes over");
+    log(Level::kError, "the last host " + death + "; a new host process takes over");
     restore_incidents(host_start.saved_state.items[kSavedIncidents].value);
     note_incident({"agent", "the process that hosts the plugins " + death + ", and was replaced"});
   }

@@ -43,7 +43,7 @@ Result<HttpResponse> send_request(const HttpRequest& request, uint16_t port) {
     return !outcome;
   };
   const auto failure = [&] {
-    return error("cannot reach its agent at " + place + ": " + outcome.message());
+    return error("cannot reach the node's agent at " + place + ": " + outcome.message());
   };
   if (outcome) return failure();
   asio::async_connect(socket, addresses, done);

@@ -1,6 +1,5 @@
 #include "agent/http/connection.h"
 
-#include <poll.h>
 #include <sys/socket.h>
 
 #include <boost/asio/posix/stream_descriptor.hpp>
@@ -10,6 +9,8 @@
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 #include <rayenv/text.hpp>
+
+#include "agent/ipc/socket.h"
 
 namespace rayenv::agent {
 namespace {
@@ -71,7 +72,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void start() {
     if (load_.connections <= kMostConnections) return read();
-    write({503, "the agent has its limit of 512 open connections\n"}, false);
+    write({503, "the agent has reached its limit of 512 open connections\n"}, false);
   }
 
  private:
@@ -125,7 +126,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       } else if (!had_header) {
         reserve(parser.content_length().value_or(parser.chunked() ? kLargestBody : 0));
         if (load_.body_bytes > kTotalBodyLimit) {
-          return write({503, "open requests have their limit of 256MiB in all\n"}, false);
+          return write({503, "the open requests exceed the limit of 256MiB in all\n"}, false);
         }
       }
     }
@@ -155,8 +156,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     reserve(0);
     timer_.reset();
     // The first write to a closed connection succeeds, so check for a hang-up before writing.
-    pollfd event{socket_.get(), POLLRDHUP, 0};
-    if (response.if_undelivered && ::poll(&event, 1, 0) > 0) return response.if_undelivered();
+    if (response.if_undelivered && has_hung_up(socket_)) return response.if_undelivered();
     reply_ = head_of(response, keep_alive) + response.body;
     unsent_ = reply_;
     keep_alive_ = keep_alive;

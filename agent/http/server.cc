@@ -30,32 +30,7 @@ Result<HttpPort> HttpPort::open(const std::string& host, uint16_t port) {
   }
 }
 
-class HttpServer::Impl {
- public:
-  explicit Impl(Handler handler) : handler_(std::move(handler)) {}
-
-  Status accept_from(const HttpPort& port) {
-    const int copy = ::fcntl(port.listener.get(), F_DUPFD_CLOEXEC, 0);
-    if (copy < 0) return system_error("cannot copy a descriptor");
-    acceptor_.assign(port.address.find(':') == std::string::npos ? tcp::v4() : tcp::v6(), copy);
-    acceptor_.non_blocking(true);
-    // The kernel reports a connection when its first bytes arrive, or else after this time.
-    const int seconds = 1;
-    ::setsockopt(copy, IPPROTO_TCP, TCP_DEFER_ACCEPT, &seconds, sizeof(seconds));
-    accept();
-    return {};
-  }
-
-  void while_readable(const UniqueFd& fd, std::function<bool()> task) {
-    const int flags = ::fcntl(fd.get(), F_GETFL);
-    watch(std::make_shared<Descriptor>(io_, ::fcntl(fd.get(), F_DUPFD_CLOEXEC, 0)),
-          std::move(task));
-    ::fcntl(fd.get(), F_SETFL, flags);  // Asio has made the descriptor non-blocking.
-  }
-
-  asio::io_context& io() { return io_; }
-
- private:
+struct HttpServer::Impl {
   using Descriptor = asio::posix::stream_descriptor;
   using ErrorCode = boost::system::error_code;
 
@@ -72,44 +47,57 @@ class HttpServer::Impl {
   }
 
   void accept() {
-    acceptor_.async_wait(tcp::acceptor::wait_read, [this](ErrorCode) {
+    acceptor.async_wait(tcp::acceptor::wait_read, [this](ErrorCode) {
       for (int taken = 0; taken < kAcceptBatchSize; ++taken) {
         UniqueFd socket(
-            ::accept4(acceptor_.native_handle(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+            ::accept4(acceptor.native_handle(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
         if (!socket && (errno == EAGAIN || errno == ECONNABORTED)) break;
         if (!socket) {
-          pause_.expires_after(std::chrono::milliseconds(50));  // Out of descriptors, most likely.
-          return pause_.async_wait([this](ErrorCode) { accept(); });
+          pause.expires_after(std::chrono::milliseconds(50));  // Out of descriptors, most likely.
+          return pause.async_wait([this](ErrorCode) { accept(); });
         }
-        serve_connection(io_, std::move(socket), load_, handler_);
+        serve_connection(io, std::move(socket), load, handler);
         // Polling is cheaper than an accept that fails.
-        if (!readable_within(acceptor_.native_handle(), {})) break;
+        if (!readable_within(acceptor.native_handle(), {})) break;
       }
       accept();
     });
   }
 
-  HttpLoad load_;
-  const Handler handler_;
-  asio::io_context io_{1};
-  tcp::acceptor acceptor_{io_};
-  asio::steady_timer pause_{io_};
+  const Handler handler;
+  HttpLoad load = {};
+  asio::io_context io{1};
+  tcp::acceptor acceptor{io};
+  asio::steady_timer pause{io};
 };
 
-HttpServer::HttpServer(Handler handler) : impl_(std::make_unique<Impl>(std::move(handler))) {}
+HttpServer::HttpServer(Handler handler) : impl_(new Impl{std::move(handler)}) {}
 
 HttpServer::~HttpServer() = default;
 
-Status HttpServer::accept_from(const HttpPort& port) { return impl_->accept_from(port); }
-
-void HttpServer::while_readable(const UniqueFd& fd, std::function<bool()> task) {
-  impl_->while_readable(fd, std::move(task));
+Status HttpServer::accept_from(const HttpPort& port) {
+  const int copy = ::fcntl(port.listener.get(), F_DUPFD_CLOEXEC, 0);
+  if (copy < 0) return system_error("cannot copy a descriptor");
+  impl_->acceptor.assign(port.address.find(':') == std::string::npos ? tcp::v4() : tcp::v6(), copy);
+  impl_->acceptor.non_blocking(true);
+  // The kernel reports a connection when its first bytes arrive, or else after this time.
+  const int seconds = 1;
+  ::setsockopt(copy, IPPROTO_TCP, TCP_DEFER_ACCEPT, &seconds, sizeof(seconds));
+  impl_->accept();
+  return {};
 }
 
-void HttpServer::post(std::function<void()> task) { asio::post(impl_->io(), std::move(task)); }
+void HttpServer::while_readable(const UniqueFd& fd, std::function<bool()> task) {
+  const int flags = ::fcntl(fd.get(), F_GETFL);
+  Impl::watch(std::make_shared<Impl::Descriptor>(impl_->io, ::fcntl(fd.get(), F_DUPFD_CLOEXEC, 0)),
+              std::move(task));
+  ::fcntl(fd.get(), F_SETFL, flags);  // Asio has made the descriptor non-blocking.
+}
 
-void HttpServer::run() { impl_->io().run(); }
+void HttpServer::post(std::function<void()> task) { asio::post(impl_->io, std::move(task)); }
 
-void HttpServer::stop() { impl_->io().stop(); }
+void HttpServer::run() { impl_->io.run(); }
+
+void HttpServer::stop() { impl_->io.stop(); }
 
 }  // namespace rayenv::agent

@@ -52,7 +52,7 @@ class HttpServer {
   void stop();
 
  private:
-  class Impl;
+  struct Impl;
   std::unique_ptr<Impl> impl_;
 };
 

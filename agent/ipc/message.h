@@ -48,7 +48,7 @@ template <class Message>
 Result<Message> parse_message(Json received) {
   try {
     if (has_type<ErrorMessage>(received)) return error(received.get<ErrorMessage>().text);
-    if (!has_type<Message>(received)) throw std::invalid_argument("it has another type");
+    if (!has_type<Message>(received)) throw std::invalid_argument("received another type");
     auto fields = to_message(Message{});
     for (auto& [name, value] : received.items()) fields.at(name) = std::move(value);
     return fields.template get<Message>();

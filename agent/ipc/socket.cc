@@ -1,5 +1,6 @@
 #include "agent/ipc/socket.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -33,9 +34,8 @@ Result<UniqueFd> open_socket(const fs::path& path, const std::string& verb,
 
 Status receive_exactly(const UniqueFd& socket, char* data, size_t size) {
   while (size > 0) {
-    const auto count = ::recv(socket.get(), data, size, 0);
+    const auto count = TEMP_FAILURE_RETRY(::recv(socket.get(), data, size, 0));
     if (count == 0) return error("the connection was closed");
-    if (count < 0 && errno == EINTR) continue;
     if (count < 0) return system_error("cannot receive", errno == EAGAIN ? ETIMEDOUT : errno);
     data += count;
     size -= static_cast<size_t>(count);
@@ -59,6 +59,11 @@ void set_timeout(const UniqueFd& socket, std::chrono::seconds timeout) {
   const timeval limit{.tv_sec = timeout.count(), .tv_usec = 0};
   ::setsockopt(socket.get(), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit));
   ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit));
+}
+
+bool has_hung_up(const UniqueFd& socket) {
+  pollfd event{socket.get(), POLLRDHUP, 0};
+  return ::poll(&event, 1, 0) > 0;
 }
 
 Status send_frame(const UniqueFd& socket, std::string body) {
@@ -108,10 +113,8 @@ Status send_descriptor(const UniqueFd& socket, const UniqueFd& descriptor) {
 
 std::optional<UniqueFd> receive_descriptor(const UniqueFd& socket) {
   DescriptorMessage envelope;
-  ssize_t count = 0;
-  do {
-    count = ::recvmsg(socket.get(), &envelope.message, MSG_CMSG_CLOEXEC);
-  } while (count < 0 && errno == EINTR);
+  const auto count =
+      TEMP_FAILURE_RETRY(::recvmsg(socket.get(), &envelope.message, MSG_CMSG_CLOEXEC));
   if (count <= 0) return std::nullopt;
   int fd = -1;
   if (auto* header = CMSG_FIRSTHDR(&envelope.message))

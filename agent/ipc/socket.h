@@ -17,6 +17,7 @@ Result<UniqueFd> connect_to(const fs::path& socket);
 Result<SocketPair> make_socket_pair();
 // Limits how long each later send and receive on the socket may block.
 void set_timeout(const UniqueFd& socket, std::chrono::seconds timeout);
+bool has_hung_up(const UniqueFd& socket);
 
 // A frame is a 32-bit size in the machine's byte order, followed by that many bytes.
 Status send_frame(const UniqueFd& socket, std::string body);

@@ -105,7 +105,7 @@ Result<NodeAddresses> Gcs::find_node(const std::string& node_id) {
   const auto node = std::ranges::find(nodes, node_id, &NodeAddresses::node_id);
   if (node != nodes.end()) return *node;
   return Status(RAYENV_NOT_FOUND, "GCS does not list the node as alive")
-      .hint("it may be starting or stopping");
+      .hint("the node may be starting or stopping");
 }
 
 Result<bool> Gcs::add_key(const std::string& key) {

@@ -35,7 +35,9 @@ bool SubmittedJobs::is_job_supervisor(const std::string& job_id, std::string_vie
   lock.unlock();
   const auto job = await_job(gcs_, job_id);
   if (!job.ok()) {
-    log(Level::kWarning, "cannot tell how job " + job_id + " began: " + job.status().message());
+    log(Level::kWarning,
+        "cannot look up job " + job_id +
+            ", so its env is treated as a job supervisor's: " + job.status().message());
     return true;
   }
   lock.lock();

@@ -1,6 +1,5 @@
 #include "agent/supervisor/supervisor.h"
 
-#include <poll.h>
 #include <sys/socket.h>
 #include <sys/timerfd.h>
 #include <sys/wait.h>
@@ -29,11 +28,6 @@ constexpr std::chrono::seconds kStartOrStopTimeout{60};
 // can wait twice this long.
 constexpr auto kSocketTimeout = kFrozenAfter / 2;
 constexpr const char* kFrozen = "stopped answering";
-
-bool has_hung_up(const UniqueFd& socket) {
-  pollfd event{socket.get(), POLLRDHUP, 0};
-  return ::poll(&event, 1, 0) > 0;
-}
 
 // The raylet leaks descriptors to its child, including sockets that must not outlive the raylet.
 // Only a host may close them: one is a pipe, and the raylet takes its closing for the agent's
@@ -160,15 +154,15 @@ bool Supervisor::receive() {
   const auto frame = receive_frame(socket_, UINT32_MAX);
   handover::FromHost message;
   if (!frame.ok() || !message.ParseFromString(*frame)) {
-    const auto cause = frame.ok() ? "it is malformed" : frame.status().message();
+    const auto cause = frame.ok() ? "not valid protobuf" : frame.status().message();
     // A host that closes the socket is exiting, and its own exit status says why.
-    if (!has_hung_up(socket_)) kill_host("broke off a message: " + cause);
+    if (!has_hung_up(socket_)) kill_host("sent the supervisor an unreadable message: " + cause);
     return false;
   }
   if (message.has_save()) {
     auto fd = message.save().has_descriptor() ? receive_descriptor(socket_) : UniqueFd();
     if (!fd) {  // The host's later messages could not be trusted.
-      kill_host("broke off a message before its descriptor");
+      kill_host("sent the supervisor a message without its file descriptor");
       return false;
     }
     saved_state_.items[message.save().key()] = {message.save().value(), std::move(*fd)};
@@ -213,8 +207,7 @@ void Supervisor::on_host_end() {
   while (receive()) {
   }
   int status = 0;
-  while (::waitpid(pid_, &status, 0) < 0 && errno == EINTR) {
-  }
+  TEMP_FAILURE_RETRY(::waitpid(pid_, &status, 0));
   if (WIFEXITED(status) && WEXITSTATUS(status) == kCleanStopStatus) return end({});
   const bool was_killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
   auto death = was_killed && !kill_reason_.empty() ? kill_reason_ : describe_end(status);
@@ -227,7 +220,7 @@ void Supervisor::on_host_end() {
     for (auto& [id, open] : open_) ++open.deaths;
   } else if (is_failed_start &&
              (saved_state_.death.empty() || ++failed_starts_ >= kMostFailedStarts)) {
-    return end(error("the process that hosts the plugins cannot start: it " + death));
+    return end(error("the agent cannot start: the process that hosts the plugins " + death));
   } else {
     std::this_thread::sleep_for(kPauseAfterFailedStart);
   }

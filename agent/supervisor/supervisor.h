@@ -28,8 +28,7 @@ class Supervisor {
   // The host's main function. Runs in a new process, which exits when the function returns.
   using Host = std::function<Status(HostStart)>;
 
-  // A host keeps `inherited_fds` open, and closes the supervisor's other
-  // descriptors.
+  // A host keeps `inherited_fds` open, and closes the supervisor's other descriptors.
   Supervisor(Host host, std::set<int> inherited_fds);
 
   // Returns when a host has stopped cleanly, or when no host can start.
