@@ -24,15 +24,6 @@ constexpr const char* kFieldSchemas = R"({
   "resource_control": {"description": "a dict with the key enable"}
 })";
 
-Pause pause_of(const Call& call) {
-  return [&call] { return call.wait(std::chrono::milliseconds(2)); };
-}
-
-HookServices services_of(const Call& call) {
-  return {pause_of(call), [&call](const std::string& text) { call.notify(text); },
-          [&call](const std::string& text) { (void)call.set_fact(RAYENV_FACT_OOM_KILL, text); }};
-}
-
 NodeProcesses node_of(const Call& call) {
   const auto raylet = to_number(call.fact(RAYENV_FACT_NODE_RAYLET_PID).value_or(""));
   return {.started = !call.fact(RAYENV_FACT_NODE_ID).value_or("").empty(),
@@ -107,7 +98,7 @@ class Cgroup {
     if (const auto allowed = worker->allows_memory_limit(pause_of(call)); !allowed.ok()) {
       RAYENV_TRY(call.set_fact(kNoMemoryLimitFact, allowed.message()));
     }
-    if ((worker->follows() & RAYENV_FOLLOW_PUTS) != 0) {
+    if (worker->follows_puts()) {
       const std::string folder = put_reports_ / call.worker_id();
       RAYENV_TRY(call.set_fact(kPutReportsFact, folder));
       RAYENV_TRY(call.set_env(kPutReportsVariable, folder, RAYENV_EDIT_REPLACE));
@@ -118,7 +109,7 @@ class Cgroup {
   Status attach_worker(Call& call) {
     RAYENV_ASSIGN(worker, find_or_resume(call));
     if (!worker) return {};
-    RAYENV_TRY(worker->attach(call.pid(), services_of(call)));
+    RAYENV_TRY(worker->attach(call));
     RAYENV_TRY(call.set_fact("cgroup.limits", worker->describe_limits()));
     RAYENV_TRY(call.set_fact(kStateFact, worker->save()));
     return call.set_fact(RAYENV_FACT_CGROUP, worker->cgroup().native());
@@ -133,7 +124,7 @@ class Cgroup {
                         call.idle(),
                         call.put_pending_bytes(),
                         call.put_total_bytes()};
-    RAYENV_ASSIGN(replace, worker->update(report, services_of(call)));
+    RAYENV_ASSIGN(replace, worker->update(report, call));
     RAYENV_TRY(call.set_fact(kStateFact, worker->save()));
     return replace ? call.retire() : Status();
   }
@@ -141,7 +132,7 @@ class Cgroup {
   Status inspect_worker(Call& call) {
     RAYENV_ASSIGN(worker, find_or_resume(call));
     if (!worker) return {};
-    for (const auto& [name, text] : worker->inspect(services_of(call))) {
+    for (const auto& [name, text] : worker->inspect(call)) {
       const auto status = call.set_fact(name, text);
       // An earlier plugin may already have set the usage fact, which is not an error.
       if (name != RAYENV_FACT_USAGE) RAYENV_TRY(status);
@@ -152,7 +143,7 @@ class Cgroup {
   Status delete_for_worker(Call& call) {
     const auto place = call.fact(kPlaceFact);
     if (!place.ok()) return {};
-    if (const auto worker = find(call)) worker->explain_death(services_of(call));
+    if (const auto worker = find(call)) worker->explain_death(call);
     forget(call);
     RAYENV_ASSIGN(manager, call.fact(kManagerFact));
     RAYENV_TRY(managers_->remove(manager, *place, pause_of(call)));
@@ -179,7 +170,7 @@ class Cgroup {
     RAYENV_ASSIGN(request, request_of(call));
     if (call.language() != "python") {
       if (call.spec("resource_control")["enable"].json() == true) {
-        return error("resource_control needs a Python worker, as no other reports its grant")
+        return error("resource_control needs a Python worker, as other workers report no grant")
             .hint("give the limits in the field cgroup");
       }
       request.control.enable = false;
@@ -207,7 +198,7 @@ class Cgroup {
     RAYENV_ASSIGN(worker, plan_worker(call));
     const auto state = call.fact(kStateFact);
     if (!worker || !state.ok()) return worker;
-    const auto resumed = worker->resume(call.pid(), *state, services_of(call));
+    const auto resumed = worker->resume(*state, call);
     if (resumed.ok()) return worker;
     forget(call);
     return resumed;

@@ -59,6 +59,10 @@ void kill_members(const fs::path& folder) {
   }
 }
 
+Status move_process(pid_t pid, const fs::path& folder) {
+  return write_control(folder / "cgroup.procs", std::to_string(pid));
+}
+
 std::vector<fs::path> subfolders(const fs::path& folder) {
   std::vector<fs::path> found;
   std::error_code problem;

@@ -27,8 +27,12 @@ std::vector<pid_t> members(const fs::path& folder);
 // Returns the processes in a cgroup and in all cgroups below it.
 std::set<pid_t> all_members(const fs::path& folder);
 void kill_members(const fs::path& folder);
+Status move_process(pid_t pid, const fs::path& folder);
 std::vector<fs::path> subfolders(const fs::path& folder);
 // Succeeds if the cgroup already exists.
 Status make_cgroup(const fs::path& folder);
+// Returns true for every v2 cgroup but the real root, which has no cgroup.type. If such a cgroup
+// had processes, writing "+cpu" would succeed, but the children would then refuse all processes.
+inline bool must_be_empty(const fs::path& folder) { return is_present(folder / "cgroup.type"); }
 
 }  // namespace rayenv::cgroup

@@ -89,7 +89,7 @@ Status attach_program(const Devices& devices, const fs::path& folder) {
     loaded.reset(bpf(BPF_PROG_LOAD, load));
     ::setrlimit(RLIMIT_MEMLOCK, &before);
   }
-  if (!loaded) return system_error("cannot load a BPF device filter").hint("it needs root");
+  if (!loaded) return system_error("cannot load a BPF device filter").hint("BPF needs root");
   const auto target = open_folder(folder);
   auto attach = blank_request();
   attach.target_fd = static_cast<uint32_t>(target.get());

@@ -93,7 +93,7 @@ Result<Strings> Group::enforce(Limits limits, const Limits& before) const {
       !(folders.contains("devices") && filters_devices(folder("devices"), unified))) {
     const auto cause = lacks.contains("devices")
                            ? lacks.at("devices")
-                           : error("the cgroup has no device filter").hint("it needs root");
+                           : error("the cgroup has no device filter").hint("filters need root");
     return cause.context("the devices limit would not be enforced");
   }
   return unmet;

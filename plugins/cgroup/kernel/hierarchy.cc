@@ -63,7 +63,7 @@ Result<Hierarchy> Hierarchy::detect(const fs::path& top, std::optional<bool> uni
     return error("no cgroup" + version + " hierarchy is mounted at or below " + top.string())
         .hint(
             "RAY_CGROUP_MOUNT_PATH or options.mount_path says where to look, and "
-            "RAY_CGROUP_UNIFIED_HIERARCHY or options.unified_hierarchy for which version");
+            "RAY_CGROUP_UNIFIED_HIERARCHY or options.unified_hierarchy says which version");
   }
   for (auto& mount : hierarchy.mounts_) hierarchy.find_namespace_root(mount);
   return hierarchy;

@@ -21,6 +21,8 @@ using Rates = std::map<DeviceNumber, uint64_t>;  // Bytes a second, by disk.
 struct Limits {
   bool operator==(const Limits&) const = default;
   bool empty() const { return *this == Limits(); }
+  // A memory cap implies no swap by default. Otherwise a worker at its cap would grow into swap.
+  Amount swap_cap() const { return memory && !memory_swap ? Amount(0) : memory_swap; }
   // Returns whether any limit is set that is not a preference.
   bool binds() const;
   // Copies each limit that is set in `other`.

@@ -1,6 +1,6 @@
 #include "kernel/node_processes.h"
 
-#include <rayenv/text.hpp>
+#include "kernel/control.h"
 
 namespace rayenv::cgroup {
 namespace {
@@ -57,8 +57,7 @@ bool is_running(pid_t pid) {
 }
 
 std::string describe_process(pid_t pid) {
-  return std::to_string(pid) + " (" +
-         std::string(trim(read_file(proc(pid) / "comm").value_or(""))) + ")";
+  return std::to_string(pid) + " (" + read_control(proc(pid) / "comm") + ")";
 }
 
 }  // namespace rayenv::cgroup

@@ -22,11 +22,6 @@ Setting::Need need_for(const Amount& asked, Setting::Need need = Setting::kAlway
   return asked ? need : Setting::kIfPresent;
 }
 
-// A memory cap implies no swap by default. Otherwise a worker at its cap would grow into swap.
-Amount swap_of(const Limits& limits) {
-  return limits.memory && !limits.memory_swap ? Amount(0) : limits.memory_swap;
-}
-
 std::string quota_of(const Amount& cpu, const char* none) {
   return cpu ? to_string(*cpu * kPeriodMicroseconds / 100) : none;
 }
@@ -58,7 +53,7 @@ void add_v2(Settings& list, const Limits& now, const Limits& before) {
        need_for(now.memory_high));
   size("memory_low", "memory.low", now.memory_low, before.memory_low, "0",
        need_for(now.memory_low, Setting::kPreferred));
-  size("memory_swap", "memory.swap.max", swap_of(now), swap_of(before), "max",
+  size("memory_swap", "memory.swap.max", now.swap_cap(), before.swap_cap(), "max",
        need_for(now.memory_swap));
   if (now.io_weight) {
     list.push_back({"io_weight", "io", "io.weight", "default " + to_string(*now.io_weight),
@@ -128,8 +123,7 @@ Result<Settings> settings_of(const Limits& limits, const Limits& before, bool un
         .hint("use memory or memory_low");
   }
   if (!unified && limits.memory_swap && !limits.memory) {
-    return error(
-               "the memory_swap limit would not be enforced: cgroup v1 caps swap and memory as one")
+    return error("the memory_swap limit would not be enforced: cgroup v1 cannot cap swap alone")
         .hint("give memory too");
   }
   return possible_settings(limits, before, unified);

@@ -217,7 +217,7 @@ Status Bus::call(const Method& method) {
     auto status = call_once(method);
     if (status.code() != kUnreachable) return status;
     bus_ = sd_bus_close_unref(bus_);  // A dropped connection cannot be reused.
-    if (address_.kind != Address::kUsual) return error("cannot reach systemd: " + status.message());
+    if (address_ != kUsual) return error("cannot reach systemd: " + status.message());
     if (has_answered && std::chrono::steady_clock::now() < deadline) {
       for (int i = 0; i < kPausesBetweenTries; ++i) RAYENV_TRY(pause_());
     } else if (::geteuid() == 0) {
@@ -253,7 +253,7 @@ Status Bus::call_once(const Method& method) {
                                                                              sd_bus_slot_unref);
   RAYENV_TRY(wait_until([&] { return reply != nullptr; }));
   auto status = status_of(sd_bus_message_get_error(reply.get()));
-  if (status.code() != kUnreachable && address_.kind == Address::kUsual) has_answered = true;
+  if (status.code() != kUnreachable && address_ == kUsual) has_answered = true;
   if (!status.ok()) return status;
   if (!method.is_job) return method.read ? checked(method.read(reply.get())) : Status();
 
@@ -266,12 +266,12 @@ Status Bus::call_once(const Method& method) {
 }
 
 Status Bus::connect() {
-  if (address_.kind == Address::kPrivateSocket) {
+  if (address_ == kPrivateSocket) {
     RAYENV_TRY(checked(sd_bus_new(&bus_)));
-    RAYENV_TRY(checked(sd_bus_set_address(bus_, ("unix:path=" + address_.socket).c_str())));
+    RAYENV_TRY(checked(sd_bus_set_address(bus_, ("unix:path=" + socket_).c_str())));
     return checked(sd_bus_start(bus_), kUnreachable);
   }
-  const bool is_system = ::geteuid() == 0 || address_.kind == Address::kSystemBus;
+  const bool is_system = ::geteuid() == 0 || address_ == kSystemBus;
   const int result = is_system ? sd_bus_open_system(&bus_) : sd_bus_open_user(&bus_);
   if (result == -ENOMEDIUM) return {kUnreachable, "XDG_RUNTIME_DIR is not set"};
   RAYENV_TRY(checked(result, kUnreachable));

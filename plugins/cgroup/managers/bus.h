@@ -28,20 +28,12 @@ class Bus {
  public:
   // Selects the systemd instance to call. The usual address is the system bus for root and the user
   // bus for other users. Only calls to the usual address wait for a restarting bus.
-  struct Address {
-    enum Kind { kUsual, kSystemBus, kPrivateSocket };
+  enum Address { kUsual, kSystemBus, kPrivateSocket };
 
-    static Address usual() { return {kUsual, ""}; }
-    static Address of_system() { return {kSystemBus, ""}; }
-    static Address of_socket(std::string path) { return {kPrivateSocket, std::move(path)}; }
-
-    Kind kind;
-    std::string socket;
-  };
-
-  // `pause` is called during each wait. If `pause` fails, the wait ends with that error.
-  explicit Bus(std::function<Status()> pause, Address address = Address::usual())
-      : pause_(std::move(pause)), address_(std::move(address)) {}
+  // `pause` is called during each wait. If `pause` fails, the wait ends with that error. `socket`
+  // is the path for kPrivateSocket.
+  explicit Bus(std::function<Status()> pause, Address address = kUsual, std::string socket = "")
+      : pause_(std::move(pause)), address_(address), socket_(std::move(socket)) {}
   Bus(const Bus&) = delete;
   Bus& operator=(const Bus&) = delete;
   ~Bus();
@@ -80,6 +72,7 @@ class Bus {
 
   const std::function<Status()> pause_;
   const Address address_;
+  const std::string socket_;
   sd_bus* bus_ = nullptr;
   std::map<std::string, std::string> results_;  // The results of ended jobs, by object path.
 };

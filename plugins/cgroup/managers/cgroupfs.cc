@@ -94,9 +94,7 @@ class Folders final : public Plan {
     }
     if (pid == 0) return group_;
     if (group_.folders.contains("cpu")) node_.leaf.fill(hierarchy_, cpu_parent_);
-    for (const fs::path folder : distinct_folders()) {
-      RAYENV_TRY(write_control(folder / "cgroup.procs", std::to_string(pid)));
-    }
+    for (const auto& folder : distinct_folders()) RAYENV_TRY(move_process(pid, folder));
     return group_;
   }
 
@@ -121,7 +119,7 @@ class Folders final : public Plan {
       const auto inside = all_members(folder);
       for (const pid_t member : all) {
         if (member <= 0 || inside.contains(member)) continue;
-        const auto moved = write_control(folder / "cgroup.procs", std::to_string(member));
+        const auto moved = move_process(member, folder);
         if (member == pid) RAYENV_TRY(moved);
       }
     }

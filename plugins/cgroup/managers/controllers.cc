@@ -7,10 +7,6 @@ namespace {
 
 constexpr const char* kSubtreeControl = "cgroup.subtree_control";
 
-// Only the real root cgroup, which has no cgroup.type, may keep its processes. In any other cgroup
-// with processes, writing "+cpu" would succeed, but the children would then refuse all processes.
-bool must_be_empty(const fs::path& folder) { return is_present(folder / "cgroup.type"); }
-
 // Returns the folders in which the controller has to be enabled, from the top down.
 Result<std::vector<fs::path>> chain(const Hierarchy& hierarchy, fs::path cgroup,
                                     const std::string& controller, bool climb) {
@@ -60,8 +56,9 @@ Result<bool> Controllers::enable(const Hierarchy& hierarchy, const fs::path& cgr
 Status Controllers::check_members(const fs::path& folder) const {
   for (const pid_t pid : members(folder)) {
     if (pid > 0 && (move_others_ || node_.includes(pid) || !is_running(pid))) continue;
-    return error("cannot limit workers below " + folder.string() + ": it holds the process " +
-                 describe_process(pid) + ", which is not this node's")
+    return error("cannot limit workers below " + folder.string() +
+                 ": that cgroup holds the process " + describe_process(pid) +
+                 ", which is not part of this Ray node")
         .hint(
             "start the node in a cgroup of its own, or set "
             "plugins.cgroup.options.move_other_processes to true in RAYENV_CONFIG");
@@ -78,7 +75,7 @@ Status Controllers::vacate(const fs::path& folder) const {
     RAYENV_TRY(make_cgroup(folder / kNodeLeaf).hint(kAccessHint));
     for (const pid_t pid : pids) {
       if (pid <= 0) continue;
-      const auto moved = write_control(folder / kNodeLeaf / "cgroup.procs", std::to_string(pid));
+      const auto moved = move_process(pid, folder / kNodeLeaf);
       if (!moved.ok() && is_running(pid)) return moved.hint(kAccessHint);
     }
   }

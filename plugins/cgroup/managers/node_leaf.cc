@@ -3,10 +3,6 @@
 namespace rayenv::cgroup {
 namespace {
 
-bool may_hold_processes_and_children(const fs::path& folder) {
-  return !is_present(folder / "cgroup.type");
-}
-
 // Takes several rounds, since a process may fork while the others move.
 template <class Filter>
 void move_members(const fs::path& from, const fs::path& to, const Filter& should_move) {
@@ -15,7 +11,7 @@ void move_members(const fs::path& from, const fs::path& to, const Filter& should
     moved = false;
     for (const pid_t pid : members(from)) {
       if (pid <= 0 || !should_move(pid)) continue;
-      moved = write_control(to / "cgroup.procs", std::to_string(pid)).ok() || moved;
+      moved = move_process(pid, to).ok() || moved;
     }
   }
 }
@@ -24,7 +20,7 @@ void move_members(const fs::path& from, const fs::path& to, const Filter& should
 
 void NodeLeaf::fill(const Hierarchy& hierarchy, const fs::path& parent) {
   const auto folder = hierarchy.folder(parent, "cpu");
-  if (!folder.ok() || !may_hold_processes_and_children(*folder)) return;
+  if (!folder.ok() || must_be_empty(*folder)) return;
   const std::lock_guard lock(mutex_);
   if (hierarchy.cgroup_of(::getpid(), "cpu").value_or("") != parent) return;
   if (!make_cgroup(*folder / kNodeLeaf).ok()) return;
@@ -33,7 +29,7 @@ void NodeLeaf::fill(const Hierarchy& hierarchy, const fs::path& parent) {
 
 void NodeLeaf::remove_if_alone(const fs::path& parent_folder) {
   const auto leaf = parent_folder / kNodeLeaf;
-  if (!is_present(leaf) || !may_hold_processes_and_children(parent_folder)) return;
+  if (!is_present(leaf) || must_be_empty(parent_folder)) return;
   const std::lock_guard lock(mutex_);
   for (const auto& folder : subfolders(parent_folder)) {
     if (folder != leaf && folder.filename().native().starts_with("rayenv-")) return;

@@ -12,8 +12,7 @@ struct NodeUnit {
 
 // Returns the agent's unit in this systemd instance. systemd resolves the name "self" from the
 // caller's credentials, so this also works from a cgroup or PID namespace.
-Result<NodeUnit> ask_for_own_unit(Bus::Address address, const Pause& pause) {
-  Bus bus(pause, std::move(address));
+Result<NodeUnit> ask_for_own_unit(Bus bus) {
   const auto id = bus.unit_text("self", "Unit", "Id");
   if (id.status().code() != RAYENV_NOT_FOUND) RAYENV_TRY(id.status());
   const auto name = id.value_or("");  // Empty outside any unit, as in a Slurm job's cgroup.
@@ -56,17 +55,17 @@ Status OomPolicy::check(const Hierarchy& hierarchy, const Pause& pause) {
   if (node_survives_ || !hierarchy.unified() || !is_present("/run/systemd/system")) return {};
   // Root asks on systemd's private socket, which needs no D-Bus daemon.
   const bool is_root = ::geteuid() == 0;
-  auto system_unit = ask_for_own_unit(
-      is_root ? Bus::Address::of_socket("/run/systemd/private") : Bus::Address::of_system(), pause);
-  if (is_root && !system_unit.ok())
-    system_unit = ask_for_own_unit(Bus::Address::of_system(), pause);
+  auto system_unit =
+      ask_for_own_unit(is_root ? Bus(pause, Bus::kPrivateSocket, "/run/systemd/private")
+                               : Bus(pause, Bus::kSystemBus));
+  if (is_root && !system_unit.ok()) system_unit = ask_for_own_unit(Bus(pause, Bus::kSystemBus));
   // Users other than root can create cgroups only in a delegated unit, whose default policy is
   // continue. So for those users a policy that cannot be read is not an error.
   if (is_root || system_unit.ok()) RAYENV_TRY(check_own_unit(system_unit));
   const auto user = user_manager_above(hierarchy.node_cgroup("memory").value_or("/"));
   if (!user.empty()) {
-    const auto socket = Bus::Address::of_socket("/run/user/" + user + "/systemd/private");
-    RAYENV_TRY(check_own_unit(ask_for_own_unit(socket, pause)));
+    const auto socket = "/run/user/" + user + "/systemd/private";
+    RAYENV_TRY(check_own_unit(ask_for_own_unit(Bus(pause, Bus::kPrivateSocket, socket))));
   }
   node_survives_ = system_unit.ok();
   return {};

@@ -34,8 +34,8 @@ Strings ineffective_preferences(const Group& group, const Limits& limits) {
     if (const auto ancestor = unprotected_ancestor(group.folder("memory")); !ancestor.empty()) {
       warnings.push_back(
           error("memory_low has no effect on this node: " + ancestor.string() +
-                " has no protection to pass on")
-              .hint("the operator can set its memory.low, which is MemoryLow= in systemd")
+                " has no memory protection to pass on")
+              .hint("the operator can set that cgroup's memory.low, which is MemoryLow= in systemd")
               .message());
     }
   }

@@ -8,7 +8,7 @@ namespace {
 Result<bool> ask_for_filter(const fs::path& unit, const Pause& pause) {
   auto type = unit.extension().string().substr(1);
   type[0] = static_cast<char>(std::toupper(type[0]));
-  Bus bus(pause, Bus::Address::of_system());
+  Bus bus(pause, Bus::kSystemBus);
   RAYENV_ASSIGN(device_policy, bus.unit_text(unit, type, "DevicePolicy"));
   if (device_policy != "auto") return true;
   for (const char* name :

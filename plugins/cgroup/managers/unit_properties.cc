@@ -32,7 +32,7 @@ Properties all_properties(const Limits& limits) {
           {"MemoryMax", limits.memory.value_or(kUnset)},
           {"MemoryHigh", limits.memory_high.value_or(kUnset)},
           {"MemoryLow", limits.memory_low.value_or(0)},
-          {"MemorySwapMax", limits.memory_swap.value_or(limits.memory ? 0 : kUnset)},
+          {"MemorySwapMax", limits.swap_cap().value_or(kUnset)},
           {"TasksMax", limits.pids.value_or(kUnset)},
           {"IOWeight", limits.io_weight.value_or(kUnset)},
           {"IOReadBandwidthMax", by_path(limits.io_read)},

@@ -5,22 +5,6 @@
 namespace rayenv::cgroup {
 namespace {
 
-class Sources {
- public:
-  explicit Sources(Value options) : options_(std::move(options)) {}
-
-  // Returns the environment variable if it is set, and otherwise the option.
-  Value get(const std::string& option, const char* variable) {
-    const char* text = std::getenv(variable);
-    if (text == nullptr || trim(text).empty()) return options_[option];
-    return {variables_[variable] = std::string(trim(text)), variable};
-  }
-
- private:
-  Value options_;
-  Json variables_ = Json::object();
-};
-
 // Returns nullopt for "auto" or a missing value.
 Result<std::optional<bool>> read_switch(const Value& value) {
   using Switch = std::optional<bool>;
@@ -47,22 +31,27 @@ Result<Policy> read_policy(const Value& options, const CpuSet& node_cpus) {
 
 Result<Options> Options::read(const Value& options, const CpuSet& node_cpus) {
   Options read;
-  Sources sources(options);
-  if (const auto value = sources.get("manager", "RAY_CGROUP_MANAGER"); value.present()) {
+  Json variables = Json::object();  // Owns the text that a returned Value refers to.
+  // Returns the environment variable if it is set, and otherwise the option.
+  const auto setting = [&](const char* option, const char* variable) -> Value {
+    const char* text = std::getenv(variable);
+    if (text == nullptr || trim(text).empty()) return options[option];
+    return {variables[variable] = std::string(trim(text)), variable};
+  };
+  if (const auto value = setting("manager", "RAY_CGROUP_MANAGER"); value.present()) {
     const Strings names{"auto", "systemd", "cgroupfs"};
     RAYENV_ASSIGN(index, value.choice(names));
     read.manager = names[index];
   }
-  if (const auto value = sources.get("mount_path", "RAY_CGROUP_MOUNT_PATH"); value.present()) {
+  if (const auto value = setting("mount_path", "RAY_CGROUP_MOUNT_PATH"); value.present()) {
     RAYENV_ASSIGN(path, value.string());
     if (!path.starts_with('/')) {
       return error(value.path() + " must be an absolute path, but is '" + path + "'");
     }
     read.mount_path = path;
   }
-  RAYENV_ASSIGN(unified,
-                read_switch(sources.get("unified_hierarchy", "RAY_CGROUP_UNIFIED_HIERARCHY")));
-  RAYENV_ASSIGN(use_cpuset, read_switch(sources.get("use_cpuset", "RAY_CGROUP_USE_CPUSET")));
+  RAYENV_ASSIGN(unified, read_switch(setting("unified_hierarchy", "RAY_CGROUP_UNIFIED_HIERARCHY")));
+  RAYENV_ASSIGN(use_cpuset, read_switch(setting("use_cpuset", "RAY_CGROUP_USE_CPUSET")));
   RAYENV_ASSIGN(move_others, read_switch(options["move_other_processes"]));
   RAYENV_ASSIGN(policy, read_policy(options, node_cpus));
   read.unified_hierarchy = unified;

@@ -50,7 +50,7 @@ Status Policy::check(const Limits& limits, const std::string& field) const {
   };
   auto bounds = ceiling;
   // Swap would be a way around the memory ceiling.
-  if (bounds.memory && !bounds.memory_swap) bounds.memory_swap = 0;
+  bounds.memory_swap = ceiling.swap_cap();
   for (const auto& key : kAmountKeys) {
     const auto& amount = limits.*key.member;
     const auto& most = bounds.*key.member;

@@ -51,7 +51,7 @@ Result<uint64_t> read_amount(const Value& value, const AmountKey& key) {
   if (cpus * 100 < static_cast<double>(key.least) || cpus * 100 > static_cast<double>(key.most)) {
     return error(value.path() + " must be from " + key.format(key.least) + " to " +
                  key.format(key.most) + " CPUs, but is " + format_number(cpus, 6))
-        .hint("leave it out for no limit");
+        .hint("leave out the key for no limit");
   }
   return static_cast<uint64_t>(std::llround(cpus * 100));
 }
@@ -69,7 +69,7 @@ Result<CpuSet> read_cpuset(const Value& value, const CpuSet& node_cpus) {
   if (std::ranges::includes(node_cpus, *cpus)) return cpus;
   return error(value.path() + " is " + format_cpu_set(*cpus) + ", but this node runs on the CPUs " +
                format_cpu_set(node_cpus))
-      .hint("choose among those");
+      .hint("choose among the node's CPUs");
 }
 
 Result<Rates> read_rates(const Value& value) {
@@ -83,7 +83,7 @@ Result<Rates> read_rates(const Value& value) {
     if (!disk.ok()) return disk.status().context(value.path());
     if (rates.try_emplace(*disk, rate).first->second != rate) {
       return error(value.path() + " gives the disk " + disk_name(*disk) + " two rates")
-          .hint("paths on one disk share its rate, so keep one of them");
+          .hint("paths on one disk share its rate, so keep only one of those paths");
     }
   }
   return rates;

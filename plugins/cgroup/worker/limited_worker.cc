@@ -1,7 +1,5 @@
 #include "worker/limited_worker.h"
 
-#include <rayenv/value.hpp>
-
 namespace rayenv::cgroup {
 namespace {
 
@@ -15,6 +13,10 @@ uint64_t lowest_cap(const Limits& limits) {
 }
 
 }  // namespace
+
+Pause pause_of(const Call& call) {
+  return [&call] { return call.wait(std::chrono::milliseconds(2)); };
+}
 
 LimitedWorker::LimitedWorker(Shared& shared, std::string id, Request request,
                              std::unique_ptr<Plan> plan, ChildPuts child_puts)
@@ -38,11 +40,12 @@ uint32_t LimitedWorker::follows() const {
          (possible_limits.memory || possible_limits.memory_high ? RAYENV_FOLLOW_PUTS : 0);
 }
 
-Status LimitedWorker::attach(pid_t pid, const HookServices& hook) {
-  claim_cores(hook);
+Status LimitedWorker::attach(const Call& call) {
+  const pid_t pid = call.pid();
+  claim_cores(call);
   const auto affinity = affinity_of(pid);
   applied_ = managed_ = target();
-  RAYENV_ASSIGN(group, plan_->make(applied_, pid, hook.pause));
+  RAYENV_ASSIGN(group, plan_->make(applied_, pid, pause_of(call)));
   group_ = group;
   RAYENV_TRY(group_.enforce(applied_, {}).status());
   // Before Linux 6.2 a move to another cpuset undoes the `taskset` that the node runs under.
@@ -64,7 +67,7 @@ std::string LimitedWorker::save() const {
                        {"released", uses_cores() && has_reported_ && report_.idle}});
 }
 
-Status LimitedWorker::resume(pid_t pid, const std::string& saved, const HookServices& hook) {
+Status LimitedWorker::resume(const std::string& saved, const Call& call) {
   const auto json = Json::parse(saved);
   report_.grant = {json.at("cpus"), json.at("memory")};
   if (json.at("fresh") != 0) fresh_bytes_ = json.at("fresh").get<uint64_t>();
@@ -73,8 +76,8 @@ Status LimitedWorker::resume(pid_t pid, const std::string& saved, const HookServ
   json.at("cores").get_to(cores_);
   retiring_ = surplus_bytes_ > 0;
   decision_ = shared_.policy.decide(request_, report_.grant);
-  if (json.at("released") == false) claim_cores(hook);
-  RAYENV_ASSIGN(group, plan_->find(pid, hook.pause));
+  if (json.at("released") == false) claim_cores(call);
+  RAYENV_ASSIGN(group, plan_->find(call.pid(), pause_of(call)));
   group_ = group;
   const auto cap = lowest_cap(target());
   if (const auto held = current_memory_cap(group_); held && *held > cap) {
@@ -82,17 +85,17 @@ Status LimitedWorker::resume(pid_t pid, const std::string& saved, const HookServ
   }
   applied_ = managed_ = target();
   oom_.start(group_);
-  pid_ = pid;
+  pid_ = call.pid();
   return {};
 }
 
-Result<bool> LimitedWorker::update(const Report& report, const HookServices& hook) {
+Result<bool> LimitedWorker::update(const Report& report, const Call& call) {
   if (pid_ == 0) return error("the worker has no process yet").hint("call AttachWorker first");
-  const auto children_held = child_puts_.lock(hook.pause);
+  const auto children_held = child_puts_.lock(pause_of(call));
   const auto last = std::exchange(report_, report);
   if (!std::exchange(has_reported_, true)) RAYENV_TRY(plan_->gather(group_, applied_, pid_));
   if (!report.idle && (last.idle || last.grant != report.grant)) {
-    if (const auto begun = begin_lease(hook); !begun.ok()) {
+    if (const auto begun = begin_lease(call); !begun.ok()) {
       report_ = last;
       return begun;
     }
@@ -104,7 +107,7 @@ Result<bool> LimitedWorker::update(const Report& report, const HookServices& hoo
   // The room for the object store shrinks only in inspect(), so a series of puts costs one change.
   resumed_room_bytes_ = 0;
   object_store_room_bytes_ = std::max(object_store_room_bytes_, object_store_room_needed());
-  if (target() != applied_) RAYENV_TRY(apply(hook));
+  if (target() != applied_) RAYENV_TRY(apply(call));
   if (last.grant != report.grant) {
     last_busy_ = std::chrono::steady_clock::now();
     claim_share();
@@ -112,7 +115,7 @@ Result<bool> LimitedWorker::update(const Report& report, const HookServices& hoo
   return retiring_;
 }
 
-Status LimitedWorker::begin_lease(const HookServices& hook) {
+Status LimitedWorker::begin_lease(const Call& call) {
   const auto next = shared_.policy.decide(request_, report_.grant);
   if (shared_.policy.cap_varies(request_)) {
     if (!fresh_bytes_) fresh_bytes_ = held_bytes();
@@ -125,33 +128,33 @@ Status LimitedWorker::begin_lease(const HookServices& hook) {
     }
     const auto lowest = lowest_cap(next.limits);
     shared_.reuse.note_cap(report_.kind, lowest);
-    if (lowest != lowest_cap(decision_.limits)) allow_for_leftover_memory(lowest, hook);
+    if (lowest != lowest_cap(decision_.limits)) allow_for_leftover_memory(lowest, call);
   }
   decision_ = next;
-  claim_cores(hook);
+  claim_cores(call);
   return {};
 }
 
 // Handles a worker that Reuse kept but that holds too much memory for its new cap. The task must
 // neither die nor run unlimited, so the leftover memory is added to the cap and the worker retires.
-void LimitedWorker::allow_for_leftover_memory(uint64_t cap_bytes, const HookServices& hook) {
+void LimitedWorker::allow_for_leftover_memory(uint64_t cap_bytes, const Call& call) {
   const auto held = held_bytes();
   surplus_bytes_ =
       held + kHeadroomBytes > cap_bytes ? held - std::min(held, fresh_bytes_.value_or(0)) : 0;
   if (surplus_bytes_ == 0) return;
   retiring_ = true;
-  hook.notify(title() + " holds " + format_size(surplus_bytes_) +
+  call.notify(title() + " holds " + format_size(surplus_bytes_) +
               " from earlier tasks, which is added to its new limit of " + format_size(cap_bytes) +
-              ". It takes no further task");
+              ". The worker takes no further task");
 }
 
-void LimitedWorker::claim_cores(const HookServices& hook) {
+void LimitedWorker::claim_cores(const Call& call) {
   if (!uses_cores()) return;
   if (!shared_.cores->claim(id_, decision_.whole_cpus, cores_)) {
     notify_once("cores",
                 "shares its cores: fewer than " + std::to_string(decision_.whole_cpus) +
                     " of the node's " + std::to_string(shared_.cores->all().size()) + " are free",
-                hook);
+                call);
   }
   cores_ = shared_.cores->of(id_);
 }
@@ -206,21 +209,21 @@ Limits LimitedWorker::target() const {
   return limits;
 }
 
-Status LimitedWorker::apply(const HookServices& hook) {
+Status LimitedWorker::apply(const Call& call) {
   const auto limits = target();
   RAYENV_TRY(plan_->gather(group_, limits, pid_));
   // If systemd is unreachable, the files are still written, and a later inspection updates systemd.
-  if (limits != managed_ && plan_->change(limits, managed_, hook.pause).ok()) managed_ = limits;
+  if (limits != managed_ && plan_->change(limits, managed_, pause_of(call)).ok()) managed_ = limits;
   return group_.enforce(limits, std::exchange(applied_, limits)).status();
 }
 
-std::map<std::string, std::string> LimitedWorker::inspect(const HookServices& hook) {
+std::map<std::string, std::string> LimitedWorker::inspect(const Call& call) {
   if (!is_running(pid_)) return {};
-  auto children_held = child_puts_.lock(hook.pause);
+  auto children_held = child_puts_.lock(pause_of(call));
   object_store_room_bytes_ = resumed_room_bytes_ + object_store_room_needed();
   if (uses_cores()) cores_ = shared_.cores->of(id_);
   // apply() also restores a limit that something else has changed.
-  const auto status = apply(hook);
+  const auto status = apply(call);
   children_held.reset();
   const auto& cap = decision_.limits.memory;
   // The heap has grown into room that was meant for the object store. When the cap is lowered, v2
@@ -232,13 +235,13 @@ std::map<std::string, std::string> LimitedWorker::inspect(const HookServices& ho
   }
   // Report only a second failure in a row, since the first may mean that the worker is exiting.
   if (std::exchange(last_apply_failed_, !status.ok()) && !status.ok()) {
-    notify_once("lost", "is not held to its limits: " + status.message(), hook);
+    notify_once("lost", "is not held to its limits: " + status.message(), call);
   }
   // An OOM kill is reported one inspection later, when it is known whether the worker survived.
   if (std::exchange(kill_to_explain_, oom_.take(group_).value_or(false))) {
-    notify_of_kill("a process of " + title(), hook);
+    notify_of_kill("a process of " + title(), call);
   }
-  notify_of_refused_forks(hook);
+  notify_of_refused_forks(call);
   auto facts = meter_.read(group_, applied_);
   facts["cgroup.limits"] = describe_limits();
   if (wants_cpu()) last_busy_ = std::chrono::steady_clock::now();
@@ -246,14 +249,14 @@ std::map<std::string, std::string> LimitedWorker::inspect(const HookServices& ho
   return facts;
 }
 
-void LimitedWorker::explain_death(const HookServices& hook) {
+void LimitedWorker::explain_death(const Call& call) {
   if (pid_ == 0) return;
   const auto killed = oom_.take_last(group_);
   if (killed_here_ || kill_to_explain_ ||
-      (killed ? *killed : plan_->ended_for_lack_of_memory(hook.pause))) {
-    notify_of_kill(title(), hook);
+      (killed ? *killed : plan_->ended_for_lack_of_memory(pause_of(call)))) {
+    notify_of_kill(title(), call);
   }
-  notify_of_refused_forks(hook);
+  notify_of_refused_forks(call);
 }
 
 std::string LimitedWorker::describe_limits() const {
@@ -268,7 +271,7 @@ std::string LimitedWorker::describe_limits() const {
   return text;
 }
 
-void LimitedWorker::notify_of_kill(const std::string& victim, const HookServices& hook) const {
+void LimitedWorker::notify_of_kill(const std::string& victim, const Call& call) const {
   const auto& cap = decision_.limits.memory;
   const auto limit = format_size(cap.value_or(0)) + ", from " + decision_.memory_source;
   auto cause = "Its memory limit was " + limit;
@@ -277,23 +280,21 @@ void LimitedWorker::notify_of_kill(const std::string& victim, const HookServices
     cause += ", so it was the node's memory, or a limit on the node, that ran out";
   }
   const auto text = victim + " was killed for lack of memory (OOM). " + cause;
-  hook.notify(text);
-  hook.note_oom_kill(text);
+  call.notify(text);
+  (void)call.set_fact(RAYENV_FACT_OOM_KILL, text);
 }
 
-void LimitedWorker::notify_of_refused_forks(const HookServices& hook) {
+void LimitedWorker::notify_of_refused_forks(const Call& call) {
   const auto& most = decision_.limits.pids;
   if (!most || refused_forks(group_) == 0) return;
   notify_once("pids",
               "could not start a thread or a process. Its pids limit is " + std::to_string(*most),
-              hook);
+              call);
 }
 
 void LimitedWorker::notify_once(const std::string& topic, const std::string& text,
-                                const HookServices& hook) {
-  if (contains(told_, topic)) return;
-  told_.push_back(topic);
-  hook.notify(title() + " " + text);
+                                const Call& call) {
+  if (notified_topics_.insert(topic).second) call.notify(title() + " " + text);
 }
 
 std::string LimitedWorker::title() const {

@@ -1,6 +1,8 @@
 // Enforces one worker's limits for as long as the worker lives.
 #pragma once
 
+#include <rayenv/call.hpp>
+
 #include "kernel/usage.h"
 #include "managers/manager.h"
 #include "policy/cores.h"
@@ -10,12 +12,7 @@
 
 namespace rayenv::cgroup {
 
-// Callbacks into the hook that is running.
-struct HookServices {
-  Pause pause;
-  std::function<void(const std::string&)> notify;
-  std::function<void(const std::string&)> note_oom_kill;
-};
+Pause pause_of(const Call& call);
 
 // The state that all of a node's workers share.
 struct Shared {
@@ -45,16 +42,17 @@ class LimitedWorker {
 
   // Returns the RAYENV_FOLLOW_* flags for the events that the worker must report.
   uint32_t follows() const;
-  Status attach(pid_t pid, const HookServices& hook);
+  bool follows_puts() const { return (follows() & RAYENV_FOLLOW_PUTS) != 0; }
+  Status attach(const Call& call);
   // Returns the state that a restarted plugin passes to resume(), which replaces attach().
   std::string save() const;
-  Status resume(pid_t pid, const std::string& saved, const HookServices& hook);
+  Status resume(const std::string& saved, const Call& call);
   // Applies the report. Returns true if the worker should be replaced.
-  Result<bool> update(const Report& report, const HookServices& hook);
+  Result<bool> update(const Report& report, const Call& call);
   // Does the periodic work that is not urgent, and returns the facts for `rayenv status`.
-  std::map<std::string, std::string> inspect(const HookServices& hook);
+  std::map<std::string, std::string> inspect(const Call& call);
   // Tells the driver if a limit caused the worker's death. Call this before the cgroup is removed.
-  void explain_death(const HookServices& hook);
+  void explain_death(const Call& call);
 
   Status allows_memory_limit(const Pause& pause) { return plan_->allows_memory_limit(pause); }
   const fs::path& cgroup() const { return group_.name; }
@@ -62,20 +60,19 @@ class LimitedWorker {
 
  private:
   bool uses_cores() const { return shared_.cores && !request_.limits.cpuset; }
-  Status begin_lease(const HookServices& hook);
-  void allow_for_leftover_memory(uint64_t cap_bytes, const HookServices& hook);
-  void claim_cores(const HookServices& hook);
+  Status begin_lease(const Call& call);
+  void allow_for_leftover_memory(uint64_t cap_bytes, const Call& call);
+  void claim_cores(const Call& call);
   void claim_share();
   bool wants_cpu() const;
-  bool follows_puts() const { return (follows() & RAYENV_FOLLOW_PUTS) != 0; }
   Puts puts() const;
   uint64_t held_bytes() const;
   uint64_t object_store_room_needed() const;
   Limits target() const;
-  Status apply(const HookServices& hook);
-  void notify_of_kill(const std::string& victim, const HookServices& hook) const;
-  void notify_of_refused_forks(const HookServices& hook);
-  void notify_once(const std::string& topic, const std::string& text, const HookServices& hook);
+  Status apply(const Call& call);
+  void notify_of_kill(const std::string& victim, const Call& call) const;
+  void notify_of_refused_forks(const Call& call);
+  void notify_once(const std::string& topic, const std::string& text, const Call& call);
   std::string title() const;
 
   Shared& shared_;
@@ -106,7 +103,7 @@ class LimitedWorker {
   bool kill_to_explain_ = false;
   bool killed_here_ = false;
   bool last_apply_failed_ = false;
-  Strings told_;
+  std::set<std::string> notified_topics_;
 };
 
 }  // namespace rayenv::cgroup
