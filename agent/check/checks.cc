@@ -16,9 +16,8 @@ constexpr auto kRepeatTime = 10s;
 constexpr int64_t kLeakedBytesEach = 512;
 constexpr int64_t kHeapNoiseBytes = 32768;
 
-Result<Json> parse_flag(const std::string& text, const std::string& flag) {
-  auto json = Json::parse(text, nullptr, false);
-  if (json.is_object()) return json;
+Status check_is_object(const std::string& text, const std::string& flag) {
+  if (Json::parse(text, nullptr, false).is_object()) return {};
   return error(flag + " must be a JSON object").hint(R"(quote it for the shell: '{"NAME": 1}')");
 }
 
@@ -47,7 +46,7 @@ Status check_no_foreign_values(const Life& life) {
   for (const auto& text : published(life)) {
     const auto mark = text.find(Harness::kWorkerIdPrefix);
     if (mark == std::string::npos || text.substr(mark).starts_with(life.inputs.worker_id)) continue;
-    return error("worker " + life.inputs.worker_id + " was given another's value: " + text);
+    return error("worker " + life.inputs.worker_id + " was given another worker's value: " + text);
   }
   return {};
 }
@@ -63,7 +62,7 @@ class Suite {
     std::erase_if(extra, [](const auto& name) { return !name.starts_with("_Z"); });
     if (!extra.empty()) {
       notes_.push_back(
-          "it exports " + std::to_string(extra.size()) +
+          "the plugin exports " + std::to_string(extra.size()) +
           " C++ symbols, which may clash in the agent; build it with rayenv_add_plugin");
     }
     return {};
@@ -71,7 +70,7 @@ class Suite {
 
   Status init() {
     auto& plugin = harness_.plugin();
-    RAYENV_TRY(plugin.start().hint("if it needs options, give them with --options"));
+    RAYENV_TRY(plugin.start().hint("if the plugin needs options, give them with --options"));
     RAYENV_ASSIGN(runner, plugin.runner());
     auto life = harness_.new_life();
     const auto diagnosis = harness_.call(Hook::kDiagnose, life);
@@ -90,7 +89,7 @@ class Suite {
       if (!harness_.plugin().has(hook)) continue;
       RAYENV_ASSIGN(runner, harness_.plugin().runner());
       auto life = harness_.new_life();
-      const auto started = harness_.start(life, hook, Hook::kValidate, hook);
+      const auto started = harness_.start(life, hook);
       const bool survived = runner->alive();
       const auto ended = harness_.end(life);
       // If the plugin also fails without being cancelled, leave that failure for the next check.
@@ -113,8 +112,9 @@ class Suite {
     const auto started = harness_.start(life);
     launch_ = Json::parse(life.worker.edits.describe({}));
     const auto ended = harness_.end(life);
-    RAYENV_TRY(started.hint("the runtime_env was " + life.inputs.spec +
-                            "; give another with --runtime-env, or in the schema's \"examples\""));
+    RAYENV_TRY(
+        started.hint("the runtime_env was " + life.inputs.spec +
+                     "; give another env with --runtime-env, or in the schema's \"examples\""));
     return ended.ok() ? check_gone(life) : ended;
   }
 
@@ -139,7 +139,7 @@ class Suite {
 
   Status repeated_delete() {
     constexpr const char* kHint =
-        "work from the worker's id and the facts; succeed if it is already gone";
+        "work from the worker's id and the facts; succeed if nothing is left to delete";
     auto life = harness_.new_life();
     RAYENV_TRY(harness_.start(life));
     RAYENV_TRY(harness_.end(life));
@@ -196,7 +196,7 @@ class Suite {
     }
     if (after.surroundings == surroundings_) return {};
     return error("a hook changed the process's folder, variables or signal handlers")
-        .hint("give a command its own with Command::cwd and Command::env");
+        .hint("set a command's folder and variables with Command::cwd and Command::env");
   }
 
   const Strings& notes() const { return notes_; }
@@ -311,10 +311,10 @@ CheckReport run_suite(Suite& suite, bool as_json) {
 
 }  // namespace
 
-Result<CheckReport> check_plugin(const CheckRequest& request) {
-  RAYENV_TRY(parse_flag(request.options, "--options").status());
+Result<CheckReport> check_plugin(const CheckRequest& request, bool json) {
+  RAYENV_TRY(check_is_object(request.options, "--options"));
   if (!request.runtime_env.empty())
-    RAYENV_TRY(parse_flag(request.runtime_env, "--runtime-env").status());
+    RAYENV_TRY(check_is_object(request.runtime_env, "--runtime-env"));
   std::error_code ignored;
   std::string folder = fs::temp_directory_path(ignored) / "rayenv-check.XXXXXX";
   if (::mkdtemp(folder.data()) == nullptr) return system_error("cannot make a temporary folder");
@@ -323,7 +323,7 @@ Result<CheckReport> check_plugin(const CheckRequest& request) {
   RAYENV_TRY(start_logging({.folder = {}, .filename = {}, .level = Level::kError}));
   const auto report = [&] {
     Suite suite(folder, request);
-    return run_suite(suite, request.json);
+    return run_suite(suite, json);
   }();
   (void)remove_tree(folder);
   return report;

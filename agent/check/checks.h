@@ -9,7 +9,6 @@ struct CheckRequest {
   std::string file;
   std::string runtime_env;  // JSON. If empty, an example from the plugin's schemas is used.
   std::string options = "{}";
-  bool json = false;
 };
 
 struct CheckReport {
@@ -18,6 +17,6 @@ struct CheckReport {
 };
 
 // Changes this process's TMPDIR, so call this function before anything reads the variables.
-Result<CheckReport> check_plugin(const CheckRequest& request);
+Result<CheckReport> check_plugin(const CheckRequest& request, bool json);
 
 }  // namespace rayenv::agent

@@ -79,10 +79,10 @@ Status Harness::call(Hook hook, Life& life, bool cancelled) {
       .context(std::string("in ") + hook_name(hook));
 }
 
-Status Harness::start(Life& life, std::optional<Hook> cancelled, Hook first, Hook last) {
-  for (auto hook = std::ranges::find(kStartHooks, first); hook != kStartHooks.end(); ++hook) {
-    RAYENV_TRY(call(*hook, life, *hook == cancelled));
-    if (*hook == last) break;
+Status Harness::start(Life& life, std::optional<Hook> cancelled) {
+  for (const auto hook : kStartHooks) {
+    RAYENV_TRY(call(hook, life, hook == cancelled));
+    if (hook == cancelled) break;
   }
   return {};
 }

@@ -33,10 +33,8 @@ class Harness {
   Life new_life();
   // Calls a hook with a time-out of one minute. With `cancelled`, the call starts out cancelled.
   Status call(Hook hook, Life& life, bool cancelled = false);
-  // Runs kStartHooks from `first` through `last`. The hook named by `cancelled` starts out
-  // cancelled.
-  Status start(Life& life, std::optional<Hook> cancelled = {}, Hook first = Hook::kValidate,
-               Hook last = Hook::kInspectWorker);
+  // Runs kStartHooks. The hook named by `cancelled` starts out cancelled, and is the last to run.
+  Status start(Life& life, std::optional<Hook> cancelled = {});
   // Runs the delete hook for each create hook that has run.
   Status end(Life& life);
 

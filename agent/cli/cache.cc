@@ -1,7 +1,5 @@
 #include "agent/cli/cache.h"
 
-#include <rayenv/value.hpp>
-
 #include "agent/cli/python.h"
 #include "agent/cli/table.h"
 #include "agent/config/values.h"
@@ -9,8 +7,6 @@
 
 namespace rayenv::agent {
 namespace {
-
-using OrderedJson = nlohmann::ordered_json;
 
 struct Cache {
   static Result<Cache> find() {
@@ -24,18 +20,13 @@ struct Cache {
   fs::path root;
 };
 
-std::string print(const OrderedJson& json) {
-  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
-}
-
 std::string label_of(const Stored& stored) {
   return stored.record ? stored.record->label : stored.path.filename().string();
 }
 
 int64_t seconds_since_epoch(fs::file_time_type time) {
-  return std::chrono::system_clock::to_time_t(
-      std::chrono::time_point_cast<std::chrono::system_clock::duration>(
-          std::chrono::file_clock::to_sys(time)));
+  const auto since_epoch = std::chrono::file_clock::to_sys(time).time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::seconds>(since_epoch).count();
 }
 
 std::string ago(fs::file_time_type time) {
@@ -72,10 +63,10 @@ Result<std::string> list_cache(bool json) {
   if (json) {
     auto items = OrderedJson::array();
     for (const auto& stored : all) items.push_back(to_json(stored));
-    return print({{"cache_dir", cache.folder.native()},
-                  {"size_bytes", total_bytes(all)},
-                  {"limit_bytes", limit_bytes},
-                  {"items", items}});
+    return pretty_json({{"cache_dir", cache.folder.native()},
+                        {"size_bytes", total_bytes(all)},
+                        {"limit_bytes", limit_bytes},
+                        {"items", items}});
   }
   Table table({"PLUGIN", "SIZE", "USED", "HOLDS"});
   std::map<std::string, std::vector<Stored>> shelves;
@@ -111,9 +102,9 @@ Result<std::string> prune_cache(const std::string& keep, bool json) {
   if (loaded && !loaded->ok()) log(Level::kWarning, "no evict hook ran: " + loaded->message());
   const auto left_bytes = total_bytes(survey_store(cache.root));
   if (json) {
-    return print({{"removed", swept.removed},
-                  {"freed_bytes", swept.freed_bytes},
-                  {"size_bytes", left_bytes}});
+    return pretty_json({{"removed", swept.removed},
+                        {"freed_bytes", swept.freed_bytes},
+                        {"size_bytes", left_bytes}});
   }
   return "Removed " + count_of(swept.removed, "item", "items") + " and freed " +
          format_size(swept.freed_bytes) + ". " + format_size(left_bytes) + " is left" +
@@ -139,7 +130,7 @@ Result<CheckReport> verify_cache(bool json) {
                       : table.text() + "\n" + std::to_string(damaged.size()) + " of " +
                             count_of(checked, "entry", "entries") +
                             " had changed, and will be made again when next wanted.\n";
-  return CheckReport{json ? print({{"checked", checked}, {"damaged", damaged}}) : text,
+  return CheckReport{json ? pretty_json({{"checked", checked}, {"damaged", damaged}}) : text,
                      damaged.empty()};
 }
 

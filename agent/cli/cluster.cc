@@ -1,7 +1,6 @@
 #include "agent/cli/cluster.h"
 
 #include <atomic>
-#include <nlohmann/json.hpp>
 
 #include "agent/base/log.h"
 #include "agent/base/tasks.h"
@@ -10,8 +9,6 @@
 
 namespace rayenv::agent {
 namespace {
-
-using OrderedJson = nlohmann::ordered_json;
 
 constexpr size_t kMaxNodesAskedAtOnce = 64;
 
@@ -32,7 +29,7 @@ OrderedJson ask(const NodeAddresses& node, const Credentials& credentials) {
     answer["agent"] = "rayenv";
     answer.update(status);
   } else {
-    answer["error"] = text.ok() ? "its agent's answer is not a status" : text.status().message();
+    answer["error"] = text.ok() ? "the agent's answer is not a status" : text.status().message();
   }
   return answer;
 }
@@ -86,8 +83,7 @@ Result<CheckReport> cluster_report(const NodeSelector& selector, bool json) {
   threads.clear();
   const OrderedJson all{{"gcs_address", cluster.gcs_address}, {"nodes", answers}};
   return CheckReport{
-      json ? all.dump(2, ' ', false, OrderedJson::error_handler_t::replace) + "\n"
-           : table_of(answers),
+      json ? pretty_json(all) : table_of(answers),
       std::ranges::none_of(answers, [](const auto& node) { return node["agent"] == "unknown"; })};
 }
 

@@ -25,7 +25,7 @@ Findings from_json(const Result<std::string>& text, const std::string& check,
   if (!text.ok()) return {problem(check, text.status(), usual_fix)};
   const auto json = Json::parse(*text, nullptr, false);
   if (json.is_array()) return json.get<Findings>();
-  return {problem(check, error("its check gave no answer"), usual_fix)};
+  return {problem(check, error("the check gave no answer"), usual_fix)};
 }
 
 Findings examine_ray() {
@@ -41,13 +41,13 @@ Findings examine_ray() {
 Finding examine_store(const Config& config) {
   const std::string elsewhere =
       "set RAYENV_CACHE_DIR to a folder on a local disk that you may write";
+  const auto make_room = "make room with `rayenv cache prune`, or " + elsewhere;
   const auto folder = find_cache_dir(config, {});
   if (!folder.ok()) return problem("store", folder.status(), elsewhere);
   const auto sample = *folder / (".doctor-" + new_copy_name());
   const auto written = write_file(sample, "sample");
   ::unlink(sample.c_str());
-  if (!written.ok())
-    return problem("store", written, "make room with `rayenv cache prune`, or " + elsewhere);
+  if (!written.ok()) return problem("store", written, make_room);
   struct statvfs disk {};
   ::statvfs(folder->c_str(), &disk);
   const uint64_t free_bytes = disk.f_bavail * disk.f_frsize;
@@ -58,8 +58,7 @@ Finding examine_store(const Config& config) {
     return warn("is mounted noexec, so installed programs and libraries cannot run", elsewhere);
   }
   if (free_bytes < kMinFreeDiskBytes) {
-    return warn("has only " + format_size(free_bytes) + " free",
-                "make room with `rayenv cache prune`, or " + elsewhere);
+    return warn("has only " + format_size(free_bytes) + " free", make_room);
   }
   return Finding::of("store", Level::kInfo,
                      folder->string() + ", up to " + format_size(config.store_size_bytes) +
@@ -68,16 +67,17 @@ Finding examine_store(const Config& config) {
 
 Findings examine_node() {
   const auto config = Config::load(node_environ(), std::nullopt);
-  if (!config.ok()) return {problem("config", config.status(), "correct it, and run this again")};
+  if (!config.ok())
+    return {problem("config", config.status(),
+                    "correct the configuration, and run `rayenv doctor` again")};
   const auto file = lookup(node_environ(), "RAYENV_CONFIG");
   Findings findings{
       Finding::of("config", Level::kInfo, file.empty() ? "RAYENV_CONFIG names no file" : file),
       examine_store(*config)};
   if (findings.back().result == "error") return findings;
-  for (auto& finding :
-       from_json(run_trial({"--diagnose"}), "plugins", "correct that plugin, or switch it off")) {
-    findings.push_back(std::move(finding));
-  }
+  const auto trial = run_trial({"--diagnose"});
+  std::ranges::move(from_json(trial, "plugins", "correct that plugin, or switch it off"),
+                    std::back_inserter(findings));
   return findings;
 }
 
@@ -85,13 +85,10 @@ Findings examine_node() {
 
 CheckReport examine(bool json) {
   auto findings = examine_ray();
-  for (auto& finding : examine_node()) findings.push_back(std::move(finding));
+  std::ranges::move(examine_node(), std::back_inserter(findings));
   const auto errors = std::ranges::count(findings, "error", &Finding::result);
   const auto warnings = std::ranges::count(findings, "warning", &Finding::result);
-  if (json) {
-    return {Json{{"findings", findings}}.dump(2, ' ', false, Json::error_handler_t::replace) + "\n",
-            errors == 0};
-  }
+  if (json) return {pretty_json(Json{{"findings", findings}}), errors == 0};
   Table table({"RESULT", "CHECK", "FINDING"});
   for (const auto& finding : findings) {
     const auto end = std::min(finding.text.find('\n'), finding.text.size());

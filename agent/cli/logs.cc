@@ -59,7 +59,7 @@ Status print_logs(const NodeSelector& selector, const std::string& id, bool foll
   }
   if (has_any || follow || id.empty()) return {};
   return error("this node has logged no setup for a job or an env '" + printable(id) + "'")
-      .hint("`rayenv status` lists their ids, and --follow waits for one");
+      .hint("`rayenv status` lists the ids of jobs and envs, and --follow waits for a setup");
 }
 
 }  // namespace rayenv::agent

@@ -11,7 +11,6 @@
 #include "agent/cli/cache.h"
 #include "agent/cli/cluster.h"
 #include "agent/cli/doctor.h"
-#include "agent/cli/info.h"
 #include "agent/cli/logs.h"
 #include "agent/cli/prepare.h"
 #include "agent/cli/reports.h"
@@ -116,7 +115,7 @@ class Commands {
     for (const char* option : {"--address", "--node-id"}) {
       // Reject an empty value, such as a script's unset variable, which would match any node.
       stop.get_option(option)->check([](const std::string& text) {
-        return text.empty() || text.starts_with("--") ? "it has no value" : "";
+        return text.empty() || text.starts_with("--") ? "the option has no value" : "";
       });
     }
 
@@ -151,9 +150,7 @@ class Commands {
   void add_store_commands() {
     with_json(add(app_, "prepare", "Build an env into the store, with no cluster.",
                   "RAYENV_CACHE_DIR=/var/cache/rayenv rayenv prepare env.yaml",
-                  [this] {
-                    return conclude(prepare_env({file_, json_}));
-                  }))
+                  [this] { return conclude(prepare_env(file_, json_)); }))
         .add_option("file", file_, "A runtime_env, in YAML or JSON")
         ->required();
 
@@ -184,13 +181,13 @@ class Commands {
         add(kit, "check",
             "Try a built plugin against the rules, with no Ray. Its hooks really run, as you.",
             "rayenv plugin check build/my_plugin.so",
-            [this] { return conclude(check_plugin(check_)); });
+            [this] { return conclude(check_plugin(check_, json_)); });
     check.add_option("file", check_.file, "The plugin's .so")->required();
     check.add_option(
         "--runtime-env", check_.runtime_env,
         "Its fields, as JSON. By default its schema's first example, or an empty dict");
     check.add_option("--options", check_.options, "The operator's options for it, as JSON");
-    check.add_flag("--json", check_.json, "Print JSON");
+    with_json(check);
   }
 
   CLI::App app_{"A runtime-env agent for Ray, with plugins and per-worker limits.", "rayenv"};

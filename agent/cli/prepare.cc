@@ -2,12 +2,11 @@
 
 #include <poll.h>
 
-#include <rayenv/value.hpp>
-
 #include "agent/base/folders.h"
 #include "agent/base/installation.h"
 #include "agent/cli/progress.h"
 #include "agent/cli/python.h"
+#include "agent/cli/table.h"
 #include "agent/env/env.h"
 #include "agent/node/plugin_runtime.h"
 
@@ -53,8 +52,8 @@ Result<Json> load_env_as_driver(const std::string& file, const fs::path& scratch
 
 class Preparation {
  public:
-  Preparation(const PrepareRequest& request, fs::path scratch)
-      : request_(request), scratch_(std::move(scratch)) {}
+  Preparation(std::string file, bool as_json, fs::path scratch)
+      : file_(std::move(file)), as_json_(as_json), scratch_(std::move(scratch)) {}
   Preparation(const Preparation&) = delete;
   Preparation& operator=(const Preparation&) = delete;
   ~Preparation() { (void)remove_tree(scratch_); }
@@ -78,7 +77,7 @@ class Preparation {
     RAYENV_ASSIGN(config, Config::load(node_environ(), std::nullopt));
     RAYENV_ASSIGN(cache_dir, find_cache_dir(config, {}));
     progress_.begin("reading");
-    RAYENV_ASSIGN(answer, load_env_as_driver(request_.file, scratch_, stop_.get_token()));
+    RAYENV_ASSIGN(answer, load_env_as_driver(file_, scratch_, stop_.get_token()));
     auto settings = offline_settings(cache_dir, own_python(), installed_plugins());
     settings.facts[RAYENV_FACT_NODE_PYTHON_VERSION] = answer["python_version"];
     settings.facts[RAYENV_FACT_NODE_RAY_VERSION] = answer["ray_version"];
@@ -92,7 +91,7 @@ class Preparation {
     // job.
     const FieldRules rules{answer["ray_fields"], true};
     const auto plan = plan_env(spec, node.plugins(), rules);
-    RAYENV_TRY(plan.status().context(request_.file));
+    RAYENV_TRY(plan.status().context(file_));
     Env env{spec, plan->steps, {}, {}};
     const auto status = build(env, node, rules);
     Strings paths;
@@ -132,17 +131,16 @@ class Preparation {
 
   Result<std::string> describe(const Strings& paths, bool is_pinned,
                                const fs::path& cache_dir) const {
-    const std::chrono::duration<double> time = Clock::now() - began_;
-    if (request_.json) {
-      const Json json{{"cache_dir", cache_dir.native()},
-                      {"entries", paths},
-                      {"pinned", is_pinned},
-                      {"seconds", time.count()}};
-      return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+    const auto seconds = in_seconds(Clock::now() - began_);
+    if (as_json_) {
+      return pretty_json(Json{{"cache_dir", cache_dir.native()},
+                              {"entries", paths},
+                              {"pinned", is_pinned},
+                              {"seconds", seconds}});
     }
-    if (paths.empty()) return request_.file + " has nothing that needs preparing.\n";
-    return "Prepared " + request_.file + " in " + cache_dir.string() + ", in " +
-           format_number(time.count(), 1) + " s.\n" +
+    if (paths.empty()) return file_ + " has nothing that needs preparing.\n";
+    return "Prepared " + file_ + " in " + cache_dir.string() + ", in " + format_number(seconds, 1) +
+           " s.\n" +
            (is_pinned
                 ? ""
                 : "Not all of it is pinned, so a cluster will resolve it again and reuse only "
@@ -150,7 +148,8 @@ class Preparation {
                   "name==1.2.3\n");
   }
 
-  const PrepareRequest& request_;
+  const std::string file_;
+  const bool as_json_;
   const fs::path scratch_;
   const Clock::time_point began_ = Clock::now();
   Progress progress_;
@@ -159,11 +158,11 @@ class Preparation {
 
 }  // namespace
 
-Result<std::string> prepare_env(const PrepareRequest& request) {
+Result<std::string> prepare_env(const std::string& file, bool json) {
   const auto temp = lookup(node_environ(), "TMPDIR");
   std::string scratch = (temp.starts_with('/') ? temp : "/tmp") + "/rayenv-prepare.XXXXXX";
   if (::mkdtemp(scratch.data()) == nullptr) return system_error("cannot make " + scratch);
-  return Preparation(request, scratch).run();
+  return Preparation(file, json, scratch).run();
 }
 
 }  // namespace rayenv::agent

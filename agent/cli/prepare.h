@@ -6,11 +6,6 @@
 
 namespace rayenv::agent {
 
-struct PrepareRequest {
-  std::string file;
-  bool json = false;
-};
-
-Result<std::string> prepare_env(const PrepareRequest& request);
+Result<std::string> prepare_env(const std::string& file, bool json);
 
 }  // namespace rayenv::agent

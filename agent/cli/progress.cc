@@ -30,14 +30,8 @@ Progress::Progress()
     : on_terminal_(::isatty(STDERR_FILENO) != 0 && lookup(node_environ(), "TERM") != "dumb") {}
 
 std::string Progress::heading() const {
-  const std::chrono::duration<double> time = Clock::now() - began_;
   return step_ + std::string(kNameWidth - std::min(kNameWidth - 1, step_.size()), ' ') +
-         format_number(time.count(), 1) + " s";
-}
-
-void Progress::draw() const {
-  if (!on_terminal_ || step_.empty()) return;
-  show(kEraseLine + to_utf8((heading() + "  " + latest_).substr(0, terminal_width() - 1)));
+         format_number(in_seconds(Clock::now() - began_), 1) + " s";
 }
 
 void Progress::close(bool succeeded) {
@@ -73,7 +67,8 @@ void Progress::notice(std::string_view text) {
 
 void Progress::tick() {
   const std::lock_guard lock(mutex_);
-  draw();
+  if (!on_terminal_ || step_.empty()) return;
+  show(kEraseLine + to_utf8((heading() + "  " + latest_).substr(0, terminal_width() - 1)));
 }
 
 void Progress::end(bool succeeded) {

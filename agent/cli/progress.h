@@ -23,9 +23,8 @@ class Progress {
   void end(bool succeeded);
 
  private:
-  // The caller of these three functions must hold mutex_.
+  // The caller of these two functions must hold mutex_.
   std::string heading() const;
-  void draw() const;
   void close(bool succeeded);
 
   const bool on_terminal_;

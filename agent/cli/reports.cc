@@ -1,11 +1,10 @@
 #include "agent/cli/reports.h"
 
-#include <rayenv/quantity.hpp>
-
 #include "agent/base/log.h"
 #include "agent/cli/client.h"
 #include "agent/cli/table.h"
 #include "agent/cli/trial.h"
+#include "agent/ray/gcs.h"
 #include "agent/server/status_json.h"
 
 namespace rayenv::agent {
@@ -70,6 +69,17 @@ Result<v1::ListPluginsReply> plugins_of_a_new_node() {
   return reply;
 }
 
+std::string for_shell(const std::string& text) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("_-./:").find(static_cast<char>(c)) != std::string::npos;
+  };
+  if (std::ranges::all_of(text, is_plain)) return text;
+  std::string quoted = "'";
+  for (const char c : text) quoted += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
+  return quoted + "'";
+}
+
 }  // namespace
 
 Result<std::string> status_report(const NodeSelector& selector, bool json) {
@@ -97,8 +107,28 @@ Result<std::string> plugins_report(const NodeSelector& selector, bool json) {
   RAYENV_ASSIGN(plugins,
                 no_node ? plugins_of_a_new_node() : Client(*live).call(&Stub::ListPlugins));
   if (json) return merged_json({&plugins});
-  return (no_node ? "No node is running. One started now would load:\n" : "") +
+  return (no_node ? "No node is running. A node started now would load:\n" : "") +
          plugins_table(plugins);
+}
+
+Result<std::string> info_report(const NodeSelector& selector, bool json) {
+  RAYENV_ASSIGN(live, find_node(selector, Having::kRaylet));
+  RAYENV_ASSIGN(cluster, cluster_of(live));
+  Gcs gcs(cluster.gcs_address, cluster.id, cluster.credentials);
+  RAYENV_ASSIGN(node, gcs.find_node(live.node_id));
+  const OrderedJson values{{"gcs_address", live.gcs_address},
+                           {"node_ip_address", node.ip_address},
+                           {"node_manager_port", node.port},
+                           {"raylet_socket", node.raylet_socket},
+                           {"object_store_socket", node.object_store_socket},
+                           {"node_id", live.node_id}};
+  if (json) return pretty_json(values);
+  std::string text;
+  for (const auto& [name, value] : values.items()) {
+    text += name + "=" + (value.is_string() ? for_shell(value.get<std::string>()) : value.dump()) +
+            "\n";
+  }
+  return text;
 }
 
 }  // namespace rayenv::agent

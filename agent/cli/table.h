@@ -1,8 +1,17 @@
+// Formats the output of the `rayenv` command.
 #pragma once
 
-#include <rayenv/text.hpp>
+#include <rayenv/value.hpp>
 
 namespace rayenv::agent {
+
+using OrderedJson = nlohmann::ordered_json;
+
+// Returns the text that --json prints. Bytes that are not UTF-8, as in a path, are replaced.
+template <class AnyJson = OrderedJson>
+std::string pretty_json(const AnyJson& json) {
+  return json.dump(2, ' ', false, AnyJson::error_handler_t::replace) + "\n";
+}
 
 // Returns the text with each control character replaced by '?'.
 std::string printable(std::string text);

@@ -43,7 +43,7 @@ Result<HttpPort> Dashboard::open_port(const DashboardSettings& settings) {
   if (port.ok()) return port;
   return port.status()
       .context("dashboard")
-      .hint("choose another in RAYENV_DASHBOARD or the configuration, or `on` for a free port");
+      .hint("set a new address in RAYENV_DASHBOARD or the configuration, or `on` for a free port");
 }
 
 std::string Dashboard::url_of(const HttpPort& port, const std::string& node_address) {

@@ -128,7 +128,7 @@ class GrpcServer::Service final : public v1::Agent::Service {
       start.env = std::move(env);
     }
     // A caller that cancelled during the setup may already have sent DeleteForWorker.
-    if (context.IsCancelled()) return error("the caller has gone");
+    if (context.IsCancelled()) return error("the caller cancelled the request");
     RAYENV_ASSIGN(launch, starter_.start(start));
     reply.mutable_argv()->Add(launch.argv.begin(), launch.argv.end());
     reply.mutable_env()->insert(launch.variables.begin(), launch.variables.end());

@@ -45,7 +45,7 @@ Result<HttpResponse> request_status(const NodeAddresses& node, const std::string
 }
 
 Status unexpected(const HttpResponse& reply) {
-  return error("its agent answered with the status " + std::to_string(reply.status));
+  return error("the agent answered with the status " + std::to_string(reply.status));
 }
 
 }  // namespace
@@ -74,14 +74,14 @@ Result<std::string> fetch_status(const NodeAddresses& node, const Credentials& c
   if (first.status != 401) return unexpected(first);
   const auto label = first.body.find(kChallengeLabel);
   if (label == std::string::npos) {
-    return error("its agent takes no signature, and the token is not sent to a port without TLS")
+    return error("the agent takes no signature, and the token is not sent to a port without TLS")
         .hint("install the same version of rayenv on that node");
   }
   const auto challenge = std::strtoll(&first.body[label + kChallengeLabel.size()], nullptr, 10);
   RAYENV_ASSIGN(second,
                 request_status(node, "POST",
                                sign(credentials.token, node.node_id, std::to_string(challenge))));
-  if (second.status == 403) return error("its agent has a different token from the cluster's GCS");
+  if (second.status == 403) return error("the agent has a different token from the cluster's GCS");
   if (second.status != 200) return unexpected(second);
   return std::move(second.body);
 }
