@@ -38,8 +38,7 @@ void add_settings(shared::InstallKey& key, const Tool& tool) {
 
 Result<shared::InstallRequest> request_for(const Call& call, const Tool& tool,
                                            const Request& request, shared::KeyFormat format) {
-  RAYENV_ASSIGN(python, shared::base_python(call));
-  RAYENV_ASSIGN(key, shared::key_for_python(call, python, format));
+  RAYENV_ASSIGN(key, shared::key_for_python(call, request.python, format));
   RAYENV_ASSIGN(variables, call.job_env());
   key.add_text(to_json_text({request.environment, request.links_ray, tool.program().native()}));
   for (const auto& [name, value] : variables) {
@@ -47,16 +46,14 @@ Result<shared::InstallRequest> request_for(const Call& call, const Tool& tool,
   }
   add_settings(key, tool);
   key.add_requirements(request.pip_lines);
-  const Value environment(request.environment, "");
-  for (const auto& channel : environment["channels"].strings().value_or({})) {
+  for (const auto& channel : Value(request.environment, "")["channels"].strings().value_or({})) {
     key.add_repository(shared::expand_names(channel, variables), 1);
   }
-  const auto packages = environment["dependencies"].strings().value_or({});
   // Python and pip need no pin: the node decides Python's version, and pip is always added.
   const auto is_settled = [](const std::string& spec) {
     return is_pinned(spec) || spec == "pip" || name_in(spec) == "python";
   };
-  if (!std::ranges::all_of(packages, is_settled)) key.note_unread_lines();
+  if (!std::ranges::all_of(request.packages(), is_settled)) key.note_unread_lines();
   return key.finish();
 }
 
@@ -71,7 +68,7 @@ bool pins_all_packages(const Request& request, const fs::path& prefix) {
     needed.pop_back();
     if (package) append(needed, package.mapped());
   }
-  for (const auto& spec : Value(request.environment, "")["dependencies"].strings().value_or({})) {
+  for (const auto& spec : request.packages()) {
     if (is_pinned(spec)) unpinned.erase(name_in(spec));
   }
   return unpinned.empty();

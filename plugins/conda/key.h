@@ -7,9 +7,13 @@
 namespace rayenv::conda {
 
 struct Request {
+  // Returns the specs of the conda packages.
+  Strings packages() const { return Value(environment, "")["dependencies"].strings().value_or({}); }
+
   Json environment;  // The environment.yml, without its pip requirements.
   Strings pip_lines;
   bool links_ray;
+  Strings python;  // See base_python.
 };
 
 Result<shared::InstallRequest> request_for(const Call& call, const Tool& tool,

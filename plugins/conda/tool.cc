@@ -33,7 +33,9 @@ Result<Tool> Tool::find(const Call& call) {
   const bool has_home = std::getenv("RAY_CONDA_HOME") != nullptr;
   return error(has_home ? "RAY_CONDA_HOME has no bin/conda"
                         : "this node has no conda, mamba or micromamba")
-      .hint("start the node with one on PATH, or with RAY_CONDA_HOME set to conda's own folder");
+      .hint(
+          "start the node with conda, mamba or micromamba on PATH, or with RAY_CONDA_HOME set to "
+          "conda's own folder");
 }
 
 Strings Tool::activator(const std::string& env) const {
@@ -45,7 +47,7 @@ Status Tool::check_env(const Call& call, const std::string& env) const {
   // If the conda env had no Python, the worker would silently run the node's Python.
   append(trial.args,
          {"bash", "-c",
-          R"([ -x "$CONDA_PREFIX/bin/python" ] || { echo "it has no Python"; exit 1; })"});
+          R"([ -x "$CONDA_PREFIX/bin/python" ] || { echo "the env has no Python"; exit 1; })"});
   auto status = call.run(trial).context("cannot activate '" + env + "'");
   if (status.ok() || status.code() == RAYENV_CANCELLED) return status;
   const auto listed = call.output({.args = {program_, "env", "list", "--json"}, .in_env = true});

@@ -67,11 +67,11 @@ Result<Spec> read_spec(const Call& call) {
     // As in Ray, an empty image_uri or container is ignored.
     if (text.empty() && (name != "image" || !field.present())) continue;
     if (text.empty() || text.starts_with('-') || text.find('\0') != std::string::npos) {
-      return error(image.path() + " is not an image's name").hint("write one like team/model:v2");
+      return error(image.path() + " is not an image's name").hint("use a name like team/model:v2");
     }
     if (!taken.empty()) {
       return error(taken + " and " + name + " both name an image")
-          .hint("keep one; a job's env and an actor's are merged, so check both");
+          .hint("keep one field; Ray merges the job's env with the actor's env, so check both");
     }
     taken = name;
     spec = {text, field["run_options"].strings().value_or({}), field["run_options"].path(),

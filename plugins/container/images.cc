@@ -17,7 +17,7 @@ Result<std::string> probe(const Call& call, const Podman& podman, Run run) {
     const auto lines = split(output.value_or(""), '\n');
     if (!lines.empty()) return lines.back();
     if (first_failure.ok())
-      first_failure = output.ok() ? error("it printed nothing") : output.status();
+      first_failure = output.ok() ? error("python printed nothing") : output.status();
     RAYENV_TRY(call.wait());
   }
   return first_failure;

@@ -50,7 +50,7 @@ Result<Strings> mount_flags(const Run& run) {
     // podman refuses two mounts at one place.
     if (is_covered || contains(targets, path.string() + "/")) continue;
     if (path.native().find(':') != std::string::npos) {
-      return error("cannot mount " + path.string() + ": podman takes no path that holds ':'");
+      return error("cannot mount " + path.string() + ": podman refuses a path with ':'");
     }
     flags.push_back("--volume=" + path.string() + ":" + path.string() + (read_only ? ":ro" : ""));
   }
@@ -160,9 +160,9 @@ Result<std::string> Podman::examine(const Call& call) const {
   const auto info = call.output({with({"info", "--format={{.Host.OCIRuntime.Name}}"})});
   if (!info.ok()) {
     return fails(info.status())
-        .hint("make `podman info` work as this user, who unless root needs uidmap and /etc/subuid");
+        .hint("make `podman info` work as this user; a non-root user needs uidmap and /etc/subuid");
   }
-  return "podman " + version + " answers, with the runtime " + std::string(trim(*info));
+  return "podman " + version + " works, with the runtime " + std::string(trim(*info));
 }
 
 }  // namespace rayenv::container

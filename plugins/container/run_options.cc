@@ -58,7 +58,8 @@ Result<std::string> expand(std::string_view word, const Variables& variables) {
       ++end;
     }
     if (brace != 0 && (end == brace || !word.substr(end).starts_with('}'))) {
-      return error("has a ${ with no plain name and } after it").hint("write $$ for a dollar sign");
+      return error("has a ${ that does not start a valid ${NAME}")
+          .hint("write $$ for a dollar sign");
     }
     if (end == 0) {
       out += '$';
@@ -103,7 +104,7 @@ Result<RunOptions> RunOptions::parse(const Strings& items, const Variables& vari
     return error(path + " must start with a flag of `podman run`");
   }
   if (!contains(options.words_, "--")) return options;
-  return error(path + " cannot have --").hint("it takes only flags of `podman run`");
+  return error(path + " cannot have --").hint("give only flags of `podman run`");
 }
 
 Strings RunOptions::select(Use use) const {

@@ -27,15 +27,10 @@ constexpr const char* kSchemas = R"({"uv": {
   "examples": [[]]
 }})";
 
-struct Spec {
-  Strings packages;
-  Strings options;
-  std::string uv_version;
-  bool check = false;
-};
+using Spec = shared::InstallerSpec;
 
 // Replaces each $NAME and ${NAME} that is set, as Ray does for this field.
-std::string expand(std::string text, const std::map<std::string, std::string>& variables) {
+std::string expand(std::string text, const shared::Variables& variables) {
   const auto in_name = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
   for (size_t at = text.find('$'); at != std::string::npos; at = text.find('$', at)) {
     const size_t brace = text[at + 1] == '{' ? 1 : 0;
@@ -86,11 +81,11 @@ class UvRun {
   Status find_program() {
     auto program = helper("begin");
     RAYENV_TRY(program.status());
-    if (program->empty() || !spec_.uv_version.empty()) {
+    if (program->empty() || !spec_.version.empty()) {
       RAYENV_TRY(venv_
                      .pip({"install", "--disable-pip-version-check", "--no-cache-dir",
-                           "uv" + spec_.uv_version})
-                     .hint("pip fetches uv unless the node has it, in the version asked for"));
+                           "uv" + spec_.version})
+                     .hint("pip fetches uv unless the node has the requested version"));
       program = helper("begin");
     }
     program_ = program.value_or("");
@@ -187,17 +182,11 @@ struct Uv {
     RAYENV_ASSIGN(spec, read_spec(call));
     RAYENV_ASSIGN(shelf, call.shelf());
     remove_legacy_caches(shelf);
-    const auto add_to_key = [&](shared::InstallKey& key) {
-      key.add_text(spec.check ? "checked" : "");
-      if (!spec.uv_version.empty()) key.add_requirements({"uv" + spec.uv_version});
-      for (const auto& folder : key.settings_folders()) key.add_settings(folder / "uv/uv.toml");
-      key.add_settings("/etc/uv/uv.toml");
-    };
     const auto install = [&](shared::Virtualenv& venv) {
       return spec.packages.empty() ? Status() : UvRun(spec, venv).install();
     };
-    return shared::use_virtualenv(call,
-                                  {kInfo.name, spec.packages, spec.options, add_to_key, install});
+    return shared::use_virtualenv(
+        call, {.name = kInfo.name, .spec = spec, .run = install, .settings_file = "uv/uv.toml"});
   }
 };
 

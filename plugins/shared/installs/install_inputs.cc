@@ -35,8 +35,8 @@ Result<InstallReport> parse_report(const fs::path& file) {
 }  // namespace
 
 Result<InstallReport> describe_install(const Call& call, const Scratch& scratch,
-                                       const InstallRequest& request,
-                                       const DescribeRequest& describe) {
+                                       const InstallRequest& request, const fs::path& entry,
+                                       const InstallLayout& layout) {
   auto lines = Json::array();
   for (const auto& [requirement, only_constrains] : request.lines) {
     lines.push_back({{"text", requirement.text},
@@ -46,13 +46,11 @@ Result<InstallReport> describe_install(const Call& call, const Scratch& scratch,
                      {"is_fixed", requirement.is_fixed},
                      {"only_constrains", only_constrains}});
   }
-  RAYENV_TRY(write_file(
-      scratch.root() / "question.json",
-      to_json_text(
-          {{"lines", lines}, {"tools", describe.tools}, {"only_pips", describe.only_pips}})));
-  RAYENV_TRY(
-      call.run(scratch.script_command(describe.python, "describe_install.py", {scratch.root()}))
-          .context("cannot list the installed packages"));
+  const Json question{{"lines", lines}, {"tools", layout.tools}, {"only_pips", layout.only_pips}};
+  RAYENV_TRY(write_file(scratch.root() / "question.json", to_json_text(question)));
+  const Strings python{entry / layout.python};
+  RAYENV_TRY(call.run(scratch.script_command(python, "describe_install.py", {scratch.root()}))
+                 .context("cannot list the installed packages"));
   RAYENV_ASSIGN(report, parse_report(scratch.root() / "answer.json"));
   if (request.has_unread_lines) report.lines_are_pinned = false;
   return report;

@@ -27,16 +27,17 @@ struct InstallReport {
   Variables inputs = {};        // Maps each input's name to its hash at install time.
 };
 
-struct DescribeRequest {
-  Strings python;          // The install's interpreter.
+// How an installer's entries are arranged.
+struct InstallLayout {
+  fs::path python;         // The interpreter, relative to the entry.
   Strings tools;           // Packages that rayenv added. They and their dependencies need no pins.
   bool only_pips = false;  // Leaves out the packages that pip did not install.
 };
 
 // Reports on the installed packages, apart from those in the scratch folder's records.json, if any.
 Result<InstallReport> describe_install(const Call& call, const Scratch& scratch,
-                                       const InstallRequest& request,
-                                       const DescribeRequest& describe);
+                                       const InstallRequest& request, const fs::path& entry,
+                                       const InstallLayout& layout);
 Status write_report(const fs::path& entry, const InstallReport& report);
 Result<InstallReport> read_report(const fs::path& entry);
 

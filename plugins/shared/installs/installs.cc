@@ -69,9 +69,6 @@ bool is_build_failure(const Status& status) {
       signs, [&](const auto& sign) { return status.message().find(sign) != std::string::npos; });
 }
 
-Installs::Installs(const Call& call, std::string label, InstallRequest request)
-    : call_(call), label_(std::move(label)), request_(std::move(request)) {}
-
 Result<Installs> Installs::open(const Call& call, std::string label, InstallRequest request,
                                 const Strings& python) {
   if (!request.unhashed_urls.empty()) {
@@ -98,6 +95,15 @@ Result<Install> Installs::find_in_first_cluster() const {
   return first.find();
 }
 
+Result<Install> Installs::find_legacy(const std::string& key, const InstallLayout& layout) const {
+  RAYENV_ASSIGN(entry, existing_entry(call_, key));
+  RAYENV_TRY(call_.shelf().status());  // Lets a command in a container see the entry.
+  RAYENV_ASSIGN(scratch, Scratch::make(call_));
+  RAYENV_ASSIGN(report, describe_install(call_, *scratch, request_, entry, layout));
+  if (!report.lines_are_pinned) return error("the requirements are not pinned for this Python");
+  return Install{entry, report};
+}
+
 Result<Install> Installs::find() const {
   auto install = search({request_.key + kPrepared, nullptr, true});
   if (is_missing(install) && !call_.fact(RAYENV_FACT_NODE_PREPARING).ok()) {
@@ -119,7 +125,7 @@ Result<Install> Installs::build(const BuildInstall& fill) const {
   if (install.status().code() != RAYENV_FAILED) return install;
   auto earlier = earlier_clusters_install();
   if (!earlier.ok()) return install;
-  call_.notify("using an earlier cluster's install of the same pinned lines, as " +
+  call_.notify("using an earlier cluster's install of the same pinned requirements, because " +
                install.status().message());
   RAYENV_TRY(
       call_.store_entry({request_.key + kCannotInstall, "", RAYENV_ENTRY_THIS_CLUSTER}, leave_empty)
@@ -190,7 +196,7 @@ Result<Install> Installs::earlier_clusters_install() const {
   auto others = report.inputs;
   others.erase(kClusterInput);
   RAYENV_ASSIGN(now, inputs().current_values(others));
-  if (now != others || !report.lines_are_pinned) return Status(RAYENV_NOT_FOUND, "there is none");
+  if (now != others || !report.lines_are_pinned) return Status(RAYENV_NOT_FOUND, "no match");
   return Install{folder, report, first_clusters_key_ + ending};
 }
 

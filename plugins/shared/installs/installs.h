@@ -32,6 +32,8 @@ class Installs {
   // cluster but the first, returns the first cluster's install if it is unmodified and any cluster
   // may reuse it. Otherwise returns RAYENV_NOT_FOUND.
   Result<Install> find_in_first_cluster() const;
+  // Returns the install that rayenv 0.1.0 stored under `key`, if its requirements are pinned.
+  Result<Install> find_legacy(const std::string& key, const InstallLayout& layout) const;
   // Builds the install. If the requirements are pinned and the installer fails, as with no network,
   // returns an earlier cluster's install whose other inputs are equal.
   Result<Install> build(const BuildInstall& fill) const;
@@ -56,7 +58,8 @@ class Installs {
     }
   };
 
-  Installs(const Call& call, std::string label, InstallRequest request);
+  Installs(const Call& call, std::string label, InstallRequest request)
+      : call_(call), label_(std::move(label)), request_(std::move(request)) {}
 
   InstallInputs inputs() const { return {call_, request_}; }
   Result<Install> search(Search wanted) const;

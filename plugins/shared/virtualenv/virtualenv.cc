@@ -15,7 +15,7 @@ Status check_ray_unchanged(const Call& call, const InstallReport& report) {
     if (!name.starts_with("ray-") || name.substr(4) == node_version) continue;
     return error("the requirements install Ray " + name.substr(4) + ", but the node runs " +
                  node_version)
-        .hint("remove ray from them, or pin it to the node's version");
+        .hint("remove ray from the requirements, or pin ray to the node's version");
   }
   return {};
 }
@@ -44,9 +44,16 @@ bool shelf_has_build_of(const fs::path& shelf, const Strings& records) {
 Result<InstallRequest> request_for(const Call& call, const Installer& installer,
                                    const Strings& python, KeyFormat format) {
   RAYENV_ASSIGN(key, key_for_python(call, python, format));
-  key.add_requirements(installer.requirements);
-  key.add_options(installer.options);
-  installer.add_to_key(key);
+  const auto& spec = installer.spec;
+  key.add_requirements(spec.packages);
+  key.add_options(spec.options);
+  key.add_text(spec.check ? "checked" : "");
+  if (!spec.version.empty()) key.add_requirements({installer.name + spec.version});
+  if (!installer.settings_file.empty()) {
+    for (const auto& folder : key.settings_folders())
+      key.add_settings(folder / installer.settings_file);
+    key.add_settings("/etc" / installer.settings_file);
+  }
   return key.finish();
 }
 
@@ -75,7 +82,7 @@ struct VirtualenvSetup {
     // installer failed before a build could begin.
     const auto& status = install.status();
     if (!old.ok() || status.code() != RAYENV_FAILED || is_build_failure(status)) return install;
-    call.notify("using the install that rayenv 0.1.0 stored, as " + status.message());
+    call.notify("using the install that rayenv 0.1.0 stored, because " + status.message());
     return old;
   }
 
@@ -135,10 +142,7 @@ struct VirtualenvSetup {
         .context("cannot make a virtualenv");
   }
 
-  Result<InstallReport> describe(const Scratch& scratch, const fs::path& entry) const {
-    return describe_install(call, scratch, installs.request(),
-                            {{entry / "virtualenv/bin/python"}, {installer.name}});
-  }
+  InstallLayout layout() const { return {"virtualenv/bin/python", {installer.name}}; }
 
   Result<InstallReport> run_installer(const fs::path& entry,
                                       const std::string& build_digest) const {
@@ -147,7 +151,7 @@ struct VirtualenvSetup {
     RAYENV_TRY(make_virtualenv(*scratch, entry, installer.starts_with_pip));
     Virtualenv venv{call, *scratch, entry, build_digest, installs.request().start_dir};
     RAYENV_TRY(installer.run(venv));
-    RAYENV_ASSIGN(report, describe(*scratch, entry));
+    RAYENV_ASSIGN(report, describe_install(call, *scratch, installs.request(), entry, layout()));
     RAYENV_TRY(check_ray_unchanged(call, report));
     report.has_builds = report.has_builds || venv.has_builds || pip_has_built(*scratch);
     report.node_files = node_files;
@@ -167,7 +171,7 @@ struct VirtualenvSetup {
     if (!source.report.has_only_packages && !installs.is_own(source)) {
       RAYENV_TRY(existing_entry(call, source.key, RAYENV_ENTRY_UNCHANGED)
                      .status()
-                     .context("another cluster wrote to its install while that was being copied"));
+                     .context("another cluster wrote to its install during the copy"));
     }
     return source.report;
   }
@@ -184,14 +188,12 @@ struct VirtualenvSetup {
   // layered on the node's packages.
   Result<Install> find_legacy_install() const {
     RAYENV_ASSIGN(request, request_for(call, installer, python, KeyFormat::kFirstRelease));
-    RAYENV_ASSIGN(entry, existing_entry(call, request.key));
+    RAYENV_ASSIGN(install, installs.find_legacy(request.key, layout()));
     RAYENV_ASSIGN(shelf, call.shelf());
-    RAYENV_ASSIGN(scratch, Scratch::make(call));
-    RAYENV_ASSIGN(report, describe(*scratch, entry));
-    if (!report.lines_are_pinned) return error("its lines are not pinned for this Python");
+    auto& report = install.report;
     report.has_builds = report.has_builds || shelf_has_build_of(shelf, report.records);
     report.has_only_packages = true;
-    return Install{entry, report};
+    return install;
   }
 
   const Call& call;
@@ -225,14 +227,15 @@ Result<fs::path> Virtualenv::write_requirements(Strings lines) const {
 
 Status use_virtualenv(const Call& call, const Installer& installer) {
   RAYENV_ASSIGN(python, base_python(call));
-  RAYENV_ASSIGN(install, install_of_job(call, installer.name, python, [&]() -> Result<Install> {
-                  RAYENV_ASSIGN(request, request_for(call, installer, python, KeyFormat::kCurrent));
-                  RAYENV_ASSIGN(installs, Installs::open(call, label_of(installer.requirements),
-                                                         request, python));
-                  const VirtualenvSetup setup{call, installer, python, installs};
-                  RAYENV_ASSIGN(stored, setup.find_or_build());
-                  return setup.with_node_files(stored);
-                }));
+  const auto find_or_build = [&]() -> Result<Install> {
+    RAYENV_ASSIGN(request, request_for(call, installer, python, KeyFormat::kCurrent));
+    RAYENV_ASSIGN(installs,
+                  Installs::open(call, label_of(installer.spec.packages), request, python));
+    const VirtualenvSetup setup{call, installer, python, installs};
+    RAYENV_ASSIGN(stored, setup.find_or_build());
+    return setup.with_node_files(stored);
+  };
+  RAYENV_ASSIGN(install, install_of_job(call, installer.name, python, find_or_build));
   const auto root = install.entry / "virtualenv";
   RAYENV_TRY(compile_later(call, {root / "bin/python"}, install.entry,
                            root / install.report.packages_dir));

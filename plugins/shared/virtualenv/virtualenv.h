@@ -19,13 +19,21 @@ struct Virtualenv {
   bool has_builds = false;   // An installer other than pip sets this if it built a source package.
 };
 
-struct Installer {
-  std::string name;  // The runtime_env field's name.
-  Strings requirements;
+// What the pip or uv field asks for.
+struct InstallerSpec {
+  Strings packages;
   Strings options;
-  std::function<void(InstallKey&)> add_to_key;  // Adds any other input of the install.
+  std::string version = {};  // The installer's own version, as a specifier such as "==24.0".
+  bool check = false;        // Checks the installed packages' dependencies.
+};
+
+struct Installer {
+  std::string name;  // The name of the runtime_env field, and of the installer's package.
+  InstallerSpec spec;
   std::function<Status(Virtualenv&)> run;
   bool starts_with_pip = false;  // `run` calls Virtualenv::pip before it does anything else.
+  // A settings file besides pip's, relative to /etc and to each XDG config folder.
+  fs::path settings_file = {};
 };
 
 // Makes the env's workers run in the installer's virtualenv, and builds it if none is stored.
