@@ -16,7 +16,7 @@ Result<const rayenv_plugin*> find_table(const fs::path& file) {
   namespace dll = boost::dll;
   constexpr const char* kEntry = "rayenv_plugin_entry";
   if (::access(file.c_str(), R_OK) != 0) {
-    return system_error("cannot read it").hint("give the path of the built .so on this node");
+    return system_error("cannot read the file").hint("give the path of the built .so on this node");
   }
   try {
     // Never unload the library, since its threads and exit handlers may outlive any owner.
@@ -24,7 +24,7 @@ Result<const rayenv_plugin*> find_table(const fs::path& file) {
                       static_cast<dll::load_mode::type>(RTLD_NODELETE);
     const dll::shared_library library(file, mode);
     if (!library.has(kEntry)) {
-      return error(std::string("it does not export ") + kEntry)
+      return error(std::string("the file does not export ") + kEntry)
           .hint("end the plugin's source with RAYENV_PLUGIN(ClassName)");
     }
     return library.get<const rayenv_plugin*()>(kEntry)();
@@ -44,9 +44,10 @@ Result<const rayenv_plugin*> find_table(const fs::path& file) {
 Result<rayenv_plugin> read_table(const rayenv_plugin* theirs) {
   if (theirs == nullptr) return error("its rayenv_plugin_entry returned NULL");
   if (theirs->abi_major != RAYENV_ABI_MAJOR) {
-    return error("it was built for plugin ABI " + abi_text(theirs->abi_major, theirs->abi_minor) +
-                 ", and this rayenv has ABI " + abi_text(RAYENV_ABI_MAJOR, RAYENV_ABI_MINOR))
-        .hint("rebuild it against this rayenv's headers");
+    return error("the plugin was built for plugin ABI " +
+                 abi_text(theirs->abi_major, theirs->abi_minor) + ", and this rayenv has ABI " +
+                 abi_text(RAYENV_ABI_MAJOR, RAYENV_ABI_MINOR))
+        .hint("rebuild the plugin against this rayenv's headers");
   }
   if (theirs->struct_size < offsetof(rayenv_plugin, init)) {
     return error("its rayenv_plugin.struct_size is not set");

@@ -12,162 +12,6 @@
 
 namespace rayenv::agent {
 
-struct HostCall::Table {
-  static HostCall& self(const rayenv_call* call) {
-    return *static_cast<HostCall*>(call->host_data);
-  }
-
-  // Runs `Status body(HostCall&)`, and turns its error or exception into a recorded code.
-  template <class Body>
-  static rayenv_code serve(const rayenv_call* call, const Body& body) noexcept {
-    Status status;
-    try {
-      status = body(self(call));
-    } catch (const std::exception& problem) {
-      status = error(problem.what());
-    }
-    if (!status.ok()) self(call).error_ = status.message();
-    return status.code();
-  }
-
-  static void set_error(const rayenv_call* call, rayenv_str text) noexcept {
-    self(call).error_ = copy(text);
-  }
-  static void get_error(const rayenv_call* call, const rayenv_sink* out) noexcept {
-    give(out, self(call).error_);
-  }
-  static void log(const rayenv_call* call, uint32_t level, rayenv_str text) noexcept {
-    self(call).log(std::min(static_cast<Level>(level), Level::kError), copy(text));
-  }
-  static void notify(const rayenv_call* call, rayenv_str text) noexcept {
-    self(call).notify(copy(text));
-  }
-  static rayenv_code wait(const rayenv_call* call, uint32_t milliseconds) noexcept {
-    return serve(call, [&](HostCall& host) {
-      return sleep_for(std::chrono::milliseconds(milliseconds), host.inputs_.stop)
-                 ? Status()
-                 : Status(RAYENV_CANCELLED, "cancelled");
-    });
-  }
-  static rayenv_code edit(const rayenv_call* call, const rayenv_edit* edit) noexcept {
-    return serve(call, [&](HostCall& host) { return host.edit(*edit); });
-  }
-  static void get_launch(const rayenv_call* call, const rayenv_sink* out) noexcept {
-    const auto& host = self(call);
-    const auto& base = host.inputs_.base_env;
-    auto edits = host.scope_.edits;
-    if (host.hook_ == Hook::kEnclose) {
-      for (const auto& mount : host.services_.node_mounts) (void)edits.add(mount);
-    }
-    give(out, edits.describe(base ? *base : node_environ()));
-  }
-  static rayenv_code set_fact(const rayenv_call* call, rayenv_str name, rayenv_str value) noexcept {
-    return serve(call, [&](HostCall& host) { return host.set_fact(copy(name), copy(value)); });
-  }
-  static rayenv_code get_fact(const rayenv_call* call, rayenv_str name,
-                              const rayenv_sink* out) noexcept {
-    return serve(call, [&](HostCall& host) -> Status {
-      RAYENV_ASSIGN(value, host.get_fact(copy(name)));
-      give(out, value);
-      return {};
-    });
-  }
-  static rayenv_code serve_every_worker(const rayenv_call* call) noexcept {
-    return serve(call, [](HostCall& host) {
-      host.scope_.every_worker = true;
-      return host.only_in({Hook::kInit}, "serve_every_worker");
-    });
-  }
-  static rayenv_code follow(const rayenv_call* call, uint32_t flags) noexcept {
-    return serve(call, [&](HostCall& host) -> Status {
-      RAYENV_TRY(host.only_in({Hook::kCreateForWorker}, "follow"));
-      host.scope_.follows[host.plugin_] |= flags;
-      return {};
-    });
-  }
-  static rayenv_code retire(const rayenv_call* call) noexcept {
-    return serve(call, [](HostCall& host) -> Status {
-      RAYENV_TRY(host.only_in({Hook::kUpdateForWorker}, "retire"));
-      if ((host.scope_.follows[host.plugin_] & RAYENV_FOLLOW_TASKS) == 0) {
-        return error("retire needs RAYENV_FOLLOW_TASKS").hint("call follow in create_for_worker");
-      }
-      host.scope_.retire = true;
-      return {};
-    });
-  }
-
-  static rayenv_code run(const rayenv_call* call, const rayenv_command* command,
-                         const rayenv_sink* out) noexcept {
-    return serve(call, [&](HostCall& host) -> Status {
-      std::string captured;
-      RAYENV_TRY(host.run(*command, out != nullptr ? &captured : nullptr));
-      if (out != nullptr) give(out, captured);
-      return {};
-    });
-  }
-  static void get_job_env(const rayenv_call* call, const rayenv_sink* out) noexcept {
-    give(out, to_json_text(self(call).scope_.edits.setup_env(node_environ())));
-  }
-  static rayenv_code open(const rayenv_call* call, rayenv_str key, const rayenv_sink* path,
-                          uint32_t* ready) noexcept {
-    const rayenv_entry entry{sizeof(entry), key, {}, 0};
-    return open_entry(call, &entry, path, ready);
-  }
-  static rayenv_code open_entry(const rayenv_call* call, const rayenv_entry* entry,
-                                const rayenv_sink* path, uint32_t* ready) noexcept {
-    return serve(call, [&](HostCall& host) -> Status {
-      RAYENV_ASSIGN(lease, host.open_entry(*entry));
-      give(path, lease->path().native());
-      *ready = lease->ready() ? 1 : 0;
-      return {};
-    });
-  }
-  static rayenv_code shelf(const rayenv_call* call, const rayenv_sink* path) noexcept {
-    return serve(call, [&](HostCall& host) -> Status {
-      RAYENV_ASSIGN(folder, host.open_shelf());
-      give(path, folder.native());
-      return {};
-    });
-  }
-  static rayenv_code publish(const rayenv_call* call, rayenv_str key) noexcept {
-    return serve(call, [&](HostCall& host) { return host.publish_entry(copy(key)); });
-  }
-  static rayenv_code unpack(const rayenv_call* call, rayenv_str uri, uint32_t flags,
-                            const rayenv_sink* path) noexcept {
-    return serve(call, [&](HostCall& host) -> Status {
-      RAYENV_ASSIGN(folder, host.unpack(copy(uri), flags));
-      give(path, folder.native());
-      return {};
-    });
-  }
-
-  static const void* extension(const rayenv_call* /*call*/, rayenv_str name) noexcept {
-    static constexpr rayenv_ext_run kRun{sizeof(kRun), run, get_job_env};
-    static constexpr rayenv_ext_store kStore{sizeof(kStore), open, publish, open_entry, shelf};
-    static constexpr rayenv_ext_fetch kFetch{sizeof(kFetch), unpack};
-    const auto wanted = copy(name);
-    if (wanted == RAYENV_EXT_RUN) return &kRun;
-    if (wanted == RAYENV_EXT_STORE) return &kStore;
-    if (wanted == RAYENV_EXT_FETCH) return &kFetch;
-    return nullptr;
-  }
-
-  static constexpr rayenv_host kHost{sizeof(rayenv_host),
-                                     set_error,
-                                     get_error,
-                                     log,
-                                     notify,
-                                     wait,
-                                     edit,
-                                     get_launch,
-                                     set_fact,
-                                     get_fact,
-                                     serve_every_worker,
-                                     extension,
-                                     follow,
-                                     retire};
-};
-
 HostCall::HostCall(const Services& services, const Plugin& plugin, Hook hook,
                    const CallInputs& inputs, Scope& scope)
     : services_(services),
@@ -177,8 +21,8 @@ HostCall::HostCall(const Services& services, const Plugin& plugin, Hook hook,
       inputs_(inputs),
       scope_(scope),
       abi_{.struct_size = sizeof(rayenv_call),
-           .host = &Table::kHost,
-           .host_data = this,
+           .host = nullptr,
+           .host_data = nullptr,
            .options = view(plugin.config().options),
            .spec = view(inputs.spec),
            .runtime_env = view(inputs.runtime_env),
@@ -193,7 +37,70 @@ HostCall::HostCall(const Services& services, const Plugin& plugin, Hook hook,
            .entry_path = view(inputs.entry_path),
            .idle = inputs.activity.idle ? 1U : 0U,
            .put_pending_bytes = inputs.activity.put_pending_bytes,
-           .put_total_bytes = inputs.activity.put_total_bytes} {}
+           .put_total_bytes = inputs.activity.put_total_bytes} {
+  relay_host(abi_, handler_);
+}
+
+Result<HostReply> HostCall::serve(const HostRequest& request) noexcept {
+  const auto& function = request.function;
+  HostReply reply;
+  if (function == "set_error") {
+    error_ = request.message;
+  } else if (function == "get_error") {
+    reply.text = error_;
+  } else if (function == "log") {
+    log(std::min(static_cast<Level>(request.level), Level::kError), request.message);
+  } else if (function == "notify") {
+    notify(request.message);
+  } else if (function == "get_launch") {
+    reply.text = describe_launch();
+  } else if (function == "get_job_env") {
+    reply.text = to_json_text(scope_.edits.setup_env(node_environ()));
+  } else {
+    std::optional<Status> status;
+    try {
+      status = dispatch(request, reply);
+    } catch (const std::exception& problem) {
+      status = error(problem.what());
+    }
+    if (!status) return error("the plugin asked for a function that the host does not have");
+    if (!status->ok()) error_ = status->message();
+    reply.code = status->code();
+  }
+  return reply;
+}
+
+std::optional<Status> HostCall::dispatch(const HostRequest& request, HostReply& reply) {
+  const auto& function = request.function;
+  const auto flags = static_cast<uint32_t>(request.flags);
+  const auto reply_with = [&](const auto& result) {
+    if (result.ok()) reply.text = *result;
+    return result.status();
+  };
+  if (function == "edit") return edit(request);
+  if (function == "set_fact") return set_fact(request.name, request.value);
+  if (function == "get_fact") return reply_with(get_fact(request.name));
+  if (function == "retire") return retire();
+  if (function == "run") return run(request, reply);
+  if (function == "open_entry") return open_entry(request, reply);
+  if (function == "publish") return publish_entry(request.key);
+  if (function == "shelf") return reply_with(open_shelf());
+  if (function == "unpack") return reply_with(unpack(request.uri, flags));
+  if (function == "wait") {
+    const bool slept = sleep_for(std::chrono::milliseconds(request.milliseconds), inputs_.stop);
+    return slept ? Status() : Status(RAYENV_CANCELLED, "cancelled");
+  }
+  if (function == "serve_every_worker") {
+    scope_.every_worker = true;
+    return only_in({Hook::kInit}, function);
+  }
+  if (function == "follow") {
+    RAYENV_TRY(only_in({Hook::kCreateForWorker}, function));
+    scope_.follows[plugin_] |= flags;
+    return Status();
+  }
+  return std::nullopt;
+}
 
 Status HostCall::finish(rayenv_code code) const {
   if (code == RAYENV_OK) return {};
@@ -218,33 +125,48 @@ Status HostCall::only_in(std::initializer_list<Hook> hooks, const std::string& s
   return error(service + " is not available in this hook").hint("see <rayenv/plugin.h>");
 }
 
-Status HostCall::edit(const rayenv_edit& edit) {
-  if (!RAYENV_HAS_MEMBER(edit, arg_count)) {
-    return error("rayenv_edit.struct_size is not set");
+std::string HostCall::describe_launch() const {
+  auto edits = scope_.edits;
+  if (hook_ == Hook::kEnclose) {
+    for (const auto& mount : services_.node_mounts) (void)edits.add(mount);
   }
-  Edit change{plugin_,         edit.kind,        edit.flags,
-              copy(edit.name), copy(edit.value), copy(edit.args, edit.arg_count)};
+  return edits.describe(inputs_.base_env ? *inputs_.base_env : node_environ());
+}
+
+Status HostCall::edit(const HostRequest& request) {
+  if (!request.has_struct_size) return error("rayenv_edit.struct_size is not set");
+  const auto flags = static_cast<uint32_t>(request.flags);
+  Edit edit{plugin_, request.kind, flags, request.name, request.value, request.args};
   if (hook_ == Hook::kEnclose &&
       (edit.kind == RAYENV_EDIT_WRAP || edit.kind == RAYENV_EDIT_SET_ENV)) {
-    return scope_.edits.add_to_enclosure(std::move(change));
+    return scope_.edits.add_to_enclosure(std::move(edit));
   }
   if (hook_ != Hook::kWrapWorker || edit.kind != RAYENV_EDIT_WRAP) {
     RAYENV_TRY(only_in({Hook::kCreate, Hook::kCreateForWorker}, "this edit"));
   }
   if (edit.kind == RAYENV_EDIT_SET_ENV && (edit.flags & RAYENV_EDIT_SETUP_ONLY) == 0) {
-    scope_.redact.add(change.name, change.value);
+    scope_.redact.add(edit.name, edit.value);
   }
   // Redirects the .env search only in an entry that the edit names, since workers run in that
   // entry. Any other entry may belong to another cluster.
   for (const auto& lease : scope_.leases) {
-    if (!change.value.starts_with(lease->path().native())) continue;
+    if (!edit.value.starts_with(lease->path().native())) continue;
     redirect_dotenv_search(lease->path().parent_path(), services_.projects.resources_dir);
   }
-  return scope_.edits.add(std::move(change));
+  return scope_.edits.add(std::move(edit));
+}
+
+Status HostCall::retire() {
+  RAYENV_TRY(only_in({Hook::kUpdateForWorker}, "retire"));
+  if ((scope_.follows[plugin_] & RAYENV_FOLLOW_TASKS) == 0) {
+    return error("retire needs RAYENV_FOLLOW_TASKS").hint("call follow in create_for_worker");
+  }
+  scope_.retire = true;
+  return {};
 }
 
 Status HostCall::set_fact(const std::string& name, const std::string& value) {
-  if (name.starts_with("node.")) return error("facts named node.* are the host's");
+  if (name.starts_with("node.")) return error("only the host may set facts named node.*");
   const auto& owner = scope_.fact_owners.try_emplace(to_utf8(name), plugin_).first->second;
   if (owner != plugin_) {
     return error("the plugins " + owner + " and " + plugin_ + " both set the fact '" + name + "'");
@@ -269,11 +191,9 @@ Result<std::string> HostCall::get_fact(const std::string& name) const {
   return Status(RAYENV_NOT_FOUND, "nothing has published the fact '" + name + "'");
 }
 
-Status HostCall::run(const rayenv_command& command, std::string* captured) const {
-  if (!RAYENV_HAS_MEMBER(command, flags)) {
-    return error("rayenv_command.struct_size is not set");
-  }
-  ProcessSpec spec{copy(command.args, command.arg_count), node_environ(), copy(command.cwd)};
+Status HostCall::run(const HostRequest& command, HostReply& reply) const {
+  if (!command.has_struct_size) return error("rayenv_command.struct_size is not set");
+  ProcessSpec spec{command.args, node_environ(), command.cwd};
   Strings edited_names;
   if ((command.flags & RAYENV_RUN_JOB_ENV) != 0) {
     spec.env = scope_.edits.setup_env(spec.env);
@@ -281,7 +201,7 @@ Status HostCall::run(const rayenv_command& command, std::string* captured) const
       if (edit.kind <= RAYENV_EDIT_UNSET_ENV) edited_names.push_back(edit.name);
     }
   }
-  for (const auto& entry : copy(command.env, command.env_count)) {
+  for (const auto& entry : command.env) {
     const auto equals = entry.find('=');
     edited_names.push_back(entry.substr(0, equals));
     if (equals == std::string::npos) {
@@ -302,8 +222,12 @@ Status HostCall::run(const rayenv_command& command, std::string* captured) const
   }
   // Under `rayenv doctor`, a message above the debug level would count as a finding.
   const auto level = hook_ == Hook::kDiagnose ? Level::kDebug : Level::kInfo;
-  return run_process(
-      spec, inputs_.stop, [&](std::string_view line) { log(level, line); }, captured);
+  const auto log_line = [&](std::string_view line) { log(level, line); };
+  std::string captured;
+  RAYENV_TRY(
+      run_process(spec, inputs_.stop, log_line, command.captures_output ? &captured : nullptr));
+  reply.text = std::move(captured);
+  return {};
 }
 
 Result<ProcessSpec> HostCall::enclosed(const ProcessSpec& command,
@@ -355,12 +279,11 @@ static std::string name_of_use(const Services& services, const CallInputs& input
   return services.supervisor_env_of(inputs.job_id).value_or(inputs.job_id);
 }
 
-Result<const Store::Lease*> HostCall::open_entry(const rayenv_entry& entry) {
+Status HostCall::open_entry(const HostRequest& entry, HostReply& reply) {
   RAYENV_TRY(only_in({Hook::kCreate, Hook::kCreateForWorker}, "the store"));
-  if (!RAYENV_HAS_MEMBER(entry, flags)) return error("rayenv_entry.struct_size is not set");
-  const auto key = copy(entry.key);
-  unpublished_.erase(key);  // Otherwise a second open would wait for the first open's lease.
-  auto request = store_request(key, copy(entry.label));
+  if (!entry.has_struct_size) return error("rayenv_entry.struct_size is not set");
+  unpublished_.erase(entry.key);  // Otherwise a second open would wait for the first open's lease.
+  auto request = store_request(entry.key, entry.label);
   request.has_evict_hook = has_evict_hook_;
   if ((entry.flags & RAYENV_ENTRY_THIS_CLUSTER) != 0) request.realm = services_.cluster;
   if ((entry.flags & RAYENV_ENTRY_THIS_USE) != 0) {
@@ -372,8 +295,14 @@ Result<const Store::Lease*> HostCall::open_entry(const rayenv_entry& entry) {
   request.must_be_unchanged = (entry.flags & RAYENV_ENTRY_UNCHANGED) != 0;
   RAYENV_ASSIGN(lease, services_.store.open(request, inputs_.stop));
   if (!request.realm.empty() || request.reuse_only_if_held) scope_.outlasts_cluster = false;
-  if (lease->ready()) return scope_.leases.emplace_back(std::move(lease)).get();
-  return (unpublished_[key] = std::move(lease)).get();
+  reply.text = lease->path();
+  reply.ready = lease->ready() ? 1 : 0;
+  if (lease->ready()) {
+    scope_.leases.push_back(std::move(lease));
+  } else {
+    unpublished_[entry.key] = std::move(lease);
+  }
+  return {};
 }
 
 Status HostCall::publish_entry(const std::string& key) {
@@ -405,26 +334,23 @@ Result<fs::path> HostCall::fetch_to_scope(const std::string& uri, uint32_t flags
   const auto& facts = services_.node_facts;
   auto request = store_request("", uri);
   request.is_prepared = facts.contains(RAYENV_FACT_NODE_PREPARING);
-  const FetchContext context{services_.store,
-                             services_.gcs,
-                             facts.at(RAYENV_FACT_NODE_PYTHON),
-                             facts.contains(RAYENV_FACT_NODE_PREPARING),
-                             request,
-                             inputs_.stop,
-                             [this](const std::string& message) { notify(message); }};
+  const FetchContext context{
+      services_.store, services_.gcs, facts.at(RAYENV_FACT_NODE_PYTHON),
+      request,         inputs_.stop,  [this](const std::string& message) { notify(message); }};
+  const auto path_in = [&](const fs::path& folder) {
+    return (flags & RAYENV_FETCH_KEEP_FILE) != 0 ? folder / file_name(source) : folder;
+  };
   if ((flags & RAYENV_FETCH_PROJECT) == 0) {
-    RAYENV_ASSIGN(fetched, fetch(context, source, flags));
-    scope_.leases.push_back(std::move(fetched.lease));
-    return fetched.path;
+    RAYENV_ASSIGN(lease, fetch(context, source, flags));
+    return path_in(scope_.leases.emplace_back(std::move(lease))->path());
   }
   RAYENV_ASSIGN(opened,
                 open_project(services_.projects, context,
                              {source, flags, inputs_.job_id, without_setup_number(inputs_.env_id),
                               facts.at(RAYENV_FACT_NODE_ID)}));
   // `rayenv prepare` reports the download, and checks that the download fits in the store.
-  if (context.is_preparing && opened.download) scope_.leases.push_back(opened.download);
-  const auto& folder = scope_.projects.emplace_back(opened.project)->folder();
-  return (flags & RAYENV_FETCH_KEEP_FILE) != 0 ? folder / file_name(source) : folder;
+  if (request.is_prepared && opened.download) scope_.leases.push_back(opened.download);
+  return path_in(scope_.projects.emplace_back(opened.project)->folder());
 }
 
 }  // namespace rayenv::agent

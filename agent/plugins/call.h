@@ -5,10 +5,10 @@
 #include "agent/base/process.h"
 #include "agent/base/redact.h"
 #include "agent/handover/crash_tracker.h"
-#include "agent/loader/hook.h"
 #include "agent/plugins/edits.h"
 #include "agent/plugins/idle_work.h"
 #include "agent/ray/gcs.h"
+#include "agent/runner/relay.h"
 #include "agent/store/projects.h"
 
 namespace rayenv::agent {
@@ -94,20 +94,25 @@ class HostCall {
   HostCall& operator=(const HostCall&) = delete;
 
   const rayenv_call* abi() const { return &abi_; }
+  const HostRequestHandler& handler() const { return handler_; }
   // Converts the hook's code to a Status that names the plugin and contains no secret.
   Status finish(rayenv_code code) const;
 
  private:
-  struct Table;  // The C functions that the plugin calls.
+  Result<HostReply> serve(const HostRequest& request) noexcept;
+  // Runs a function that can fail. Returns nullopt if there is no function of that name.
+  std::optional<Status> dispatch(const HostRequest& request, HostReply& reply);
 
   void log(Level level, std::string_view message) const;
   void notify(const std::string& message) const;
-  Status edit(const rayenv_edit& edit);
+  std::string describe_launch() const;
+  Status edit(const HostRequest& request);
+  Status retire();
   Status set_fact(const std::string& name, const std::string& value);
   Result<std::string> get_fact(const std::string& name) const;
-  Status run(const rayenv_command& command, std::string* captured) const;
+  Status run(const HostRequest& command, HostReply& reply) const;
   Result<ProcessSpec> enclosed(const ProcessSpec& command, const Strings& edited_names) const;
-  Result<const Store::Lease*> open_entry(const rayenv_entry& entry);
+  Status open_entry(const HostRequest& entry, HostReply& reply);
   Result<fs::path> open_shelf();
   Store::Request store_request(const std::string& key, const std::string& label) const;
   Status publish_entry(const std::string& key);
@@ -121,6 +126,7 @@ class HostCall {
   const Hook hook_;
   const CallInputs& inputs_;
   Scope& scope_;
+  HostRequestHandler handler_ = [this](const HostRequest& request) { return serve(request); };
   rayenv_call abi_;
   std::string error_;
   std::map<std::string, std::unique_ptr<Store::Lease>> unpublished_;

@@ -85,7 +85,7 @@ Status Edits::add(Edit edit) {
   } else if (rank(edit) == rank(held) && std::tie(held.kind, held.value, held.args) !=
                                              std::tie(edit.kind, edit.value, edit.args)) {
     return error("the plugins " + held.owner + " and " + edit.owner + " both set " + subject(edit))
-        .hint("remove it from one plugin's field");
+        .hint("remove the setting from either plugin's field");
   }
   return {};
 }
@@ -96,7 +96,7 @@ Status Edits::add_to_enclosure(Edit edit) {
   if (!enclosure_.empty() && enclosure_[0].owner != edit.owner) {
     return error("the plugins " + enclosure_[0].owner + " and " + edit.owner +
                  " both enclose the worker")
-        .hint("take out one of their fields");
+        .hint("remove either plugin's field from the runtime_env");
   }
   edit.flags = 0;
   enclosure_.push_back(std::move(edit));
@@ -179,8 +179,7 @@ Strings Edits::class_path() const {
 
 Strings Edits::python_command(const std::string& node_python) const {
   auto command = wrapper();
-  const auto python = interpreter().empty() ? Strings{node_python} : interpreter();
-  command.insert(command.end(), python.begin(), python.end());
+  append(command, interpreter().empty() ? Strings{node_python} : interpreter());
   return command;
 }
 

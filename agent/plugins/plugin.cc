@@ -128,7 +128,8 @@ Status Plugin::invoke(Runner* runner, Hook hook, CallInputs inputs, Scope& scope
     const CrashTracker::Running running(services_.crash_tracker, title);
     return call.finish(library_->call(hook, call.abi()));
   }
-  const auto code = runner->call(hook, call.abi(), stop, deadline_of(hook));
+  const auto code =
+      runner->call(HookCall::from_abi(hook, *call.abi()), call.handler(), stop, deadline_of(hook));
   return code.ok() ? call.finish(*code) : code.status().context(name());
 }
 

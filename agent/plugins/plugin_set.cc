@@ -119,7 +119,7 @@ Status PluginSet::add(const std::string& name, const PluginConfig& config,
   if (!is_name_of(name, *plugin)) {
     return blame(
         error(plugin->file() + " is the plugin '" + plugin->name() + "', not '" + name + "'")
-            .hint("load it under its own name"));
+            .hint("configure the plugin under its own name"));
   }
   return start(std::move(plugin));
 }
@@ -138,7 +138,7 @@ Status PluginSet::start(std::unique_ptr<Plugin> plugin) {
     if (const auto* other = serving(field)) {
       return error("the plugins " + other->name() + " and " + plugin->name() +
                    " both serve the field '" + field + "'")
-          .hint("switch one off with RAY_RUNTIME_ENV_PLUGIN_<NAME>=off");
+          .hint("switch off either plugin with RAY_RUNTIME_ENV_PLUGIN_<NAME>=off");
     }
   }
   RAYENV_TRY(plugin->start());

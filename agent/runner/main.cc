@@ -69,7 +69,11 @@ void serve(Library& library, const FieldSchemas& schemas, UniqueFd socket, size_
                  request.ok() ? parse_message<HookCall>(std::move(*request)) : request.status();
              message.ok()) {
     auto call = message->to_abi();
-    relay_host(call, socket);
+    HostRequestHandler ask_agent = [&](const HostRequest& asked) -> Result<HostReply> {
+      RAYENV_TRY(send_message(socket, asked));
+      return receive_message<HostReply>(socket, kLargestRunnerMessage);
+    };
+    relay_host(call, ask_agent);
     reply = to_message(HookResult{run_hook(library, schemas, message->hook, call)});
   }
   // Set before the reply, after which the agent may close the control socket.

@@ -1,15 +1,17 @@
-// Relays the functions of rayenv_host over a call's socket. The runner's end and the agent's end
-// are in one file, so that they stay in step.
+// The rayenv_host that every plugin gets. Each of its functions makes a HostRequest, so the same
+// code serves a plugin in the agent and a plugin in a runner.
 #pragma once
+
+#include <functional>
 
 #include "agent/runner/protocol.h"
 
 namespace rayenv::agent {
 
-// Called in the runner. Gives `call` a rayenv_host that forwards every function over the socket.
-void relay_host(rayenv_call& call, UniqueFd& socket);
+// Answers a request of one call. An error means that the request could not be served at all.
+using HostRequestHandler = std::function<Result<HostReply>(const HostRequest&)>;
 
-// Called in the agent. Runs one forwarded request on the real rayenv_host, and returns the reply.
-Result<HostReply> serve_relayed(const HostRequest& request, const rayenv_call* call);
+// Gives `call` a rayenv_host that passes every request to `handler`, which must outlive the call.
+void relay_host(rayenv_call& call, HostRequestHandler& handler);
 
 }  // namespace rayenv::agent

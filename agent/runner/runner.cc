@@ -3,16 +3,12 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 
 #include <csignal>
-#include <cstring>
 
 #include "agent/base/log.h"
 #include "agent/base/orphans.h"
 #include "agent/base/process.h"
-#include "agent/loader/abi_text.h"
-#include "agent/runner/relay.h"
 
 namespace rayenv::agent {
 namespace {
@@ -22,6 +18,21 @@ using namespace std::chrono_literals;
 constexpr auto kShutdownTimeout = 5s;
 constexpr int kTickMilliseconds = 100;
 constexpr const char* kCleanExit = "exited with status 0";
+
+Result<rayenv_code> exchange_messages(const UniqueFd& socket, const HookCall& call,
+                                      const HostRequestHandler& handler) {
+  RAYENV_TRY(send_message(socket, call));
+  while (true) {
+    RAYENV_ASSIGN(message, receive_json(socket, kLargestRunnerMessage));
+    if (has_type<HookResult>(message)) {
+      RAYENV_ASSIGN(result, parse_message<HookResult>(std::move(message)));
+      return result.code;
+    }
+    RAYENV_ASSIGN(request, parse_message<HostRequest>(std::move(message)));
+    RAYENV_ASSIGN(reply, handler(request));
+    RAYENV_TRY(send_message(socket, reply));
+  }
+}
 
 }  // namespace
 
@@ -76,9 +87,8 @@ Status Runner::shut_down() {
 }
 
 bool Runner::alive() const {
-  pollfd ended{pidfd_.get(), POLLIN, 0};
   const std::lock_guard lock(mutex_);
-  return kill_reason_.empty() && ::poll(&ended, 1, 0) == 0;
+  return kill_reason_.empty() && !ends_within(pidfd_, 0ms);
 }
 
 bool Runner::was_killed() const {
@@ -93,40 +103,25 @@ Result<UniqueFd> Runner::connect() {
   return std::move(pair.ours);
 }
 
-Result<rayenv_code> Runner::call(Hook hook, const rayenv_call* call, const std::stop_source& stop,
-                                 Clock::time_point deadline) {
+Result<rayenv_code> Runner::call(const HookCall& message, const HostRequestHandler& handler,
+                                 const std::stop_source& stop, Clock::time_point deadline) {
   RAYENV_ASSIGN(socket, connect());
   std::unique_lock lock(mutex_);
-  const auto worker_id = copy(call->worker_id);
-  if (hook == Hook::kDeleteForWorker) abandon_inspections(worker_id);
-  const auto watched = calls_.insert(calls_.end(), {hook, worker_id, socket.get(), stop, deadline});
+  if (message.hook == Hook::kDeleteForWorker) abandon_inspections(message.worker_id);
+  const auto watched =
+      calls_.insert(calls_.end(), {message.hook, message.worker_id, socket.get(), stop, deadline});
   if (!exit_description_.empty()) ::shutdown(socket.get(), SHUT_RDWR);
   if (calls_.size() == 1) ::eventfd_write(wake_.get(), 1);
   lock.unlock();
-  auto code = exchange_messages(socket, hook, call);
+  auto code = exchange_messages(socket, message, handler);
   lock.lock();
   const bool is_abandoned = watched->is_abandoned;
   calls_.erase(watched);
   lock.unlock();
   if (code.ok()) return code;
   if (is_abandoned) return RAYENV_CANCELLED;
-  return error(std::string(hook_name(hook)) + " failed: the plugin's process " +
+  return error(std::string(hook_name(message.hook)) + " failed: the plugin's process " +
                wait_for_exit(1s, "it broke off a call: " + code.status().message()));
-}
-
-Result<rayenv_code> Runner::exchange_messages(const UniqueFd& socket, Hook hook,
-                                              const rayenv_call* call) {
-  RAYENV_TRY(send_message(socket, HookCall::from_abi(hook, *call)));
-  while (true) {
-    RAYENV_ASSIGN(message, receive_json(socket, kLargestRunnerMessage));
-    if (has_type<HookResult>(message)) {
-      RAYENV_ASSIGN(result, parse_message<HookResult>(std::move(message)));
-      return result.code;
-    }
-    RAYENV_ASSIGN(request, parse_message<HostRequest>(std::move(message)));
-    RAYENV_ASSIGN(reply, serve_relayed(request, call));
-    RAYENV_TRY(send_message(socket, reply));
-  }
 }
 
 Result<RunnerState> Runner::state() {
@@ -152,7 +147,7 @@ void Runner::watch() {
       kill_reason_.empty() ? describe_end(status) : "was killed because " + kill_reason_;
   if (!is_exit_expected_) {
     log(Level::kWarning, "the process of " + file_.string() + " " + exit_description_ +
-                             "; the next call starts another");
+                             "; the next call starts a new process");
   }
   for (const auto& call : calls_) {
     call.stop.request_stop();

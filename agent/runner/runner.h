@@ -4,7 +4,7 @@
 #include <list>
 
 #include "agent/base/tasks.h"
-#include "agent/runner/protocol.h"
+#include "agent/runner/relay.h"
 
 namespace rayenv::agent {
 
@@ -28,11 +28,11 @@ class Runner {
   bool alive() const;
   // Returns true if this Runner killed the process, rather than the process crashing or exiting.
   bool was_killed() const;
-  // Returns the hook's code, or an error that says how the process ended. `stop` is the call's stop
-  // source. A stop is requested at the deadline and when the process dies, so that a running
-  // rayenv_host function outlasts neither.
-  Result<rayenv_code> call(Hook hook, const rayenv_call* call, const std::stop_source& stop,
-                           Clock::time_point deadline);
+  // Returns the hook's code, or an error that says how the process ended. `handler` answers the
+  // hook's requests. `stop` is the call's stop source. A stop is requested at the deadline and when
+  // the process dies, so that a running rayenv_host function outlasts neither.
+  Result<rayenv_code> call(const HookCall& message, const HostRequestHandler& handler,
+                           const std::stop_source& stop, Clock::time_point deadline);
   Result<RunnerState> state();
   // Asks the plugin to shut down, and fails unless the process then exits with status 0.
   Status shut_down();
@@ -49,7 +49,6 @@ class Runner {
   };
 
   Result<UniqueFd> connect();
-  Result<rayenv_code> exchange_messages(const UniqueFd& socket, Hook hook, const rayenv_call* call);
   void watch();
   void abandon_inspections(const std::string& worker_id);  // Needs mutex_.
   void enforce_deadlines();                                // Needs mutex_.

@@ -17,9 +17,9 @@ constexpr const char* kStoredByPrepare = "prepared";
 Result<Content> local_content(const fs::path& file) {
   struct stat info {};
   if (::stat(file.c_str(), &info) != 0 || ::access(file.c_str(), R_OK) != 0) {
-    return system_error("cannot read it").hint("a file:// archive must be on every node");
+    return system_error("cannot read the file").hint("a file:// archive must be on every node");
   }
-  if (!S_ISREG(info.st_mode)) return error("it is not a file");
+  if (!S_ISREG(info.st_mode)) return error("the path is not a regular file");
   RAYENV_ASSIGN(hash, file_hash(file));
   return Content{.hash = hash, .file = file};
 }
@@ -51,7 +51,7 @@ Result<Content> remote_content(const FetchContext& context, const Source& source
   const auto known = previous.empty() ? "" : read_file(previous / "version").value_or("");
   RAYENV_ASSIGN(answer, download({context.python, source.uri, lease->path() / "file", known,
                                   has_fallback || serves_offline, context.stop}));
-  const bool is_prepared = context.is_preparing || stored_by == kStoredByPrepare;
+  const bool is_prepared = context.request.is_prepared || stored_by == kStoredByPrepare;
   if (answer.outcome == Outcome::kSaved) {
     lease->set_version(is_prepared ? kStoredByPrepare : kStoredByCluster);
     RAYENV_TRY(publish_download(*lease, answer.detail));
@@ -78,7 +78,7 @@ Status save_content(const Content& content, const fs::path& file) {
   if (content.file.empty()) return write_file(file, content.bytes, 0644);
   std::error_code problem;
   fs::copy_file(content.file, file, problem);
-  return problem ? system_error("cannot copy it", problem.value()) : Status();
+  return problem ? system_error("cannot copy the file", problem.value()) : Status();
 }
 
 }  // namespace
@@ -101,7 +101,7 @@ Status Content::write_to(const fs::path& folder, const FetchContext& context, co
     ::unlink(archive.c_str());
   }
   if (outcome.ok() && source.scheme == "file" && file_hash(file).value_or("") != hash) {
-    outcome = error("it changed while it was being read");
+    outcome = error("the file changed while it was being read");
   }
   // Drop a download that cannot be used, such as a sign-in page. Otherwise the server might later
   // report that download as unchanged.
@@ -118,7 +118,7 @@ Content read_content(const FetchContext& context, const Source& source, bool has
 
 std::string fallback_notice(const Source& source, const Status& failure) {
   return "using the copy of \"" + source.uri +
-         "\" that this node already has, as it cannot be read now: " +
+         "\" that this node already has, as the URI cannot be read now: " +
          failure.message().substr(0, failure.message().find('\n'));
 }
 

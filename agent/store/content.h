@@ -11,8 +11,7 @@ struct FetchContext {
   Store& store;
   Gcs& gcs;
   std::string python;
-  bool is_preparing = false;  // True under `rayenv prepare`.
-  Store::Request request;     // The caller sets its owner, label and on_damage.
+  Store::Request request;  // Has owner, label and on_damage. `rayenv prepare` sets is_prepared.
   std::stop_token stop;
   std::function<void(const std::string&)> notify;
 };

@@ -2,7 +2,8 @@
 
 namespace rayenv::agent {
 
-Result<Fetched> fetch(const FetchContext& context, const Source& source, uint32_t flags) {
+Result<std::unique_ptr<Store::Lease>> fetch(const FetchContext& context, const Source& source,
+                                            uint32_t flags) {
   const bool keep = (flags & RAYENV_FETCH_KEEP_FILE) != 0;
   const bool strip_top = (flags & RAYENV_FETCH_STRIP_TOP) != 0;
   auto request = context.request;
@@ -25,8 +26,7 @@ Result<Fetched> fetch(const FetchContext& context, const Source& source, uint32_
   } else {
     context.notify(fallback_notice(source, content.status));
   }
-  const auto path = keep ? used->path() / file_name(source) : used->path();
-  return Fetched{std::move(used), path};
+  return used;
 }
 
 }  // namespace rayenv::agent

@@ -5,12 +5,8 @@
 
 namespace rayenv::agent {
 
-struct Fetched {
-  std::unique_ptr<Store::Lease> lease;
-  fs::path path;
-};
-
 // Implements rayenv_ext_fetch for entries in the store. `flags` are RAYENV_FETCH_* flags.
-Result<Fetched> fetch(const FetchContext& context, const Source& source, uint32_t flags);
+Result<std::unique_ptr<Store::Lease>> fetch(const FetchContext& context, const Source& source,
+                                            uint32_t flags);
 
 }  // namespace rayenv::agent

@@ -1,7 +1,5 @@
 #include "agent/store/layout.h"
 
-#include <sys/stat.h>
-
 #include <boost/algorithm/hex.hpp>
 #include <random>
 #include <rayenv/value.hpp>

@@ -168,12 +168,12 @@ std::string content_hash(std::string_view bytes) {
 
 Result<std::string> file_hash(const fs::path& file) {
   const UniqueFd fd(::open(file.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!fd) return system_error("cannot read it");
+  if (!fd) return system_error("cannot read the file");
   XXH3_state_t state;
   XXH3_128bits_reset(&state);
   std::array<char, 65536> buffer;
   while (const auto count = ::read(fd.get(), buffer.data(), buffer.size())) {
-    if (count < 0 && errno != EINTR) return system_error("cannot read it");
+    if (count < 0 && errno != EINTR) return system_error("cannot read the file");
     if (count > 0) XXH3_128bits_update(&state, buffer.data(), static_cast<size_t>(count));
   }
   return to_text(XXH3_128bits_digest(&state));

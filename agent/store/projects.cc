@@ -86,7 +86,7 @@ void evict_projects(const fs::path& projects_dir, uint64_t limit_bytes) {
     ::rename((projects_dir / file.filename()).c_str(), aside.c_str());
     (void)write_file(file, "");
     (void)remove_tree(aside);
-    log(Level::kInfo, "evicted " + (projects_dir / file.filename()).string());
+    log(Level::kInfo, "evicted the project " + (projects_dir / file.filename()).string());
   }
 }
 

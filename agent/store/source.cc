@@ -27,8 +27,8 @@ std::string percent_decoded(std::string_view text) {
 }  // namespace
 
 Result<Source> locate(const std::string& uri) {
-  if (uri.find('\0') != std::string::npos) return error("it holds a NUL byte");
-  if (uri.size() > 65536) return error("it is longer than the limit of 64KiB");
+  if (uri.find('\0') != std::string::npos) return error("the URI holds a NUL byte");
+  if (uri.size() > 65536) return error("the URI is longer than the limit of 64KiB");
   const auto end = uri.find("://");
   Source source{uri, end == std::string::npos ? "" : to_lower(uri.substr(0, end))};
   Strings known{"gcs", "file"};

@@ -47,7 +47,6 @@ class Store {
     ~Lease();
 
     fs::path path() const { return key_.content(record_.copy); }
-    const std::string& label() const { return record_.label; }
     const std::string& version() const { return record_.version; }
     bool ready() const { return !build_lock_; }
     Status publish();

@@ -110,7 +110,7 @@ void shrink(std::vector<Stored> pool, uint64_t limit_bytes, const EvictHook& bef
       }
       if (!(stored.record ? evict_entry(stored, before_eviction) : evict_item(stored))) continue;
       swept.sizes.erase(stored.path);
-      log(Level::kInfo, "evicted " + std::exchange(stored.path, {}).string());
+      log(Level::kInfo, "evicted from the store: " + std::exchange(stored.path, {}).string());
       ++swept.removed;
       if (is_prepared(stored)) prepared_bytes -= std::min(prepared_bytes, stored.size_bytes);
       swept.freed_bytes += stored.unshared_bytes;
