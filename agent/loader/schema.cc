@@ -11,13 +11,15 @@
 namespace rayenv::agent {
 namespace {
 
+using valijson::adapters::NlohmannJsonAdapter;
+
 constexpr int kDeepest = 50;
 // std::regex recurses for each character, so a long text would overflow the stack.
 constexpr size_t kLongestMatched = 4096;
 // Even for a shorter text, a pattern with several groups needs more than a thread's usual stack.
 constexpr size_t kMatchingStack = size_t{256} << 20;
 
-bool on_large_stack(std::packaged_task<bool()> task) {
+Status on_large_stack(std::packaged_task<Status()> task) {
   const auto run = [](void* given) -> void* {
     (*static_cast<decltype(task)*>(given))();
     return nullptr;
@@ -75,15 +77,27 @@ Status with_description(const Status& status, const Value& schema) {
   return description.ok() ? status.hint(*description) : status;
 }
 
-bool is_about_alternatives(const valijson::ValidationResults::Error& fault) {
-  return fault.description.ends_with("anyOf constraint.") ||
-         fault.description.ends_with("oneOf constraint.");
+std::shared_ptr<valijson::Schema> compile(const Json& schema) {
+  auto compiled = std::make_shared<valijson::Schema>();
+  valijson::SchemaParser().populateSchema(NlohmannJsonAdapter(schema), *compiled);
+  return compiled;
 }
 
-// valijson says only which keyword failed. Returns an error that also says what would be valid,
-// where the schema shows that.
+// valijson's error has the place of the fault, but not the keyword. So the keywords at that place
+// are tried one by one, to return an error that also says what would be valid.
 Status explain(Value value, Value schema, const valijson::ValidationResults::Error& fault) {
-  for (size_t i = 1; i < fault.context.size(); ++i) {  // "<root>", "[key]", "[0]"...
+  const auto breaks = [&](const char* keyword) {
+    return schema[keyword].present() &&
+           !valijson::Validator().validate(*compile({{keyword, schema[keyword].json()}}),
+                                           NlohmannJsonAdapter(value.json()), nullptr);
+  };
+  for (size_t i = 1;; ++i) {  // The context is "<root>", "[key]", "[0]"...
+    // The alternative that failed first may not be the alternative that the user meant.
+    if (breaks("anyOf") || breaks("oneOf")) {
+      return with_description(
+          error(value.path() + " must have one of the forms that its schema allows"), schema);
+    }
+    if (i >= fault.context.size()) break;
     const auto step = fault.context[i].substr(1, fault.context[i].size() - 2);
     if (const auto items = value.list(); items.ok()) {
       value = items->at(std::stoul(step));
@@ -94,35 +108,28 @@ Status explain(Value value, Value schema, const valijson::ValidationResults::Err
       schema = named.present() ? named : schema["additionalProperties"];
     }
   }
-  const auto says = [&](const char* text) {
-    return fault.description.find(text) != std::string::npos;
-  };
-  if (says("'type' constraint") && schema["type"].present()) {
+  if (breaks("enum")) {
+    return error(value.path() + " must be one of " + to_json_text(schema["enum"].json()));
+  }
+  if (breaks("type")) {
     const auto wrong = value.expected(type_words(schema));
     const bool unquoted = schema["type"].json() == "string" && !value.json().is_structured();
     return unquoted ? wrong.hint("put the value in quotes") : with_description(wrong, schema);
   }
-  if (says("'additionalProperties' constraints") &&
-      schema["additionalProperties"].json() == false) {
-    RAYENV_TRY(value.only_keys(schema["properties"].keys().value_or({})));
-  }
-  for (const auto& key : schema["required"].strings().value_or({})) {
-    if (!says("Missing required property") || value[key].present()) continue;
-    const auto wanted = schema["properties"][key];
-    return with_description(value[key].expected(type_words(wanted)), wanted);
-  }
-  if (is_about_alternatives(fault)) {
-    return with_description(
-        error(value.path() + " must have one of the forms that its schema allows"), schema);
-  }
-  if (says("enum values") && schema["enum"].present()) {
-    return error(value.path() + " must be one of " + to_json_text(schema["enum"].json()));
+  if (value.json().is_object()) {
+    if (schema["additionalProperties"].json() == false && !schema["patternProperties"].present()) {
+      RAYENV_TRY(value.only_keys(schema["properties"].keys().value_or({})));
+    }
+    for (const auto& key : schema["required"].strings().value_or({})) {
+      const auto wanted = schema["properties"][key];
+      if (value[key].present()) continue;
+      return with_description(value[key].expected(type_words(wanted)), wanted);
+    }
   }
   auto cause = to_lower(fault.description.substr(0, 1)) + fault.description.substr(1);
   if (cause.ends_with('.')) cause.pop_back();
   if (cause.ends_with(".000000")) cause.resize(cause.size() - 7);
-  if (says("'pattern' constraint"))
-    cause = "it must match " + to_json_text(schema["pattern"].json());
+  if (breaks("pattern")) cause = "it must match " + to_json_text(schema["pattern"].json());
   return with_description(error(value.path() + " is not valid: " + cause), schema);
 }
 
@@ -151,10 +158,7 @@ Result<Schema> Schema::parse(const Json& json) {
       schema.has_patterns_ = schema.has_patterns_ || !patterns.empty();
       return false;
     });
-    const auto compiled = std::make_shared<valijson::Schema>();
-    valijson::SchemaParser().populateSchema(valijson::adapters::NlohmannJsonAdapter(json),
-                                            *compiled);
-    schema.compiled_ = compiled;
+    schema.compiled_ = compile(json);
   } catch (const std::exception& problem) {
     return error(std::string("it is not a valid JSON Schema: ") + problem.what());
   }
@@ -172,25 +176,15 @@ Status Schema::check(const Value& value) const {
     return error(value.path() + " holds a text of over " + std::to_string(kLongestMatched) +
                  " bytes, which is too long to match against its schema's patterns");
   }
-  try {
+  const auto validate = [&]() -> Status {
     valijson::ValidationResults results;
-    const auto fits = [&] {
-      return valijson::Validator().validate(
-          *compiled_, valijson::adapters::NlohmannJsonAdapter(json), &results);
-    };
-    if (has_patterns_ ? on_large_stack(std::packaged_task<bool()>(fits)) : fits()) return {};
+    if (valijson::Validator().validate(*compiled_, NlohmannJsonAdapter(json), &results)) return {};
     valijson::ValidationResults::Error innermost{{}, "It does not fit its schema."};
     results.popError(innermost);
-    // Report the enclosing anyOf or oneOf, since the alternative that failed first may not be the
-    // alternative that the user meant.
-    for (const auto& outer : results) {
-      const auto& place = innermost.context;
-      if (is_about_alternatives(outer) && outer.context.size() <= place.size() &&
-          std::equal(outer.context.begin(), outer.context.end(), place.begin())) {
-        innermost = outer;
-      }
-    }
     return explain({json, value.path()}, {json_, "schema"}, innermost);
+  };
+  try {
+    return has_patterns_ ? on_large_stack(std::packaged_task<Status()>(validate)) : validate();
   } catch (const std::exception& problem) {
     return error(value.path() + " cannot be checked against its schema: " + problem.what());
   }

@@ -1,5 +1,7 @@
 #include "keys/requirements.h"
 
+#include <iconv.h>
+
 #include <charconv>
 
 namespace rayenv::shared {
@@ -7,20 +9,19 @@ namespace {
 
 bool is_space(char c) { return c == ' ' || c == '\t'; }
 
+// Like pip, reads a file as UTF-16 if it starts with that encoding's byte order mark.
 std::string without_byte_order_mark(std::string text) {
   if (text.starts_with("\xef\xbb\xbf")) return text.substr(3);
-  const bool little = text.starts_with("\xff\xfe");
-  if (!little && !text.starts_with("\xfe\xff")) return text;
-  std::string narrow;
-  for (size_t i = 2; i + 1 < text.size(); i += 2) {
-    const auto byte = [&](size_t at) { return static_cast<unsigned char>(text[at]); };
-    const unsigned unit = little ? byte(i) | byte(i + 1) << 8 : byte(i) << 8 | byte(i + 1);
-    const auto put = [&](unsigned value) { narrow += static_cast<char>(value); };
-    if (unit >= 0x800) put(0xe0 | unit >> 12);
-    if (unit >= 0x80) put(unit >= 0x800 ? 0x80 | (unit >> 6 & 0x3f) : 0xc0 | unit >> 6);
-    put(unit >= 0x80 ? 0x80 | (unit & 0x3f) : unit);
-  }
-  return narrow;
+  if (!text.starts_with("\xff\xfe") && !text.starts_with("\xfe\xff")) return text;
+  std::string narrow(2 * text.size(), '\0');
+  char* in = text.data();
+  char* out = narrow.data();
+  size_t in_left = text.size();
+  size_t out_left = narrow.size();
+  const iconv_t converter = ::iconv_open("UTF-8", "UTF-16");
+  ::iconv(converter, &in, &in_left, &out, &out_left);
+  ::iconv_close(converter);
+  return narrow.substr(0, narrow.size() - out_left) + text.substr(text.size() - in_left);
 }
 
 // Returns the first position of `what` that is at the line's start or after a space.
