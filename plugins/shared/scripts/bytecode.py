@@ -21,7 +21,7 @@ from collections.abc import Iterator
 
 BATCH_MODULES = 64
 IMPORT = re.compile(r"\n(?:from (\.*)([\w.]*) import (\([^)]*|.*)|import ([\w.]+))")
-Module = tuple[str, str, int, int]  # The arguments of compile_once.
+Module = tuple[str, str, str, int, int]  # The arguments of compile_once.
 
 
 def is_compiled(bytecode: str, time: int, size: int) -> bool:
@@ -30,26 +30,36 @@ def is_compiled(bytecode: str, time: int, size: int) -> bool:
     return False
 
 
-def share(source: str, target: str) -> None:
-    with contextlib.suppress(FileExistsError):
-        os.mkdir(os.path.dirname(target))
+def make_folder(folder: str, root: str) -> None:
+    """Makes `folder` and its parents below `root`. It never makes `root`, which may be evicted."""
+    if folder != root and not os.path.isdir(folder):
+        make_folder(os.path.dirname(folder), root)
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(folder)
+
+
+def share(source: str, target: str, root: str) -> None:
+    make_folder(os.path.dirname(target), root)
     os.link(source, draft := f"{target}.{os.getpid()}")
     os.replace(draft, target)
 
 
-def compile_once(source: str, original: str, time: int, size: int) -> None:
-    own, shared = map(importlib.util.cache_from_source, (source, original))
+def compile_once(source: str, path: str, unpacked: str, time: int, size: int) -> None:
+    """Compiles `source`, which is the file `path` of the wheel whose files were in `unpacked`."""
+    own, shared = map(importlib.util.cache_from_source, (source, f"{unpacked}/{path}"))
     if is_compiled(shared, time, size):
         with contextlib.suppress(FileNotFoundError):
             if os.path.samefile(shared, own):
                 return
-        share(shared, own)  # This also replaces a worker's own copy, to save space.
+        share(
+            shared, own, os.path.dirname(source)
+        )  # This also replaces a worker's own copy, to save space.
         return
     if not is_compiled(own, time, size):
         mode = py_compile.PycInvalidationMode.TIMESTAMP
         py_compile.compile(source, own, doraise=True, invalidation_mode=mode)
     if is_compiled(own, time, size):  # False if a worker has modified the source.
-        share(own, shared)
+        share(own, shared, unpacked)
 
 
 @functools.cache
@@ -113,7 +123,7 @@ def main(listing: str, packages: str, done: str) -> None:
             for path, (size, _mode) in about["files"].items():
                 if path.endswith(".py"):
                     name = path[:-3].removesuffix("/__init__").replace("/", ".")
-                    places = (f"{packages}/{path}", f"{wheel}/files/{path}")
+                    places = (f"{packages}/{path}", path, f"{wheel}/files")
                     modules[name] = (*places, about["time"], size)
     for name in in_compile_order(modules):
         with contextlib.suppress(OSError, py_compile.PyCompileError):

@@ -50,13 +50,12 @@ def copy_content(reader: int, writer: int, info: os.stat_result) -> None:
         left -= sent
 
 
-def move_file(source: str, target: str) -> os.stat_result:
-    """Renames a file, or copies it to another mount. Returns its stat."""
-    try:
-        os.rename(source, target)
-    except OSError:
-        return copy_file(source, target)
-    return os.lstat(target)
+def move_contents(source: str, target: str) -> None:
+    """Merges the folder `source` into `target`, with one rename for each subfolder that is new."""
+    os.makedirs(target, exist_ok=True)
+    for entry in list(os.scandir(source)):
+        is_merge = entry.is_dir() and os.path.isdir(f"{target}/{entry.name}")
+        (move_contents if is_merge else os.rename)(entry.path, f"{target}/{entry.name}")
 
 
 def link_or_copy(source: str, target: str) -> None:

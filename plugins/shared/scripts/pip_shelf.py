@@ -25,7 +25,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from file_copies import copy_file, in_parallel, link_or_copy, move_file, share_bytecode, start_child
+from file_copies import (
+    copy_file,
+    in_parallel,
+    link_or_copy,
+    move_contents,
+    share_bytecode,
+    start_child,
+)
 
 FORMAT = 1
 CHUNK_BYTES = 2**18
@@ -217,22 +224,29 @@ def place_files(item: Item, packages: str, with_bytecode: bool) -> bool:
     if not has_files(item) or not zipfile.is_zipfile(f"{item.path}/rest.zip"):
         return False
     about = item.about()
-    transfer = move_file if about.get("first_install") else copy_file
-    for folder in {os.path.dirname(name) for name in about["files"]}:
-        os.makedirs(f"{packages}/{folder}", exist_ok=True)
-        if with_bytecode:
-            share_bytecode(f"{item.path}/files/{folder}", f"{packages}/{folder}")
 
-    def place(name: str) -> None:
+    def check(name: str, info: os.stat_result) -> None:
         size, mode = about["files"][name]
-        info = transfer(f"{item.path}/files/{name}", f"{packages}/{name}")
         if (info.st_size, info.st_mtime) != (size, about["time"]) or (
             (info.st_mode ^ mode) & 0o170700
         ):
             raise DamagedFileError(name)
 
+    def copy(name: str) -> None:
+        check(name, copy_file(f"{item.path}/files/{name}", f"{packages}/{name}"))
+
     try:
-        in_parallel(place, list(about["files"]))
+        if about.get("first_install"):
+            with contextlib.suppress(OSError):  # In a container, `packages` is on another mount.
+                move_contents(f"{item.path}/files", packages)
+                for name in about["files"]:
+                    check(name, os.lstat(f"{packages}/{name}"))
+                return True
+        for folder in {os.path.dirname(name) for name in about["files"]}:
+            os.makedirs(f"{packages}/{folder}", exist_ok=True)
+            if with_bytecode:
+                share_bytecode(f"{item.path}/files/{folder}", f"{packages}/{folder}")
+        in_parallel(copy, list(about["files"]))
     except (FileNotFoundError, DamagedFileError):
         return False
     return True
