@@ -141,11 +141,11 @@ class Preparation {
     if (paths.empty()) return file_ + " has nothing that needs preparing.\n";
     return "Prepared " + file_ + " in " + cache_dir.string() + ", in " + format_number(seconds, 1) +
            " s.\n" +
-           (is_pinned
-                ? ""
-                : "Not all of it is pinned, so a cluster will resolve it again and reuse only "
-                  "its packages.\nhint: give each requirement an exact version, as in "
-                  "name==1.2.3\n");
+           (is_pinned ? ""
+                      : "Not every requirement is pinned, so a cluster will resolve the env again "
+                        "and reuse only "
+                        "its packages.\nhint: give each requirement an exact version, as in "
+                        "name==1.2.3\n");
   }
 
   const std::string file_;

@@ -57,10 +57,12 @@ Result<std::string> Images::get(const Call& call, const Podman& podman, const st
     lock.lock();
   }
   lock.unlock();
-  auto id = find_or_pull(call, podman, name, options);
-  lock.lock();
-  busy_.erase(name);
-  return id;
+  const auto release = [&](const std::string* busy_name) {
+    const std::lock_guard guard(mutex_);
+    busy_.erase(*busy_name);
+  };
+  const std::unique_ptr<const std::string, decltype(release)> turn(&name, release);
+  return find_or_pull(call, podman, name, options);
 }
 
 Result<std::string> Images::find_or_pull(const Call& call, const Podman& podman,

@@ -94,7 +94,9 @@ def test_prepare_takes_json_shows_progress_and_says_what_is_not_pinned(web, fold
     screen, terminal = pty.openpty()
     env = {**os.environ, "RAYENV_CACHE_DIR": f"{folder}/cache", "TERM": "xterm"}
     command = [small_python(), "-m", "rayenv", "prepare", folder / "env.json"]
-    assert b"Not all of it is pinned" in subprocess.check_output(command, env=env, stderr=terminal)
+    assert b"Not every requirement is pinned" in subprocess.check_output(
+        command, env=env, stderr=terminal
+    )
     assert b"\r\x1b[Kpip " in os.read(screen, 65536)
 
 
