@@ -83,15 +83,23 @@ std::shared_ptr<valijson::Schema> compile(const Json& schema) {
   return compiled;
 }
 
+bool fits(const Json& schema, const Value& value) {
+  return valijson::Validator().validate(*compile(schema), NlohmannJsonAdapter(value.json()),
+                                        nullptr);
+}
+
 // valijson's error has the place of the fault, but not the keyword. So the keywords at that place
 // are tried one by one, to return an error that also says what would be valid.
 Status explain(Value value, Value schema, const valijson::ValidationResults::Error& fault) {
   const auto breaks = [&](const char* keyword) {
-    return schema[keyword].present() &&
-           !valijson::Validator().validate(*compile({{keyword, schema[keyword].json()}}),
-                                           NlohmannJsonAdapter(value.json()), nullptr);
+    return schema[keyword].present() && !fits({{keyword, schema[keyword].json()}}, value);
   };
   for (size_t i = 1;; ++i) {  // The context is "<root>", "[key]", "[0]"...
+    while (breaks("allOf")) {
+      RAYENV_ASSIGN(parts, schema["allOf"].list());
+      schema =
+          *std::ranges::find_if(parts, [&](const auto& part) { return !fits(part.json(), value); });
+    }
     // The alternative that failed first may not be the alternative that the user meant.
     if (breaks("anyOf") || breaks("oneOf")) {
       return with_description(
@@ -105,7 +113,9 @@ Status explain(Value value, Value schema, const valijson::ValidationResults::Err
     } else {
       value = value[step];
       const auto named = schema["properties"][step];
-      schema = named.present() ? named : schema["additionalProperties"];
+      schema = named.present() || schema["patternProperties"].present()
+                   ? named
+                   : schema["additionalProperties"];
     }
   }
   if (breaks("enum")) {

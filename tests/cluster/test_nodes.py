@@ -249,7 +249,7 @@ def test_a_worker_slower_than_the_raylets_timeout_is_reported_to_the_driver(fold
 import threading
 told = threading.Event()
 def note(batch, *args, **kwargs):
-    if "slower than Ray's worker_register_timeout_seconds" in "".join(batch["lines"]):
+    if "longer than Ray's worker_register_timeout_seconds" in "".join(batch["lines"]):
         told.set()
 ray._private.worker.print_to_stdstream = note
 task = ray.remote(lambda: 1).options(runtime_env={{"env_vars": {{"PYTHONPATH": "{folder}"}}}})

@@ -34,6 +34,19 @@ TEST(Schema, AnErrorNamesThePlaceTheCauseAndTheFix) {
             "field.name is not valid: it must match \"^[a-z]+$\"\nhint: who it is for");
 }
 
+TEST(Schema, AnErrorComesFromThePartOfTheSchemaThatApplies) {
+  const auto check_with = [](const char* schema, const char* json) {
+    return Schema::parse(Json::parse(schema))->check({Json::parse(json), "field"});
+  };
+  EXPECT_THAT(
+      check_with(R"({"allOf": [{}, {"anyOf": [{"type": "string"}, {"type": "array"}]}]})", "1"),
+      FailsWith("field must have one of the forms"));
+  EXPECT_THAT(check_with(R"({"patternProperties": {"^n_": {"minimum": 1}},
+                             "additionalProperties": {"type": "string"}})",
+                         R"({"n_a": 0})"),
+              FailsWith("field.n_a is not valid: expected number greater than or equal to 1"));
+}
+
 TEST(Schema, ManyGroupsFitOnTheStack) {
   const auto nested = Schema::parse({{"pattern", "^((((((((((a|b))))))))))*$"}});
   EXPECT_THAT(nested->check({std::string(4096, 'a'), "field"}), IsOk());

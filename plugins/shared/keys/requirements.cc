@@ -1,7 +1,7 @@
 #include "keys/requirements.h"
 
-#include <iconv.h>
-
+#include <boost/endian/conversion.hpp>
+#include <boost/locale/encoding_utf.hpp>
 #include <charconv>
 
 namespace rayenv::shared {
@@ -12,16 +12,15 @@ bool is_space(char c) { return c == ' ' || c == '\t'; }
 // Like pip, reads a file as UTF-16 if it starts with that encoding's byte order mark.
 std::string without_byte_order_mark(std::string text) {
   if (text.starts_with("\xef\xbb\xbf")) return text.substr(3);
-  if (!text.starts_with("\xff\xfe") && !text.starts_with("\xfe\xff")) return text;
-  std::string narrow(2 * text.size(), '\0');
-  char* in = text.data();
-  char* out = narrow.data();
-  size_t in_left = text.size();
-  size_t out_left = narrow.size();
-  const iconv_t converter = ::iconv_open("UTF-8", "UTF-16");
-  ::iconv(converter, &in, &in_left, &out, &out_left);
-  ::iconv_close(converter);
-  return narrow.substr(0, narrow.size() - out_left) + text.substr(text.size() - in_left);
+  const bool is_big_endian = text.starts_with("\xfe\xff");
+  if (!is_big_endian && !text.starts_with("\xff\xfe")) return text;
+  std::u16string wide;
+  for (size_t i = 2; i + 1 < text.size(); i += 2) {
+    const auto* unit = reinterpret_cast<const unsigned char*>(&text[i]);
+    wide +=
+        is_big_endian ? boost::endian::load_big_u16(unit) : boost::endian::load_little_u16(unit);
+  }
+  return boost::locale::conv::utf_to_utf<char>(wide);
 }
 
 // Returns the first position of `what` that is at the line's start or after a space.
