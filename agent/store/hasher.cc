@@ -19,8 +19,7 @@ void Hasher::work(const std::stop_token& stop) {
     waiting_.pop_front();
     added_.wait_until(lock, stop, due, [] { return false; });
     lock.unlock();
-    // If a file has changed, the entry gets no hashes, and its next check reports the change.
-    (void)check_manifest(folder, manifest, Check::kContents);
+    (void)add_hashes(folder, manifest);  // This fails if the entry has been evicted.
     lock.lock();
   }
 }

@@ -49,6 +49,13 @@ std::string to_text(XXH128_hash_t hash) {
 
 int64_t nanoseconds(const timespec& time) { return time.tv_sec * kSecond + time.tv_nsec; }
 
+File file_of(const struct stat& info) {
+  const int64_t mode = info.st_mode & (S_IFMT | S_IRWXU);
+  if (S_ISDIR(info.st_mode)) return {mode};
+  return {mode, info.st_size, nanoseconds(info.st_mtim), nanoseconds(info.st_ctim),
+          static_cast<int64_t>(info.st_nlink)};
+}
+
 // Appends the direct children of `folder` to `files`, sorted by name.
 Status list_one(const UniqueFd& root, const std::string& folder, Files& files) {
   const int fd = ::openat(root.get(), folder.empty() ? "." : folder.c_str(),
@@ -59,18 +66,12 @@ Status list_one(const UniqueFd& root, const std::string& folder, Files& files) {
   while (const auto* entry = ::readdir(stream.get())) {
     const std::string_view name = entry->d_name;
     if (name == "." || name == ".." || name == "__pycache__") continue;
-    auto& file = files.emplace_back();
-    file.path = (folder.empty() ? "" : folder + "/").append(name);
+    const auto path = (folder.empty() ? "" : folder + "/").append(name);
     struct stat info {};
     if (::fstatat(fd, entry->d_name, &info, AT_SYMLINK_NOFOLLOW) != 0) {
-      return system_error("cannot read '" + file.path + "'");
+      return system_error("cannot read '" + path + "'");
     }
-    file.mode = info.st_mode & (S_IFMT | S_IRWXU);
-    if (S_ISDIR(info.st_mode)) continue;
-    file.size = info.st_size;
-    file.modified_ns = nanoseconds(info.st_mtim);
-    file.changed_ns = nanoseconds(info.st_ctim);
-    file.links = static_cast<int64_t>(info.st_nlink);
+    files.emplace_back(file_of(info)).path = path;
   }
   std::ranges::sort(files.begin() + first, files.end(), {}, &File::path);
   return {};
@@ -151,6 +152,16 @@ bool same_time(int64_t then_ns, int64_t now_ns) {
   return now_ns == then_ns || (now_ns % kSecond == 0 && std::abs(now_ns - then_ns) < kSecond);
 }
 
+bool looks_same(const File& was, const File& now) {
+  return was.mode == now.mode && was.size == now.size && same_time(was.modified_ns, now.modified_ns);
+}
+
+// Adding a hard link also changes a file's ctime, so a new ctime is suspicious only if the link
+// count is unchanged.
+bool is_in_doubt(const File& was, const File& now) {
+  return was.changed_ns != now.changed_ns && was.links == now.links;
+}
+
 Status compare_names(const Files& then, const Files& now) {
   const auto [old_one, new_one] = std::ranges::mismatch(then, now, {}, &File::path, &File::path);
   if (old_one == then.end() && new_one == now.end()) return {};
@@ -167,7 +178,7 @@ std::string content_hash(std::string_view bytes) {
 }
 
 Result<std::string> file_hash(const fs::path& file) {
-  const UniqueFd fd(::open(file.c_str(), O_RDONLY | O_CLOEXEC));
+  const UniqueFd fd(::open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (!fd) return system_error("cannot read the file");
   XXH3_state_t state;
   XXH3_128bits_reset(&state);
@@ -184,6 +195,19 @@ Status write_manifest(const fs::path& folder, const fs::path& manifest) {
   return save(files, manifest);
 }
 
+Status add_hashes(const fs::path& folder, const fs::path& manifest) {
+  RAYENV_ASSIGN(files, load(manifest));
+  for (auto& file : files) {
+    const auto hash = hash_of(folder, file);
+    struct stat info {};
+    if (::lstat((folder / file.path).c_str(), &info) != 0) continue;
+    if (const auto now = file_of(info); looks_same(file, now) && !is_in_doubt(file, now)) {
+      file.hash = hash;
+    }
+  }
+  return save(files, manifest);
+}
+
 Status check_manifest(const fs::path& folder, const fs::path& manifest, Check check) {
   auto loaded = std::async(std::launch::async, load, manifest);
   RAYENV_ASSIGN(now, list_tree(folder));
@@ -194,17 +218,14 @@ Status check_manifest(const fs::path& folder, const fs::path& manifest, Check ch
     auto& was = then[i];
     const auto& file = now[i];
     const auto changed = [&] { return error("'" + file.path + "' was changed"); };
-    if (was.mode != file.mode || was.size != file.size ||
-        !same_time(was.modified_ns, file.modified_ns)) {
-      return changed();
-    }
-    // Adding a hard link also changes a file's ctime, so a new ctime is suspicious only if the link
-    // count is unchanged.
-    const bool in_doubt = was.changed_ns != file.changed_ns && was.links == file.links;
+    if (!looks_same(was, file)) return changed();
+    const bool in_doubt = is_in_doubt(was, file);
     if (!in_doubt && check == Check::kQuick) continue;
-    const auto hash = hash_of(folder, file);
-    if (was.hash == kNotHashed && !in_doubt) was.hash = hash;
-    if (hash != was.hash) {
+    if (was.hash == kNotHashed) {
+      if (in_doubt) return changed();
+      continue;
+    }
+    if (hash_of(folder, file) != was.hash) {
       // Touch the file, so that the quick check also fails in other folders that hard-link it.
       ::utimensat(AT_FDCWD, (folder / file.path).c_str(), nullptr, AT_SYMLINK_NOFOLLOW);
       return changed();

@@ -6,15 +6,17 @@
 
 namespace rayenv::agent {
 
-// Lists the files without reading them. The first check with kContents adds their hashes.
+// Lists the files without reading them.
 // Python's __pycache__ folders are left out: they change with use, and Python checks them itself.
 Status write_manifest(const fs::path& folder, const fs::path& manifest);
+// Adds the hash of each file that is still as the manifest lists it.
+Status add_hashes(const fs::path& folder, const fs::path& manifest);
 
 enum class Check {
   // Compares names, types, sizes and times. Reads a file only if its ctime has changed with no
   // visible cause.
   kQuick,
-  kContents,  // Reads every file.
+  kContents,  // Reads every file that has a hash.
 };
 
 // Returns an error that names the first difference, if the folder differs from its manifest.

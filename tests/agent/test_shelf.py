@@ -3,6 +3,7 @@
 The installed result must be the same as without the cache.
 """
 
+import importlib.util
 import os
 import py_compile
 import runpy
@@ -116,6 +117,19 @@ def test_the_cache_keeps_a_wheel_unpacked_from_its_second_install_on(agent, web,
         installed.write_bytes(b"a job's write")
         kept.append([path.stat().st_ino for path in agent.cache.glob("**/shelf/**/data.bin")])
     assert kept[0] == [] and len(kept[1]) == 1 and kept[2] == kept[1]
+
+
+def test_a_wheel_that_ships_bytecode_installs_again_and_leaves_the_first_install_alone(agent, folder):
+    wheels = [make_wheel(folder / "wheels", name) for name in ("tool", "more")]
+    with zipfile.ZipFile(wheels[0], "a") as wheel:
+        wheel.writestr("shipped/__init__.py", "VALUE = 1")
+        wheel.writestr(importlib.util.cache_from_source("shipped/__init__.py"), "stale")
+    where = "import shipped; print(shipped.__cached__)"
+    first = Path(agent.job({"pip": from_folder(folder / "wheels", "tool")}, where))
+    until((agent.stored("pip")[0] / "__pycache__/compiled").exists)
+    compiled = first.read_bytes()
+    assert agent.job({"pip": from_folder(folder / "wheels", "tool", "more")}, where)
+    assert first.read_bytes() == compiled and "attempt" not in agent.all_logs()
 
 
 def test_a_wheel_with_only_metadata_installs(agent, folder):

@@ -16,7 +16,7 @@ class ManifestTest : public FolderTest {
     ASSERT_THAT(write_file(file, "right"), IsOk());
     fs::last_write_time(file, fs::file_time_type::clock::now() - 1h);
     ASSERT_THAT(write_manifest(folder / "entry", folder / "list"), IsOk());
-    ASSERT_THAT(check(Check::kContents), IsOk());
+    ASSERT_THAT(add_hashes(folder / "entry", folder / "list"), IsOk());
   }
   Status check(Check how = Check::kQuick) const {
     return check_manifest(folder / "entry", folder / "list", how);
@@ -58,8 +58,19 @@ TEST_F(ManifestTest, FindsAWriteThatCameBeforeTheFileWasHashed) {
   std::this_thread::sleep_for(20ms);  // A ctime is as coarse as the kernel's tick.
   ASSERT_THAT(write_file(file, "wrong"), IsOk());
   fs::last_write_time(file, time);
-  EXPECT_THAT(check(Check::kContents), FailsWith("was changed"));
+  ASSERT_THAT(add_hashes(folder / "entry", folder / "list"), IsOk());
   EXPECT_THAT(check(), FailsWith("was changed"));
+  EXPECT_EQ(fs::last_write_time(file), time);
+}
+
+TEST_F(ManifestTest, ATemporaryFileDoesNotStopTheHashing) {
+  ASSERT_THAT(write_manifest(folder / "entry", folder / "list"), IsOk());
+  ASSERT_THAT(write_file(folder / "entry/temporary", ""), IsOk());
+  ASSERT_THAT(add_hashes(folder / "entry", folder / "list"), IsOk());
+  fs::remove(folder / "entry/temporary");
+  std::this_thread::sleep_for(20ms);
+  fs::permissions(file, fs::perms::none, fs::perm_options::add);  // This changes only the ctime.
+  EXPECT_THAT(check(), IsOk());
 }
 
 TEST_F(ManifestTest, ATimeRoundedToSecondsAsInAnImageLayerIsNotAChange) {

@@ -155,6 +155,7 @@ class DeferredCopy:
                 self.old, self.new, self.folders = json.load(file)
             os.unlink(self.plan)
             self.draft = f"{self.new}.draft"
+            self.writes_no_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
             self.child = start_child(self.copy, in_background=True)
 
     def copy(self) -> None:
@@ -171,6 +172,7 @@ class DeferredCopy:
             os.unlink(self.new + self.folders[-1])
             os.rename(self.draft + self.folders[-1], self.new + self.folders.pop())
         shutil.rmtree(self.draft)
+        sys.dont_write_bytecode = self.writes_no_bytecode
 
 
 def make_virtualenv(folder: str, scratch: str, for_pip: bool) -> None:

@@ -125,7 +125,9 @@ def in_batches(sizes: dict[str, int]) -> list[list[str]]:
 def is_shared(member: zipfile.ZipInfo) -> bool:
     """Returns whether pip installs the member as is, and does not rewrite, move or refuse it."""
     parts = member.filename.split("/")
-    return not (parts[0].endswith((".dist-info", ".data")) or {"", ".", ".."} & set(parts))
+    # The cache keeps its own bytecode in __pycache__, so pip installs a wheel's bytecode itself.
+    unshared = {"", ".", "..", "__pycache__"}
+    return not (parts[0].endswith((".dist-info", ".data")) or unshared & set(parts))
 
 
 def write_rest(wheel: zipfile.ZipFile, shared: list[str], path: str) -> None:
@@ -254,8 +256,10 @@ def place_files(item: Item, packages: str, with_bytecode: bool) -> bool:
 
 def install_shared(item: Item, wheel_path: str, packages: str, with_bytecode: bool) -> str:
     """Puts the wheel's shared members in `packages`, and returns a wheel of the rest."""
-    if not place_files(item, packages, with_bytecode):
-        unpack(item, wheel_path)
-        if not place_files(item, packages, with_bytecode):
+    tries = 0
+    while not place_files(item, packages, with_bytecode):
+        if (tries := tries + 1) > 2:  # After a move that failed halfway, the second try copies.
             raise OSError(f"the files in {item.path} do not keep their size or time")
+        unpack(item, wheel_path)
+        item.found_on_entry = True
     return f"{item.path}/rest.zip"
