@@ -248,7 +248,8 @@ class Host {
 
   const Flags& flags_;
   const StartPaths start_paths_{fs::path(flags_.socket_dir) / kLaunchSocket,
-                                entry_folder(flags_) / kEntryScript, flags_.ray_jars_dir};
+                                entry_folder(flags_) / kEntryScript, flags_.ray_jars_dir,
+                                flags_.resources_dir};
   const fs::path records_root_;
   std::stop_source stop_;
   bool is_serving_ = false;

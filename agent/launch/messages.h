@@ -87,7 +87,8 @@ struct ForkCreated {
 struct ForkWaiting {
   pid_t pid = 0;
   Strings variables_read;
-  RAYENV_MESSAGE(ForkWaiting, "waiting", pid, variables_read)
+  Strings modules;  // The top-level modules that the fork has imported, or looked for in vain.
+  RAYENV_MESSAGE(ForkWaiting, "waiting", pid, variables_read, modules)
 };
 
 // Turns a fork into one particular worker.

@@ -24,6 +24,7 @@ struct StartPaths {
   fs::path launch_socket;
   std::string entry_script;
   std::string ray_jars_dir;
+  fs::path projects_root;  // The folder in which working_dir and py_modules are unpacked.
 };
 
 }  // namespace rayenv::agent

@@ -130,7 +130,8 @@ Result<bool> WorkerStarter::try_fork(WorkerStart& start, const WorkerRequest& re
     return false;
   }
   if (workers_.info(id).value_or({}).pid != 0) return false;
-  const auto fork_spec = ForkSpec::of(start.command, launch, request, launcher.pid);
+  const auto fork_spec =
+      ForkSpec::of(start.command, launch, request, launcher.pid, paths_.projects_root);
   const auto fork = timed(start.note.for_template, [&] {
     if (fork_spec.ok()) exiting_forks_.wait_for_room(kLongestWaitForExits, stop_.get_token());
     return fork_spec.ok() ? templates_.take(*fork_spec, launcher.pidfd) : fork_spec.status();

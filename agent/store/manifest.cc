@@ -153,7 +153,8 @@ bool same_time(int64_t then_ns, int64_t now_ns) {
 }
 
 bool looks_same(const File& was, const File& now) {
-  return was.mode == now.mode && was.size == now.size && same_time(was.modified_ns, now.modified_ns);
+  return was.mode == now.mode && was.size == now.size &&
+         same_time(was.modified_ns, now.modified_ns);
 }
 
 // Adding a hard link also changes a file's ctime, so a new ctime is suspicious only if the link

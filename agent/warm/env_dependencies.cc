@@ -23,6 +23,9 @@ void EnvDependencies::add(const EnvDependencies& other) {
 }
 
 bool EnvDependencies::has(std::string_view name) const {
+  if (name == kJobVariable || name == kProjectsVariable) {
+    return names_.contains(name) || prefixes_.contains("");
+  }
   return names_.contains(name) ||
          std::ranges::any_of(prefixes_, [&](const auto& start) { return name.starts_with(start); });
 }

@@ -7,6 +7,11 @@
 
 namespace rayenv::agent {
 
+// A fork can replace these two variables, so they count only if its template reports them. The
+// second also stands for the current folder. See python/rayenv/_worker/job_change.py.
+inline constexpr const char* kJobVariable = "RAY_JOB_ID";
+inline constexpr const char* kProjectsVariable = "PYTHONPATH";
+
 class EnvDependencies {
  public:
   // Starts with the variables that the loader, libc, Python and Ray's core read where the

@@ -35,7 +35,8 @@ Result<Fork> Fork::receive(UniqueFd connection) {
   RAYENV_ASSIGN(fork, receive_from_fork<ForkWaiting>(
                           connection, "the fork ended or stalled right after it was created"));
   RAYENV_ASSIGN(pidfd, open_pidfd(fork.pid));
-  return Fork{fork.pid, std::move(pidfd), std::move(connection), std::move(fork.variables_read)};
+  return Fork{fork.pid, std::move(pidfd), std::move(connection), std::move(fork.variables_read),
+              std::move(fork.modules)};
 }
 
 Status Fork::become(const ForkSpec& fork_spec, const std::string& mode,

@@ -21,6 +21,7 @@ struct Fork {
   UniqueFd pidfd;
   UniqueFd connection;  // A fork that is not yet a worker exits when this closes.
   Strings reads;        // The variables that the fork read, as patterns for EnvDependencies.
+  Strings modules;      // See ForkWaiting.
   std::string template_id = {};
   Strings changed = {};  // The variables in which the worker differs from the template.
 };

@@ -40,9 +40,44 @@ Status check_command(const Edits& edits, const ForkSpec& fork_spec) {
   return is_binary(program) ? Status() : error("the worker's interpreter is a script");
 }
 
+// Returns whether Python's start may find a file by a path that is relative to the current folder.
+bool has_relative_paths(const ForkSpec& fork_spec) {
+  const auto is_relative = [&](const char* name) {
+    const auto list = lookup(fork_spec.variables, name);
+    const auto count = static_cast<size_t>(std::ranges::count(list, ':')) + 1;
+    auto entries = split(list, ':');
+    std::erase_if(entries, [](const auto& entry) { return !entry.starts_with('/'); });
+    return !list.empty() && entries.size() != count;  // An empty entry is the current folder.
+  };
+  return !fork_spec.python.front().starts_with('/') ||
+         std::ranges::any_of(
+             std::array{"HOME", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONHOME", "PYTHONPATH",
+                        "PYTHONPYCACHEPREFIX", "PYTHONUSERBASE", "TMPDIR"},
+             is_relative);
+}
+
+Strings projects_of(const ForkSpec& fork_spec, const fs::path& projects_root) {
+  auto folders = split(lookup(fork_spec.variables, kProjectsVariable), ':');
+  const auto is_project = [&](const auto& folder) {
+    return folder.starts_with((projects_root / "").native());
+  };
+  folders.erase(std::ranges::find_if_not(folders, is_project), folders.end());
+  return folders;
+}
+
+// Returns the part of the key for the current folder and PYTHONPATH, less what a fork can replace.
+Strings folders_key_of(const ForkSpec& fork_spec) {
+  const auto path = lookup(fork_spec.variables, kProjectsVariable);
+  const auto& cwd = fork_spec.cwd;
+  if (!fork_spec.preload.empty() || has_relative_paths(fork_spec)) return {cwd, path};
+  const auto folders = split(path, ':');
+  const Strings others(folders.begin() + std::ssize(fork_spec.projects), folders.end());
+  return {contains(fork_spec.projects, cwd) ? "" : cwd, join(others, ":")};
+}
+
 std::string template_key_of(const ForkSpec& fork_spec) {
   const auto& given = fork_spec.inheritance;
-  Strings words{fork_spec.cwd, join(fork_spec.preload, ","), given.cgroup,
+  Strings words{join(fork_spec.preload, ","), given.cgroup,
                 fork_spec.runs_ahead ? "ahead" : "held"};
   for (const auto number :
        {given.blocked_signals, given.ignored_signals, given.umask, given.open_files}) {
@@ -52,6 +87,7 @@ std::string template_key_of(const ForkSpec& fork_spec) {
   for (const auto& [name, value] : fork_spec.variables) {
     if (kAlwaysRead.has(name)) append(words, {name, value});
   }
+  append(words, folders_key_of(fork_spec));
   append(words, fork_spec.wrapper);
   append(words, fork_spec.python);
   std::ranges::remove_copy_if(fork_spec.args, std::back_inserter(words), is_per_worker);
@@ -61,7 +97,8 @@ std::string template_key_of(const ForkSpec& fork_spec) {
 }  // namespace
 
 Result<ForkSpec> ForkSpec::of(const WorkerCommand& command, const WorkerLaunch& launch,
-                              const WorkerRequest& request, pid_t launcher) {
+                              const WorkerRequest& request, pid_t launcher,
+                              const fs::path& projects_root) {
   if (command.language != "python" || command.type != "worker") {
     return error("only Python's task and actor workers are forked");
   }
@@ -76,6 +113,7 @@ Result<ForkSpec> ForkSpec::of(const WorkerCommand& command, const WorkerLaunch& 
   fork_spec.args.assign(script, command.args.end());
   fork_spec.variables = edits.worker_env(*request.base_env);
   fork_spec.cwd = edits.cwd();
+  fork_spec.projects = projects_of(fork_spec, projects_root);
   fork_spec.runs_ahead = !launch.has_plugins;
   RAYENV_TRY(check_command(edits, fork_spec));
   RAYENV_ASSIGN(inheritance, Inheritance::of(launcher));

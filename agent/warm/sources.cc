@@ -33,6 +33,13 @@ std::string_view module_of(std::string_view entry) {
 
 }  // namespace
 
+bool supplies_any(const fs::path& folder, const ModuleNames& modules) {
+  return std::ranges::any_of(list_folder(folder), [&](const fs::path& entry) {
+    const std::string name = entry.filename();
+    return modules.contains(module_of(name)) || name.ends_with("-info");
+  });
+}
+
 TemplateSources::TemplateSources(std::span<const std::string> words, WallTime load_began) {
   // A time in the future comes from an archive or another machine's clock, and proves nothing.
   const auto is_recent = [&](WallTime time) {

@@ -23,6 +23,12 @@ struct FileVersion {
   bool operator==(const FileVersion&) const = default;
 };
 
+using ModuleNames = std::set<std::string, std::less<>>;
+
+// Returns whether the folder, if it were on sys.path, would supply one of these top-level modules
+// or an installed package's metadata.
+bool supplies_any(const fs::path& folder, const ModuleNames& modules);
+
 class TemplateSources {
  public:
   // `words` holds pairs of a path and what matters about it:
@@ -39,8 +45,8 @@ class TemplateSources {
   struct Source {
     std::string path;
     std::optional<FileVersion> version;  // None for a folder that has to be listed each time.
-    std::set<std::string, std::less<>> modules;  // Empty for a file.
-    Strings entries;                             // A folder's entries that matter.
+    ModuleNames modules;                 // Empty for a file.
+    Strings entries;                     // A folder's entries that matter.
   };
 
   static std::optional<std::string> first_change_in(std::span<const Source> sources);

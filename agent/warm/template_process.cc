@@ -17,6 +17,7 @@ Status TemplateProcess::start(const std::string& id, const ForkSpec& fork_spec,
   const std::string launcher = installation_root() / "bin/rayenv-launch";
   const Json order{{"id", id},
                    {"preload", fork_spec.preload},
+                   {"projects", fork_spec.projects},
                    {"runs_ahead", fork_spec.runs_ahead},
                    {"reaper", launcher},
                    {"blocked_signals", given.blocked_signals},

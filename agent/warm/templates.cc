@@ -24,9 +24,22 @@ struct Templates::Template {
   bool is_live() const { return state == State::kLoading || state == State::kReady; }
 
   bool fits(const ForkSpec& other) const {
-    return state != State::kRetired && fork_spec.template_key == other.template_key &&
-           std::ranges::none_of(differences(fork_spec.variables, other.variables),
-                                [&](const auto& name) { return reads.has(name); });
+    if (state == State::kRetired || fork_spec.template_key != other.template_key) return false;
+    // Each job finds out for itself that a template is unfit, so that its driver is told.
+    if (state == State::kUnfit && fork_spec.job_id != other.job_id) return false;
+    return std::ranges::none_of(differences(fork_spec.variables, other.variables),
+                                [&](const auto& name) { return reads.has(name); }) &&
+           can_move_to_projects_of(other);
+  }
+
+  bool can_move_to_projects_of(const ForkSpec& other) const {
+    if (fork_spec.projects == other.projects && fork_spec.cwd == other.cwd) return true;
+    const auto matters = [&](const auto& folder) { return supplies_any(folder, modules); };
+    // An empty `cwd` is the raylet's folder, to which a fork cannot return.
+    return state != State::kUnfit && !reads.has(kProjectsVariable) &&
+           (fork_spec.cwd.empty() || !other.cwd.empty()) &&
+           std::ranges::none_of(fork_spec.projects, matters) &&
+           std::ranges::none_of(other.projects, matters);
   }
 
   // Requests forks until `count` spare forks exist or have been requested.
@@ -42,6 +55,7 @@ struct Templates::Template {
   uint64_t watch = 0;
   State state = State::kLoading;
   EnvDependencies reads;  // The variables that the template read. A guess while it loads.
+  ModuleNames modules;    // See ForkWaiting. Empty until the first fork is ready.
   std::deque<Fork> spares;
   size_t ordered = 0;
   size_t waiting = 0;    // The number of workers waiting for a fork.
@@ -145,6 +159,7 @@ void Templates::on_fork(const ForkCreated& message, UniqueFd connection) {
   tmpl->ordered -= std::min<size_t>(tmpl->ordered, 1);
   if (spare.ok()) {
     for (const auto& pattern : spare->reads) tmpl->reads.add(pattern);
+    tmpl->modules.insert(spare->modules.begin(), spare->modules.end());
     spare->template_id = id;
     tmpl->spares.push_back(std::move(*spare));
   } else {

@@ -8,7 +8,7 @@
 
 namespace rayenv::agent {
 
-// A template holds no reference to an env, and serves one job, as Ray reads the job's id at import.
+// A template holds no reference to an env, and outlives the job for which it was started.
 class Templates {
  public:
   Templates(WarmSettings settings, TemplateSetup setup, Tasks& tasks, Watcher& watcher,

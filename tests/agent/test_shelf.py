@@ -119,7 +119,9 @@ def test_the_cache_keeps_a_wheel_unpacked_from_its_second_install_on(agent, web,
     assert kept[0] == [] and len(kept[1]) == 1 and kept[2] == kept[1]
 
 
-def test_a_wheel_that_ships_bytecode_installs_again_and_leaves_the_first_install_alone(agent, folder):
+def test_a_wheel_that_ships_bytecode_installs_again_and_leaves_the_first_install_alone(
+    agent, folder
+):
     wheels = [make_wheel(folder / "wheels", name) for name in ("tool", "more")]
     with zipfile.ZipFile(wheels[0], "a") as wheel:
         wheel.writestr("shipped/__init__.py", "VALUE = 1")

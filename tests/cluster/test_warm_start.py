@@ -122,18 +122,6 @@ def test_workers_that_differ_in_env_vars_share_a_template_but_no_state():
     assert [worker.ask(look) for worker in others] == expected
 
 
-def test_another_job_has_its_own_template(folder):
-    env = fresh()
-    here = start(env)
-    code = f"""import os, ray
-ray.init({ray.get_runtime_context().gcs_address!r})
-task = ray.remote(runtime_env={env!r})(lambda: os.getppid())
-print(ray.get(task.remote()), file=open("{folder}/parent", "w"))"""
-    assert run("python", "-c", code).returncode == 0
-    there = int((folder / "parent").read_text())
-    assert name_of(there) == "rayenv-template" and there != here.template
-
-
 @pytest.mark.parametrize(
     ("expression", "is_forked"),
     [

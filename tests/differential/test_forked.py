@@ -13,6 +13,10 @@ from support.common import is_alive, make_zip, until
 
 HERE = Path(__file__).parent
 NODE = ["--num-cpus=3", "--num-gpus=2", "--include-dashboard=true"]
+# Where Ray allows it, the compared workers that have a working_dir fork from this job's template.
+EARLIER_JOB = """import ray, sys
+ray.init("auto", runtime_env={"working_dir": sys.argv[1], "env_vars": {"ONLY_EARLIER": "z"}})
+ray.get(ray.remote(lambda: 0).remote())"""
 
 
 def record(script, folder, *args):
@@ -33,6 +37,7 @@ def on_a_node(folder, switch):
     options = {"env": variables, "cwd": folder / "empty", "start_new_session": True}
     with head(folder / "ray", *NODE, command="ray", **options) as start:
         assert start.returncode == 0, start.stderr
+        assert run("python", "-c", EARLIER_JOB, f"file://{folder}/earlier.zip").returncode == 0
         seen = record("traits.py", folder, folder / "project.zip")
         seen["libraries"] = record("libraries.py", folder)
         assert is_alive(seen["left"])
@@ -48,6 +53,7 @@ def both():
         folder = Path(name)
         (folder / "empty").mkdir()
         make_zip(folder / "project.zip", {"project/data.txt": "x"})
+        make_zip(folder / "earlier.zip", {"earlier/other.txt": "x"})
         return on_a_node(folder, "0"), on_a_node(folder, "1")
 
 

@@ -37,12 +37,13 @@ TEST(EnvDependenciesTest, MatchesVariableNamesAndPrefixes) {
   EnvDependencies reads;
   reads.add("MODE");
   reads.add("MY_*");
-  for (const char* name : {"MODE", "MY_X", "PYTHONPATH", "RAY_JOB_ID", "LD_PRELOAD", "TZ"}) {
+  for (const char* name : {"MODE", "MY_X", "PYTHONHOME", "RAY_RAYLET_PID", "LD_PRELOAD", "TZ"}) {
     EXPECT_TRUE(reads.has(name)) << name;
   }
-  EXPECT_FALSE(reads.has("MODEL"));
+  const Strings others{"MODEL", "PYTHONPATH", "RAY_JOB_ID"};
+  for (const auto& name : others) EXPECT_FALSE(reads.has(name)) << name;
   reads.add("*");
-  EXPECT_TRUE(reads.has("MODEL"));
+  for (const auto& name : others) EXPECT_TRUE(reads.has(name)) << name;
 }
 
 TEST(EnvDependenciesTest, AnEmptyVariableDiffersFromAMissingVariable) {

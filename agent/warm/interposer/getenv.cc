@@ -14,8 +14,8 @@ namespace {
 
 char* read_variable(std::string_view name, const void* caller) {
   if (name.empty() || environ == nullptr) return nullptr;
-  // Ray reads hundreds of RAY_ variables, and every template depends on all of them anyway.
-  if (!name.starts_with("RAY_")) {
+  // Ray reads hundreds of RAY_ variables, and every template depends on all but the job id anyway.
+  if (!name.starts_with("RAY_") || name == "RAY_JOB_ID") {
     std::array<char, 17> prefix{'v'};
     auto address = reinterpret_cast<uintptr_t>(caller);
     for (size_t at = 16; at > 0; --at, address >>= 4) prefix[at] = "0123456789abcdef"[address & 15];

@@ -79,3 +79,4 @@ class EnvDependencies:
         self.original.clear()
         self.original.update(self.watched.items())
         use_for_environ(self.original)
+        self.watched.clear()  # It has the variables of the template's first worker.

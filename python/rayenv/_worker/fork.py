@@ -14,9 +14,10 @@ import types
 from typing import Any
 
 from . import messages
-from .env_dependencies import EnvDependencies
+from .job_change import JOB_ID, JobChange
 from .ray_script import flag, set_arguments
 from .reporter import Reporter
+from .sources import FailedImports
 from .threads import ThreadPools
 
 # The arguments of Ray's connect() that differ between a template's workers.
@@ -41,6 +42,9 @@ class ForkReporter(Reporter):
         self.fork = fork
 
     def on_registered(self) -> None:
+        job_id = sys.modules["ray"]._private.worker.global_worker.current_job_id.hex()
+        if job_id != self.fork.job_id:
+            raise RuntimeError(f"Ray has given job {job_id} to a fork for job {self.fork.job_id}")
         self.fork.registered = True
         with self.fork.connection as connection, contextlib.suppress(OSError):  # The host may die.
             messages.send(connection, {"type": "registered"})
@@ -48,7 +52,7 @@ class ForkReporter(Reporter):
 
     def on_lease(self) -> None:
         # The agent already knows what a first report would say, unless the fork has no job yet.
-        if "grants" in self.wanted or self.fork.has_no_job:
+        if "grants" in self.wanted or self.fork.job_id == NO_JOB:
             super().on_lease()
 
     def on_threads_set(self) -> None:
@@ -63,17 +67,20 @@ class Fork:
         socket_path: str,
         connection: socket.socket,
         script: types.CodeType,
-        reads: EnvDependencies,
+        job_change: JobChange,
+        failed_imports: FailedImports,
         pools: ThreadPools,
         runs_ahead: bool,
     ) -> None:
         self.socket_path = socket_path
         self.connection = connection
         self.script = script
-        self.reads = reads
+        self.job_change = job_change
+        self.reads = job_change.reads
+        self.failed_imports = failed_imports
         self.pools = pools
         self.runs_ahead = runs_ahead
-        self.has_no_job = os.environ.get("RAY_JOB_ID", NO_JOB) == NO_JOB
+        self.job_id = NO_JOB
         self.registered = False
 
     def prepare(self) -> types.CodeType:
@@ -127,8 +134,12 @@ class Fork:
 
     def wait_for_identity(self) -> None:
         importlib.invalidate_caches()  # The template cached the contents of folders.
-        waiting = {"type": "waiting", "pid": os.getpid(), "variables_read": self.reads.patterns()}
-        messages.send(self.connection, waiting)
+        self.failed_imports.stop()
+        used = {
+            "variables_read": self.reads.patterns(),
+            "modules": list(self.failed_imports.top_level_names()),
+        }
+        messages.send(self.connection, {"type": "waiting", "pid": os.getpid(), **used})
         self.reads.stop()
         try:
             identity = messages.receive(self.connection)
@@ -147,5 +158,7 @@ class Fork:
                 else:
                     os.environ.pop(name, None)
             self.reads.interposer.show_in_proc([os.fsencode(each) for each in entries])
+        self.job_change.apply(changed, has_new_folder=bool(identity["cwd"]))
+        self.job_id = os.environ.get(JOB_ID, NO_JOB)
         self.pools.follow_first_imports()
         ForkReporter(self, identity["report_mode"]).hook_into_ray()

@@ -33,6 +33,10 @@ class FailedImports:
         for folder in path or ():
             self.by_folder[folder].add(name.rpartition(".")[2])
 
+    def top_level_names(self) -> set[str]:
+        """Returns the names of the top-level modules that were imported, or looked for in vain."""
+        return self.top_level | {name.partition(".")[0] for name in list(sys.modules)}
+
     def stop(self) -> None:
         sys.meta_path.remove(self)
 
@@ -57,13 +61,13 @@ def source_files(interposer: Interposer, startup: StartupCode) -> set[str]:
     }
 
 
-def list_sources(interposer: Interposer, startup: StartupCode, failed: FailedImports) -> list[str]:
+def list_sources(files: set[str], startup: StartupCode, failed: FailedImports) -> list[str]:
     """Returns pairs of a path and what matters about it, for the agent's TemplateSources."""
-    sources = dict.fromkeys(source_files(interposer, startup), "")
+    sources = dict.fromkeys(files, "")
     for folder, names in failed.by_folder.items():
         sources[os.path.abspath(folder)] = "/".join(names)
     # A new module in a folder on the path may hide one that was imported, or supply a missing one.
-    top_level = failed.top_level | {name.partition(".")[0] for name in list(sys.modules)}
+    top_level = failed.top_level_names()
     for folder in map(os.path.abspath, sys.path):
         sources[folder] = "" if os.path.isfile(folder) else "/".join(top_level)
         if os.path.isdir(folder):

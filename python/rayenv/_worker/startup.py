@@ -36,6 +36,7 @@ PER_PROCESS_PYTHON = re.compile(
     rf"|\.({PER_PROCESS_NAMES})\b|\b({PER_PROCESS_NAMES})(?:\(|\.\w)"
     rf"|__import__\(.({PER_PROCESS_NAMES})\b"
 )
+FOLDER_USE = re.compile(r"getcwd|\bcwd\b|curdir|(?<!not in )sys\.path\b(?!\.append)")
 PER_PROCESS_SHELL = re.compile(r"\$\$|\$\{?(S?RANDOM|BASHPID|PPID)\b|\b(mktemp|date|uuidgen)\b|>>")
 
 
@@ -75,6 +76,10 @@ class StartupCode:
             if READ_BY_NAME.search(text):
                 names.update(QUOTED_NAME.findall(text))
         return names
+
+    def may_use_folders(self) -> bool:
+        """Returns whether the Python code may depend on the current folder or on sys.path."""
+        return any(FOLDER_USE.search("\n".join(lines)) for lines in self.python_lines.values())
 
     def hazard(self) -> str:
         """Returns why the code has to run in every worker, or ""."""

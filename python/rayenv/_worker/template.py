@@ -21,9 +21,10 @@ from .env_dependencies import EnvDependencies
 from .fork import Fork
 from .hazards import Baseline
 from .interposer import Interposer
+from .job_change import JobChange
 from .preloads import Preloader
 from .serializers import defer_registrations
-from .sources import FailedImports, list_sources
+from .sources import FailedImports, list_sources, source_files
 from .startup import StartupCode
 from .threads import ThreadPools
 
@@ -84,7 +85,7 @@ def unbuffer_output() -> None:
 
 
 def load(
-    script: types.CodeType, preload: list[str], reads: EnvDependencies, pools: ThreadPools
+    script: types.CodeType, preload: list[str], job_change: JobChange, pools: ThreadPools
 ) -> str:
     """Imports Ray and the preloads. Returns why this process must not be forked, or ""."""
     baseline = Baseline()
@@ -92,11 +93,12 @@ def load(
     try:
         with ray_script.collector_paused():
             import_ray(script)
+        job_change.check_ray()
         if not preload:
             return baseline.hazard()
         unbuffer_output()
         with pools.single_threaded():
-            preloader = Preloader(reads, pools)
+            preloader = Preloader(job_change.reads, pools)
             for name in preload:
                 step = f"importing {name}"
                 own_hazard = preloader.load(name)
@@ -129,12 +131,14 @@ def serve_forks(socket_path: str, config: dict[str, Any]) -> Fork:
     interposer = Interposer()
     startup = StartupCode(interposer)
     reads, pools = EnvDependencies(interposer, startup.variables()), ThreadPools(config["preload"])
+    job_change = JobChange(reads, startup, config["projects"])
     failed_imports = FailedImports()
     with tied_to_host():
         script = ray_script.compile_script(sys.argv[0])
-        hazard = startup.hazard() or load(script, config["preload"], reads, pools)
-    failed_imports.stop()
-    sources = list_sources(interposer, startup, failed_imports)
+        hazard = startup.hazard() or load(script, config["preload"], job_change, pools)
+    files = source_files(interposer, startup)
+    job_change.check_sources(files, bool(config["preload"]))
+    sources = list_sources(files, startup, failed_imports)
     if not interposer.is_complete:
         hazard = hazard or "rayenv-interposer.so could not record what the template has read"
     on_child = signal.getsignal(signal.SIGCHLD)
@@ -147,4 +151,6 @@ def serve_forks(socket_path: str, config: dict[str, Any]) -> Fork:
         messages.send(fork_requests, {"type": "template", "template_id": config["id"], **loaded})
         connection = serve(fork_requests, socket_path, config)
     signal.signal(signal.SIGCHLD, on_child)
-    return Fork(socket_path, connection, script, reads, pools, config["runs_ahead"])
+    return Fork(
+        socket_path, connection, script, job_change, failed_imports, pools, config["runs_ahead"]
+    )
