@@ -65,11 +65,13 @@ Strings projects_of(const ForkSpec& fork_spec, const fs::path& projects_root) {
   return folders;
 }
 
-// Returns the part of the key for the current folder and PYTHONPATH, less what a fork can replace.
-Strings folders_key_of(const ForkSpec& fork_spec) {
+// Returns the part of the key for the job, its folder and PYTHONPATH, less what a fork can replace.
+Strings job_key_of(const ForkSpec& fork_spec) {
   const auto path = lookup(fork_spec.variables, kProjectsVariable);
   const auto& cwd = fork_spec.cwd;
-  if (!fork_spec.preload.empty() || has_relative_paths(fork_spec)) return {cwd, path};
+  // A preload may have kept the time, a folder's listing or a server's answer, or written a file.
+  if (!fork_spec.preload.empty()) return {cwd, path, lookup(fork_spec.variables, kJobVariable)};
+  if (has_relative_paths(fork_spec)) return {cwd, path};
   const auto folders = split(path, ':');
   const Strings others(folders.begin() + std::ssize(fork_spec.projects), folders.end());
   return {contains(fork_spec.projects, cwd) ? "" : cwd, join(others, ":")};
@@ -87,7 +89,7 @@ std::string template_key_of(const ForkSpec& fork_spec) {
   for (const auto& [name, value] : fork_spec.variables) {
     if (kAlwaysRead.has(name)) append(words, {name, value});
   }
-  append(words, folders_key_of(fork_spec));
+  append(words, job_key_of(fork_spec));
   append(words, fork_spec.wrapper);
   append(words, fork_spec.python);
   std::ranges::remove_copy_if(fork_spec.args, std::back_inserter(words), is_per_worker);

@@ -25,8 +25,6 @@ struct Templates::Template {
 
   bool fits(const ForkSpec& other) const {
     if (state == State::kRetired || fork_spec.template_key != other.template_key) return false;
-    // Each job finds out for itself that a template is unfit, so that its driver is told.
-    if (state == State::kUnfit && fork_spec.job_id != other.job_id) return false;
     return std::ranges::none_of(differences(fork_spec.variables, other.variables),
                                 [&](const auto& name) { return reads.has(name); }) &&
            can_move_to_projects_of(other);

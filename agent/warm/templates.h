@@ -8,7 +8,7 @@
 
 namespace rayenv::agent {
 
-// A template holds no reference to an env, and outlives the job for which it was started.
+// A template holds no reference to an env, and one with no preloads outlives its first job.
 class Templates {
  public:
   Templates(WarmSettings settings, TemplateSetup setup, Tasks& tasks, Watcher& watcher,

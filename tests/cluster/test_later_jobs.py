@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import sys
 import uuid
 from importlib.metadata import version
 
@@ -11,7 +13,7 @@ from packaging.version import Version
 
 import rayenv
 from support.cluster import SMALL, run
-from support.common import from_folder, make_wheel, write_files
+from support.common import from_folder, make_wheel, wheel_of, write_files
 
 RAY_ALLOWS_IT = Version(version("ray")) >= Version("2.61")
 DRIVER = """
@@ -56,7 +58,7 @@ json.dump({**seen, "job": job}, open(output, "w"))
 @pytest.fixture(scope="module", autouse=True)
 def node():
     rayenv.enable()
-    ray.init(address="local", **SMALL)
+    ray.init(address="local", **{**SMALL, "include_dashboard": True})
     yield
     ray.shutdown()
 
@@ -127,9 +129,31 @@ def test_a_relative_entry_in_pythonpath_follows_each_jobs_folder(job):
         assert job({"src/app.py": f"TEXT = {text!r}"}, look, env_vars=variables)["value"] == text
 
 
-def test_only_a_preload_from_the_install_serves_a_later_job(job):
-    files = {"mine.py": "import time\nLOADED = time.time()"}
-    assert_shared(*(job(files, warm_start={"preload": ["decimal"]}) for _ in range(2)))
-    look = "sys.modules['mine'].LOADED"
-    first, second = (job(files, look, warm_start={"preload": ["mine"]}) for _ in range(2))
+def test_a_later_job_imports_its_preloads_afresh(job, folder):
+    wheel = wheel_of(folder, "stamp", {"stamp.py": "import time\nLOADED = time.time()"})
+    env = {"pip": ["--no-index", str(wheel)], "warm_start": {"preload": ["stamp"]}}
+    first, second = (job({"a.txt": ""}, "sys.modules['stamp'].LOADED", **env) for _ in range(2))
     assert first["value"] < second["value"]
+
+
+@pytest.mark.parametrize(
+    "startup_code",
+    [
+        "import os, sys\nsys.path.append(os.path.abspath('lib'))",
+        "import site\nsite.addsitedir('lib')",
+        "try:\n    import hooks\nexcept ImportError:\n    pass",
+    ],
+)
+def test_startup_code_outside_the_project_sees_each_jobs_project(job, folder, startup_code):
+    site = write_files(folder / "site", {"sitecustomize.py": startup_code})
+    variables = {"PYTHONPATH": str(site)}
+    job({"lib/app.py": "TEXT = 'old'"}, env_vars=variables)
+    files = {"lib/app.py": "TEXT = 'new'", "hooks.py": "import sys\nsys.path.append('lib')"}
+    assert job(files, "__import__('app').TEXT", env_vars=variables)["value"] == "new"
+
+
+def test_a_submitted_jobs_supervisor_is_forked():
+    code = "import psutil; print('above:', [each.name() for each in psutil.Process().parents()])"
+    address = f"--address=http://{ray._private.worker.global_worker.node.webui_url}"
+    result = run("ray", "job", "submit", address, "--", sys.executable, "-c", code)
+    assert re.search(r"'ray::JobSuperv[^']*', 'rayenv-template'", result.stdout), result.stdout

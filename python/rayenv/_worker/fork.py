@@ -43,7 +43,8 @@ class ForkReporter(Reporter):
 
     def on_registered(self) -> None:
         job_id = sys.modules["ray"]._private.worker.global_worker.current_job_id.hex()
-        if job_id != self.fork.job_id:
+        # A worker with no job may already have taken the job of its first task.
+        if self.fork.job_id not in (job_id, NO_JOB):
             raise RuntimeError(f"Ray has given job {job_id} to a fork for job {self.fork.job_id}")
         self.fork.registered = True
         with self.fork.connection as connection, contextlib.suppress(OSError):  # The host may die.

@@ -53,23 +53,18 @@ class JobChange:
         if not self.forget_compiled_reads(JOB_ID):
             self.reads.names.add(JOB_ID)
 
-    def check_sources(self, files: set[str], has_preloads: bool) -> None:
+    def check_sources(self, files: set[str]) -> None:
         """`files` has the absolute paths of all that the template has read or imported."""
         folders = tuple(f"{folder}/" for folder in self.projects)
-        uses_project = any(path.startswith(folders) for path in files)
         opened = self.reads.interposer.files_read | self.reads.interposer.files_written
         if (
-            uses_project
-            or has_preloads  # A preload may have looked at the current folder in any way.
+            any(path.startswith(folders) for path in [*files, *sys.path])
             or not all(map(os.path.isabs, opened))
-            or "pkg_resources" in sys.modules  # It keeps a copy of sys.path.
             or not self.has_plain_sys_path()
+            or "pkg_resources" in sys.modules  # It keeps a copy of sys.path.
+            or sys.version_info >= (3, 14)  # concurrent.interpreters uses the first sys.path.
         ):
             self.reads.names.add(PROJECTS)
-        # What a job's own module does as it is imported is done again for the next job.
-        own = tuple(f"{folder}/" for folder in self.entries)
-        if has_preloads and any(path.startswith(own) for path in files):
-            self.reads.names.add(JOB_ID)
 
     def has_plain_sys_path(self) -> bool:
         try:

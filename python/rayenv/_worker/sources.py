@@ -20,8 +20,8 @@ NOT_STORED = ("/proc/", "/sys/", "/dev/")
 class FailedImports:
     """The last finder in sys.meta_path. It records the modules that no other finder has found."""
 
-    def __init__(self) -> None:
-        self.top_level = {"sitecustomize", "usercustomize"}  # Python has already looked for these.
+    def __init__(self, looked_for_so_far: set[str]) -> None:
+        self.top_level = {"sitecustomize", "usercustomize", *looked_for_so_far}
         self.by_folder: dict[str, set[str]] = collections.defaultdict(set)
         sys.meta_path.append(self)
 

@@ -36,7 +36,14 @@ PER_PROCESS_PYTHON = re.compile(
     rf"|\.({PER_PROCESS_NAMES})\b|\b({PER_PROCESS_NAMES})(?:\(|\.\w)"
     rf"|__import__\(.({PER_PROCESS_NAMES})\b"
 )
-FOLDER_USE = re.compile(r"getcwd|\bcwd\b|curdir|(?<!not in )sys\.path\b(?!\.append)")
+# A use of the current folder or of sys.path, or a relative path in a call. setuptools looks for
+# pybuilddir.txt only when distutils is imported.
+FOLDER_USE = re.compile(
+    r"getcwd|\bcwd\b|curdir|(?<!not in )sys\.path\b(?!\.append)"
+    r"|\b(abspath|realpath|Path|addsitedir|exists|isfile|isdir|listdir|glob|path\.append)"
+    r"""\(\s*r?["']+(?![/"']|pybuilddir)"""
+)
+IMPORTED_NAME = re.compile(r"""(?:\b(?:import|from)\s+|import(?:__|_module)\(\s*["'])(\w+)""")
 PER_PROCESS_SHELL = re.compile(r"\$\$|\$\{?(S?RANDOM|BASHPID|PPID)\b|\b(mktemp|date|uuidgen)\b|>>")
 
 
@@ -76,6 +83,10 @@ class StartupCode:
             if READ_BY_NAME.search(text):
                 names.update(QUOTED_NAME.findall(text))
         return names
+
+    def imported_names(self) -> set[str]:
+        """Returns the top-level modules that the Python code may have imported or looked for."""
+        return set(IMPORTED_NAME.findall("\n".join(map("\n".join, self.python_lines.values()))))
 
     def may_use_folders(self) -> bool:
         """Returns whether the Python code may depend on the current folder or on sys.path."""

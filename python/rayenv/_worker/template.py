@@ -132,12 +132,12 @@ def serve_forks(socket_path: str, config: dict[str, Any]) -> Fork:
     startup = StartupCode(interposer)
     reads, pools = EnvDependencies(interposer, startup.variables()), ThreadPools(config["preload"])
     job_change = JobChange(reads, startup, config["projects"])
-    failed_imports = FailedImports()
+    failed_imports = FailedImports(startup.imported_names())
     with tied_to_host():
         script = ray_script.compile_script(sys.argv[0])
         hazard = startup.hazard() or load(script, config["preload"], job_change, pools)
     files = source_files(interposer, startup)
-    job_change.check_sources(files, bool(config["preload"]))
+    job_change.check_sources(files)
     sources = list_sources(files, startup, failed_imports)
     if not interposer.is_complete:
         hazard = hazard or "rayenv-interposer.so could not record what the template has read"
