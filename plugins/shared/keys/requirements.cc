@@ -17,8 +17,8 @@ std::string without_byte_order_mark(std::string text) {
   std::u16string wide;
   for (size_t i = 2; i + 1 < text.size(); i += 2) {
     const auto* unit = reinterpret_cast<const unsigned char*>(&text[i]);
-    wide +=
-        is_big_endian ? boost::endian::load_big_u16(unit) : boost::endian::load_little_u16(unit);
+    wide.push_back(is_big_endian ? boost::endian::load_big_u16(unit)
+                                 : boost::endian::load_little_u16(unit));
   }
   return boost::locale::conv::utf_to_utf<char>(wide);
 }
