@@ -23,6 +23,8 @@ from .threads import ThreadPools
 # The arguments of Ray's connect() that differ between a template's workers.
 IDENTITY = {"worker_id", "runtime_env_hash", "worker_launch_time_ms", "worker_launched_time_ms"}
 NO_JOB = "ffffffff"
+HEAP_BLOCK_BYTES = 100_000  # malloc maps a larger block separately, and unmaps it when it is freed.
+HEAP_BLOCKS = 32
 
 
 def renew_process_state() -> None:
@@ -34,6 +36,14 @@ def renew_process_state() -> None:
         sys.modules["torch"].default_generator.seed()
     if "multiprocessing.process" in sys.modules:
         sys.modules["multiprocessing.process"].current_process().authkey = os.urandom(32)
+
+
+def grow_heap() -> bytearray:
+    """Takes the page faults for the memory that Ray's core worker is about to allocate.
+
+    Returns the last block. While the caller keeps that block, malloc keeps the freed blocks' pages.
+    """
+    return [bytearray(HEAP_BLOCK_BYTES) for _ in range(HEAP_BLOCKS)].pop()
 
 
 class ForkReporter(Reporter):
@@ -142,6 +152,7 @@ class Fork:
         }
         messages.send(self.connection, {"type": "waiting", "pid": os.getpid(), **used})
         self.reads.stop()
+        self.heap_end = grow_heap()
         try:
             identity = messages.receive(self.connection)
         except ConnectionError:
