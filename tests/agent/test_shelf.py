@@ -23,6 +23,7 @@ from support.common import (
     make_zip,
     source_project,
     until,
+    wheel_of,
     write_files,
 )
 
@@ -135,13 +136,7 @@ def test_a_wheel_that_ships_bytecode_installs_again_and_leaves_the_first_install
 
 
 def test_a_wheel_with_only_metadata_installs(agent, folder):
-    info = "empty-1.0.dist-info"
-    files = {
-        f"{info}/METADATA": "Metadata-Version: 2.1\nName: empty\nVersion: 1.0\n",
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        f"{info}/RECORD": "",
-    }
-    make_zip(folder / "wheels/empty-1.0-py3-none-any.whl", files)
+    wheel_of(folder / "wheels", "empty", {})
     code = "import importlib.metadata as m; print(m.version('empty'))"
     assert agent.job({"pip": from_folder(folder / "wheels", "empty")}, code) == "1.0"
 

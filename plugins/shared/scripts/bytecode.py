@@ -51,9 +51,8 @@ def compile_once(source: str, path: str, unpacked: str, time: int, size: int) ->
         with contextlib.suppress(FileNotFoundError):
             if os.path.samefile(shared, own):
                 return
-        share(
-            shared, own, os.path.dirname(source)
-        )  # This also replaces a worker's own copy, to save space.
+        # This also replaces a worker's own copy, to save space.
+        share(shared, own, os.path.dirname(source))
         return
     if not is_compiled(own, time, size):
         mode = py_compile.PycInvalidationMode.TIMESTAMP

@@ -181,8 +181,7 @@ def unpacked_item(shelf: str, wheel_path: str, sha256: str) -> Item:
     return Item(shelf, "unpacked", os.path.basename(wheel_path), sha256)
 
 
-def has_files(item: Item) -> bool:
-    about = item.about()
+def has_files(item: Item, about: dict[str, Any]) -> bool:
     sample = itertools.islice(about.get("files", {}), 1)
     return bool(about) and all(os.path.exists(f"{item.path}/files/{name}") for name in sample)
 
@@ -198,14 +197,14 @@ class Unpackers:
         if not path.endswith(".whl") or os.path.getsize(path) < LARGE_WHEEL_BYTES:
             return
         item = unpacked_item(self.shelf, path, sha256 := sha256_of(path))
-        if sha256 in self.pids or has_files(item):
+        if sha256 in self.pids or has_files(item, item.about()):
             return
         if len(self.pids) >= MAX_UNPACKERS:
             self.wait_for(next(iter(self.pids)))
 
         def unpack_once() -> None:
             with item:
-                if not has_files(item):
+                if not has_files(item, item.about()):
                     unpack(item, path)
 
         # If the process fails, the install unpacks the wheel itself and reports the cause.
@@ -223,9 +222,9 @@ class DamagedFileError(Exception):
 
 def place_files(item: Item, packages: str, with_bytecode: bool) -> bool:
     """Puts the item's files in `packages`. Returns False if the item is missing or damaged."""
-    if not has_files(item) or not zipfile.is_zipfile(f"{item.path}/rest.zip"):
-        return False
     about = item.about()
+    if not has_files(item, about) or not zipfile.is_zipfile(f"{item.path}/rest.zip"):
+        return False
 
     def check(name: str, info: os.stat_result) -> None:
         size, mode = about["files"][name]
