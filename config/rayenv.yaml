@@ -26,11 +26,15 @@ dashboard: on
 warm_start:
   # RAYENV_WARM_START sets it too.
   enabled: true
-  # Above either bound, the least recently used templates end. Memory is their resident size in all.
+  # Above either bound, templates end: first those of ended jobs, and then the least recently used.
   max_templates: 8
-  max_memory: 2Gi
-  # A template ends when it has forked no worker for this long.
+  # The memory of all templates and their spare forks. The default is a quarter of the node's or
+  # pod's memory.
+  # max_memory: 8Gi
+  # A template ends when it has forked no worker for this long. A running job's preloads stay.
   idle_seconds: 300
+  # The preloads of every env that names none: a list of installed modules, or auto.
+  preload: []
 
 plugins:
   # One section for each plugin that needs one, under its name.

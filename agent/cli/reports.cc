@@ -15,6 +15,15 @@ std::string commas(const List& list) {
   return join({list.begin(), list.end()}, ",");
 }
 
+template <class List>
+std::string last_jobs(const List& job_ids) {
+  constexpr int kMostJobs = 3;
+  const int earlier = std::max(job_ids.size() - kMostJobs, 0);
+  Strings jobs(job_ids.begin() + earlier, job_ids.end());
+  if (earlier > 0) jobs.push_back("+" + std::to_string(earlier));
+  return commas(jobs);
+}
+
 std::string plugins_table(const v1::ListPluginsReply& reply) {
   Table table({"PRIORITY", "PLUGIN", "VERSION", "ABI", "FIELDS", "RUNS IN", "ORIGIN", "FILE"});
   for (const auto& plugin : reply.plugins()) {
@@ -37,13 +46,16 @@ std::string plugins_table(const v1::ListPluginsReply& reply) {
 std::string environments_table(const v1::ListEnvironmentsReply& reply) {
   Table table({"ENV", "STATE", "REFS", "SETUP", "JOBS", "FIELDS"});
   for (const auto& env : reply.environments()) {
-    constexpr int kMostJobs = 3;
-    const int earlier = std::max(env.job_ids_size() - kMostJobs, 0);
-    Strings jobs(env.job_ids().begin() + earlier, env.job_ids().end());
-    if (earlier > 0) jobs.push_back("+" + std::to_string(earlier));
+    auto notes = split(env.error(), '\n');
+    for (const auto& package : env.slow_imports()) {
+      notes.push_back("slow import: " + package.name() + ", " +
+                      format_number(package.seconds(), 1) + "s" +
+                      (package.left_out().empty() ? "" : "; " + package.left_out()));
+    }
     table.add({short_id(env.id()), env.state(), std::to_string(env.references()),
-               format_number(env.setup_seconds(), 2) + "s", commas(jobs), commas(env.fields())},
-              split(env.error(), '\n'));
+               format_number(env.setup_seconds(), 2) + "s", last_jobs(env.job_ids()),
+               commas(env.fields())},
+              notes);
   }
   return table.text();
 }
@@ -58,6 +70,17 @@ std::string workers_table(const v1::ListWorkersReply& reply) {
                worker.warm() ? "warm" : "plain", worker.job_id(), short_id(worker.env_id()),
                commas(worker.plugins())},
               facts);
+  }
+  return table.text();
+}
+
+std::string templates_table(const v1::ListTemplatesReply& reply) {
+  Table table({"TEMPLATE", "PID", "STATE", "SIZE", "FORKS", "JOBS", "PRELOADS"});
+  for (const auto& tmpl : reply.templates()) {
+    table.add({tmpl.id(), std::to_string(tmpl.pid()), tmpl.state(),
+               format_size(static_cast<uint64_t>(tmpl.size_bytes())), std::to_string(tmpl.forks()),
+               last_jobs(tmpl.job_ids()), commas(tmpl.preloads())},
+              split(tmpl.note(), '\n'));
   }
   return table.text();
 }
@@ -89,14 +112,15 @@ Result<std::string> status_report(const NodeSelector& selector, bool json) {
   RAYENV_ASSIGN(plugins, client.call(&Stub::ListPlugins));
   RAYENV_ASSIGN(envs, client.call(&Stub::ListEnvironments));
   RAYENV_ASSIGN(workers, client.call(&Stub::ListWorkers));
-  if (json) return merged_json({&node, &plugins, &envs, &workers});
+  RAYENV_ASSIGN(templates, client.call(&Stub::ListTemplates));
+  if (json) return merged_json({&node, &plugins, &envs, &workers, &templates});
   Strings order;
   for (const auto& plugin : plugins.plugins()) order.push_back(plugin.name());
   return "Node     " + short_id(node.node_id()) + " of " + node.gcs_address() + ", Ray " +
          node.ray_version() + ", rayenv " + node.rayenv_version() + "\nPage     " +
          (node.dashboard_url().empty() ? "off" : node.dashboard_url()) + "\nLogs     " +
          node.log_dir() + "\nPlugins  " + join(order, ", ") + "\n\n" + environments_table(envs) +
-         "\n" + workers_table(workers);
+         "\n" + templates_table(templates) + "\n" + workers_table(workers);
 }
 
 Result<std::string> plugins_report(const NodeSelector& selector, bool json) {

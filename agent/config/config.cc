@@ -142,7 +142,7 @@ class FileReader {
 
   Status read_warm_start(const Value& section) {
     if (section.json().is_boolean()) return assign(config_.warm_start.enabled, section.boolean());
-    const Strings keys{"enabled", "idle_seconds", "max_memory", "max_templates"};
+    const Strings keys{"enabled", "idle_seconds", "max_memory", "max_templates", "preload"};
     RAYENV_TRY(check_keys(section, keys));
     for (const auto& key : keys) {
       if (section[key].present())
@@ -156,6 +156,7 @@ class FileReader {
     if (key == "enabled") return assign(settings.enabled, value.boolean());
     if (key == "idle_seconds") return assign(settings.idle_time, value.integer(1, 31'536'000));
     if (key == "max_memory") return assign(settings.max_memory_bytes, read_cache_size(value));
+    if (key == "preload") return assign(settings.preload, PreloadSetting::read(value));
     return assign(settings.max_templates, value.integer(1, 1000));
   }
 

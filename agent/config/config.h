@@ -7,6 +7,7 @@
 
 #include "agent/base/environ.h"
 #include "agent/base/log.h"
+#include "agent/config/preload_setting.h"
 
 namespace rayenv::agent {
 
@@ -36,10 +37,11 @@ struct RetryRules {
 struct WarmSettings {
   bool enabled = true;
   size_t max_templates = 8;
-  uint64_t max_memory_bytes = uint64_t{2} << 30;
+  std::optional<uint64_t> max_memory_bytes;  // If unset, a share of the node's memory.
   std::chrono::seconds idle_time{300};
-  // How long a worker waits for a template, and then again for its fork. This is a third of the
-  // raylet's time-out for a worker's registration.
+  PreloadSetting preload;
+  // How long a worker waits for a template with no preloads, and then again for its fork. This is a
+  // third of the raylet's time-out for a worker's registration.
   std::chrono::milliseconds timeout{20'000};
 };
 

@@ -36,7 +36,12 @@ Json view(const std::unique_ptr<Plugin>& plugin) {
           {"in_process", plugin->in_process()}};
 }
 
-Json view(const EnvInfo& env, const Sizes& sizes) {
+Json view(const EnvInfo& env, const Sizes& sizes, const NodeStatus& status) {
+  auto imports = Json::array();
+  for (const auto& [name, seconds, left_out] :
+       status.imports.slow_packages(env_key_of(env.spec.text))) {
+    imports.push_back({{"name", name}, {"seconds", seconds}, {"left_out", left_out}});
+  }
   auto steps = Json::array();
   for (const auto& step : env.trace->steps()) {
     steps.push_back({{"plugin", step.plugin}, {"seconds", in_seconds(step.time)}});
@@ -45,14 +50,9 @@ Json view(const EnvInfo& env, const Sizes& sizes) {
   for (const auto& path : env.stored) {
     if (sizes.contains(path)) own[path] = sizes.at(path);
   }
-  return {{"id", env.spec.id},
-          {"state", env.state},
-          {"fields", env.spec.own_fields()},
-          {"jobs", env.job_ids},
-          {"size", total_of(own)},
-          {"seconds", in_seconds(env.setup_time)},
-          {"steps", steps},
-          {"output", env.trace->output()}};
+  return {{"id", env.spec.id},   {"state", env.state},      {"fields", env.spec.own_fields()},
+          {"jobs", env.job_ids}, {"size", total_of(own)},   {"seconds", in_seconds(env.setup_time)},
+          {"steps", steps},      {"slow_imports", imports}, {"output", env.trace->output()}};
 }
 
 Json view(const WorkerInfo& worker) {
@@ -68,6 +68,13 @@ Json view(const WorkerInfo& worker) {
           {"template_seconds", in_seconds(start.for_template)},
           {"why_plain", start.why_plain},
           {"usage", view(worker.usage)}};
+}
+
+Json view(const TemplateInfo& tmpl) {
+  return {{"id", tmpl.id},           {"pid", tmpl.pid},
+          {"state", tmpl.state},     {"preloads", tmpl.preloads},
+          {"size", tmpl.size_bytes}, {"forks", tmpl.forks},
+          {"jobs", tmpl.job_ids},    {"note", tmpl.note}};
 }
 
 Json view(const Incident& incident) {
@@ -95,7 +102,9 @@ std::string page_data(const NodeStatus& status, Store& store) {
                        {"store_size", total_of(sizes)},
                        {"store_limit", store.limit_bytes()},
                        {"plugins", views(status.plugins.in_order())},
-                       {"envs", views(status.references.list_envs(), sizes)},
+                       {"envs", views(status.references.list_envs(), sizes, status)},
+                       {"templates", views(status.templates.list())},
+                       {"templates_limit", status.templates.max_memory_bytes()},
                        {"workers", views(status.workers.last_seen())},
                        {"incidents", views(recent_incidents())}});
 }

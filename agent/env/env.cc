@@ -93,6 +93,8 @@ std::string Env::save() const {
                {"steps", save_steps(steps)},
                {"warm", warm.enabled},
                {"preload", warm.preload},
+               {"is_auto", warm.is_auto},
+               {"follows_node", warm.follows_node},
                {"scope", save_scope(scope)},
                {"created", created}});
 }
@@ -101,11 +103,12 @@ Result<Env> Env::load(const std::string& saved, const PluginSet& plugins, Store&
   const auto json = unpack(saved);
   RAYENV_ASSIGN(steps, load_steps(json.at("steps"), plugins));
   RAYENV_ASSIGN(scope, load_scope(json.at("scope"), plugins, store));
-  return Env{.spec = {json.at("id"), json.at("text"), json.at("fields")},
-             .steps = steps,
-             .warm = {json.at("warm"), json.at("preload")},
-             .scope = std::move(scope),
-             .created = json.at("created")};
+  return Env{
+      .spec = {json.at("id"), json.at("text"), json.at("fields")},
+      .steps = steps,
+      .warm = {json.at("warm"), json.at("preload"), json.at("is_auto"), json.at("follows_node")},
+      .scope = std::move(scope),
+      .created = json.at("created")};
 }
 
 Status Env::check() const {

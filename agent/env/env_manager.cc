@@ -149,8 +149,9 @@ Result<EnvManager::SetupPtr> EnvManager::begin_setup(const EnvSpec& spec,
   setup->env.warm = std::move(plan->warm);
   setup->notices = std::move(plan->notices);
   setup->starts_job = request.starts_job;
-  // A job supervisor runs none of the job's code, and its template can then serve later jobs.
-  if (request.starts_job) setup->env.warm.preload.clear();
+  // A job supervisor runs none of the job's code, so it needs no preloads.
+  if (request.starts_job)
+    setup->env.warm = {.enabled = setup->env.warm.enabled, .follows_node = false};
   setup->log = std::make_shared<JobLog>(spec.id);
   setup->log->copy_to([trace = setup->trace](Level level, std::string_view message) {
     if (level >= Level::kInfo) trace->add_output(message);

@@ -1,12 +1,7 @@
 // The warm start settings of a runtime_env.
 #pragma once
 
-#include <rayenv/result.hpp>
-#include <rayenv/text.hpp>
-
-namespace rayenv {
-class Value;
-}
+#include "agent/config/preload_setting.h"
 
 namespace rayenv::agent {
 
@@ -17,7 +12,9 @@ struct WarmStartSpec {
   static Result<WarmStartSpec> read(const Value& env);
 
   bool enabled = true;
-  Strings preload;
+  Strings preload = {};
+  bool is_auto = false;
+  bool follows_node = true;  // The env has no `warm_start.preload`, so the node's setting applies.
 };
 
 }  // namespace rayenv::agent

@@ -114,13 +114,22 @@ class Host {
             watcher_),
         templates_(setup.config.warm_start,
                    {start_paths_.launch_socket, start_paths_.entry_script, setup.worker_streams},
-                   tasks_, watcher_, notifier()),
-        status_{node_info(flags, setup, host_start.port), plugins_, envs_, references_, workers_},
+                   {tasks_, watcher_, node_.gcs(), workers_, preload_notices_}),
+        import_history_(setup.cache_dir / "imports"),
+        status_{node_info(flags, setup, host_start.port),
+                plugins_,
+                envs_,
+                references_,
+                workers_,
+                templates_,
+                import_history_},
         routes_(status_, open_setups_, start_failures_, submitted_jobs_, mixed_cluster_,
                 setup.credentials, flags.node_address, flags.python),
         start_monitor_(start_paths_, workers_, start_failures_, tasks_, notifier()),
-        starter_(start_paths_, envs_, workers_, templates_, start_monitor_, start_failures_),
-        launch_({starter_, start_monitor_, start_failures_, workers_, templates_, notifier()},
+        starter_(start_paths_, envs_, workers_, templates_, preloads_, start_monitor_,
+                 start_failures_),
+        launch_({starter_, start_monitor_, start_failures_, workers_, templates_, preloads_,
+                 notifier()},
                 tasks_),
         grpc_(status_, starter_, flags.python),
         dashboard_(status_, node_.store(), setup.credentials) {}
@@ -136,6 +145,7 @@ class Host {
     starter_.stop();
     launch_.stop();
     start_monitor_.stop();
+    preloads_.stop();
     templates_.stop();
     envs_.stop();
     references_.stop();
@@ -175,6 +185,7 @@ class Host {
     is_serving_ = true;
     tasks_.post([this] { records_.replay_orphans(plugins_, stop_.get_token()); });
     tasks_.post([this, time = setup.config.register_timeout] { clean_up_periodically(time); });
+    tasks_.post([this] { import_history_.remove_expired_files(); });
     node_.store().sweep();
     launch_.start(std::move(setup.launch_listener));
     relay_.start();
@@ -247,15 +258,15 @@ class Host {
   }
 
   const Flags& flags_;
-  const StartPaths start_paths_{fs::path(flags_.socket_dir) / kLaunchSocket,
-                                entry_folder(flags_) / kEntryScript, flags_.ray_jars_dir,
-                                flags_.resources_dir};
   const fs::path records_root_;
   std::stop_source stop_;
   bool is_serving_ = false;
   SavedState saved_state_;
   SupervisorLink supervisor_;
   PluginRuntime node_;
+  const StartPaths start_paths_{fs::path(flags_.socket_dir) / kLaunchSocket,
+                                entry_folder(flags_) / kEntryScript, flags_.ray_jars_dir,
+                                node_.projects_root()};
   Tasks& tasks_ = node_.tasks();
   const PluginSet& plugins_ = node_.plugins();
   WorkerRecords records_;
@@ -263,7 +274,10 @@ class Host {
   EnvReferences references_{envs_, supervisor_};
   Watcher watcher_{tasks_};
   WorkerRegistry workers_;
+  PreloadNotices preload_notices_{notifier()};
   Templates templates_;
+  ImportHistory import_history_;
+  Preloads preloads_{templates_, import_history_, preload_notices_, tasks_};
   StartFailures start_failures_;
   SubmittedJobs submitted_jobs_{node_.gcs()};
   OpenSetups open_setups_{{node_.gcs(), flags_.node_id}, tasks_};

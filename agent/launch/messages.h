@@ -67,13 +67,36 @@ struct ForkExiting {
   static constexpr const char* kType = "exiting";
 };
 
+// A forked worker has spent a noticeable time importing an installed module. It reads no reply.
+struct SlowImport {
+  std::string env_key;  // See ImportHistory.
+  std::string module;
+  double seconds = 0;
+  Strings changed_variables;  // The variables that the worker had changed before the import.
+  RAYENV_MESSAGE(SlowImport, "slow_import", env_key, module, seconds, changed_variables)
+};
+
+// A forked worker has changed a variable that a preload had already read, and has then imported the
+// preload.
+struct StalePreload {
+  std::string env_key;
+  std::string job_id;
+  std::string module;
+  std::string variable;
+  RAYENV_MESSAGE(StalePreload, "stale_preload", env_key, job_id, module, variable)
+};
+
 // A template has finished its imports. The agent then sends one byte for each fork that it wants.
 struct TemplateLoaded {
   std::string template_id;
   std::string hazard;      // Why the template must not be forked, or empty.
+  std::string blamed;      // The preload that caused the hazard, or empty.
+  Strings preloaded;       // The preloads that the template has imported.
+  std::string limitation;  // Why the preloads cannot serve other jobs or projects, or empty.
   Strings variables_read;  // Patterns for EnvDependencies.
   Strings sources;         // Pairs for TemplateSources.
-  RAYENV_MESSAGE(TemplateLoaded, "template", template_id, hazard, variables_read, sources)
+  RAYENV_MESSAGE(TemplateLoaded, "template", template_id, hazard, blamed, preloaded, limitation,
+                 variables_read, sources)
 };
 
 // A template opens a connection for the child that it is about to fork. The child sends
@@ -87,8 +110,10 @@ struct ForkCreated {
 struct ForkWaiting {
   pid_t pid = 0;
   Strings variables_read;
-  Strings modules;  // The top-level modules that the fork has imported, or looked for in vain.
-  RAYENV_MESSAGE(ForkWaiting, "waiting", pid, variables_read, modules)
+  // The top-level modules that the fork has imported or looked for, and the other names that it has
+  // looked up in a project.
+  Strings names;
+  RAYENV_MESSAGE(ForkWaiting, "waiting", pid, variables_read, names)
 };
 
 // Turns a fork into one particular worker.
@@ -99,8 +124,10 @@ struct ForkIdentity {
   Strings args;
   Strings env;
   Strings changed_variables;  // The names in `env` whose values differ from the template's.
+  Strings layer;              // See RAYENV_FACT_PYTHON_LAYER.
+  std::string env_key;        // See ImportHistory.
   RAYENV_MESSAGE(ForkIdentity, "identity", cwd, report_mode, process_group, args, env,
-                 changed_variables)
+                 changed_variables, layer, env_key)
 };
 
 }  // namespace rayenv::agent

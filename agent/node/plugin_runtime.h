@@ -48,6 +48,7 @@ class PluginRuntime {
   Tasks& tasks() { return tasks_; }
   Gcs& gcs() { return gcs_; }
   const std::string& cluster() const { return services_.cluster; }
+  const fs::path& projects_root() const { return services_.projects.resources_dir; }
   Store& store() { return store_; }
   IdleWork& idle_work() { return idle_work_; }
   const PluginSet& plugins() const { return plugins_; }

@@ -108,6 +108,13 @@ Result<NodeAddresses> Gcs::find_node(const std::string& node_id) {
       .hint("the node may be starting or stopping");
 }
 
+Result<std::string> Gcs::system_config() {
+  ray::rpc::GetInternalConfigReply reply;
+  const ray::rpc::GetInternalConfigRequest request;
+  RAYENV_TRY(rpc_.call("InternalKVGcsService/GetInternalConfig", request, reply).status);
+  return reply.config();
+}
+
 Result<bool> Gcs::add_key(const std::string& key) {
   ray::rpc::InternalKVPutRequest request;
   request.set_key(key);

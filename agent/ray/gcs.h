@@ -43,6 +43,9 @@ class Gcs {
   // Returns all live nodes, or only the node with `node_id` if an id is given.
   Result<std::vector<NodeAddresses>> live_nodes(const std::string& node_id = "");
 
+  // Returns the cluster's _system_config as JSON. Blocks for a few seconds at most.
+  Result<std::string> system_config();
+
   // Makes the job's driver print a message. Blocks for a few seconds at most.
   Status tell_driver(const std::string& job_id, const std::string& message);
 

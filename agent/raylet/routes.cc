@@ -113,6 +113,7 @@ std::optional<RayletAnswer> RayletRoutes::create(const std::string& body, bool m
   if (const auto status = failures_.check(env->spec.id); !status.ok()) return refuse(status);
   if (is_client_server) return serve_client_server(request.job_id(), env);
 
+  status_.templates.expect_worker();
   RayletAnswer answer{200, reply_with(make_handle(env->spec.id))};
   const auto add_reference = [&] {
     references_.add(env);

@@ -111,6 +111,12 @@ class GrpcServer::Service final : public v1::Agent::Service {
     return grpc::Status::OK;
   }
 
+  grpc::Status ListTemplates(Context* /*context*/, const v1::ListTemplatesRequest* /*request*/,
+                             v1::ListTemplatesReply* reply) override {
+    status_.fill(*reply);
+    return grpc::Status::OK;
+  }
+
  private:
   Status create(const Context& context, const v1::CreateForWorkerRequest& request,
                 v1::CreateForWorkerReply& reply) {

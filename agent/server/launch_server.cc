@@ -61,6 +61,12 @@ Status LaunchServer::serve(UniqueFd& connection, pid_t peer) const {
     parts_.notifier(refused.job_id, to_utf8(refused.cause));
   } else if (has_type<ForkExiting>(message)) {
     parts_.starter.on_fork_exiting(peer);
+  } else if (has_type<SlowImport>(message)) {
+    RAYENV_ASSIGN(import, parse_message<SlowImport>(std::move(message)));
+    parts_.preloads.on_slow_import(import);
+  } else if (has_type<StalePreload>(message)) {
+    RAYENV_ASSIGN(stale, parse_message<StalePreload>(std::move(message)));
+    parts_.preloads.on_stale_preload(stale);
   } else {
     return error("unknown request on the launch socket");
   }

@@ -15,6 +15,7 @@ class LaunchServer {
     StartFailures& failures;
     WorkerRegistry& workers;
     Templates& templates;
+    Preloads& preloads;
     Notifier notifier;
   };
 

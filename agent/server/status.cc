@@ -65,6 +65,12 @@ void NodeStatus::fill(v1::ListEnvironmentsReply& reply) const {
     out.set_error(env.error);
     show_facts(env.facts, *out.mutable_facts());
     out.mutable_job_ids()->Add(env.job_ids.begin(), env.job_ids.end());
+    for (const auto& package : imports.slow_packages(env_key_of(env.spec.text))) {
+      auto& shown = *out.add_slow_imports();
+      shown.set_name(package.name);
+      shown.set_seconds(package.seconds);
+      shown.set_left_out(to_utf8(package.left_out));
+    }
   }
 }
 
@@ -82,8 +88,25 @@ void NodeStatus::fill(v1::ListWorkersReply& reply) const {
   }
 }
 
+void NodeStatus::fill(v1::ListTemplatesReply& reply) const {
+  reply.set_max_template_bytes(static_cast<double>(templates.max_memory_bytes()));
+  for (const auto& tmpl : templates.list()) {
+    auto& out = *reply.add_templates();
+    out.set_id(tmpl.id);
+    out.set_pid(tmpl.pid);
+    out.set_state(tmpl.state);
+    out.mutable_preloads()->Add(tmpl.preloads.begin(), tmpl.preloads.end());
+    out.set_size_bytes(static_cast<double>(tmpl.size_bytes));
+    out.set_forks(static_cast<uint32_t>(tmpl.forks));
+    out.mutable_job_ids()->Add(tmpl.job_ids.begin(), tmpl.job_ids.end());
+    out.set_note(to_utf8(tmpl.note));
+  }
+}
+
 std::string NodeStatus::json() const {
-  std::tuple<v1::Node, v1::ListPluginsReply, v1::ListEnvironmentsReply, v1::ListWorkersReply> parts;
+  std::tuple<v1::Node, v1::ListPluginsReply, v1::ListEnvironmentsReply, v1::ListWorkersReply,
+             v1::ListTemplatesReply>
+      parts;
   return std::apply(
       [this](auto&... each) {
         (fill(each), ...);

@@ -2,13 +2,15 @@
 #pragma once
 
 #include "agent/env/references.h"
-#include "agent/workers/registry.h"
+#include "agent/warm/import_history.h"
+#include "agent/warm/templates.h"
 
 namespace rayenv::v1 {
 class Node;
 class ListPluginsReply;
 class ListEnvironmentsReply;
 class ListWorkersReply;
+class ListTemplatesReply;
 }  // namespace rayenv::v1
 
 namespace rayenv::agent {
@@ -28,7 +30,8 @@ struct NodeStatus {
   void fill(v1::ListPluginsReply& reply) const;
   void fill(v1::ListEnvironmentsReply& reply) const;
   void fill(v1::ListWorkersReply& reply) const;
-  // Returns all four replies, as `rayenv status --json` prints them.
+  void fill(v1::ListTemplatesReply& reply) const;
+  // Returns all the replies, as `rayenv status --json` prints them.
   std::string json() const;
 
   NodeInfo node;
@@ -36,6 +39,8 @@ struct NodeStatus {
   EnvManager& envs;
   EnvReferences& references;
   WorkerRegistry& workers;
+  Templates& templates;
+  ImportHistory& imports;
 };
 
 // Returns a serialized ListPluginsReply.

@@ -59,11 +59,13 @@ auto timed(Clock::duration& total, const Work& work) {
 }  // namespace
 
 WorkerStarter::WorkerStarter(StartPaths paths, EnvManager& envs, WorkerRegistry& workers,
-                             Templates& templates, StartMonitor& monitor, StartFailures& failures)
+                             Templates& templates, Preloads& preloads, StartMonitor& monitor,
+                             StartFailures& failures)
     : paths_(std::move(paths)),
       envs_(envs),
       workers_(workers),
       templates_(templates),
+      preloads_(preloads),
       monitor_(monitor),
       failures_(failures),
       exiting_forks_(kExitingForksPerCpu * std::max(1U, std::thread::hardware_concurrency())) {}
@@ -95,6 +97,9 @@ Result<StartResult> WorkerStarter::start(WorkerStart& start) {
   if (launcher) {
     RAYENV_ASSIGN(was_forked, try_fork(start, request, launch, *launcher));
     if (was_forked) return StartResult{.was_forked = true};
+    if (command.language == "python" && command.type == "worker") {
+      preloads_.on_plain_start(start.job_id, start.env, start.note.why_plain);
+    }
     // A worker that no plugin touches starts exactly as under stock Ray.
     uses_entry_script = command.language == "python" && (start.env || launch.has_plugins);
     RAYENV_TRY(attach_launcher(start, std::move(*launcher), uses_entry_script));
@@ -121,7 +126,7 @@ bool WorkerStarter::was_forked_by_previous_host(const WorkerStart& start) {
 
 Result<bool> WorkerStarter::try_fork(WorkerStart& start, const WorkerRequest& request,
                                      WorkerLaunch& launch, const WorkerProcess& launcher) {
-  if (!templates_.enabled()) return false;
+  if (!templates_.settings().enabled) return false;
   const auto& id = request.id;
   // The previous host may have attached the launcher, and that host's templates have ended.
   if (start.is_retry) {
@@ -130,12 +135,17 @@ Result<bool> WorkerStarter::try_fork(WorkerStart& start, const WorkerRequest& re
     return false;
   }
   if (workers_.info(id).value_or({}).pid != 0) return false;
-  const auto fork_spec =
-      ForkSpec::of(start.command, launch, request, launcher.pid, paths_.projects_root);
+  auto fork_spec = ForkSpec::of(start.command, launch, request, launcher.pid, paths_.projects_root);
   const auto fork = timed(start.note.for_template, [&] {
     if (fork_spec.ok()) exiting_forks_.wait_for_room(kLongestWaitForExits, stop_.get_token());
-    return fork_spec.ok() ? templates_.take(*fork_spec, launcher.pidfd) : fork_spec.status();
+    return fork_spec.ok() ? preloads_.take(*fork_spec, request.env, launcher.pidfd)
+                          : fork_spec.status();
   });
+  if (fork.status().code() == RAYENV_CANCELLED) {
+    // The raylet has timed the launcher out, and its next worker goes on waiting for the preloads.
+    (void)workers_.remove(id);
+    return true;
+  }
   auto pidfd = fork.ok() ? duplicate(fork->pidfd) : fork.status();
   if (!pidfd.ok()) {
     start.note.why_plain =
@@ -148,7 +158,7 @@ Result<bool> WorkerStarter::try_fork(WorkerStart& start, const WorkerRequest& re
   });
   if (!status.ok() && !fork->has_ended()) return status;
   if (status.ok()) {
-    status = fork->become(*fork_spec, report_mode(launch), launcher, templates_.timeout());
+    status = fork->become(*fork_spec, report_mode(launch), launcher, templates_.settings().timeout);
   }
   status = {status.code(), fork_spec->redact(status.message())};
   templates_.record_outcome(*fork, status);

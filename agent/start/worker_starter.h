@@ -3,7 +3,7 @@
 
 #include "agent/start/start_monitor.h"
 #include "agent/warm/exiting_forks.h"
-#include "agent/warm/templates.h"
+#include "agent/warm/preloads.h"
 
 namespace rayenv::agent {
 
@@ -18,7 +18,7 @@ struct StartResult {
 class WorkerStarter {
  public:
   WorkerStarter(StartPaths paths, EnvManager& envs, WorkerRegistry& workers, Templates& templates,
-                StartMonitor& monitor, StartFailures& failures);
+                Preloads& preloads, StartMonitor& monitor, StartFailures& failures);
 
   // Runs the worker's hooks, and then either forks the worker from a template or returns its
   // command. It fills in `start.env` and `start.note`.
@@ -40,6 +40,7 @@ class WorkerStarter {
   EnvManager& envs_;
   WorkerRegistry& workers_;
   Templates& templates_;
+  Preloads& preloads_;
   StartMonitor& monitor_;
   StartFailures& failures_;
   ExitingForks exiting_forks_;

@@ -36,7 +36,14 @@ Result<Fork> Fork::receive(UniqueFd connection) {
                           connection, "the fork ended or stalled right after it was created"));
   RAYENV_ASSIGN(pidfd, open_pidfd(fork.pid));
   return Fork{fork.pid, std::move(pidfd), std::move(connection), std::move(fork.variables_read),
-              std::move(fork.modules)};
+              std::move(fork.names)};
+}
+
+uint64_t Fork::private_bytes() const {
+  constexpr std::string_view kField = "Private_Dirty:";
+  const auto text = read_file("/proc/" + std::to_string(pid) + "/smaps_rollup").value_or("");
+  const auto at = text.find(kField);
+  return at == std::string::npos ? 0 : std::strtoull(&text[at + kField.size()], nullptr, 10) << 10;
 }
 
 Status Fork::become(const ForkSpec& fork_spec, const std::string& mode,
@@ -46,7 +53,9 @@ Status Fork::become(const ForkSpec& fork_spec, const std::string& mode,
                               fork_spec.inheritance.group,
                               fork_spec.args,
                               to_entries(fork_spec.variables),
-                              changed};
+                              changed,
+                              fork_spec.layer,
+                              fork_spec.env_key};
   // The score is also copied before the fork registers, because a later failure could no longer
   // fall back to a plain start.
   auto status = copy_oom_score_adj(launcher.pid, pid);

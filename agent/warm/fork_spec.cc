@@ -6,6 +6,8 @@
 namespace rayenv::agent {
 namespace {
 
+constexpr const char* kLayerVariable = "VIRTUAL_ENV";
+
 bool is_per_worker(const std::string& arg) {
   return arg.starts_with("--worker-id=") || arg.starts_with("--worker-launch-time-ms=") ||
          arg.starts_with("--runtime-env-hash=");
@@ -69,8 +71,6 @@ Strings projects_of(const ForkSpec& fork_spec, const fs::path& projects_root) {
 Strings job_key_of(const ForkSpec& fork_spec) {
   const auto path = lookup(fork_spec.variables, kProjectsVariable);
   const auto& cwd = fork_spec.cwd;
-  // A preload may have kept the time, a folder's listing or a server's answer, or written a file.
-  if (!fork_spec.preload.empty()) return {cwd, path, lookup(fork_spec.variables, kJobVariable)};
   if (has_relative_paths(fork_spec)) return {cwd, path};
   const auto folders = split(path, ':');
   const Strings others(folders.begin() + std::ssize(fork_spec.projects), folders.end());
@@ -79,15 +79,17 @@ Strings job_key_of(const ForkSpec& fork_spec) {
 
 std::string template_key_of(const ForkSpec& fork_spec) {
   const auto& given = fork_spec.inheritance;
-  Strings words{join(fork_spec.preload, ","), given.cgroup,
-                fork_spec.runs_ahead ? "ahead" : "held"};
+  Strings words{given.cgroup, fork_spec.runs_ahead ? "ahead" : "held"};
   for (const auto number :
        {given.blocked_signals, given.ignored_signals, given.umask, given.open_files}) {
     words.push_back(std::to_string(number));
   }
   static const EnvDependencies kAlwaysRead;
   for (const auto& [name, value] : fork_spec.variables) {
-    if (kAlwaysRead.has(name)) append(words, {name, value});
+    if (!kAlwaysRead.has(name)) continue;
+    const auto layer =
+        is_layer_variable(fork_spec, name) ? fork_spec.variables.at(kLayerVariable) : "";
+    append(words, {name, value.starts_with(layer) ? value.substr(layer.size()) : value});
   }
   append(words, job_key_of(fork_spec));
   append(words, fork_spec.wrapper);
@@ -97,6 +99,10 @@ std::string template_key_of(const ForkSpec& fork_spec) {
 }
 
 }  // namespace
+
+bool is_layer_variable(const ForkSpec& fork_spec, std::string_view name) {
+  return !fork_spec.layer.empty() && (name == "PATH" || name == kLayerVariable);
+}
 
 Result<ForkSpec> ForkSpec::of(const WorkerCommand& command, const WorkerLaunch& launch,
                               const WorkerRequest& request, pid_t launcher,
@@ -122,9 +128,17 @@ Result<ForkSpec> ForkSpec::of(const WorkerCommand& command, const WorkerLaunch& 
   fork_spec.inheritance = inheritance;
   fork_spec.job_id = request.job_id;
   if (env) {
-    fork_spec.preload = env->warm.preload;
+    fork_spec.has_env = true;
     fork_spec.redact = env->scope.redact;
+    const auto& facts = env->scope.facts;
+    if (facts.contains(RAYENV_FACT_PYTHON_LAYER) && fork_spec.variables.contains(kLayerVariable)) {
+      fork_spec.layer = split(facts.at(RAYENV_FACT_PYTHON_LAYER), ':');
+    }
   }
+  fork_spec.own_names = names_in(fork_spec.projects);
+  fork_spec.has_own_metadata = std::ranges::any_of(
+      fork_spec.own_names, [](const auto& name) { return name.ends_with("-info"); });
+  fork_spec.own_names.merge(names_in(fork_spec.layer));
   fork_spec.template_key = template_key_of(fork_spec);
   return fork_spec;
 }

@@ -9,6 +9,8 @@
 namespace rayenv::agent {
 namespace {
 
+constexpr std::string_view kOnlyExistence = ".";
+
 WallTime to_wall_time(const statx_timestamp& time) {
   return WallTime(std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec));
 }
@@ -33,11 +35,16 @@ std::string_view module_of(std::string_view entry) {
 
 }  // namespace
 
-bool supplies_any(const fs::path& folder, const ModuleNames& modules) {
-  return std::ranges::any_of(list_folder(folder), [&](const fs::path& entry) {
-    const std::string name = entry.filename();
-    return modules.contains(module_of(name)) || name.ends_with("-info");
-  });
+ModuleNames names_in(const Strings& folders) {
+  ModuleNames names;
+  for (const auto& folder : folders) {
+    for (const auto& entry : list_folder(folder)) {
+      const std::string name = entry.filename();
+      names.insert({name, std::string(module_of(name))});
+    }
+  }
+  names.erase("");
+  return names;
 }
 
 TemplateSources::TemplateSources(std::span<const std::string> words, WallTime load_began) {
@@ -53,7 +60,7 @@ TemplateSources::TemplateSources(std::span<const std::string> words, WallTime lo
       if (is_recent(version.written) || is_recent(version.created)) {
         changed_while_loading_ = source.path;
       }
-    } else {
+    } else if (words[1] != kOnlyExistence) {
       source.entries = entries_that_matter(source);
       if (is_recent(version.written)) {
         source.version.reset();  // Another change within the clock's tick would not show.
@@ -66,9 +73,9 @@ TemplateSources::TemplateSources(std::span<const std::string> words, WallTime lo
   }
 }
 
-std::optional<std::string> TemplateSources::first_change() const {
+std::optional<std::string> TemplateSources::first_change(bool is_urgent) const {
   if (changed_while_loading_) return changed_while_loading_;
-  // Each forked start waits for these thousand or so calls of statx, so two threads share them.
+  if (!is_urgent) return first_change_in(sources_);
   const std::span all(sources_);
   auto in_second_half = std::async(first_change_in, all.subspan(all.size() / 2));
   const auto in_first_half = first_change_in(all.first(all.size() / 2));
@@ -77,7 +84,12 @@ std::optional<std::string> TemplateSources::first_change() const {
 
 std::optional<std::string> TemplateSources::first_change_in(std::span<const Source> sources) {
   for (const auto& source : sources) {
-    if (version_of(source.path) == source.version) continue;
+    const auto version = version_of(source.path);
+    if (version == source.version) continue;
+    if (source.modules.contains(kOnlyExistence)) {
+      if (version == FileVersion()) return source.path;
+      continue;
+    }
     if (source.modules.empty() || entries_that_matter(source) != source.entries) return source.path;
   }
   return std::nullopt;

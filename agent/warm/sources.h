@@ -25,21 +25,21 @@ struct FileVersion {
 
 using ModuleNames = std::set<std::string, std::less<>>;
 
-// Returns whether the folder, if it were on sys.path, would supply one of these top-level modules
-// or an installed package's metadata.
-bool supplies_any(const fs::path& folder, const ModuleNames& modules);
+// Returns the names of the folders' entries, and of the modules that Python would import from them.
+ModuleNames names_in(const Strings& folders);
 
 class TemplateSources {
  public:
   // `words` holds pairs of a path and what matters about it:
   //   ""         it is a file, which may be missing
+  //   "."        it is a folder, and only its existence matters
   //   "*"        it is a folder, and all its entries matter
   //   "a/b/..."  it is a folder, and only the entries that Python would import as these modules do
   // Anything that was written after `load_began` counts as changed from the outset.
   TemplateSources(std::span<const std::string> words, WallTime load_began);
 
-  // Returns the path of a source that has changed, if any.
-  std::optional<std::string> first_change() const;
+  // Returns the path of a source that has changed, if any. With `is_urgent`, uses two threads.
+  std::optional<std::string> first_change(bool is_urgent = true) const;
 
  private:
   struct Source {

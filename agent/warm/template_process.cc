@@ -16,7 +16,11 @@ Status TemplateProcess::start(const std::string& id, const ForkSpec& fork_spec,
   const auto& given = fork_spec.inheritance;
   const std::string launcher = installation_root() / "bin/rayenv-launch";
   const Json order{{"id", id},
-                   {"preload", fork_spec.preload},
+                   {"required", fork_spec.preloads.required},
+                   {"optional", fork_spec.preloads.optional},
+                   {"changed_variables", fork_spec.preloads.changed_variables},
+                   {"left_out", fork_spec.preloads.left_out},
+                   {"layer", fork_spec.layer},
                    {"projects", fork_spec.projects},
                    {"runs_ahead", fork_spec.runs_ahead},
                    {"reaper", launcher},

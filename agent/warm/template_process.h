@@ -31,6 +31,7 @@ class TemplateProcess {
   void reap();
 
   bool is_running() const { return pid_ != 0; }
+  pid_t pid() const { return pid_; }
   const UniqueFd& pidfd() const { return pidfd_; }
 
  private:

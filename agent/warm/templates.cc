@@ -2,121 +2,112 @@
 
 #include <rayenv/quantity.hpp>
 
-#include "agent/warm/env_dependencies.h"
-
 namespace rayenv::agent {
 namespace {
 
 // The next spare fork is delayed, since the worker that has just registered needs the CPU more.
 constexpr auto kSpareDelay = std::chrono::milliseconds(30);
 constexpr auto kLauncherPollInterval = std::chrono::milliseconds(100);
-constexpr auto kSweepEvery = std::chrono::milliseconds(500);
 constexpr int kMostFailures = 3;
 constexpr size_t kLongestCause = 4096;
-
-// An unfit template must not be forked. It stays listed for the idle time, so that its
-// workers do not each start a new template.
-enum class State { kLoading, kReady, kUnfit, kRetired };
+// Workers wait for preloads for this many times WarmSettings::timeout, which makes four of the
+// raylet's time-outs. The raylet replaces a worker after each time-out, and fails a task after six.
+constexpr int kTimeoutsForPreloads = 12;
+constexpr uint64_t kSmallestDefaultBound = uint64_t{256} << 20;
 
 }  // namespace
 
-struct Templates::Template {
-  bool is_live() const { return state == State::kLoading || state == State::kReady; }
-
-  bool fits(const ForkSpec& other) const {
-    if (state == State::kRetired || fork_spec.template_key != other.template_key) return false;
-    return std::ranges::none_of(differences(fork_spec.variables, other.variables),
-                                [&](const auto& name) { return reads.has(name); }) &&
-           can_move_to_projects_of(other);
-  }
-
-  bool can_move_to_projects_of(const ForkSpec& other) const {
-    if (fork_spec.projects == other.projects && fork_spec.cwd == other.cwd) return true;
-    const auto matters = [&](const auto& folder) { return supplies_any(folder, modules); };
-    // An empty `cwd` is the raylet's folder, to which a fork cannot return.
-    return state != State::kUnfit && !reads.has(kProjectsVariable) &&
-           (fork_spec.cwd.empty() || !other.cwd.empty()) &&
-           std::ranges::none_of(fork_spec.projects, matters) &&
-           std::ranges::none_of(other.projects, matters);
-  }
-
-  // Requests forks until `count` spare forks exist or have been requested.
-  void order_spares(size_t count) {
-    for (; state == State::kReady && spares.size() + ordered < count; ++ordered) {
-      process.order_fork();
-    }
-  }
-
-  std::string id;
-  ForkSpec fork_spec;
-  TemplateProcess process;
-  uint64_t watch = 0;
-  State state = State::kLoading;
-  EnvDependencies reads;  // The variables that the template read. A guess while it loads.
-  ModuleNames modules;    // See ForkWaiting. Empty until the first fork is ready.
-  std::deque<Fork> spares;
-  size_t ordered = 0;
-  size_t waiting = 0;    // The number of workers waiting for a fork.
-  int failures = 0;      // Consecutive failed forks.
-  bool is_slow = false;  // A worker has stopped waiting for the template to load.
-  Clock::time_point began = Clock::now();
-  Clock::time_point last_used = Clock::now();
-};
-
-Templates::Templates(WarmSettings settings, TemplateSetup setup, Tasks& tasks, Watcher& watcher,
-                     Notifier notifier)
-    : settings_(settings),
+Templates::Templates(WarmSettings settings, TemplateSetup setup, Parts parts)
+    : settings_(std::move(settings)),
+      max_memory_bytes_(settings_.max_memory_bytes.value_or(
+          std::max(NodeMemory::read().total_bytes / 4, kSmallestDefaultBound))),
       setup_(std::move(setup)),
-      tasks_(tasks),
-      watcher_(watcher),
-      notifier_(std::move(notifier)) {}
+      parts_(parts) {}
 
 Result<Fork> Templates::take(const ForkSpec& fork_spec, const UniqueFd& launcher_pidfd) {
-  const auto deadline = Clock::now() + settings_.timeout;
-  std::unique_lock lock(mutex_);
-  for (bool started_one = false; !stop_.stop_requested();) {
-    auto tmpl = find_fitting(fork_spec);
-    if (!tmpl) {
-      if (std::exchange(started_one, true)) return error("the new template has already ended");
-      RAYENV_ASSIGN(started, start(fork_spec));
-      tmpl = started;
-    }
-    if (tmpl->state == State::kUnfit) return error("template " + tmpl->id + " cannot be used");
-    if (tmpl->spares.empty()) {
-      RAYENV_TRY(await_change(lock, *tmpl, deadline, launcher_pidfd));
-      continue;
-    }
+  Lock lock(mutex_);
+  const auto first_new_id = last_id_;
+  while (true) {
+    RAYENV_ASSIGN(tmpl, await_spare(lock, fork_spec, launcher_pidfd));
     auto fork = std::move(tmpl->spares.front());
     tmpl->spares.pop_front();
-    tmpl->last_used = Clock::now();
     const auto sources = tmpl->process.sources();
+    const auto early = tmpl->early_check;
+    const bool is_checked =
+        fork_spec.has_env && early.changed_path.valid() && early.request == env_requests_;
     lock.unlock();  // The sources may be on a slow network file system.
-    const auto changed_path = sources->first_change();
+    const auto changed_path = is_checked ? early.changed_path.get() : sources->first_change();
     lock.lock();
-    if (changed_path) retire(*tmpl, fork_spec.redact(*changed_path) + " has changed");
-    if (changed_path || fork.has_ended()) continue;
-    fork.changed = differences(tmpl->fork_spec.variables, fork_spec.variables);
-    return fork;
+    if (changed_path) {
+      retire(*tmpl, fork_spec.redact(*changed_path) + " has changed");
+      if (tmpl->number > first_new_id) return error(tmpl->note);
+    } else if (!fork.has_ended()) {
+      ++tmpl->forks;
+      fork.changed = differences(tmpl->fork_spec.variables, fork_spec.variables);
+      return fork;
+    }
+  }
+}
+
+Status Templates::load(const ForkSpec& fork_spec) {
+  Lock lock(mutex_);
+  return await_spare(lock, fork_spec, UniqueFd()).status();
+}
+
+Result<Templates::TemplatePtr> Templates::await_spare(Lock& lock, const ForkSpec& fork_spec,
+                                                      const UniqueFd& launcher_pidfd) {
+  auto since = Clock::now();
+  for (TemplatePtr started; !stop_.stop_requested();) {
+    auto tmpl = find_fitting(fork_spec);
+    if (!tmpl) {
+      if (started) return error("the new template has ended: " + started->note);
+      RAYENV_ASSIGN(fresh, start(fork_spec));
+      tmpl = started = fresh;
+    }
+    if (tmpl->state == State::kUnfit) return error(tmpl->note);
+    tmpl->jobs.insert(fork_spec.job_id);
+    tmpl->last_used = Clock::now();
+    if (!tmpl->spares.empty()) return tmpl;
+    if (tmpl->state == State::kLoading && !fork_spec.preloads.is_empty()) since = Clock::now();
+    RAYENV_TRY(check_wait(*tmpl, since, launcher_pidfd));
+    tmpl->order_spares(++tmpl->waiting);
+    changed_.wait_for(lock, kLauncherPollInterval);
+    --tmpl->waiting;
   }
   return error("the node is stopping");
 }
 
-Status Templates::await_change(std::unique_lock<std::mutex>& lock, Template& tmpl,
-                               Clock::time_point deadline, const UniqueFd& launcher_pidfd) {
-  const bool is_loading = tmpl.state == State::kLoading;
-  // The raylet kills the launcher first if the raylet's time-out is shorter than the agent assumes.
-  if (Clock::now() > deadline || ends_within(launcher_pidfd, {}) || (is_loading && tmpl.is_slow)) {
-    if (is_loading && !std::exchange(tmpl.is_slow, true)) {
-      report_plain_starts(
-          tmpl, "the template is slow to load; later workers will be forked once it has loaded");
-    }
-    if (!is_loading) count_failure(tmpl, "the fork was not ready in time");
-    return error("the template is too slow");
+Status Templates::check_wait(Template& tmpl, Clock::time_point since,
+                             const UniqueFd& launcher_pidfd) {
+  const bool has_preloads = !tmpl.fork_spec.preloads.is_empty();
+  const bool launcher_has_ended = launcher_pidfd && ends_within(launcher_pidfd, {});
+  if (launcher_has_ended && has_preloads) return {RAYENV_CANCELLED, "the launcher has ended"};
+  const auto load_limit = settings_.timeout * (has_preloads ? kTimeoutsForPreloads : 1);
+  if (tmpl.state == State::kLoading && Clock::now() > tmpl.began + load_limit) {
+    return error("the template is slow to load; later workers will be forked once it has loaded");
   }
-  tmpl.order_spares(++tmpl.waiting);
-  changed_.wait_for(lock, kLauncherPollInterval);
-  --tmpl.waiting;
-  return {};
+  // The raylet kills the launcher first if the raylet's time-out is shorter than the agent assumes.
+  if (Clock::now() <= since + settings_.timeout && !launcher_has_ended) return {};
+  if (tmpl.state == State::kReady) count_failure(tmpl, "the fork was not ready in time");
+  return error("the template is too slow");
+}
+
+bool Templates::is_ready(const ForkSpec& fork_spec) {
+  const std::lock_guard lock(mutex_);
+  const auto tmpl = find_fitting(fork_spec);
+  return tmpl && tmpl->state == State::kReady;
+}
+
+std::optional<std::string> Templates::blame(const ForkSpec& fork_spec) {
+  const std::lock_guard lock(mutex_);
+  const auto tmpl = find_fitting(fork_spec);
+  return tmpl && tmpl->state == State::kUnfit ? std::optional(tmpl->blamed) : std::nullopt;
+}
+
+void Templates::discard(const ForkSpec& fork_spec, const std::string& reason) {
+  const std::lock_guard lock(mutex_);
+  const auto tmpl = find_fitting(fork_spec);
+  if (tmpl && tmpl->waiting == 0) retire(*tmpl, reason);
 }
 
 void Templates::record_outcome(const Fork& fork, const Status& outcome) {
@@ -125,11 +116,28 @@ void Templates::record_outcome(const Fork& fork, const Status& outcome) {
   if (!tmpl) return;
   if (!outcome.ok()) return count_failure(*tmpl, outcome.message());
   tmpl->failures = 0;
-  tasks_.post([this, tmpl] {
+  parts_.tasks.post([this, tmpl] {
     sleep_for(kSpareDelay, stop_.get_token());
     const std::lock_guard later(mutex_);
     tmpl->order_spares(tmpl->waiting + 1);
   });
+}
+
+void Templates::expect_worker() {
+  const std::lock_guard lock(mutex_);
+  ++env_requests_;
+  const auto latest = std::ranges::max_element(templates_, {}, &Template::last_used);
+  if (latest == templates_.end() || (*latest)->spares.empty()) return;
+  auto& [request, changed_path] = (*latest)->early_check;
+  if (changed_path.valid() &&
+      changed_path.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+    return;
+  }
+  const auto check = std::make_shared<std::packaged_task<std::optional<std::string>()>>(
+      [sources = (*latest)->process.sources()] { return sources->first_change(false); });
+  request = env_requests_;
+  changed_path = check->get_future();
+  parts_.tasks.post([check] { (*check)(); });
 }
 
 void Templates::on_loaded(const TemplateLoaded& message, UniqueFd connection) {
@@ -140,11 +148,16 @@ void Templates::on_loaded(const TemplateLoaded& message, UniqueFd connection) {
   for (const auto& pattern : message.variables_read) tmpl->reads.add(pattern);
   if (!tmpl->fork_spec.wrapper.empty()) tmpl->reads.add("*");
   tmpl->state = State::kReady;
+  tmpl->preloaded = message.preloaded;
+  tmpl->blamed = message.blamed;
+  tmpl->note = tmpl->fork_spec.redact(message.limitation);
   tmpl->process.on_loaded(std::move(connection), message.sources);
   if (!message.hazard.empty()) return mark_unfit(*tmpl, message.hazard);
   const auto seconds = format_number(in_seconds(Clock::now() - tmpl->began), 2);
-  log(Level::kInfo, "template " + tmpl->id + " is ready after " + seconds + " s");
-  sweep();  // Ends a template that is too large before it serves any worker.
+  log(Level::kInfo, "template " + tmpl->id + " is ready after " + seconds + " s" +
+                        (tmpl->note.empty() ? "" : "; " + tmpl->note));
+  check_size(*tmpl);  // Ends a template that is too large before it serves any worker.
+  tmpl->order_spares(1);
   changed_.notify_all();
 }
 
@@ -157,13 +170,23 @@ void Templates::on_fork(const ForkCreated& message, UniqueFd connection) {
   tmpl->ordered -= std::min<size_t>(tmpl->ordered, 1);
   if (spare.ok()) {
     for (const auto& pattern : spare->reads) tmpl->reads.add(pattern);
-    tmpl->modules.insert(spare->modules.begin(), spare->modules.end());
+    tmpl->names.insert(spare->names.begin(), spare->names.end());
     spare->template_id = id;
     tmpl->spares.push_back(std::move(*spare));
   } else {
     count_failure(*tmpl, spare.status().message());
   }
   changed_.notify_all();
+}
+
+std::vector<TemplateInfo> Templates::list() {
+  const std::lock_guard lock(mutex_);
+  std::vector<TemplateInfo> infos;
+  for (const auto& each : templates_) {
+    each->measure();
+    if (each->state != State::kRetired) infos.push_back(each->info());
+  }
+  return infos;
 }
 
 Templates::TemplatePtr Templates::find_by_id(const std::string& id) const {
@@ -174,12 +197,14 @@ Templates::TemplatePtr Templates::find_by_id(const std::string& id) const {
 Templates::TemplatePtr Templates::find_fitting(const ForkSpec& fork_spec) const {
   TemplatePtr best;
   for (const auto& each : templates_) {
-    if ((!best || each->state == State::kReady) && each->fits(fork_spec)) best = each;
+    const bool is_better = !best || (each->state == State::kReady && best->state != State::kReady);
+    if (is_better && each->fits(fork_spec)) best = each;
   }
   return best;
 }
 
 Result<Templates::TemplatePtr> Templates::start(const ForkSpec& fork_spec) {
+  RAYENV_TRY(check_room());
   const auto fresh = std::make_shared<Template>();
   // Guess the new template's reads from similar templates, so that a worker does not wait for a
   // template that will turn out not to fit.
@@ -187,14 +212,15 @@ Result<Templates::TemplatePtr> Templates::start(const ForkSpec& fork_spec) {
     if (each->fork_spec.template_key == fork_spec.template_key) fresh->reads.add(each->reads);
   }
   if (!fork_spec.wrapper.empty()) fresh->reads.add("*");
-  if (!make_room()) return error("every template is busy, and there is no room for another");
+  if (!fork_spec.preloads.required.empty()) fresh->reads.add(kJobVariable);
   // The pid keeps the id distinct from the ids of a dead host's templates.
-  fresh->id = std::to_string(::getpid()) + "." + std::to_string(++last_id_);
+  fresh->number = ++last_id_;
+  fresh->id = std::to_string(::getpid()) + "." + std::to_string(fresh->number);
   fresh->fork_spec = fork_spec;
   auto status = fresh->process.start(fresh->id, fork_spec, setup_);
   if (status.ok()) {
-    const auto watch =
-        watcher_.when_readable(fresh->process.pidfd().get(), [this, fresh] { on_exit(fresh); });
+    const auto watch = parts_.watcher.when_readable(fresh->process.pidfd().get(),
+                                                    [this, fresh] { on_exit(fresh); });
     fresh->watch = watch.value_or(0);
     status = watch.status();
   }
@@ -203,21 +229,8 @@ Result<Templates::TemplatePtr> Templates::start(const ForkSpec& fork_spec) {
     fresh->process.reap();
     mark_unfit(*fresh, status.message());
   }
-  if (!std::exchange(sweeping_, true)) tasks_.post([this] { keep_sweeping(); });
+  if (!std::exchange(sweeping_, true)) parts_.tasks.post([this] { keep_sweeping(); });
   return fresh;
-}
-
-bool Templates::make_room() {
-  size_t live = 0;
-  TemplatePtr oldest;
-  for (const auto& each : templates_) {
-    if (!each->is_live()) continue;
-    ++live;
-    if (each->waiting == 0 && (!oldest || each->last_used < oldest->last_used)) oldest = each;
-  }
-  if (live < settings_.max_templates) return true;
-  if (oldest) retire(*oldest, "the node has reached warm_start.max_templates");
-  return oldest != nullptr;
 }
 
 void Templates::count_failure(Template& tmpl, const std::string& cause) {
@@ -230,32 +243,21 @@ void Templates::retire(Template& tmpl, const std::string& reason) {
     tmpl.process.dismiss();
   }
   tmpl.state = State::kRetired;
+  tmpl.note = reason;
+  tmpl.size_bytes = 0;
   tmpl.spares.clear();
   changed_.notify_all();
 }
 
 void Templates::mark_unfit(Template& tmpl, const std::string& cause) {
   if (!tmpl.is_live()) return;
-  const auto shown = tmpl.fork_spec.redact(cause).substr(0, kLongestCause);
   retire(tmpl, "the template cannot be used");
   tmpl.state = State::kUnfit;
+  tmpl.note = tmpl.fork_spec.redact(cause).substr(0, kLongestCause);
   tmpl.last_used = Clock::now();
-  report_plain_starts(tmpl, shown);
-}
-
-void Templates::report_plain_starts(const Template& tmpl, const std::string& cause) const {
-  const auto& fork_spec = tmpl.fork_spec;
-  log(Level::kWarning, "the workers of template " + tmpl.id + " start plainly: " + cause);
-  if (fork_spec.preload.empty()) return;
-  const auto* advice =
-      cause.find("ModuleNotFoundError") != std::string::npos
-          ? "a preload must be installed, or in the env's working_dir, py_modules or PYTHONPATH"
-          : "preload only the libraries that this module imports, and not the module itself";
-  notifier_(fork_spec.job_id,
-            to_utf8(error("the workers that preload " + join(fork_spec.preload, ", ") +
-                          " start plainly, and so more slowly: " + cause)
-                        .hint(advice)
-                        .message()));
+  // A later job tries its preloads again, since its user may have fixed the cause.
+  if (!tmpl.fork_spec.preloads.required.empty()) tmpl.reads.add(kJobVariable);
+  log(Level::kWarning, "template " + tmpl.id + " serves no workers: " + tmpl.note);
 }
 
 void Templates::on_exit(const TemplatePtr& ended) {
@@ -268,42 +270,11 @@ void Templates::on_exit(const TemplatePtr& ended) {
   }
 }
 
-void Templates::keep_sweeping() {
-  while (sleep_for(kSweepEvery, stop_.get_token())) {
-    const std::lock_guard lock(mutex_);
-    sweep();
-    sweeping_ = !templates_.empty();
-    if (!sweeping_) return;
-  }
-}
-
-void Templates::sweep() {
-  std::ranges::sort(templates_, std::greater(), &Template::last_used);
-  uint64_t total = 0;
-  for (const auto& each : templates_) {
-    if (each->waiting == 0 && Clock::now() > each->last_used + settings_.idle_time) {
-      retire(*each, "the template is idle");
-    }
-    const auto size = each->is_live() ? each->process.resident_bytes() : 0;
-    if (size > settings_.max_memory_bytes) {
-      mark_unfit(*each, "the template takes more memory than the node's warm_start.max_memory, " +
-                            format_size(settings_.max_memory_bytes));
-    } else if (total + size > settings_.max_memory_bytes) {
-      retire(*each, "together the templates take more than warm_start.max_memory");
-    } else {
-      total += size;
-    }
-  }
-  std::erase_if(templates_, [](const TemplatePtr& each) {
-    return each->state == State::kRetired && !each->process.is_running();
-  });
-}
-
 void Templates::stop() {
   const std::lock_guard lock(mutex_);
   stop_.request_stop();
   for (const auto& each : templates_) {
-    watcher_.cancel(each->watch);
+    parts_.watcher.cancel(each->watch);
     each->process.reap();
     retire(*each, "the node is stopping");
   }

@@ -94,17 +94,33 @@ function timeBar({ steps, seconds }) {
   return [bar, legend];
 }
 
+const lastJobs = (jobs) => jobs.length > 0 &&
+  make("small", `job ${jobs.slice(-3).join(", ")}${jobs.length > 3 ? ` and ${jobs.length - 3} more` : ""}`);
+
+const slowImport = ({ name, seconds, left_out }) =>
+  make("small", `slow import: ${name}, ${duration(seconds)}${left_out && `; ${left_out}`}`);
+
 function envRow(env) {
   const output = make("details", make("summary", "Output"), make("pre.output", env.output.join("\n")));
   output.open = env.state === "building";
-  const jobs = env.jobs.slice(-3).join(", ") + (env.jobs.length > 3 ? ` and ${env.jobs.length - 3} more` : "");
   return row(
     ident(env.id),
     make(`b.${env.state}`, env.state),
-    env.fields.join(", "),
-    [count(env.workers, "worker"), jobs && make("small", `job ${jobs}`)],
+    [env.fields.join(", "), ...env.slow_imports.map(slowImport)],
+    [count(env.workers, "worker"), lastJobs(env.jobs)],
     env.size ? size(env.size) : "–",
     [...timeBar(env), env.output.length > 0 && output],
+  );
+}
+
+function templateRow(template) {
+  const look = { loading: "building", ready: "ready", unfit: "failed" }[template.state];
+  return row(
+    [make("code", template.id), template.pid && make("small", `pid ${template.pid}`)],
+    make(`b.${look}`, template.state),
+    [template.preloads.join(", ") || "–", make("small", template.note)],
+    [count(template.forks, "fork"), lastJobs(template.jobs)],
+    template.size ? size(template.size) : "–",
   );
 }
 
@@ -161,6 +177,7 @@ function draw(node) {
     total(inState("building").length, "being set up"),
     total(failures, "recent failures"),
     total(size(node.store_size), `in the store, of ${size(node.store_limit)}`),
+    total(size(node.templates.reduce((sum, each) => sum + each.size, 0)), `in templates, of ${size(node.templates_limit)}`),
   );
 
   const incidentKey = (incident) => [incident.kind, incident.env, incident.worker, incident.text].join();
@@ -168,6 +185,7 @@ function draw(node) {
   for (const env of node.envs) env.workers = node.workers.filter((worker) => worker.env === env.id).length;
   const envs = ["building", "ready", "failed"].flatMap(inState);
   fill(byId("envs"), envs, (env) => env.id, envRow, "None is in use.");
+  fill(byId("templates"), node.templates, (template) => template.id, templateRow, "None.");
   const hasLimit = ({ usage }) => Number(usage.cpu_limit + usage.memory_limit > 0);
   const workers = node.workers.sort((a, b) => hasLimit(b) - hasLimit(a) || b.pid - a.pid).slice(0, MOST_WORKERS);
   fill(byId("workers"), workers, (worker) => worker.id, (worker) => workerRow(worker, node.time), "None.");

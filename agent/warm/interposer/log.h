@@ -8,8 +8,9 @@
 
 namespace rayenv::interposer {
 
-// Adds the record `prefix` + `text`, unless logging has stopped or the record is already waiting.
-// It takes no lock and allocates nothing, since allocators call getenv and open as they start.
+// Adds the record `prefix` + `text`, unless logging has stopped or the same record has just been
+// added. It takes no lock and allocates nothing, since allocators call getenv and open as they
+// start.
 void log_record(std::string_view prefix, std::string_view text);
 
 }  // namespace rayenv::interposer

@@ -19,6 +19,7 @@ from .ray_script import flag, set_arguments
 from .reporter import Reporter
 from .sources import FailedImports
 from .threads import ThreadPools
+from .worker_imports import WorkerImports
 
 # The arguments of Ray's connect() that differ between a template's workers.
 IDENTITY = {"worker_id", "runtime_env_hash", "worker_launch_time_ms", "worker_launched_time_ms"}
@@ -81,6 +82,7 @@ class Fork:
         job_change: JobChange,
         failed_imports: FailedImports,
         pools: ThreadPools,
+        imports: WorkerImports,
         runs_ahead: bool,
     ) -> None:
         self.socket_path = socket_path
@@ -90,6 +92,7 @@ class Fork:
         self.reads = job_change.reads
         self.failed_imports = failed_imports
         self.pools = pools
+        self.imports = imports
         self.runs_ahead = runs_ahead
         self.job_id = NO_JOB
         self.registered = False
@@ -148,7 +151,7 @@ class Fork:
         self.failed_imports.stop()
         used = {
             "variables_read": self.reads.patterns(),
-            "modules": list(self.failed_imports.top_level_names()),
+            "names": list(self.failed_imports.top_level_names() | self.job_change.names),
         }
         messages.send(self.connection, {"type": "waiting", "pid": os.getpid(), **used})
         self.reads.stop()
@@ -170,7 +173,7 @@ class Fork:
                 else:
                     os.environ.pop(name, None)
             self.reads.interposer.show_in_proc([os.fsencode(each) for each in entries])
-        self.job_change.apply(changed, has_new_folder=bool(identity["cwd"]))
+        self.job_change.apply(changed, identity["layer"])
         self.job_id = os.environ.get(JOB_ID, NO_JOB)
-        self.pools.follow_first_imports()
+        self.imports.begin(identity["env_key"], self.job_id)
         ForkReporter(self, identity["report_mode"]).hook_into_ray()

@@ -9,6 +9,30 @@ from importlib.machinery import ModuleSpec
 from typing import Any
 
 
+def ask_later_finders(
+    finder: Any, name: str, path: Sequence[str] | None, target: types.ModuleType | None
+) -> ModuleSpec | None:
+    """Returns the module's spec from the finders that follow `finder` in sys.meta_path."""
+    later: list[Any] = sys.meta_path[sys.meta_path.index(finder) + 1 :] if finder in sys.meta_path else []
+    for each in later:
+        spec: ModuleSpec | None = each.find_spec(name, path, target) if hasattr(each, "find_spec") else None
+        if spec:
+            return spec
+    return None
+
+
+def is_installed(path: str | None) -> bool:
+    return path is not None and ("/site-packages/" in path or "/dist-packages/" in path)
+
+
+def attributes_of(module: object) -> dict[str, Any]:
+    """Ordinary attribute access would load a lazy module. sys.modules may hold other objects too."""
+    if not issubclass(type(module), types.ModuleType):
+        return {}
+    attributes: dict[str, Any] = object.__getattribute__(module, "__dict__")
+    return attributes
+
+
 class ImportWatcher:
     """A finder in sys.meta_path that calls `on_loaded` whenever a module in `names` has loaded."""
 
@@ -24,14 +48,10 @@ class ImportWatcher:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name not in self.names or self not in sys.meta_path:
-            return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            if hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
-                if spec.loader is not None:
-                    self.wrap_once(spec.loader)
-                return spec
-        return None
+        spec = ask_later_finders(self, name, path, target) if name in self.names else None
+        if spec and spec.loader is not None:
+            self.wrap_once(spec.loader)
+        return spec
 
     def wrap_once(self, loader: Any) -> None:
         execute = loader.exec_module
@@ -73,22 +93,3 @@ class SingleImports(ImportWatcher):
 
     def exec_module(self, module: types.ModuleType) -> None:
         sys.modules.update(self.kept[module.__name__])
-
-
-def on_next_import(module: types.ModuleType, callback: Callable[[], None]) -> None:
-    """Calls back once, at the next `import` statement for a module that is already loaded.
-
-    Such an import consults no finder. It only asks the module's spec whether it is still loading.
-    """
-    spec = module.__spec__
-    if type(spec) is not ModuleSpec:
-        return
-
-    class WatchedSpec(ModuleSpec):
-        @property
-        def _initializing(self) -> bool:
-            self.__class__ = ModuleSpec  # type: ignore[assignment]
-            callback()
-            return False
-
-    spec.__class__ = WatchedSpec

@@ -2,6 +2,7 @@
 
 A template loads with the job id and the projects of its first worker. Both count as variables that
 it has read, RAY_JOB_ID and PYTHONPATH, unless this module finds that a fork can replace them.
+PYTHONPATH also stands for the current folder and the layer (see RAYENV_FACT_PYTHON_LAYER).
 """
 
 from __future__ import annotations
@@ -14,6 +15,14 @@ from .startup import StartupCode
 
 JOB_ID = "RAY_JOB_ID"
 PROJECTS = "PYTHONPATH"
+LAYER_VARIABLES = ("PATH", "VIRTUAL_ENV")
+# Each of these modules keeps a path in the current folder in this attribute. A fork corrects it.
+FOLDER_COPIES = {
+    "multiprocessing.process": "ORIGINAL_DIR",
+    "rich": "_IMPORT_CWD",
+    "torch._dynamo.config": "debug_dir_root",
+    "transformers.utils.auto_docstring": "PATH_TO_TRANSFORMERS",
+}
 STANDARD_LIBRARY_ZIP = "python{}{}.zip".format(*sys.version_info)
 
 
@@ -28,13 +37,29 @@ def entries_of(pythonpath: str) -> list[str]:
 
 
 class JobChange:
-    def __init__(self, reads: EnvDependencies, startup: StartupCode, projects: list[str]) -> None:
+    def __init__(
+        self, reads: EnvDependencies, startup: StartupCode, projects: list[str], layer: list[str]
+    ) -> None:
         self.reads = reads
+        self.startup_files = startup.pth_files
         self.projects = projects
+        self.layer = layer
+        self.folders = projects + layer
+        self.cwd = os.getcwd()
+        self.names: set[str] = set()  # The entries that the template has looked for in `folders`.
+        self.limitation = ""
         self.entries = entries_of(os.fsdecode(reads.original.get(os.fsencode(PROJECTS), b"")))
         self.forget_compiled_reads(PROJECTS)  # Python's own read only fills sys.path.
+        self.forget_compiled_reads("PATH")  # The interpreter's path is absolute, or in the key.
         if startup.may_use_folders() or sys.flags.no_site or sys.flags.ignore_environment:
             reads.names.add(PROJECTS)
+
+    def tie(self, variable: str, cause: str) -> None:
+        """Keeps the template to its own job, for JOB_ID, or its own projects, for PROJECTS."""
+        self.reads.names.add(variable)
+        if variable == JOB_ID or not self.limitation:
+            scope = "job" if variable == JOB_ID else "working_dir and py_modules"
+            self.limitation = f"it serves only its own {scope}, since {cause}"
 
     def forget_compiled_reads(self, name: str) -> bool:
         """Returns whether compiled code has read the variable since the last call."""
@@ -55,34 +80,62 @@ class JobChange:
 
     def check_sources(self, files: set[str]) -> None:
         """`files` has the absolute paths of all that the template has read or imported."""
-        folders = tuple(f"{folder}/" for folder in self.projects)
-        opened = self.reads.interposer.files_read | self.reads.interposer.files_written
+        log = self.reads.interposer
+        used = log.files_read | log.files_written | log.paths_checked | log.folders_listed
+        folders = {*self.folders, *map(os.path.realpath, self.folders)}
+        prefixes = tuple(sorted((f"{folder}/" for folder in folders), key=len, reverse=True))
+        for path in files.union(map(os.path.abspath, used)).difference(self.startup_files):
+            if path.startswith(prefixes) and path not in folders:
+                prefix = next(filter(path.startswith, prefixes))
+                self.names.add(path.removeprefix(prefix).partition("/")[0])
+        if not folders.isdisjoint(map(os.path.abspath, log.folders_listed)):
+            self.tie(PROJECTS, "a preload has listed a project's folder")
+        if self.cwd not in folders and not all(map(os.path.isabs, used)):
+            self.tie(PROJECTS, "the template has used a relative path")
+        if self.layer and not set(LAYER_VARIABLES).isdisjoint(self.reads.patterns()):
+            self.tie(PROJECTS, "the template has read PATH or VIRTUAL_ENV")
         if (
-            any(path.startswith(folders) for path in [*files, *sys.path])
-            or not all(map(os.path.isabs, opened))
+            any(path.startswith(prefixes) and path not in self.layer for path in sys.path)
             or not self.has_plain_sys_path()
             or "pkg_resources" in sys.modules  # It keeps a copy of sys.path.
             or sys.version_info >= (3, 14)  # concurrent.interpreters uses the first sys.path.
         ):
             self.reads.names.add(PROJECTS)
+        self.startup_files.clear()
 
     def has_plain_sys_path(self) -> bool:
         try:
-            end = end_of_pythonpath()
+            end, layer = end_of_pythonpath(), self.layer_slice()
         except ValueError:
             return False
-        return sys.path[end - len(self.entries) : end] == self.entries
+        has_layer = sys.path[layer] == self.not_in_pythonpath(self.layer)
+        return has_layer and sys.path[end - len(self.entries) : end] == self.entries
 
-    def apply(self, changed: list[str], has_new_folder: bool) -> None:
+    def not_in_pythonpath(self, folders: list[str]) -> list[str]:
+        return [folder for folder in folders if folder not in self.entries]
+
+    def layer_slice(self) -> slice:
+        start = sys.path.index(self.layer[0]) if self.layer else 0
+        return slice(start, start + len(self.not_in_pythonpath(self.layer)))
+
+    def apply(self, changed: list[str], layer: list[str]) -> None:
         """Runs in a fork that already has its worker's variables and folder."""
-        if PROJECTS in changed:
-            end = end_of_pythonpath()
-            sys.path[end - len(self.entries) : end] = entries_of(os.environ.get(PROJECTS, ""))
-            for folder in self.projects:
+        if PROJECTS in changed or layer != self.layer:
+            end, old_layer = end_of_pythonpath(), self.layer_slice()
+            old_entries = slice(end - len(self.entries), end)
+            self.entries = entries_of(os.environ.get(PROJECTS, ""))
+            sys.path[old_layer] = self.not_in_pythonpath(layer)
+            sys.path[old_entries] = self.entries
+            for folder in self.folders:
                 sys.path_importer_cache.pop(folder, None)
-        if has_new_folder and (process := sys.modules.get("multiprocessing.process")):
-            vars(process)["ORIGINAL_DIR"] = os.getcwd()
+        if (cwd := os.getcwd()) != self.cwd:
+            for name in FOLDER_COPIES.keys() & sys.modules.keys():
+                copy = getattr(sys.modules[name], FOLDER_COPIES[name], "")
+                if str(copy).startswith(self.cwd):
+                    path = os.path.normpath(f"{cwd}/{str(copy).removeprefix(self.cwd)}")
+                    setattr(sys.modules[name], FOLDER_COPIES[name], type(copy)(path))
         if JOB_ID in changed:
             sys.modules["ray"]._config.initialize("")
-        self.entries.clear()
-        self.projects.clear()
+        for paths in (self.entries, self.projects, self.layer, self.folders):
+            paths.clear()
+        self.cwd = self.limitation = ""

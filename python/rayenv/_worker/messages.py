@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _socket
 import json
 import socket
 import struct
@@ -34,7 +35,7 @@ def convert_strings(value: Any, convert: Callable[[str], str]) -> Any:
     return convert(value) if isinstance(value, str) else value
 
 
-def send(connection: socket.socket, message: dict[str, Any], encoding: str = PATH_ENCODING) -> None:
+def send(connection: _socket.socket, message: dict[str, Any], encoding: str = PATH_ENCODING) -> None:
     def to_latin1(text: str) -> str:
         try:
             return text.encode(encoding, "surrogateescape").decode("latin-1")
@@ -46,7 +47,7 @@ def send(connection: socket.socket, message: dict[str, Any], encoding: str = PAT
     connection.sendall(SIZE.pack(len(body)) + body)
 
 
-def receive(connection: socket.socket, encoding: str = PATH_ENCODING) -> dict[str, Any]:
+def receive(connection: _socket.socket, encoding: str = PATH_ENCODING) -> dict[str, Any]:
     """Raises ConnectionError if the agent has closed the connection."""
 
     def read(size: int) -> bytearray:

@@ -23,6 +23,7 @@ from .hazards import mapped_files
 from .imports import ImportWatcher
 from .serializers import import_for_preloaded_libraries
 from .threads import POOL_VARIABLES, ThreadPools, is_resizable, loaded_libraries
+from .worker_imports import Preload
 
 # Device variables that Ray's accelerator classes do not name: the extra variables that Ray sets for
 # TPUs, and other names for the same devices.
@@ -94,21 +95,25 @@ class Preloader:
         self.ran_harmless_program = False
         self.temporary_folders: list[str] = []
         self.undo = contextlib.ExitStack()
+        self.loaded: list[Preload] = []
+        self.variables_written: set[str] = set()
 
     def load(self, name: str) -> str:
         """Imports a module. Returns why each worker has to import the module itself, or ""."""
         interposer = self.reads.interposer
         interposer.collect()
         earlier_reads, earlier_faults = len(interposer.variable_reads), page_faults_of_children()
+        self.loaded.append(Preload(name, set(), set()))
         with self.watching():
+            earlier_modules = set(sys.modules)
             importlib.import_module(name)
             import_for_preloaded_libraries()
+        self.loaded[-1].modules = sys.modules.keys() - earlier_modules
         interposer.collect()
         mappings = mapped_files()
         for variable, caller in interposer.variable_reads[earlier_reads:]:
-            if self.is_device_variable(variable) or variable in self.pools.lease_variables:
-                paths = (each.path for each in mappings if each.start <= caller < each.end)
-                self.check_read(variable, next(paths, "compiled code"))
+            paths = (each.path for each in mappings if each.start <= caller < each.end)
+            self.check_read(variable, next(paths, "compiled code"))
         if page_faults_of_children() != earlier_faults and not self.ran_harmless_program:
             self.hazards.append(RUNS_COMMAND)
         for folder in filter(os.path.isdir, self.temporary_folders):
@@ -186,6 +191,8 @@ class Preloader:
         return name in self.device_variables or bool(DEVICE_VARIABLE.search(name))
 
     def check_read(self, name: str, reader_path: str) -> None:
+        if name not in POOL_VARIABLES or not is_resizable(reader_path):
+            self.loaded[-1].variables.add(name)
         if self.is_device_variable(name):
             self.hazards.append(f"it has read {name}, which Ray sets for each worker")
         elif name in self.pools.lease_variables and not is_resizable(reader_path):
@@ -199,6 +206,8 @@ class Preloader:
 
     def on_write(self, name: str) -> None:
         self.reads.on_write(name)
+        self.loaded[-1].variables.add(name)
+        self.variables_written.add(name)
         if self.is_device_variable(name):
             self.hazards.append(f"it has changed {name}, which Ray sets for each worker")
         elif name in POOL_VARIABLES and any(map(is_resizable, loaded_libraries())):
@@ -209,6 +218,7 @@ class Preloader:
         module = user_of_environ().f_globals.get("__name__", "")
         if module in HARMLESS_LISTINGS:
             self.reads.names.add(HARMLESS_LISTINGS[module])
+            self.loaded[-1].variables.update({HARMLESS_LISTINGS[module]} - {EVERYTHING})
         else:
             self.hazards.append(
                 f"{module} has gone through all variables, some of which Ray sets for each worker"

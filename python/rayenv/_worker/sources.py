@@ -10,10 +10,12 @@ import types
 from collections.abc import Sequence
 
 from .hazards import mapped_files
+from .imports import attributes_of
 from .interposer import Interposer
 from .startup import StartupCode
 
 ALL_ENTRIES = "*"
+ONLY_EXISTENCE = "."
 NOT_STORED = ("/proc/", "/sys/", "/dev/")
 
 
@@ -48,11 +50,8 @@ def source_files(interposer: Interposer, startup: StartupCode) -> set[str]:
     paths.update(interposer.files_read, (mapping.path for mapping in mapped_files()))
     paths -= interposer.files_written  # Skip the template's own output, except for modules.
     for module in list(sys.modules.values()):
-        # Ordinary attribute access would load a lazy module.
-        if issubclass(type(module), types.ModuleType):
-            path = object.__getattribute__(module, "__dict__").get("__file__")
-            if isinstance(path, str):
-                paths.add(path)
+        if isinstance(path := attributes_of(module).get("__file__"), str):
+            paths.add(path)
     return {
         path
         for path in set(map(os.path.abspath, paths))
@@ -61,15 +60,26 @@ def source_files(interposer: Interposer, startup: StartupCode) -> set[str]:
     }
 
 
-def list_sources(files: set[str], startup: StartupCode, failed: FailedImports) -> list[str]:
+def list_sources(
+    files: set[str], interposer: Interposer, startup: StartupCode, failed: FailedImports
+) -> list[str]:
     """Returns pairs of a path and what matters about it, for the agent's TemplateSources."""
     sources = dict.fromkeys(files, "")
+    for paths, kind in (
+        (interposer.folders_listed, ALL_ENTRIES),
+        (interposer.paths_checked, ONLY_EXISTENCE),
+    ):
+        for path in set(map(os.path.abspath, paths)) - sources.keys():
+            if not f"{path}/".startswith(NOT_STORED):
+                sources[path] = kind if os.path.exists(path) else ""
     for folder, names in failed.by_folder.items():
-        sources[os.path.abspath(folder)] = "/".join(names)
+        if sources.get(os.path.abspath(folder)) != ALL_ENTRIES:
+            sources[os.path.abspath(folder)] = "/".join(names)
     # A new module in a folder on the path may hide one that was imported, or supply a missing one.
     top_level = failed.top_level_names()
     for folder in map(os.path.abspath, sys.path):
-        sources[folder] = "" if os.path.isfile(folder) else "/".join(top_level)
+        if sources.get(folder) != ALL_ENTRIES:
+            sources[folder] = "" if os.path.isfile(folder) else "/".join(top_level)
         if os.path.isdir(folder):
             for name in top_level.intersection(os.listdir(folder)):
                 sources[os.path.join(folder, name, "__init__.py")] = ""
@@ -78,7 +88,7 @@ def list_sources(files: set[str], startup: StartupCode, failed: FailedImports) -
         if os.path.isabs(folder) and not os.path.exists(folder):
             sources[os.path.abspath(folder)] = ""
     # Installing any package adds a .pth file or a .dist-info folder to one of these folders.
-    install_folders = [*site.getsitepackages(), *map(os.path.dirname, startup.pth_files)]
+    install_folders = [*site.getsitepackages(), *startup.pth_folders]
     if site.ENABLE_USER_SITE:
         install_folders.append(site.getusersitepackages())
     sources.update(dict.fromkeys(install_folders + startup.conda_folders, ALL_ENTRIES))

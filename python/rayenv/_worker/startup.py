@@ -18,6 +18,8 @@ from .interposer import Interposer
 # Ubuntu's sitecustomize imports apport_python_hook, which only sets sys.excepthook.
 KNOWN_MODULES = {*sys.stdlib_module_names, "__main__", "rayenv", "_rayenv", "apport_python_hook"}
 
+LAYER_PTH = "~rayenv_layer.pth"  # See plugins/py_executable/layer.cc.
+
 QUOTED_NAME = re.compile(r"""["'](\w+)["']""")
 READ_BY_NAME = re.compile(
     r"""(environ(\.get\(|\.setdefault\(|\[)|getenv\()\s*(["']\w+["']\s*[,)\]]|\w+\s*[,)\]])"""
@@ -61,13 +63,16 @@ def conda_files() -> list[str]:
 
 
 class StartupCode:
-    def __init__(self, interposer: Interposer) -> None:
+    def __init__(self, interposer: Interposer, layer: list[str]) -> None:
         interposer.collect()
         self.pth_files = [path for path in interposer.files_read if path.endswith(".pth")]
+        self.pth_folders = set(map(os.path.dirname, self.pth_files)).difference(layer)
         self.conda_folders, self.conda_files = conda_folders(), conda_files()
         self.python_lines = {
             path: [line for line in read_text(path).split("\n") if line.startswith("import")]
             for path in self.pth_files
+            # A fork replaces the layer, so the lines that set the layer up need not run again.
+            if not layer or os.path.basename(path) != LAYER_PTH
         }
         for name, module in list(sys.modules.items()):
             path = getattr(module, "__file__", None)

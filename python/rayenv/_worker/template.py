@@ -21,12 +21,15 @@ from .env_dependencies import EnvDependencies
 from .fork import Fork
 from .hazards import Baseline
 from .interposer import Interposer
-from .job_change import JobChange
+from .job_change import JOB_ID, JobChange
+from .preload_plan import PreloadPlan
+from .preload_reach import PreloadReach
 from .preloads import Preloader
 from .serializers import defer_registrations
 from .sources import FailedImports, list_sources, source_files
 from .startup import StartupCode
 from .threads import ThreadPools
+from .worker_imports import Preload, WorkerImports
 
 # Modules that every worker imports late in its start. Not every Ray version or node has them all.
 LATE_IMPORTS = ("ray._common.usage.usage_lib", "uvloop")
@@ -84,31 +87,43 @@ def unbuffer_output() -> None:
     )
 
 
-def load(
-    script: types.CodeType, preload: list[str], job_change: JobChange, pools: ThreadPools
-) -> str:
-    """Imports Ray and the preloads. Returns why this process must not be forked, or ""."""
-    baseline = Baseline()
-    step = "importing Ray"
-    try:
-        with ray_script.collector_paused():
-            import_ray(script)
-        job_change.check_ray()
-        if not preload:
-            return baseline.hazard()
+class Loader:
+    def __init__(self, plan: PreloadPlan, job_change: JobChange, pools: ThreadPools) -> None:
+        self.plan = plan
+        self.job_change = job_change
+        self.pools = pools
+        self.step = "importing Ray"
+        self.blamed = ""
+        self.preloads: list[Preload] = []
+
+    def load(self, script: types.CodeType) -> str:
+        """Imports Ray and the preloads. Returns why this process must not be forked, or ""."""
+        baseline = Baseline()
+        try:
+            with ray_script.collector_paused():
+                import_ray(script)
+            self.job_change.check_ray()
+            return self.load_preloads(baseline) if self.plan.modules else baseline.hazard()
+        except BaseException as error:
+            return f"{self.step} failed: {traceback.format_exception_only(error)[-1].strip()}"
+
+    def load_preloads(self, baseline: Baseline) -> str:
         unbuffer_output()
-        with pools.single_threaded():
-            preloader = Preloader(job_change.reads, pools)
-            for name in preload:
-                step = f"importing {name}"
-                own_hazard = preloader.load(name)
-                if hazard := baseline.hazard() or own_hazard:
-                    return f"the template cannot be forked: after {step}, {hazard}"
-            step = "finding the preloads' thread pools"
-            pools.find_pools()
-    except BaseException as error:
-        return f"{step} failed: {traceback.format_exception_only(error)[-1].strip()}"
-    return ""
+        with self.pools.single_threaded():
+            preloader = Preloader(self.job_change.reads, self.pools)
+            self.preloads = preloader.loaded
+            with PreloadReach(self.job_change).watching():
+                for name in self.plan.modules:
+                    self.step, self.blamed = f"importing {name}", name
+                    self.job_change.names.add(name.partition(".")[0])
+                    own_hazard = "" if self.plan.skips(name) else self.plan.load(name, preloader)
+                    if hazard := baseline.hazard() or own_hazard:
+                        return f"the template cannot be forked: after {self.step}, {hazard}"
+            self.step, self.blamed = "finding the preloads' thread pools", ""
+            self.pools.find_pools()
+        if own := self.plan.first_own_module(name for each in self.preloads for name in each.modules):
+            self.job_change.tie(JOB_ID, f"{own} is not an installed package")
+        return ""
 
 
 def serve(fork_requests: socket.socket, socket_path: str, config: dict[str, Any]) -> socket.socket:
@@ -129,16 +144,20 @@ def serve_forks(socket_path: str, config: dict[str, Any]) -> Fork:
     """Loads the template, and forks on request. Returns only in the forks."""
     inherit(config)
     interposer = Interposer()
-    startup = StartupCode(interposer)
-    reads, pools = EnvDependencies(interposer, startup.variables()), ThreadPools(config["preload"])
-    job_change = JobChange(reads, startup, config["projects"])
+    startup = StartupCode(interposer, config["layer"])
+    plan = PreloadPlan(config)
+    reads, pools = EnvDependencies(interposer, startup.variables()), ThreadPools(plan.modules)
+    job_change = JobChange(reads, startup, config["projects"], config["layer"])
     failed_imports = FailedImports(startup.imported_names())
+    loader = Loader(plan, job_change, pools)
     with tied_to_host():
         script = ray_script.compile_script(sys.argv[0])
-        hazard = startup.hazard() or load(script, config["preload"], job_change, pools)
+        hazard = startup.hazard() or loader.load(script)
     files = source_files(interposer, startup)
     job_change.check_sources(files)
-    sources = list_sources(files, startup, failed_imports)
+    sources = list_sources(files, interposer, startup, failed_imports)
+    interposer.forget()
+    imports = WorkerImports(socket_path, loader.preloads, pools.on_import)
     if not interposer.is_complete:
         hazard = hazard or "rayenv-interposer.so could not record what the template has read"
     on_child = signal.getsignal(signal.SIGCHLD)
@@ -147,10 +166,17 @@ def serve_forks(socket_path: str, config: dict[str, Any]) -> Fork:
     sys.stdout.flush()
     sys.stderr.flush()
     with messages.connect_to(socket_path) as fork_requests:
-        loaded = {"hazard": hazard, "variables_read": reads.patterns(), "sources": sources}
+        loaded = {
+            "hazard": hazard,
+            "blamed": loader.blamed,
+            "preloaded": [each.name for each in loader.preloads],
+            "limitation": job_change.limitation,
+            "variables_read": reads.patterns(),
+            "sources": sources,
+        }
         messages.send(fork_requests, {"type": "template", "template_id": config["id"], **loaded})
         connection = serve(fork_requests, socket_path, config)
     signal.signal(signal.SIGCHLD, on_child)
     return Fork(
-        socket_path, connection, script, job_change, failed_imports, pools, config["runs_ahead"]
+        socket_path, connection, script, job_change, failed_imports, pools, imports, config["runs_ahead"]
     )

@@ -16,7 +16,6 @@ import time
 from collections.abc import Callable, Iterator
 
 from .hazards import mapped_files
-from .imports import on_next_import
 
 Resizer = Callable[[int], object]
 OMP_THREADS = "OMP_NUM_THREADS"
@@ -186,8 +185,8 @@ class ThreadPools:
                 pool.size = size
                 pool.resize(size)
 
-    def follow_first_imports(self) -> None:
+    def on_import(self, package: str) -> None:
         """Code may set a thread count and then import a library, unaware that it is preloaded."""
-        if self.pools:
-            for name in self.packages & sys.modules.keys():
-                on_next_import(sys.modules[name], self.follow_variables)
+        if package in self.packages:
+            self.packages.discard(package)
+            self.follow_variables()

@@ -1,0 +1,147 @@
+"""Follows a forked worker's imports, and tells the agent which are slow and which came too late."""
+
+from __future__ import annotations
+
+import _socket
+import _thread
+import contextlib
+import dataclasses
+import dis
+import importlib.machinery
+import os
+import sys
+import types
+from collections.abc import Callable, Sequence
+from time import monotonic
+from typing import Any
+
+from . import messages
+from .imports import ask_later_finders, attributes_of, is_installed
+
+ModuleSpec = importlib.machinery.ModuleSpec
+SHORTEST_REPORTED_SECONDS = 0.02
+
+
+@dataclasses.dataclass
+class Preload:
+    """One import that the template has made."""
+
+    name: str
+    modules: set[str]  # All the modules that the import has loaded.
+    variables: set[str]  # The variables that the import has used. "PREFIX*" stands for many.
+
+    def first_used(self, names: set[str]) -> str | None:
+        prefixes = tuple(each[:-1] for each in self.variables if each.endswith("*"))
+        return min((n for n in names if n in self.variables or n.startswith(prefixes)), default=None)
+
+
+def spec_class(initializing: property) -> type:
+    """Returns a subclass of ModuleSpec. Python sets a spec's _initializing around a module's first
+    import and reads it at each later import, so the property sees both and adds no stack frame."""
+    return type("ModuleSpec", (ModuleSpec,), {"_initializing": initializing, "__slots__": ()})
+
+
+def is_importing(frame: types.FrameType) -> bool:
+    """Python also reads _initializing when getattr() or hasattr() misses a module's attribute."""
+    code = frame.f_code
+    return (
+        code.co_code[frame.f_lasti] == dis.opmap["IMPORT_NAME"]
+        or code.co_filename.startswith("<frozen importlib")
+        or "__import__" in code.co_names
+        or {"getattr", "hasattr"}.isdisjoint(code.co_names)
+    )
+
+
+def is_about_to_load() -> bool:
+    """Returns False if the caller's finder was asked by importlib.util.find_spec() or the like."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_name != "_find_spec":
+        frame = frame.f_back
+    return frame.f_back is not None and frame.f_back.f_code.co_name == "_find_and_load_unlocked"
+
+
+class WorkerImports:
+    """The template creates this object, so that its forks share the memory of the watched specs."""
+
+    def __init__(
+        self, socket_path: str, preloads: list[Preload], on_import: Callable[[str], None]
+    ) -> None:
+        self.socket_path = socket_path
+        self.on_import = on_import
+        self.unchecked = dict(enumerate(preloads))
+        self.preload_of: dict[str, int] = {}  # By the name in a module's spec.
+        self.importing: dict[int, tuple[float, set[str]]] = {}  # By thread.
+        self.pid = 0  # It stays 0 until the fork becomes a worker.
+        self.env_key = self.job_id = ""
+        self.variables: dict[bytes, bytes] = {}
+        self.first_variables: dict[bytes, bytes] = {}
+        self.timed_class = spec_class(
+            property(lambda spec: vars(spec).get("_initializing", False), self.on_load_event)
+        )
+        watched_class = spec_class(property(self.on_preloaded_import))
+        for index, preload in self.unchecked.items():
+            for name in preload.modules:
+                if type(spec := attributes_of(sys.modules.get(name)).get("__spec__")) is ModuleSpec:
+                    self.preload_of[spec.name] = index
+                    spec.__class__ = watched_class
+
+    def begin(self, env_key: str, job_id: str) -> None:
+        self.pid, self.env_key, self.job_id = os.getpid(), env_key, job_id
+        self.variables = vars(os.environ)["_data"]
+        self.first_variables = self.variables.copy()
+        sys.meta_path.insert(0, self)
+
+    def changed_variables(self) -> set[str]:
+        changes = self.variables.copy().items() ^ self.first_variables.items()
+        return {os.fsdecode(name) for name, _ in changes}
+
+    def tell(self, kind: str, **fields: object) -> None:
+        # The job may have patched or forbidden sockets, and its own work matters more.
+        with contextlib.suppress(Exception):
+            if os.getpid() == self.pid:
+                with contextlib.closing(_socket.socket(_socket.AF_UNIX)) as connection:
+                    connection.settimeout(1)
+                    connection.connect(self.socket_path)
+                    messages.send(connection, {"type": kind, "env_key": self.env_key, **fields})
+                    if kind == "stale_preload":  # The next worker must not get this preload.
+                        messages.receive(connection)
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
+    ) -> ModuleSpec | None:
+        """Times each import of an installed module that no other installed module has begun."""
+        if _thread.get_ident() in self.importing or not is_about_to_load():
+            return None
+        spec = ask_later_finders(self, name, path, target)
+        if type(spec) is ModuleSpec and is_installed(spec.origin):
+            spec.__class__ = self.timed_class
+        return spec
+
+    def on_load_event(self, spec: Any, is_loading: bool) -> None:
+        vars(spec)["_initializing"] = is_loading
+        if is_loading:
+            self.importing[_thread.get_ident()] = (monotonic(), self.changed_variables())
+            return
+        spec.__class__ = ModuleSpec
+        began, changed = self.importing.pop(_thread.get_ident(), (monotonic(), set()))
+        seconds = monotonic() - began
+        if seconds >= SHORTEST_REPORTED_SECONDS and spec.name in sys.modules:
+            self.tell("slow_import", module=spec.name, seconds=seconds, changed_variables=[*changed])
+
+    def on_preloaded_import(self, spec: Any) -> bool:
+        """A plain worker would load the module now, with the variables as they are now."""
+        if not self.pid or not is_importing(sys._getframe(1)):
+            return False
+        spec.__class__ = ModuleSpec
+        package, own_index = spec.name.partition(".")[0], self.preload_of.get(spec.name, -1)
+        self.on_import(package)
+        # The module may depend on any earlier preload.
+        due = [each for each in self.unchecked.copy().items() if each[0] <= own_index]
+        changed = self.changed_variables() if due else set()
+        for index, preload in due:
+            variable = preload.first_used(changed) if changed else None
+            if variable or (index == own_index and preload.name.partition(".")[0] == package):
+                self.unchecked.pop(index, None)
+            if variable:
+                self.tell("stale_preload", job_id=self.job_id, module=preload.name, variable=variable)
+        return False
