@@ -60,3 +60,20 @@ make_small_venv() {
 ray_version() { "$VENV/bin/pip" show ray | sed -n 's/^Version: //p'; }
 
 install_wheel() { "$1/bin/pip" install --quiet --no-deps --no-index --force-reinstall build/dist/*.whl; }
+
+install_preloads() {
+  once preloads "$VENV/bin/pip" install --quiet --upgrade --target build/preloads/site-packages \
+    torch transformers sentence-transformers scikit-learn pandas numexpr pyarrow
+}
+
+# Makes build/venv-ml, which has the packages of $VENV and those of install_preloads, and downloads
+# a model to build/minilm.
+make_ml_venv() {
+  local venv=$PWD/build/venv-ml
+  install_preloads
+  make_small_venv "$venv"
+  echo "$PWD/build/preloads/site-packages" >"$(echo "$venv"/lib/*/site-packages)/preloads.pth"
+  sed "1s|$VENV|$venv|" "$VENV/bin/rayenv" | install /dev/stdin "$venv/bin/rayenv"
+  once minilm "$venv/bin/python" -c "import sentence_transformers as s
+s.SentenceTransformer('sentence-transformers/all-MiniLM-L6-v2').save('build/minilm')"
+}

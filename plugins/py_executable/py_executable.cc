@@ -2,6 +2,7 @@
 #include <rayenv/sdk.hpp>
 
 #include "commands/shell.h"
+#include "uv_run.h"
 
 namespace rayenv {
 
@@ -17,6 +18,10 @@ struct PyExecutable {
     if (trim(text).empty()) return {};
     // Avoid a shell where possible, so that the host can check that the program exists.
     auto command = shared::plain_words(text);
+    if (const auto uv_command = command ? uv_run::UvCommand::parse(*command) : std::nullopt) {
+      RAYENV_ASSIGN(is_done, uv_run::run_once(call, *uv_command));
+      if (is_done) return {};
+    }
     if (!command) {
       const auto script = "exec " + text + R"( "$@")";
       RAYENV_TRY(call.run({.args = {"bash", "-nc", script}, .in_env = true})

@@ -15,18 +15,18 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
+import loops
 import psutil
 import ray
 
 from support.agent import Agent
 from support.cluster import SMALL
-from support.common import CHECKOUT, INSTALLED, from_folder, make_wheel, write_files
+from support.common import CHECKOUT, INSTALLED
 
 ROWS = {
     "warm": "One actor with an env, to its first result (ms)",
     "burst": "20 at once (ms)",
     "first": "The first worker of a new env (ms)",
-    "later": "A later job's first actor: edited `working_dir`, the same pins (ms)",
     "off": "One actor with `warm_start` off (ms)",
     "early": "The first 20 of 200 short-lived workers, each (ms)",
     "late": "The last 20 of them (ms)",
@@ -36,19 +36,8 @@ ROWS = {
     "actors": "20 idle actors, PSS (MB)",
     "idle": "Idle agent, PSS (MB)",
     "used": "Agent after the actors, PSS (MB)",
+    **loops.ROWS,
 }
-LATER_JOB = """
-import ray, time
-ray.init({address!r}, runtime_env={env!r}, logging_level="error")
-@ray.remote
-class Actor:
-    def number(self):
-        import app, tool
-        return app.NUMBER
-started = time.perf_counter()
-assert ray.get(Actor.remote().number.remote()) == {number}
-open("{folder}/time", "w").write(str((time.perf_counter() - started) * 1000))
-"""
 HELPERS = ("rayenv-template", "rayenv-spare", "rayenv-launch")
 
 
@@ -144,21 +133,6 @@ def cold(samples):
     return figures
 
 
-def later_job(samples):
-    with tempfile.TemporaryDirectory() as name:
-        folder, times = Path(name), []
-        make_wheel(folder, "tool")
-        address = ray.init(address="local", logging_level="error", **SMALL).address_info["address"]
-        for number in range(samples + 1):
-            project = write_files(folder / "app", {"app.py": f"NUMBER = {number}"})
-            env = {"working_dir": str(project), "pip": from_folder(folder, "tool==1.0")}
-            time.sleep(1)
-            code = LATER_JOB.format(address=address, env=env, number=number, folder=name)
-            subprocess.run([sys.executable, "-c", code], check=True)
-            times.append(float((folder / "time").read_text()))
-    return {"later": times[1:]}
-
-
 def churn(_samples):
     Node()
     task = ray.remote(max_calls=1, runtime_env={"env_vars": {"A": "1"}})(lambda: os.getpid())
@@ -201,11 +175,16 @@ def tune_preloaded(_samples):
 
 
 TESTS_PYTHON = CHECKOUT / "build/venv/bin/python"
+ML_PYTHON = CHECKOUT / "build/venv-ml/bin/python"
 # Each part has a function, a Python, and whether the part is quick enough on stock Ray to repeat.
 PARTS = {
     "starts": (starts, sys.executable, True),
     "cold": (cold, sys.executable, True),
-    "later-job": (later_job, sys.executable, True),
+    "later-job": (loops.later_job, sys.executable, True),
+    "uv-run": (loops.uv_run, sys.executable, False),
+    "submit": (loops.submit, sys.executable, True),
+    "torch": (loops.torch, ML_PYTHON, False),
+    "serve": (loops.serve, ML_PYTHON, False),
     "churn": (churn, sys.executable, False),
     "pandas": (pandas, TESTS_PYTHON, True),
     "tune": (tune, TESTS_PYTHON, False),

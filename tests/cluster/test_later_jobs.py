@@ -13,7 +13,7 @@ from packaging.version import Version
 
 import rayenv
 from support.cluster import SMALL, run
-from support.common import from_folder, make_wheel, wheel_of, write_files
+from support.common import from_folder, make_wheel, write_files
 
 RAY_ALLOWS_IT = Version(version("ray")) >= Version("2.61")
 DRIVER = """
@@ -129,11 +129,45 @@ def test_a_relative_entry_in_pythonpath_follows_each_jobs_folder(job):
         assert job({"src/app.py": f"TEXT = {text!r}"}, look, env_vars=variables)["value"] == text
 
 
-def test_a_later_job_imports_its_preloads_afresh(job, folder):
-    wheel = wheel_of(folder, "stamp", {"stamp.py": "import time\nLOADED = time.time()"})
-    env = {"pip": ["--no-index", str(wheel)], "warm_start": {"preload": ["stamp"]}}
-    first, second = (job({"a.txt": ""}, "sys.modules['stamp'].LOADED", **env) for _ in range(2))
-    assert first["value"] < second["value"]
+def preloading(folder, text):
+    site = write_files(folder / "site-packages", {"library.py": f"import os, sys\n{text}"})
+    return {"env_vars": {"PYTHONPATH": str(site)}, "warm_start": {"preload": ["library"]}}
+
+
+def test_a_later_job_forks_from_a_template_with_installed_preloads(job, folder):
+    text = "import importlib.metadata, tempfile\ntempfile.gettempdir()\n"
+    text += "importlib.metadata.entry_points()\nVALUE = os.path.exists('settings.toml')"
+    env, look = preloading(folder, text), "sys.modules['library'].VALUE"
+    first = job({"a.txt": ""}, look, **env)
+    second = job({"b.txt": ""}, look, first, **env)
+    assert_shared(first, second)
+    assert [second["value"], job({"settings.toml": ""}, look, **env)["value"]] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "os.getcwd()",
+        "sorted(os.listdir())",
+        "[each.name for each in __import__('pkgutil').iter_modules() if 'job' in each.name]",
+        "[each for each in sys.path if 'runtime_resources' in each]",
+        "os.environ['RAY_JOB_ID']",
+        "open('shared.txt').read()",
+        "__import__('shared').TEXT",
+        "__import__('urllib.request').request.urlopen('{url}').read().decode()",
+        "print('x', file=open('{folder}/log', 'a'), flush=True) or os.path.getsize('{folder}/log')",
+    ],
+)
+def test_a_later_job_gets_nothing_that_a_preload_has_learned_of_the_earlier_job(
+    expression, job, folder, web
+):
+    env = preloading(folder, "VALUE = " + expression.format(url=f"{web.http}/text", folder=folder))
+    values = []
+    for text in ("old", "new"):
+        web.files["/text"] = text.encode()
+        files = {f"{text}_job.py": "", "shared.txt": text, "shared.py": f"TEXT = {text!r}"}
+        values.append(job(files, "sys.modules['library'].VALUE", **env)["value"])
+    assert values[0] != values[1]
 
 
 @pytest.mark.parametrize(
@@ -150,6 +184,15 @@ def test_startup_code_outside_the_project_sees_each_jobs_project(job, folder, st
     job({"lib/app.py": "TEXT = 'old'"}, env_vars=variables)
     files = {"lib/app.py": "TEXT = 'new'", "hooks.py": "import sys\nsys.path.append('lib')"}
     assert job(files, "__import__('app').TEXT", env_vars=variables)["value"] == "new"
+
+
+def test_tqdms_search_through_all_variables_ties_a_template_to_no_job(job, folder):
+    text = "import os\nOWN = {k: v for k, v in os.environ.items() if k.startswith('TQDM_')}"
+    write_files(folder / "site-packages", {"tqdm/__init__.py": "", "tqdm/utils.py": text})
+    env, look = preloading(folder, "import tqdm.utils"), "sys.modules['tqdm.utils'].OWN"
+    assert_shared(*(job({name: ""}, look, **env) for name in ("a.txt", "b.txt")))
+    env["env_vars"]["TQDM_DISABLE"] = "1"
+    assert job({"c.txt": ""}, look, **env)["value"] == {"TQDM_DISABLE": "1"}
 
 
 def test_a_submitted_jobs_supervisor_is_forked():

@@ -88,7 +88,7 @@ def workers():
     """Maps each case to what its worker reported under Ray's agent and under rayenv."""
     with tempfile.TemporaryDirectory(dir=os.environ["RAY_TMPDIR"]) as folder:
         write_files(Path(folder), MODULES)
-        variables = {"PYTHONPATH": f"{folder}:{CHECKOUT}/build/preloads"}
+        variables = {"PYTHONPATH": f"{folder}:{CHECKOUT}/build/preloads/site-packages"}
         options = {"before": f"CASES = {CASES!r}", "init": {"num_gpus": 1}, "timeout": 800}
         stock, ours = (
             json.loads(run_driver(DRIVER, {**variables, "RAYENV": switch}, **options))

@@ -18,7 +18,7 @@ from support.cluster import SMALL
 from support.common import CHECKOUT, is_alive, require, until
 from support.warm import start
 
-PACKAGES = CHECKOUT / "build/preloads"
+PACKAGES = CHECKOUT / "build/preloads/site-packages"
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -3,12 +3,32 @@
 from __future__ import annotations
 
 import os
+import sys
+import types
 from collections.abc import Iterator
 from typing import Protocol
 
 from .interposer import Interposer
 
 EVERYTHING = "*"
+# Modules that go through all variables, and the variables that each module uses. Ray imports tqdm
+# if tqdm is installed.
+HARMLESS_LISTINGS = {"ctypes.util": EVERYTHING, "fsspec.config": "FSSPEC*", "tqdm.utils": "TQDM_*"}
+# The modules between os.environ and the code that uses it.
+ENVIRON_INTERNALS = (
+    "os",
+    "collections.abc",
+    "_collections_abc",
+    __name__,
+    f"{__package__}.preloads",
+)
+
+
+def user_of_environ() -> types.FrameType:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__") in ENVIRON_INTERNALS:
+        frame = frame.f_back
+    return frame
 
 
 class VariableListener(Protocol):
@@ -60,7 +80,7 @@ class EnvDependencies:
             self.names.add(EVERYTHING)
 
     def on_read(self, name: str) -> None:
-        self.names.add(name)
+        self.names.add(HARMLESS_LISTINGS.get(user_of_environ().f_globals.get("__name__", ""), name))
 
     def on_write(self, name: str) -> None:
         self.names.add(name)

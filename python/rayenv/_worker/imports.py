@@ -13,9 +13,13 @@ def ask_later_finders(
     finder: Any, name: str, path: Sequence[str] | None, target: types.ModuleType | None
 ) -> ModuleSpec | None:
     """Returns the module's spec from the finders that follow `finder` in sys.meta_path."""
-    later: list[Any] = sys.meta_path[sys.meta_path.index(finder) + 1 :] if finder in sys.meta_path else []
+    later: list[Any] = (
+        sys.meta_path[sys.meta_path.index(finder) + 1 :] if finder in sys.meta_path else []
+    )
     for each in later:
-        spec: ModuleSpec | None = each.find_spec(name, path, target) if hasattr(each, "find_spec") else None
+        spec: ModuleSpec | None = (
+            each.find_spec(name, path, target) if hasattr(each, "find_spec") else None
+        )
         if spec:
             return spec
     return None
@@ -26,7 +30,7 @@ def is_installed(path: str | None) -> bool:
 
 
 def attributes_of(module: object) -> dict[str, Any]:
-    """Ordinary attribute access would load a lazy module. sys.modules may hold other objects too."""
+    """Ordinary attribute access would load a lazy module. sys.modules may hold any object."""
     if not issubclass(type(module), types.ModuleType):
         return {}
     attributes: dict[str, Any] = object.__getattribute__(module, "__dict__")

@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 import sys
 
-from .env_dependencies import EnvDependencies
+from .env_dependencies import EVERYTHING, EnvDependencies
 from .startup import StartupCode
 
 JOB_ID = "RAY_JOB_ID"
@@ -46,18 +46,27 @@ class JobChange:
         self.layer = layer
         self.folders = projects + layer
         self.cwd = os.getcwd()
+        if (
+            layer
+        ):  # A module may keep a copy, so the template has the Python that outlasts the layer.
+            sys.executable = sys.orig_argv[0]
         self.names: set[str] = set()  # The entries that the template has looked for in `folders`.
         self.limitation = ""
+        self.is_tied_to_job = False
         self.entries = entries_of(os.fsdecode(reads.original.get(os.fsencode(PROJECTS), b"")))
         self.forget_compiled_reads(PROJECTS)  # Python's own read only fills sys.path.
         self.forget_compiled_reads("PATH")  # The interpreter's path is absolute, or in the key.
         if startup.may_use_folders() or sys.flags.no_site or sys.flags.ignore_environment:
-            reads.names.add(PROJECTS)
+            self.tie(
+                PROJECTS, "a .pth file, sitecustomize or a flag of Python's may use the folders"
+            )
 
     def tie(self, variable: str, cause: str) -> None:
         """Keeps the template to its own job, for JOB_ID, or its own projects, for PROJECTS."""
         self.reads.names.add(variable)
-        if variable == JOB_ID or not self.limitation:
+        is_first_of_kind = not self.limitation or (variable == JOB_ID and not self.is_tied_to_job)
+        self.is_tied_to_job |= variable == JOB_ID
+        if is_first_of_kind:
             scope = "job" if variable == JOB_ID else "working_dir and py_modules"
             self.limitation = f"it serves only its own {scope}, since {cause}"
 
@@ -76,7 +85,7 @@ class JobChange:
         self.forget_compiled_reads(JOB_ID)
         ray._config.initialize("")
         if not self.forget_compiled_reads(JOB_ID):
-            self.reads.names.add(JOB_ID)
+            self.tie(JOB_ID, f"Ray {ray.__version__} reads the job id only once")
 
     def check_sources(self, files: set[str]) -> None:
         """`files` has the absolute paths of all that the template has read or imported."""
@@ -94,13 +103,15 @@ class JobChange:
             self.tie(PROJECTS, "the template has used a relative path")
         if self.layer and not set(LAYER_VARIABLES).isdisjoint(self.reads.patterns()):
             self.tie(PROJECTS, "the template has read PATH or VIRTUAL_ENV")
-        if (
-            any(path.startswith(prefixes) and path not in self.layer for path in sys.path)
-            or not self.has_plain_sys_path()
-            or "pkg_resources" in sys.modules  # It keeps a copy of sys.path.
-            or sys.version_info >= (3, 14)  # concurrent.interpreters uses the first sys.path.
-        ):
-            self.reads.names.add(PROJECTS)
+        is_edited = any(path.startswith(prefixes) and path not in self.layer for path in sys.path)
+        if is_edited or not self.has_plain_sys_path():
+            self.tie(PROJECTS, "the start has changed the project's part of sys.path")
+        if "pkg_resources" in sys.modules:
+            self.tie(PROJECTS, "pkg_resources has kept a copy of sys.path")
+        if sys.version_info >= (3, 14):
+            self.tie(PROJECTS, "Python's subinterpreters would start with the template's sys.path")
+        if EVERYTHING in self.reads.names:
+            self.tie(JOB_ID, "the start may have read any variable")
         self.startup_files.clear()
 
     def has_plain_sys_path(self) -> bool:
@@ -128,6 +139,8 @@ class JobChange:
             sys.path[old_entries] = self.entries
             for folder in self.folders:
                 sys.path_importer_cache.pop(folder, None)
+        if layer:
+            sys.executable = f"{os.environ['VIRTUAL_ENV']}/bin/python"
         if (cwd := os.getcwd()) != self.cwd:
             for name in FOLDER_COPIES.keys() & sys.modules.keys():
                 copy = getattr(sys.modules[name], FOLDER_COPIES[name], "")

@@ -35,7 +35,9 @@ def convert_strings(value: Any, convert: Callable[[str], str]) -> Any:
     return convert(value) if isinstance(value, str) else value
 
 
-def send(connection: _socket.socket, message: dict[str, Any], encoding: str = PATH_ENCODING) -> None:
+def send(
+    connection: _socket.socket, message: dict[str, Any], encoding: str = PATH_ENCODING
+) -> None:
     def to_latin1(text: str) -> str:
         try:
             return text.encode(encoding, "surrogateescape").decode("latin-1")

@@ -16,10 +16,10 @@ from .preloads import Preloader
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
 
 
-def packages_built_from_folders() -> set[str]:
+def packages_built_from_folders(search_path: Iterable[str]) -> set[str]:
     """Returns the installed top-level modules that were built from a local source tree."""
     names: set[str] = set()
-    for folder in sys.path:
+    for folder in search_path:
         for path in glob.glob(f"{glob.escape(folder)}/*.dist-info/direct_url.json"):
             if '"dir_info"' in read_text(path):
                 lines = read_text(f"{os.path.dirname(path)}/RECORD").splitlines()
@@ -35,14 +35,18 @@ class PreloadPlan:
         self.left_out: list[str] = config["left_out"]
         self.projects: list[str] = config["projects"]
         self.modules = self.required + self.optional
-        self.own_packages = packages_built_from_folders() if self.modules else set()
+        self.layer = tuple(config["layer"])
+        others = [folder for folder in sys.path if self.modules and folder not in self.layer]
+        self.own_packages = packages_built_from_folders(others)
 
     def is_users_own(self, name: str, path: object) -> bool:
-        if name.partition(".")[0] in self.own_packages:
+        if name.partition(".")[0] in self.own_packages or str(path).startswith(self.layer):
             return True
         # Some libraries give their generated modules a file name with no folder.
         is_file = isinstance(path, str) and path.startswith("/")
-        return is_file and not is_installed(str(path)) and not str(path).startswith(STANDARD_LIBRARY)
+        return (
+            is_file and not is_installed(str(path)) and not str(path).startswith(STANDARD_LIBRARY)
+        )
 
     def first_own_module(self, names: Iterable[str]) -> str | None:
         paths = {name: attributes_of(sys.modules.get(name)).get("__file__") for name in names}
@@ -53,14 +57,20 @@ class PreloadPlan:
     def skips(self, name: str) -> bool:
         """An optional module may be missing from this env, or a job may have its own."""
         package = name.partition(".")[0]
-        if name in self.required or package in sys.modules and self.first_own_module([package]) is None:
+        if (
+            name in self.required
+            or package in sys.modules
+            and self.first_own_module([package]) is None
+        ):
             return False
         spec = importlib.util.find_spec(package)
         if spec is None:
             return True
         if name in self.learned:
             return self.is_users_own(package, spec.origin)
-        return self.is_users_own(package, spec.origin) and str(spec.origin).startswith(tuple(self.projects))
+        return self.is_users_own(package, spec.origin) and str(spec.origin).startswith(
+            tuple(self.projects)
+        )
 
     def load(self, name: str, preloader: Preloader) -> str:
         """Imports a module. Returns why the module must not be preloaded, or ""."""

@@ -1,4 +1,4 @@
-"""Finds what preloads have learned from outside the process, which may be untrue for a later job."""
+"""Finds what preloads have learned from outside the process, which a later job may not share."""
 
 from __future__ import annotations
 
@@ -9,17 +9,18 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from .hazards import Baseline
 from .imports import attributes_of
 from .job_change import FOLDER_COPIES, JOB_ID, PROJECTS, JobChange
 
 # These modules ask for the current folder, and keep nothing that later code uses.
-HARMLESS_FOLDER_USERS = {"inspect", "tempfile"}
+HARMLESS_FOLDER_USERS = {"inspect", "tempfile", Baseline.__module__}
 PATH_HELPERS = {"posixpath", "pathlib", "pathlib._local"}
 METADATA_MODULES = ("importlib.metadata", "importlib_metadata")
 # These modules list the folders on sys.path. Their needs are covered by the names of modules.
 IMPORT_SYSTEM = {"importlib._bootstrap_external", "_frozen_importlib_external", *METADATA_MODULES}
 BY_IMPORT_SYSTEM = "/./."  # This ending marks their listings in the interposer's log.
-# transformers resolves this path in the current folder, only to find its own sources for docstrings.
+# transformers resolves this path in the current folder, only to find its sources for docstrings.
 HARMLESS_CHECKS = {"transformers.utils.auto_docstring": "src"}
 
 
@@ -94,12 +95,16 @@ class PreloadReach:
         listed -= {path for path in listed if path.endswith(BY_IMPORT_SYSTEM)}
         # Python tries each ending for a package's first file.
         checked -= {path for path in checked if "/__init__." in path}
-        checked -= sys.path_importer_cache.keys()
+        checked -= set(sys.path_importer_cache)
         for module in self.folder_users & HARMLESS_CHECKS.keys():
             checked -= {HARMLESS_CHECKS[module], os.path.abspath(HARMLESS_CHECKS[module])}
 
     def check_folder_users(self) -> None:
         for name in sorted(self.folder_users - HARMLESS_FOLDER_USERS):
-            copy = getattr(sys.modules.get(name), FOLDER_COPIES[name], "") if name in FOLDER_COPIES else ""
+            copy = (
+                getattr(sys.modules.get(name), FOLDER_COPIES[name], "")
+                if name in FOLDER_COPIES
+                else ""
+            )
             if not str(copy).startswith(os.getcwd()):
                 self.job_change.tie(PROJECTS, f"{name} has asked for the current folder")

@@ -14,11 +14,10 @@ import re
 import resource
 import shutil
 import sys
-import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .env_dependencies import EVERYTHING, EnvDependencies
+from .env_dependencies import EVERYTHING, HARMLESS_LISTINGS, EnvDependencies, user_of_environ
 from .hazards import mapped_files
 from .imports import ImportWatcher
 from .serializers import import_for_preloaded_libraries
@@ -30,18 +29,8 @@ from .worker_imports import Preload
 DEVICE_VARIABLE = re.compile(
     r"_VISIBLE_(DEVICES|CORES|CHIPS|MODULES)$|^ONEAPI_DEVICE_SELECTOR$|^TPU_\w+_BOUNDS$"
 )
-# Modules that list all variables but use no device or thread count, and the variables they use.
-HARMLESS_LISTINGS = {"ctypes.util": EVERYTHING, "fsspec.config": "FSSPEC*"}
 # Programs that libraries run as they are imported, and whose output does not depend on the grant.
 HARMLESS_PROGRAMS = {"file", "gcc", "git", "ld", "ldconfig", "lscpu", "objdump", "uname"}
-# The modules between os.environ and the code that uses it.
-ENVIRON_INTERNALS = (
-    "os",
-    "collections.abc",
-    "_collections_abc",
-    EnvDependencies.__module__,
-    __name__,
-)
 
 SEEDS = "it seeds a random generator, which each fork seeds afresh"
 SETS_THREADS = "it sets a thread count, which each worker's grant would replace"
@@ -72,13 +61,6 @@ def accelerator_variables() -> set[str]:
 def page_faults_of_children() -> int:
     """Returns a count that grows whenever a child process has ended."""
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt
-
-
-def user_of_environ() -> types.FrameType:
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__") in ENVIRON_INTERNALS:
-        frame = frame.f_back
-    return frame
 
 
 def refuse_node(*args: Any, **kwargs: Any) -> None:

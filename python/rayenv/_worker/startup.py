@@ -18,7 +18,7 @@ from .interposer import Interposer
 # Ubuntu's sitecustomize imports apport_python_hook, which only sets sys.excepthook.
 KNOWN_MODULES = {*sys.stdlib_module_names, "__main__", "rayenv", "_rayenv", "apport_python_hook"}
 
-LAYER_PTH = "~rayenv_layer.pth"  # See plugins/py_executable/layer.cc.
+LAYER_PTH = "zz_rayenv_layer.pth"  # See plugins/py_executable/layer.cc.
 
 QUOTED_NAME = re.compile(r"""["'](\w+)["']""")
 READ_BY_NAME = re.compile(

@@ -121,7 +121,9 @@ class Loader:
                         return f"the template cannot be forked: after {self.step}, {hazard}"
             self.step, self.blamed = "finding the preloads' thread pools", ""
             self.pools.find_pools()
-        if own := self.plan.first_own_module(name for each in self.preloads for name in each.modules):
+        if own := self.plan.first_own_module(
+            name for each in self.preloads for name in each.modules
+        ):
             self.job_change.tie(JOB_ID, f"{own} is not an installed package")
         return ""
 
@@ -178,5 +180,12 @@ def serve_forks(socket_path: str, config: dict[str, Any]) -> Fork:
         connection = serve(fork_requests, socket_path, config)
     signal.signal(signal.SIGCHLD, on_child)
     return Fork(
-        socket_path, connection, script, job_change, failed_imports, pools, imports, config["runs_ahead"]
+        socket_path,
+        connection,
+        script,
+        job_change,
+        failed_imports,
+        pools,
+        imports,
+        config["runs_ahead"],
     )

@@ -32,7 +32,9 @@ class Preload:
 
     def first_used(self, names: set[str]) -> str | None:
         prefixes = tuple(each[:-1] for each in self.variables if each.endswith("*"))
-        return min((n for n in names if n in self.variables or n.startswith(prefixes)), default=None)
+        return min(
+            (n for n in names if n in self.variables or n.startswith(prefixes)), default=None
+        )
 
 
 def spec_class(initializing: property) -> type:
@@ -126,7 +128,9 @@ class WorkerImports:
         began, changed = self.importing.pop(_thread.get_ident(), (monotonic(), set()))
         seconds = monotonic() - began
         if seconds >= SHORTEST_REPORTED_SECONDS and spec.name in sys.modules:
-            self.tell("slow_import", module=spec.name, seconds=seconds, changed_variables=[*changed])
+            self.tell(
+                "slow_import", module=spec.name, seconds=seconds, changed_variables=[*changed]
+            )
 
     def on_preloaded_import(self, spec: Any) -> bool:
         """A plain worker would load the module now, with the variables as they are now."""
@@ -143,5 +147,7 @@ class WorkerImports:
             if variable or (index == own_index and preload.name.partition(".")[0] == package):
                 self.unchecked.pop(index, None)
             if variable:
-                self.tell("stale_preload", job_id=self.job_id, module=preload.name, variable=variable)
+                self.tell(
+                    "stale_preload", job_id=self.job_id, module=preload.name, variable=variable
+                )
         return False
