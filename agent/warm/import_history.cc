@@ -10,7 +10,7 @@
 namespace rayenv::agent {
 namespace {
 
-constexpr double kSlowPackageSeconds = 0.1;
+constexpr double kSlowPackageSeconds = 0.05;
 constexpr double kLifetimeSeconds = 14 * 86400;
 constexpr size_t kMostRecords = 1024;
 // A template gets its preloads and their changed variables in one argument of at most 128 KiB.

@@ -73,6 +73,8 @@ Status put_layer_on_base(const fs::path& layer, const fs::path& base, const std:
   return {};
 }
 
+bool has_base(const fs::path& layer) { return fs::exists(layer / kBaseLink); }
+
 bool is_layer_for(const fs::path& virtualenv, const std::string& options) {
   const auto is_from_index = [](const fs::path& entry) {
     return entry.extension() == ".dist-info" && !fs::exists(entry / "direct_url.json");

@@ -16,6 +16,8 @@ Status prepare_base(const fs::path& base);
 // `options` identifies the selection of packages in the base.
 Status put_layer_on_base(const fs::path& layer, const fs::path& base, const std::string& options);
 
+bool has_base(const fs::path& layer);
+
 // Returns whether the virtualenv is a layer for these options that has only local packages.
 bool is_layer_for(const fs::path& virtualenv, const std::string& options);
 

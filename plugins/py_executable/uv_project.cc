@@ -94,18 +94,66 @@ Command UvProject::in(const fs::path& virtualenv, Strings args) const {
   return {std::move(args), {"UV_PROJECT_ENVIRONMENT=" + virtualenv.string()}, folder_, true};
 }
 
-Result<fs::path> UvProject::install(const fs::path& layer) const {
-  // Jobs on one layer see each other's writes, as they would under Ray's agent. A new layer must
-  // not get what another project's workers have written to the base.
-  const uint32_t flags = fs::exists(layer) ? 0 : RAYENV_ENTRY_UNCHANGED;
+Result<Installed> UvProject::install(const fs::path& layer) const {
+  const bool is_new = !has_base(layer);
+  RAYENV_TRY(sync_local_packages(layer));
+  RAYENV_ASSIGN(key, dependencies_key(layer));
+  RAYENV_ASSIGN(base, add_dependencies(layer, key, is_new));
+  std::error_code ignored;
+  return Installed{fs::read_symlink(layer / "bin/python", ignored), key, base};
+}
+
+std::string UvProject::inputs_key() const {
+  const auto lock = read_file(folder_ / "uv.lock");
+  const auto indexes = indexes_in(folder_ / "uv.lock");
+  // A member's own pyproject.toml chooses that member's default groups.
+  const auto names_member = [](const auto& word) {
+    return word.find("-package") != std::string::npos;
+  };
+  if (!lock.ok() || !indexes.ok() || std::ranges::any_of(command_.selection, names_member))
+    return "";
+  const auto path = variables_.contains("PATH") ? variables_.at("PATH") : "";
+  Strings parts{settings_, pyproject_, *lock, *indexes, path, join(command_.all_options, "\n")};
+  for (const char* name : {".python-version", ".python-versions"}) {
+    parts.push_back(read_file(folder_ / name).value_or(""));
+  }
+  return shared::hash_text(join(parts, std::string(1, '\0')));
+}
+
+Result<fs::path> UvProject::install_again(const fs::path& layer, const Installed& earlier) const {
+  const bool is_new = !has_base(layer);
+  if (!fs::exists(layer)) {
+    RAYENV_TRY(
+        call_.run(in(layer, command_.with("venv", {{"--quiet", "--python", earlier.python}}))));
+  }
+  // These are the signs of local packages, and of metadata from files other than pyproject.toml.
+  const auto text = pyproject_ + read_file(folder_ / "uv.lock").value_or("");
+  const auto has = [&](const char* sign) { return text.find(sign) != std::string::npos; };
+  if (std::ranges::any_of(Strings{"{ editable =", "{ directory =", "source = { path =", "workspace",
+                                  "dynamic", "[tool.uv.sources"},
+                          has, &std::string::c_str)) {
+    const auto before = inputs_key();
+    RAYENV_TRY(sync_local_packages(layer));
+    if (inputs_key() != before) return Status(RAYENV_NOT_FOUND, "uv has updated the lock");
+  }
+  return add_dependencies(layer, earlier.dependencies_key, is_new);
+}
+
+Status UvProject::sync_local_packages(const fs::path& layer) const {
   // `uv run --isolated` never writes the lock.
   const auto lock_mode =
       command_.is_isolated && command_.lock_mode.empty() ? Strings{"--locked"} : command_.lock_mode;
-  RAYENV_TRY(call_.run(in(layer, command_.with("sync", {command_.selection,
-                                                        command_.settings,
-                                                        lock_mode,
-                                                        {"--inexact", "--only-install-local"}}))));
-  RAYENV_ASSIGN(key, dependencies_key(layer));
+  return call_.run(in(layer, command_.with("sync", {command_.selection,
+                                                    command_.settings,
+                                                    lock_mode,
+                                                    {"--inexact", "--only-install-local"}})));
+}
+
+Result<fs::path> UvProject::add_dependencies(const fs::path& layer, const std::string& key,
+                                             bool is_new) const {
+  // Jobs on one layer see each other's writes, as they would under Ray's agent. A new layer must
+  // not get what another project's workers have written to the base.
+  const uint32_t flags = is_new ? RAYENV_ENTRY_UNCHANGED : 0;
   RAYENV_ASSIGN(entry, dependencies(key, flags));
   // A source build may depend on anything, so only this cluster's envs with equal env_vars share
   // it.
@@ -134,7 +182,11 @@ Result<std::string> UvProject::dependencies_key(const fs::path& layer) const {
   list.env.emplace_back("UV_LOCKED");
   RAYENV_ASSIGN(requirements, call_.output(list));
   RAYENV_ASSIGN(indexes, indexes_in(folder_ / "uv.lock"));
-  RAYENV_ASSIGN(python, read_file(layer / "pyvenv.cfg"));  // It has uv's version too.
+  RAYENV_ASSIGN(config, read_file(layer / "pyvenv.cfg"));
+  auto python = split(config, '\n');
+  std::erase_if(python, [](const auto& line) {
+    return !contains({"home", "uv", "version_info"}, line.substr(0, line.find(' ')));
+  });
   RAYENV_ASSIGN(cluster_number, call_.fact(RAYENV_FACT_NODE_CLUSTER_NUMBER));
   return shared::hash_text(to_json_text({settings_, requirements, indexes, python,
                                          identity_of(layer / "bin/python"), cluster_number}));

@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "installs/installs.h"
 #include "layer.h"
 #include "uv_project.h"
 
@@ -14,6 +15,8 @@ constexpr const char* kProbe =
 #include "probe.inc"
     ;
 
+constexpr const char* kNoteFile = "note.json";
+
 // What `uv run` gives its Python.
 struct Outcome {
   fs::path python;
@@ -21,6 +24,16 @@ struct Outcome {
   shared::Variables variables;
   Strings layer_folders = {};
 };
+
+// Returns the variables that uv has set. The host and the shell set the few that are skipped.
+shared::Variables changes(const shared::Variables& before, shared::Variables after) {
+  std::erase_if(after, [&](const auto& variable) {
+    const auto& [name, value] = variable;
+    return (before.contains(name) && before.at(name) == value) ||
+           contains({"RAYENV_OWNER", "PWD", "SHLVL", "_"}, name);
+  });
+  return after;
+}
 
 // Keeps two setups from changing one project's .venv at once. Some file systems cannot lock a
 // folder.
@@ -39,6 +52,7 @@ class UvSetup {
       : call_(call),
         command_(command),
         folder_(folder),
+        variables_(variables),
         project_(call, command, folder, variables) {}
 
   // `own_folder` takes the virtualenvs that uv would make for one run. It is empty if there are
@@ -65,7 +79,19 @@ class UvSetup {
   }
 
   Result<Outcome> run_on_layer(const fs::path& layer, const fs::path& own_folder) const {
-    RAYENV_ASSIGN(base, project_.install(layer));
+    const auto key = project_.inputs_key();
+    // A note has no variable that may be a secret.
+    const bool may_note = !key.empty() && command_.additions.empty() &&
+                          command_.env_files.empty() && !variables_.contains("UV_ENV_FILE") &&
+                          variables_.contains("PATH");
+    const Entry note{"uv run for " + key, "", RAYENV_ENTRY_THIS_CLUSTER};
+    if (const auto folder =
+            may_note ? shared::existing_entry(call_, note.key, note.flags) : error("");
+        folder.ok()) {
+      auto outcome = run_as_noted(layer, *folder / kNoteFile);
+      if (outcome.status().code() != RAYENV_NOT_FOUND) return outcome;
+    }
+    RAYENV_ASSIGN(installed, project_.install(layer));
     const auto run = command_.with("run", {command_.selection,
                                            command_.settings,
                                            command_.additions,
@@ -73,11 +99,30 @@ class UvSetup {
                                            {"--no-sync"}});
     RAYENV_ASSIGN(outcome, probe(project_.in(layer, run), own_folder));
     outcome.variables.erase("UV_PROJECT_ENVIRONMENT");
-    if (outcome.variables["VIRTUAL_ENV"] == layer) {
-      outcome.python = base / "bin/python";
-      outcome.layer_folders = folders_of_layer(layer);
+    if (outcome.variables["VIRTUAL_ENV"] != layer) return outcome;
+    if (may_note && project_.inputs_key() == key) {
+      auto own = changes(variables_, outcome.variables);
+      for (const char* name : {"PATH", "VIRTUAL_ENV"}) own.erase(name);
+      const Json text{
+          {"python", installed.python}, {"key", installed.dependencies_key}, {"variables", own}};
+      const auto write = [&](const fs::path& empty) {
+        return write_file(empty / kNoteFile, to_json_text(text));
+      };
+      RAYENV_TRY(call_.store_entry(note, write).status());
     }
-    return outcome;
+    return Outcome{installed.base / "bin/python", outcome.cwd, outcome.variables,
+                   folders_of_layer(layer)};
+  }
+
+  // Most jobs differ from an earlier job only in their code, and then need little of uv.
+  Result<Outcome> run_as_noted(const fs::path& layer, const fs::path& note_file) const {
+    RAYENV_ASSIGN(text, read_file(note_file));
+    const auto note = Json::parse(text);
+    RAYENV_ASSIGN(base, project_.install_again(layer, {note.at("python"), note.at("key")}));
+    auto variables = note.at("variables").get<shared::Variables>();
+    variables["VIRTUAL_ENV"] = layer;
+    variables["PATH"] = (layer / "bin").string() + ":" + variables_.at("PATH");
+    return Outcome{base / "bin/python", folder_, variables, folders_of_layer(layer)};
   }
 
   Result<Outcome> probe(Command run, const fs::path& own_folder) const {
@@ -97,6 +142,7 @@ class UvSetup {
   const Call& call_;
   const UvCommand& command_;
   const fs::path folder_;
+  const shared::Variables variables_;
   const UvProject project_;
 };
 
@@ -113,9 +159,7 @@ Result<Outcome> run_setup(const Call& call, const UvCommand& command, const UvSe
 }
 
 Status edit_launch(const Call& call, const Outcome& outcome, shared::Variables before) {
-  for (const auto& [name, value] : outcome.variables) {
-    const bool is_unchanged = before.contains(name) && before[name] == value;
-    if (is_unchanged || contains({"RAYENV_OWNER", "PWD", "SHLVL", "_"}, name)) continue;
+  for (const auto& [name, value] : changes(before, outcome.variables)) {
     if (name != "PATH" || !value.ends_with(":" + before[name])) {
       RAYENV_TRY(call.set_env(name, value, RAYENV_EDIT_REPLACE));
       continue;

@@ -239,6 +239,25 @@ def test_an_edit_reinstalls_no_dependency_and_forks_from_the_same_template(works
     assert (first.template == second.template) == (Version(version("ray")) >= Version("2.61"))
 
 
+@pytest.mark.parametrize("has_local_packages", [False, True])
+def test_a_later_job_with_the_same_lock_gets_what_the_first_job_got(
+    has_local_packages, workspace, wheels
+):
+    edits = {} if has_local_packages else uv_project(wheels, ["base"])
+    if edits:
+        locked = Path(workspace("", edits)["working_dir"])
+        assert run("uv", "lock", cwd=locked).returncode == 0
+        edits["uv.lock"] = (locked / "uv.lock").read_text()
+    first, later = (run_job(workspace("uv run python", edits), LOOK, address=ADDRESS) for _ in "12")
+    assert without_own_paths(later.value) == without_own_paths(first.value)
+    if has_local_packages:
+        path = "packages/member/pyproject.toml"
+        needs = {
+            path: workspace.files[path].replace("version", 'dependencies = ["added"]\nversion')
+        }
+        run_job(workspace("uv run python", needs), "import added", address=ADDRESS)
+
+
 def test_a_job_sees_nothing_that_another_project_has_written_or_installed(workspace, wheels):
     spoil = f"""import base, subprocess
 open(base.__file__, "a").write("\\nSPOILED = 1")

@@ -1,8 +1,9 @@
-"""Unpacks one zip or tar archive for the agent: python unpack.py ARCHIVE FOLDER {strip|whole}.
+"""Unpacks zip and tar archives for the agent, whose socket is stdin.
 
-The script prints JSON with either an `error` or a `notice` for the driver, which may be empty. Like
-Ray's agent, it uses zipfile and tarfile. It follows the rules of Ray's agent, except that links
-which stay inside the folder are kept.
+Each request is a frame (see agent/ipc/socket.h) with the archive, the folder, and "strip" or
+"whole", with NUL between them. The answer is a frame of JSON, with either an `error` or a `notice`
+for the driver, which may be empty. Like Ray's agent, the script uses zipfile and tarfile. It
+follows the rules of Ray's agent, except that links which stay inside the folder are kept.
 """
 
 from __future__ import annotations
@@ -220,5 +221,12 @@ def main(archive: str, folder: str, mode: str) -> dict[str, str]:
         return {"error": f"not a whole zip or tar archive: {error}"}
 
 
+def serve() -> None:
+    while size := sys.stdin.buffer.read(4):
+        request = sys.stdin.buffer.read(int.from_bytes(size, sys.byteorder))
+        answer = json.dumps(main(*os.fsdecode(request).split("\0"))).encode()
+        os.write(0, len(answer).to_bytes(4, sys.byteorder) + answer)
+
+
 if __name__ == "__main__":
-    print(json.dumps(main(*sys.argv[1:])))
+    serve()

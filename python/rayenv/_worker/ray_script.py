@@ -42,6 +42,21 @@ def collector_paused() -> Iterator[None]:
         gc.enable()
 
 
+@contextlib.contextmanager
+def collector_slowed() -> Iterator[None]:
+    """Full collections take a fifth of a large library's import. A preload may make garbage, or
+    change the collector's settings, so the collector is not switched off."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000, *usual[1:])
+    slowed = gc.get_threshold()
+    yield
+    if gc.get_threshold() == slowed:
+        gc.set_threshold(*usual)
+    if not gc.get_freeze_count():
+        gc.freeze()
+        gc.unfreeze()
+
+
 def compile_script(path: str) -> types.CodeType:
     with open(path, "rb") as file:
         return compile(file.read(), path, "exec", dont_inherit=True)

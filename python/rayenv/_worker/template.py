@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import gc
 import importlib
 import os
 import resource
@@ -109,7 +110,7 @@ class Loader:
 
     def load_preloads(self, baseline: Baseline) -> str:
         unbuffer_output()
-        with self.pools.single_threaded():
+        with self.pools.single_threaded(), ray_script.collector_slowed():
             preloader = Preloader(self.job_change.reads, self.pools)
             self.preloads = preloader.loaded
             with PreloadReach(self.job_change).watching():
@@ -117,6 +118,8 @@ class Loader:
                     self.step, self.blamed = f"importing {name}", name
                     self.job_change.names.add(name.partition(".")[0])
                     own_hazard = "" if self.plan.skips(name) else self.plan.load(name, preloader)
+                    if baseline.hazard():
+                        gc.collect()  # Garbage may hold a file open.
                     if hazard := baseline.hazard() or own_hazard:
                         return f"the template cannot be forked: after {self.step}, {hazard}"
             self.step, self.blamed = "finding the preloads' thread pools", ""
@@ -131,6 +134,7 @@ class Loader:
 def serve(fork_requests: socket.socket, socket_path: str, config: dict[str, Any]) -> socket.socket:
     """Returns in each fork, with the fork's connection. The template ends as the forks' reaper."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Ray's memory monitor waits for pids to go.
+    needs_collection = bool(config["required"] or config["optional"])
     with contextlib.suppress(OSError):
         while fork_requests.recv(1):
             # Connect before forking, so that the agent sees the death of a fork that sends nothing.
@@ -139,6 +143,11 @@ def serve(fork_requests: socket.socket, socket_path: str, config: dict[str, Any]
             if os.fork() == 0:
                 return connection
             connection.close()
+            # Python schedules a full collection by the growth since the last one. Without this one,
+            # each worker would soon run a full collection, and copy all of the template's memory.
+            if needs_collection:
+                needs_collection = False
+                gc.collect()
     os.execve(config["reaper"], [config["reaper"], "--reap"], {})
 
 

@@ -19,7 +19,7 @@ from . import messages
 from .imports import ask_later_finders, attributes_of, is_installed
 
 ModuleSpec = importlib.machinery.ModuleSpec
-SHORTEST_REPORTED_SECONDS = 0.02
+SHORTEST_REPORTED_SECONDS = 0.005
 
 
 @dataclasses.dataclass
