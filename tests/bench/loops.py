@@ -208,4 +208,5 @@ def serve(samples):
         started = time.perf_counter()
         assert handle.remote("a sentence").result() == 384
         times.append((time.perf_counter() - started) * 1000)
+    serve.shutdown()
     return {"serve": times[2:]}

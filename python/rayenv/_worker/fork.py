@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import os
 import socket
@@ -94,6 +95,7 @@ class Fork:
         self.pools = pools
         self.imports = imports
         self.runs_ahead = runs_ahead
+        self.has_frozen_preloads = bool(imports.unchecked)
         self.job_id = NO_JOB
         self.registered = False
 
@@ -118,6 +120,8 @@ class Fork:
                 os._exit(1)
 
     def on_exit(self) -> None:
+        if self.has_frozen_preloads:
+            gc.unfreeze()  # Lets Python finalize the preloads' objects, as in a plain worker.
         # The job may have patched or forbidden sockets, and its own exit status matters more.
         with contextlib.suppress(Exception), messages.connect_to(self.socket_path) as connection:
             messages.send(connection, {"type": "exiting"})

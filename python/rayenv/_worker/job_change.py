@@ -99,8 +99,11 @@ class JobChange:
                 self.names.add(path.removeprefix(prefix).partition("/")[0])
         if not folders.isdisjoint(map(os.path.abspath, log.folders_listed)):
             self.tie(PROJECTS, "a preload has listed a project's folder")
-        if self.cwd not in folders and not all(map(os.path.isabs, used)):
-            self.tie(PROJECTS, "the template has used a relative path")
+        for path in () if self.cwd in folders else used:
+            if not os.path.isabs(path):
+                self.names.add(name := os.path.normpath(path).partition("/")[0])
+                if os.path.lexists(name):
+                    self.tie(PROJECTS, f"the template has used {name} in the current folder")
         if self.layer and not set(LAYER_VARIABLES).isdisjoint(self.reads.patterns()):
             self.tie(PROJECTS, "the template has read PATH or VIRTUAL_ENV")
         is_edited = any(path.startswith(prefixes) and path not in self.layer for path in sys.path)

@@ -35,7 +35,10 @@ def count_references(entries: list[str]) -> int:
     """Counts the references to entries of sys.path, apart from those that Python keeps current."""
     for name in METADATA_MODULES:
         with contextlib.suppress(KeyError, AttributeError):
-            sys.modules[name].FastPath.__new__.cache_clear()
+            cached_folder = sys.modules[name].FastPath
+            for entry in entries:  # Each object is in a cycle, so dropping it would free nothing.
+                vars(cached_folder(entry)).clear()
+            cached_folder.__new__.cache_clear()
     paths = (attributes_of(module).get("__path__") for module in list(sys.modules.values()))
     copies = [path._last_parent_path for path in paths if type(path).__name__ == "_NamespacePath"]  # type: ignore[union-attr]
     return sum(sys.getrefcount(entry) - sum(entry in copy for copy in copies) for entry in entries)

@@ -52,9 +52,6 @@ def collector_slowed() -> Iterator[None]:
     yield
     if gc.get_threshold() == slowed:
         gc.set_threshold(*usual)
-    if not gc.get_freeze_count():
-        gc.freeze()
-        gc.unfreeze()
 
 
 def compile_script(path: str) -> types.CodeType:

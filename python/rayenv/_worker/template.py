@@ -128,13 +128,15 @@ class Loader:
             name for each in self.preloads for name in each.modules
         ):
             self.job_change.tie(JOB_ID, f"{own} is not an installed package")
+            gc.collect()  # Otherwise each worker would soon run the full collection that is due.
+        elif self.preloads:
+            gc.freeze()  # A worker's full collection would copy nearly all of the template's memory.
         return ""
 
 
 def serve(fork_requests: socket.socket, socket_path: str, config: dict[str, Any]) -> socket.socket:
     """Returns in each fork, with the fork's connection. The template ends as the forks' reaper."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # Ray's memory monitor waits for pids to go.
-    needs_collection = bool(config["required"] or config["optional"])
     with contextlib.suppress(OSError):
         while fork_requests.recv(1):
             # Connect before forking, so that the agent sees the death of a fork that sends nothing.
@@ -143,11 +145,6 @@ def serve(fork_requests: socket.socket, socket_path: str, config: dict[str, Any]
             if os.fork() == 0:
                 return connection
             connection.close()
-            # Python schedules a full collection by the growth since the last one. Without this one,
-            # each worker would soon run a full collection, and copy all of the template's memory.
-            if needs_collection:
-                needs_collection = False
-                gc.collect()
     os.execve(config["reaper"], [config["reaper"], "--reap"], {})
 
 
