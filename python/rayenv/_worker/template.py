@@ -130,7 +130,7 @@ class Loader:
             self.job_change.tie(JOB_ID, f"{own} is not an installed package")
             gc.collect()  # Otherwise each worker would soon run the full collection that is due.
         elif self.preloads:
-            gc.freeze()  # A worker's full collection would copy nearly all of the template's memory.
+            gc.freeze()  # A worker's full collection would copy most of the template's memory.
         return ""
 
 
