@@ -76,14 +76,15 @@ struct SlowImport {
   RAYENV_MESSAGE(SlowImport, "slow_import", env_key, module, seconds, changed_variables)
 };
 
-// A forked worker has changed a variable that a preload had already read, and has then imported the
-// preload.
+// A preload differs from what a plain worker would have imported. The worker has changed a variable
+// that the preload had already read, or the worker's sys.path has its own copy of a package.
 struct StalePreload {
   std::string env_key;
   std::string job_id;
   std::string module;
   std::string variable;
-  RAYENV_MESSAGE(StalePreload, "stale_preload", env_key, job_id, module, variable)
+  std::string hidden_package;
+  RAYENV_MESSAGE(StalePreload, "stale_preload", env_key, job_id, module, variable, hidden_package)
 };
 
 // A template has finished its imports. The agent then sends one byte for each fork that it wants.

@@ -150,7 +150,8 @@ Status HostCall::edit(const HostRequest& request) {
   // Redirects the .env search only in an entry that the edit names, since workers run in that
   // entry. Any other entry may belong to another cluster.
   for (const auto& lease : scope_.leases) {
-    if (!edit.value.starts_with(lease->path().native())) continue;
+    const auto& path = edit.args.empty() ? edit.value : edit.args.front();
+    if (!path.starts_with(lease->path().native())) continue;
     redirect_dotenv_search(lease->path().parent_path(), services_.projects.resources_dir);
   }
   return scope_.edits.add(std::move(edit));

@@ -79,7 +79,8 @@ Strings job_key_of(const ForkSpec& fork_spec) {
 
 std::string template_key_of(const ForkSpec& fork_spec) {
   const auto& given = fork_spec.inheritance;
-  Strings words{given.cgroup, fork_spec.runs_ahead ? "ahead" : "held"};
+  Strings words{given.cgroup, fork_spec.runs_ahead ? "ahead" : "held",
+                fork_spec.layer.empty() ? "" : "layer"};
   for (const auto number :
        {given.blocked_signals, given.ignored_signals, given.umask, given.open_files}) {
     words.push_back(std::to_string(number));

@@ -15,7 +15,7 @@ constexpr double kLifetimeSeconds = 14 * 86400;
 constexpr size_t kMostRecords = 1024;
 // A template gets its preloads and their changed variables in one argument of at most 128 KiB.
 constexpr size_t kMostImports = 100;
-constexpr size_t kMostChangedVariables = 32;
+constexpr size_t kMostChangedBytes = 80'000;
 
 }  // namespace
 
@@ -41,16 +41,23 @@ bool ImportHistory::add(const SlowImport& import) {
   if (!is_module_name(import.module)) return false;
   const std::lock_guard lock(mutex_);
   auto& record = record_of(import.env_key);
-  auto known = std::ranges::find(record.imports, import.module, &Import::module);
-  const bool is_new = known == record.imports.end();
-  if (is_new && record.imports.size() >= kMostImports) return false;
-  if (is_new) known = record.imports.insert(known, {import.module, import.seconds, {}});
+  auto& imports = record.imports;
+  auto known = std::ranges::find(imports, import.module, &Import::module);
+  const bool is_new = known == imports.end();
+  if (is_new && imports.size() >= kMostImports) {
+    const auto quickest = std::ranges::min_element(imports, {}, &Import::seconds);
+    if (quickest->seconds >= import.seconds) return false;
+    imports.erase(quickest);
+  }
+  if (is_new) known = imports.insert(imports.end(), {import.module, import.seconds, {}});
   auto& changed = known->changed_variables;
   const auto count = changed.size();
-  for (const auto& name : import.changed_variables) {
-    if (changed.size() < kMostChangedVariables) changed.insert(to_utf8(name));
-  }
+  for (const auto& name : import.changed_variables) changed.insert(to_utf8(name));
   if (!is_new && changed.size() == count) return false;
+  if (to_json_text(imports).size() > kMostChangedBytes) {
+    changed.clear();
+    record.left_out.emplace(import.module, "a worker had changed too many variables to check");
+  }
   save(import.env_key, record);
   return true;
 }
@@ -136,7 +143,9 @@ ImportHistory::Record& ImportHistory::record_of(const std::string& env_key) {
     }));
   }
   auto& record = records_[env_key];
-  if (record.began == 0) record.began = unix_time();
+  if (unix_time() > record.began + kLifetimeSeconds) {
+    record = {.began = unix_time(), .imports = {}, .left_out = {}, .is_saved = record.is_saved};
+  }
   return record;
 }
 

@@ -13,6 +13,11 @@ ForkSpec with_optional(ForkSpec fork_spec, PreloadPlan plan) {
   return fork_spec;
 }
 
+bool is_part_of(const PreloadPlan& plan, const PreloadPlan& whole) {
+  const auto is_wanted = [&](const auto& module) { return contains(whole.optional, module); };
+  return plan.left_out == whole.left_out && std::ranges::all_of(plan.optional, is_wanted);
+}
+
 }  // namespace
 
 Result<Fork> Preloads::take(ForkSpec& fork_spec, const EnvRef& env,
@@ -55,25 +60,51 @@ Result<Fork> Preloads::take_with_optional(const ForkSpec& fork_spec, bool may_wa
   auto learner = learner_of(key);
   learner.latest = fork_spec;
   const auto wanted = wanted_spec(learner);
+  tell_what_is_missing(wanted, learner, may_wait);
   const auto earlier = with_optional(fork_spec, learner.loaded);
   const bool has_earlier =
-      earlier.preloads.left_out == wanted.preloads.left_out && templates_.is_ready(earlier);
-  const bool earlier_has_most = has_earlier && !earlier.preloads.optional.empty() &&
-                                2 * history_.seconds_of(key, earlier.preloads.optional) >=
-                                    history_.seconds_of(key, wanted.preloads.optional);
-  const bool is_usable = !wanted.preloads.optional.empty() && wanted.preloads != learner.unusable;
-  const bool is_worth_waiting = may_wait && !learner.has_failed && !earlier_has_most;
-  if (is_usable && (is_worth_waiting || templates_.is_ready(wanted))) {
-    auto fork = templates_.take(wanted, launcher_pidfd);
-    if (fork.ok()) on_loaded(wanted);
+      is_part_of(earlier.preloads, wanted.preloads) && templates_.is_ready(earlier);
+  const bool is_ready = templates_.is_ready(wanted);
+  const bool is_worth_waiting =
+      may_wait && !learner.has_failed && !(has_earlier && has_most_of(earlier.preloads, wanted));
+  if (learner.can_load(wanted.preloads) && (is_ready || is_worth_waiting)) {
+    const bool joins =
+        !is_ready && learner.begun != learner.loaded && has_most_of(learner.begun, wanted);
+    const auto chosen = joins ? with_optional(fork_spec, learner.begun) : wanted;
+    on_begun(chosen);
+    auto fork = templates_.take(chosen, launcher_pidfd);
+    if (fork.ok()) on_loaded(chosen);
     if (fork.ok() || fork.status().code() == RAYENV_CANCELLED) return fork;
-    on_failed(wanted, fork.status());
+    on_failed(chosen, fork.status());
   }
-  if (is_usable) load_in_background(key, /*has_news=*/false);
-  for (const auto& [module, cause] : history_.left_out(key)) {
-    notices_.tell(fork_spec.job_id, module, error(module + " is not preloaded: " + cause));
-  }
+  if (learner.can_load(wanted.preloads)) load_in_background(key, /*has_news=*/false);
   return templates_.take(has_earlier ? earlier : fork_spec, launcher_pidfd);
+}
+
+// Returns whether `plan` is a part of the wanted preloads that saves at least half as much time.
+bool Preloads::has_most_of(const PreloadPlan& plan, const ForkSpec& wanted) {
+  return !plan.optional.empty() && is_part_of(plan, wanted.preloads) &&
+         2 * history_.seconds_of(wanted.env_key, plan.optional) >=
+             history_.seconds_of(wanted.env_key, wanted.preloads.optional);
+}
+
+void Preloads::tell_what_is_missing(const ForkSpec& wanted, const Learner& learner,
+                                    bool was_asked_for) {
+  if (!was_asked_for) return;
+  for (const auto& [module, cause] : history_.left_out(wanted.env_key)) {
+    // Users can do nothing about the modules of Ray's own actors.
+    if (learner.is_auto && is_within(module, "ray")) continue;
+    notices_.tell(wanted.job_id, module, error(module + " is not preloaded: " + cause));
+  }
+  if (wanted.preloads.optional.empty() || learner.can_load(wanted.preloads)) return;
+  const auto packages = packages_of(wanted.preloads.optional);
+  notices_.tell(wanted.job_id, packages,
+                error(packages + " is not preloaded: " + learner.why_unusable));
+}
+
+void Preloads::on_begun(const ForkSpec& wanted) {
+  const std::lock_guard lock(mutex_);
+  learners_[wanted.env_key].begun = wanted.preloads;
 }
 
 Preloads::Learner Preloads::learner_of(const std::string& env_key) {
@@ -92,6 +123,11 @@ void Preloads::on_loaded(const ForkSpec& wanted) {
   std::unique_lock lock(mutex_);
   auto& learner = learners_[wanted.env_key];
   learner.has_failed = false;
+  const auto& known = learner.loaded;
+  // A template with more preloads may have finished first.
+  if (known.optional.size() > wanted.preloads.optional.size() &&
+      !wanted.preloads.optional.empty() && is_part_of(wanted.preloads, known))
+    return;
   const auto earlier = std::exchange(learner.loaded, wanted.preloads);
   const auto is_in_use = [&](const auto& each) { return each.second.loaded == earlier; };
   if (earlier.optional.empty() || std::ranges::any_of(learners_, is_in_use)) return;
@@ -106,11 +142,18 @@ bool Preloads::on_failed(const ForkSpec& wanted, const Status& cause) {
   if (blamed && !blamed->empty() && !is_optional) return false;  // See on_plain_start().
   if (is_optional) history_.leave_out(wanted.env_key, *blamed, cause.message());
   const auto subject = is_optional ? *blamed : packages_of(wanted.preloads.optional);
-  notices_.tell(wanted.job_id, subject, error(subject + " is not preloaded: " + cause.message()));
+  if (!is_optional || !is_within(subject, "ray")) {
+    notices_.tell(wanted.job_id, subject, error(subject + " is not preloaded: " + cause.message()));
+  }
   const std::lock_guard lock(mutex_);
   auto& learner = learners_[wanted.env_key];
   learner.has_failed = true;
-  if (blamed && !is_optional) learner.unusable = wanted.preloads;
+  learner.begun = {};
+  if (blamed && !is_optional) {
+    learner.unusable = wanted.preloads;
+    learner.why_unusable = cause.message();
+    learner.unusable_until = Clock::now() + templates_.settings().idle_time;
+  }
   return is_optional;
 }
 
@@ -129,7 +172,10 @@ void Preloads::keep_loading(const std::string& env_key) {
     const auto learner = learner_of(env_key);
     if (Clock::now() < learner.changed_at + kQuietTime) continue;
     const auto wanted = wanted_spec(learner);
-    if (!wanted.preloads.optional.empty() && wanted.preloads != learner.unusable) {
+    if (wanted.preloads.optional.empty()) {
+      on_loaded(wanted);  // This ends a template whose preloads are all left out now.
+    } else if (learner.can_load(wanted.preloads)) {
+      on_begun(wanted);
       const auto status = templates_.load(wanted);
       if (status.ok()) on_loaded(wanted);
       if (!status.ok() && on_failed(wanted, status)) continue;
@@ -148,8 +194,10 @@ void Preloads::on_slow_import(const SlowImport& import) {
 }
 
 void Preloads::on_stale_preload(const StalePreload& stale) {
-  const auto cause = "a worker changed " + stale.variable + " and then imported " + stale.module +
-                     ", which reads that variable as it is imported";
+  const bool is_hidden = stale.variable.empty();
+  const auto cause = is_hidden ? "a worker's sys.path has its own " + stale.hidden_package
+                               : "a worker changed " + stale.variable + " and then imported " +
+                                     stale.module + ", which reads that variable as it is imported";
   {
     const std::lock_guard lock(mutex_);
     if (stale_.size() >= kMostRemembered) stale_.erase(stale_.begin());
@@ -159,10 +207,12 @@ void Preloads::on_stale_preload(const StalePreload& stale) {
   if (history_.leave_out(stale.env_key, stale.module, to_utf8(cause))) {
     load_in_background(stale.env_key, /*has_news=*/true);
   }
-  notices_.tell(stale.job_id, stale.module,
-                error(cause + ". The module was preloaded, so it has not seen the change in that " +
-                      "worker. Later workers import the module themselves")
-                    .hint("set " + stale.variable + " in the runtime_env's env_vars"));
+  const auto notice =
+      error(cause + ". " + stale.module + " was preloaded, so that worker may have " +
+            "another result than a plain worker. Later workers import the module themselves");
+  notices_.tell(
+      stale.job_id, stale.module,
+      is_hidden ? notice : notice.hint("set " + stale.variable + " in the runtime_env's env_vars"));
 }
 
 void Preloads::on_plain_start(const std::string& job_id, const EnvRef& env,
@@ -179,7 +229,7 @@ void Preloads::on_plain_start(const std::string& job_id, const EnvRef& env,
     notice = notice.hint(
         "preload only the libraries that this module imports, and not the module itself");
   }
-  notices_.tell(job_id, "plain " + subject, notice);
+  notices_.tell(job_id, subject + cause, notice);
 }
 
 }  // namespace rayenv::agent

@@ -24,13 +24,21 @@ class Preloads {
  private:
   // The state of an env key whose preloads are optional.
   struct Learner {
+    bool can_load(const PreloadPlan& plan) const {
+      return !plan.optional.empty() && (plan != unusable || Clock::now() > unusable_until);
+    }
+
     ForkSpec latest;  // The latest worker, with only its required preloads.
     bool is_auto = false;
     Strings listed;
     PreloadPlan loaded;  // The latest plan that a template has loaded.
-    // A template has failed since then. Workers do not wait for the next try, which may fail too.
+    PreloadPlan begun;   // The latest plan that a template has begun to load.
+    // A template has failed since `loaded`. Workers do not wait for the next try, which may fail
+    // too.
     bool has_failed = false;
-    std::optional<PreloadPlan> unusable;  // A plan that has failed, with no single module to blame.
+    PreloadPlan unusable;  // A plan that has failed, with no single module to blame.
+    std::string why_unusable;
+    Clock::time_point unusable_until;
     Clock::time_point changed_at;
     bool is_loading = false;
   };
@@ -38,6 +46,9 @@ class Preloads {
   Result<Fork> take_with_optional(const ForkSpec& fork_spec, bool may_wait,
                                   const UniqueFd& launcher_pidfd);
   ForkSpec wanted_spec(const Learner& learner);
+  bool has_most_of(const PreloadPlan& plan, const ForkSpec& wanted);
+  void tell_what_is_missing(const ForkSpec& wanted, const Learner& learner, bool was_asked_for);
+  void on_begun(const ForkSpec& wanted);
   void on_loaded(const ForkSpec& wanted);
   bool on_failed(const ForkSpec& wanted, const Status& cause);
   void load_in_background(const std::string& env_key, bool has_news);

@@ -39,10 +39,16 @@ Result<Fork> Templates::take(const ForkSpec& fork_spec, const UniqueFd& launcher
     const auto changed_path = is_checked ? early.changed_path.get() : sources->first_change();
     lock.lock();
     if (changed_path) {
-      retire(*tmpl, fork_spec.redact(*changed_path) + " has changed");
-      if (tmpl->number > first_new_id) return error(tmpl->note);
+      const auto cause = fork_spec.redact(*changed_path) + " has changed";
+      const bool is_new = tmpl->number > first_new_id;
+      if (is_new && std::exchange(changed_while_loading_, *changed_path) == *changed_path) {
+        mark_unfit(*tmpl, cause + " during two loads in a row");
+        return error(tmpl->note);
+      }
+      retire(*tmpl, cause);
+      if (is_new) return error(cause);
     } else if (!fork.has_ended()) {
-      ++tmpl->forks;
+      if (tmpl->forks++ == 0) changed_while_loading_.clear();
       fork.changed = differences(tmpl->fork_spec.variables, fork_spec.variables);
       return fork;
     }

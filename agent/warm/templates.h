@@ -89,6 +89,7 @@ class Templates {
   std::vector<TemplatePtr> templates_;
   uint64_t last_id_ = 0;
   uint64_t env_requests_ = 0;
+  std::string changed_while_loading_;  // The source that has made the latest new template stale.
   KillThreshold kill_threshold_ = KillThreshold::read(node_environ(), "");
   Clock::time_point memory_short_until_;
   Clock::time_point next_job_check_;

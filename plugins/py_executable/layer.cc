@@ -10,13 +10,23 @@ constexpr const char* kLayerPth = "zz_rayenv_layer.pth";
 constexpr const char* kBaseLink = ".rayenv_base";
 constexpr const char* kOptionsFile = ".rayenv_options";
 
+constexpr const char* kKeyFile = ".rayenv_key";
+constexpr const char* kCompleteFile = ".rayenv_complete.py";
+constexpr const char* kComplete =
+#include "complete_layer.inc"
+    ;
+constexpr const char* kUvScript =
+    "#!/bin/sh\nexec \"${0%/*}/python\" -I -S \"${0%/*}/../.rayenv_complete.py\" \"$@\"\n";
+
 // Both lines find the base through the layer's link, so that no path has to be quoted. The site
-// module's `sitedir` is the folder of the .pth file.
+// module's `sitedir` is the folder of the .pth file. What a task installs in the layer comes first.
 constexpr const char* kInBase =
-    "import os, site, sys; v = os.environ.get('VIRTUAL_ENV', ''); "
-    "os.path.realpath(v + '/.rayenv_base') == os.path.realpath(sys.prefix) and "
-    "(site.addsitedir(v + sitedir[len(sys.prefix):]), setattr(sys, 'executable', v + "
-    "'/bin/python'))\n";
+    "import os, site, sys; v = os.environ.get('VIRTUAL_ENV', ''); s = v + "
+    "sitedir[len(sys.prefix):]; "
+    "os.path.realpath(v + '/.rayenv_base') == os.path.realpath(sys.prefix) and s not in sys.path "
+    "and "
+    "(sys.path.insert(sys.path.index(sitedir), s), site.addsitedir(s), "
+    "setattr(sys, 'executable', v + '/bin/python'))\n";
 constexpr const char* kInLayer =
     "import os, site, sys; v = sitedir.rsplit('/', 3)[0]; b = os.path.realpath(v + "
     "'/.rayenv_base'); "
@@ -35,13 +45,12 @@ fs::path packages_of(const fs::path& virtualenv) {
   return virtualenv / "lib/site-packages";
 }
 
-// Copies a program, and makes a script run the layer's Python.
-Status copy_program(const fs::path& source, const fs::path& base, const fs::path& layer) {
-  RAYENV_ASSIGN(text, read_file(source));
-  const auto old_python = (base / "bin/python").string();
-  const auto at = text.starts_with("#!") ? text.find(old_python) : std::string::npos;
-  if (at != std::string::npos) text.replace(at, old_python.size(), (layer / "bin/python").string());
-  return write_file(layer / "bin" / source.filename(), text, 0777);
+// Links to each of the folder's entries that the layer lacks, such as programs and data.
+void link_missing(const fs::path& source, const fs::path& target) {
+  for (const auto& entry : entries_of(source)) {
+    const auto link = target / entry.filename();
+    if (!fs::exists(fs::symlink_status(link))) fs::create_symlink(entry, link);
+  }
 }
 
 }  // namespace
@@ -50,30 +59,34 @@ Status prepare_base(const fs::path& base) {
   return write_file(packages_of(base) / kLayerPth, kInBase, 0666);
 }
 
-Status put_layer_on_base(const fs::path& layer, const fs::path& base, const std::string& options) {
-  std::error_code ignored;
-  if (fs::read_symlink(layer / kBaseLink, ignored) == base) return {};
-  for (const auto& program : entries_of(base / "bin")) {
-    if (fs::is_regular_file(program) && !fs::exists(layer / "bin" / program.filename())) {
-      RAYENV_TRY(copy_program(program, base, layer));
+Status put_layer_on_base(const fs::path& layer, const Base& base, const std::string& options) {
+  for (const auto& entry : entries_of(layer)) {
+    if (fs::is_directory(entry) && !contains({"bin", "lib", "lib64"}, entry.filename().native())) {
+      return error("a local package has files that it would look for below sys.prefix");
     }
   }
-  for (const auto& data : entries_of(base)) {  // Such as share/ and etc/.
-    if (!fs::exists(layer / data.filename())) {
-      fs::copy(data, layer / data.filename(), fs::copy_options::recursive);
-    }
-  }
+  RAYENV_TRY(write_file(layer / kCompleteFile, kComplete, 0666));
+  RAYENV_TRY(write_file(layer / "bin/uv", kUvScript, 0777));
+  for (const char* folder : {"bin", "lib", ""})
+    link_missing(base.virtualenv / folder, layer / folder);
   const auto packages = packages_of(layer);
   // The base has these two files too.
   for (const char* name : {"_virtualenv.pth", "_virtualenv.py"}) fs::remove(packages / name);
   RAYENV_TRY(write_file(packages / kLayerPth, kInLayer, 0666));
-  RAYENV_TRY(write_file(layer / kOptionsFile, options));
-  fs::remove(layer / kBaseLink);
-  fs::create_symlink(base, layer / kBaseLink);
-  return {};
+  RAYENV_TRY(write_file(layer / kKeyFile, base.key));
+  fs::create_symlink(base.virtualenv, layer / kBaseLink);
+  return write_file(layer / kOptionsFile, options);
 }
 
-bool has_base(const fs::path& layer) { return fs::exists(layer / kBaseLink); }
+std::optional<Base> base_of(const fs::path& layer) {
+  if (!fs::is_symlink(layer / kBaseLink)) return std::nullopt;
+  return Base{fs::read_symlink(layer / kBaseLink), read_file(layer / kKeyFile).value_or("")};
+}
+
+Status complete_layer(const Call& call, const fs::path& virtualenv) {
+  if (!fs::exists(virtualenv / kOptionsFile)) return {};
+  return call.run({{virtualenv / "bin/uv", "--only-complete"}});
+}
 
 bool is_layer_for(const fs::path& virtualenv, const std::string& options) {
   const auto is_from_index = [](const fs::path& entry) {

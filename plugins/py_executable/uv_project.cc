@@ -32,6 +32,17 @@ std::string uv_settings_in(const std::string& pyproject) {
   return settings;
 }
 
+// Returns whether the lock has packages from anywhere but one index and the project's own folders.
+bool has_several_sources(const std::string& lock) {
+  std::set<std::string> sources;
+  for (const auto& line : split(lock, '\n')) {
+    const auto is = [&](const std::string& kind) { return line.starts_with("source = { " + kind); };
+    if (is("git") || is("url") || is("path")) return true;
+    if (is("registry")) sources.insert(line);
+  }
+  return sources.size() > 1;
+}
+
 std::string identity_of(const fs::path& program) {
   struct stat file {};
   ::stat(program.c_str(), &file);
@@ -83,11 +94,18 @@ UvProject::UvProject(const Call& call, const UvCommand& command, fs::path folder
 
 bool UvProject::can_use_layer(const fs::path& layer) const {
   const auto is_set = [&](const char* sign) { return settings_.find(sign) != std::string::npos; };
-  return !command_.has_own_layout && !pyproject_.empty() &&
-         std::ranges::none_of(kSignsOfOwnLayout, is_set) &&
-         (!command_.is_isolated || fs::exists(folder_ / "uv.lock")) &&
-         (!fs::exists(fs::symlink_status(layer)) ||
-          is_layer_for(layer, shared::hash_text(settings_)));
+  if (command_.has_own_layout || pyproject_.empty() ||
+      std::ranges::any_of(kSignsOfOwnLayout, is_set)) {
+    return false;
+  }
+  const auto lock = read_file(folder_ / "uv.lock");
+  // uv skips an added package that the project already has, but would not see it in the base.
+  if (!command_.additions.empty() && (!lock.ok() || has_several_sources(*lock))) return false;
+  if (command_.is_isolated) return lock.ok();
+  // A dependency in .venv finds the project's .env by searching upwards from its own file.
+  if (fs::exists(folder_ / ".env")) return false;
+  return !fs::exists(fs::symlink_status(layer)) ||
+         is_layer_for(layer, shared::hash_text(settings_));
 }
 
 Command UvProject::in(const fs::path& virtualenv, Strings args) const {
@@ -95,10 +113,9 @@ Command UvProject::in(const fs::path& virtualenv, Strings args) const {
 }
 
 Result<Installed> UvProject::install(const fs::path& layer) const {
-  const bool is_new = !has_base(layer);
   RAYENV_TRY(sync_local_packages(layer));
   RAYENV_ASSIGN(key, dependencies_key(layer));
-  RAYENV_ASSIGN(base, add_dependencies(layer, key, is_new));
+  RAYENV_ASSIGN(base, add_dependencies(layer, key));
   std::error_code ignored;
   return Installed{fs::read_symlink(layer / "bin/python", ignored), key, base};
 }
@@ -121,7 +138,6 @@ std::string UvProject::inputs_key() const {
 }
 
 Result<fs::path> UvProject::install_again(const fs::path& layer, const Installed& earlier) const {
-  const bool is_new = !has_base(layer);
   if (!fs::exists(layer)) {
     RAYENV_TRY(
         call_.run(in(layer, command_.with("venv", {{"--quiet", "--python", earlier.python}}))));
@@ -136,7 +152,7 @@ Result<fs::path> UvProject::install_again(const fs::path& layer, const Installed
     RAYENV_TRY(sync_local_packages(layer));
     if (inputs_key() != before) return Status(RAYENV_NOT_FOUND, "uv has updated the lock");
   }
-  return add_dependencies(layer, earlier.dependencies_key, is_new);
+  return add_dependencies(layer, earlier.dependencies_key);
 }
 
 Status UvProject::sync_local_packages(const fs::path& layer) const {
@@ -149,23 +165,27 @@ Status UvProject::sync_local_packages(const fs::path& layer) const {
                                                     {"--inexact", "--only-install-local"}})));
 }
 
-Result<fs::path> UvProject::add_dependencies(const fs::path& layer, const std::string& key,
-                                             bool is_new) const {
-  // Jobs on one layer see each other's writes, as they would under Ray's agent. A new layer must
-  // not get what another project's workers have written to the base.
-  const uint32_t flags = is_new ? RAYENV_ENTRY_UNCHANGED : 0;
-  RAYENV_ASSIGN(entry, dependencies(key, flags));
-  // A source build may depend on anything, so only this cluster's envs with equal env_vars share
-  // it.
-  if (const auto built_for = read_file(entry / "built-for"); built_for.ok()) {
-    RAYENV_ASSIGN(inputs, build_inputs());
-    if (inputs != *built_for) {
-      RAYENV_ASSIGN(own_entry, dependencies(key + inputs, flags));
-      entry = own_entry;
-    }
+Result<fs::path> UvProject::add_dependencies(const fs::path& layer, const std::string& key) const {
+  // The envs of one project share its .venv and see each other's writes, as under Ray's agent.
+  if (const auto base = base_of(layer)) {
+    if (!base->key.starts_with(key)) return error("the project's lock has changed");
+    RAYENV_ASSIGN(entry, dependencies(base->key, RAYENV_ENTRY_EXISTING));
+    if (entry / "virtualenv" != base->virtualenv) return error("the store has replaced the base");
+    return base->virtualenv;
   }
-  RAYENV_TRY(put_layer_on_base(layer, entry / "virtualenv", shared::hash_text(settings_)));
-  return entry / "virtualenv";
+  // Another project's workers may have written to the base.
+  auto own_key = key;
+  auto entry = dependencies(own_key, RAYENV_ENTRY_UNCHANGED);
+  RAYENV_TRY(entry.status());
+  // A source build may depend on anything. It is shared only within a cluster, for equal env_vars.
+  if (const auto built_for = read_file(*entry / "built-for"); built_for.ok()) {
+    RAYENV_ASSIGN(inputs, build_inputs());
+    if (inputs != *built_for) entry = dependencies(own_key += inputs, RAYENV_ENTRY_UNCHANGED);
+    RAYENV_TRY(entry.status());
+  }
+  const auto base = *entry / "virtualenv";
+  RAYENV_TRY(put_layer_on_base(layer, {base, own_key}, shared::hash_text(settings_)));
+  return base;
 }
 
 Result<std::string> UvProject::build_inputs() const {
@@ -180,6 +200,7 @@ Result<std::string> UvProject::dependencies_key(const fs::path& layer) const {
                                command_.settings,
                                {"--frozen", "--no-header", "--no-annotate", "--no-emit-local"}}));
   list.env.emplace_back("UV_LOCKED");
+  std::erase(list.args, "--compile-bytecode");
   RAYENV_ASSIGN(requirements, call_.output(list));
   RAYENV_ASSIGN(indexes, indexes_in(folder_ / "uv.lock"));
   RAYENV_ASSIGN(config, read_file(layer / "pyvenv.cfg"));

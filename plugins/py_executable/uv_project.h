@@ -34,8 +34,7 @@ class UvProject {
 
  private:
   Status sync_local_packages(const fs::path& layer) const;
-  Result<fs::path> add_dependencies(const fs::path& layer, const std::string& key,
-                                    bool is_new) const;
+  Result<fs::path> add_dependencies(const fs::path& layer, const std::string& key) const;
   Result<std::string> build_inputs() const;
   Result<std::string> dependencies_key(const fs::path& layer) const;
   Result<fs::path> dependencies(const std::string& key, uint32_t flags) const;

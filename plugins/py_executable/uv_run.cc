@@ -12,7 +12,7 @@ namespace rayenv::uv_run {
 namespace {
 
 constexpr const char* kProbe =
-#include "probe.inc"
+#include "show_run.inc"
     ;
 
 constexpr const char* kNoteFile = "note.json";
@@ -65,9 +65,11 @@ class UvSetup {
       auto outcome = run_on_layer(layer, own_folder);
       if (outcome.ok() || outcome.status().code() == RAYENV_CANCELLED) return outcome;
       // The user's own command then gives the result or the error.
-      call_.log("the dependencies cannot be kept in the store, so uv installs the whole project");
+      call_.log("uv installs the whole project, since the store cannot supply the dependencies: " +
+                split(outcome.status().message(), '\n').at(0));
       if (is_new) fs::remove_all(layer);
     }
+    RAYENV_TRY(complete_layer(call_, layer));
     return probe({command_.with("run", {command_.all_options}), {}, folder_, true}, own_folder);
   }
 

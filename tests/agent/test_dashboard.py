@@ -78,6 +78,13 @@ def test_the_page_shows_setups_workers_and_failures_as_they_happen(agent, browse
     assert f"{MARKUP} ${{KEY}}" in shown(browser, "#incidents tbody", "Setup failed")
     shown(browser, "#envs tbody", f"{MARKUP}, ")
     assert texts(browser, "main img, main script") == []
+
+    # A node without Ray has no template. tests/cluster/test_templates.py checks the page's data.
+    assert texts(browser, "#templates tbody") == ["None."]
+    template = {"id": "1.1", "pid": 7, "state": "ready", "preloads": ["a", "b"], "size": 2048}
+    template |= {"forks": 3, "jobs": [JOB], "note": MARKUP}
+    row = browser.execute_script("return templateRow(arguments[0]).textContent", template)
+    assert row == f"1.1pid 7readya, b{MARKUP}3 forksjob {JOB}2 KiB"
     for text in (browser.page_source, fetch(url_of(agent), "/page.json")[1].decode()):
         assert SECRET not in text and "pass-word" not in text
     loaded = browser.execute_script(

@@ -5,6 +5,7 @@ import uuid
 from importlib.metadata import version
 
 import pytest
+import ray
 from packaging.version import Version
 
 from support.cluster import report, run
@@ -100,6 +101,46 @@ def test_a_preload_that_has_missed_a_changed_variable_is_reported_and_left_out(
         assert start(env).ask(change_and_import) == ({"alpha", "beta"}, None)
         driver_output("a worker changed BETA_MODE and then imported beta")
         assert start(env).ask(change_and_import) == ({"alpha"}, "set")
+
+
+def test_the_only_preload_is_left_out_too_and_the_next_job_is_told(warm_node, site, folder):
+    code = "os.environ['ALPHA_MODE'] = 'set'\nimport alpha\nvalue = alpha.MODE"
+    with warm_node():
+        run_job(auto(folder), "import alpha")
+        await_template("alpha")
+        assert run_job(auto(folder), code).value is None
+        later = run_job(auto(folder), code, linger_s=1)
+        assert later.value == "set" and "alpha is not preloaded: a worker changed" in later.output
+        until(lambda: not any(each["preloads"] for each in report("status")["templates"]))
+
+
+def test_a_module_beside_the_drivers_script_wins_over_the_nodes_preload(warm_node, site, folder):
+    driver = "import ray\nray.init('auto')\n"
+    driver += "print('seen', ray.get(ray.remote(lambda: __import__('alpha').PID).remote()))"
+    job = write_files(folder / "job", {"alpha.py": "PID = 'own'", "main.py": driver})
+    with warm_node(preload=["alpha"]):
+        await_template("alpha")
+        address = {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}
+        assert "seen own" in run("python", job / "main.py", env=address).stdout
+
+
+def test_a_finder_that_asks_all_other_finders_still_works(warm_node):
+    def import_missing_module():
+        import sys
+
+        class Finder:
+            def find_spec(self, *args):
+                specs = (each.find_spec(*args) for each in sys.meta_path if each is not self)
+                return next(filter(None, specs), None)
+
+        sys.meta_path.append(Finder())
+        try:
+            __import__("no_such_module")
+        except ImportError as error:
+            return error.name
+
+    with warm_node():
+        assert start({}).ask(import_missing_module) == "no_such_module"
 
 
 def test_the_nodes_list_is_loaded_before_the_first_job(warm_node, site, folder):

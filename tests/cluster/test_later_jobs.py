@@ -148,23 +148,25 @@ def test_a_later_job_forks_from_a_template_with_installed_preloads(job, folder):
     "expression",
     [
         "os.getcwd()",
+        "str(__import__('pathlib').Path.cwd())",
         "sorted(os.listdir())",
         "[each.name for each in __import__('pkgutil').iter_modules() if 'job' in each.name]",
         "[each for each in sys.path if 'runtime_resources' in each]",
         "os.environ['RAY_JOB_ID']",
         "open('shared.txt').read()",
         "__import__('shared').TEXT",
-        "__import__('urllib.request').request.urlopen('{url}').read().decode()",
+        "(c := __import__('socket').create_connection({address})).getsockname() + (c.close(),)",
         "print('x', file=open('{folder}/log', 'a'), flush=True) or os.path.getsize('{folder}/log')",
     ],
 )
 def test_a_later_job_gets_nothing_that_a_preload_has_learned_of_the_earlier_job(
     expression, job, folder, web
 ):
-    env = preloading(folder, "VALUE = " + expression.format(url=f"{web.http}/text", folder=folder))
+    env = preloading(
+        folder, "VALUE = " + expression.format(address=web.server_address, folder=folder)
+    )
     values = []
     for text in ("old", "new"):
-        web.files["/text"] = text.encode()
         files = {f"{text}_job.py": "", "shared.txt": text, "shared.py": f"TEXT = {text!r}"}
         values.append(job(files, "sys.modules['library'].VALUE", **env)["value"])
     assert values[0] != values[1]

@@ -299,7 +299,7 @@ def test_workers_of_a_driver_under_uv_run_get_its_packages_and_the_hooks(folder,
             return tool.VERSION, os.listdir(), psutil.Process().parent().name(), os.environ["B"]
         ray.init("local", runtime_env={{"first": {{"worker_env": {{"B": "hook"}}}}}}, **{SMALL})
         seen = ray.get(ray.remote(look).remote())
-        assert seen == ("1.0", ["main.py"], "uv", "hook"), seen"""
+        assert seen == ("1.0", ["main.py"], "rayenv-template", "hook"), seen"""
     )
     flags = ["--no-project", "--offline", f"--python={COMMANDS}/python", f"-f={folder}/wheels"]
     options = {"env": journal.variables(), "cwd": folder / "project"}

@@ -1,14 +1,16 @@
 """The node's settings for warm start, and the bounds on templates."""
 
+import json
 import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from urllib.request import Request, urlopen
 
 import psutil
 import ray
 
-from support.cluster import report, run
+from support.cluster import make_token, report, run
 from support.common import until, write_files
 from support.jobs import run_job
 from support.warm import name_of, named, start
@@ -78,6 +80,13 @@ def test_the_status_lists_templates_and_counts_their_spares(warm_node, folder):
         assert 0 < status["max_template_bytes"] <= psutil.virtual_memory().total / 4
         assert f"{pid} ready" in " ".join(run("rayenv", "status").stdout.split())
 
+        request = Request(status["dashboard_url"] + "/page.json")
+        request.add_header("Authorization", f"Bearer {make_token()}")
+        shown = json.load(urlopen(request))["templates"]
+        assert [(each["preloads"], each["forks"]) for each in shown if each["pid"] == pid] == [
+            (["mine"], 2)
+        ]
+
         def size():
             return sum(
                 each["size_bytes"] for each in report("status")["templates"] if each["pid"] == pid
@@ -96,9 +105,8 @@ def test_templates_give_memory_back_before_rays_monitor_kills(warm_node, folder,
 
     def grow():
         held = []
-        while (
-            psutil.virtual_memory().available > memory.available - room
-            and name_of(worker.template) == "rayenv-template"
+        while psutil.virtual_memory().available > memory.available - room and psutil.pid_exists(
+            pid
         ):
             held.append(b"x" * (16 << 20))
             time.sleep(0.02)
@@ -107,7 +115,8 @@ def test_templates_give_memory_back_before_rays_monitor_kills(warm_node, folder,
 
     with warm_node(init=init, max_memory="2Gi"):
         worker = start(own(folder, "large"))
-        assert worker.template
+        pid = worker.template
+        assert pid
         ray.kill(worker.actor)
         assert start({"warm_start": False}).ask(grow) > 2**29
         driver_output(

@@ -271,6 +271,42 @@ import added"""
     assert run_job(workspace("uv run python"), code, address=ADDRESS).value == [False, None]
 
 
+def test_uv_in_a_task_sees_every_package_and_needs_no_cache(workspace, wheels, folder):
+    newer = make_wheel(folder, "base", "2.0")
+    code = f"""import importlib, subprocess
+def uv(*words):
+    variables = {{**os.environ, "UV_OFFLINE": "1", "UV_CACHE_DIR": "{folder}/empty"}}
+    done = subprocess.run(["uv", *words], env=variables, capture_output=True, text=True, check=True)
+    return done.stdout
+value = ["base==1.0" in uv("pip", "freeze")]
+uv("pip", "install", "{newer}")
+importlib.invalidate_caches()
+value.append(__import__("base").VERSION)"""
+    assert run_job(workspace("uv run python"), code, address=ADDRESS).value == [True, "2.0"]
+    code = "value = __import__('base').VERSION"
+    assert run_job(workspace("uv run python"), code, address=ADDRESS).value == "1.0"
+
+
+def test_a_dependency_that_searches_upwards_finds_the_projects_dotenv(workspace):
+    code = """import base, pathlib
+files = [each / ".env" for each in pathlib.Path(base.__file__).parents]
+value = [each.read_text() for each in files if each.exists()]"""
+    assert run_job(workspace("uv run python", {".env": "A=1"}), code, address=ADDRESS).value == [
+        "A=1"
+    ]
+
+
+def test_an_env_that_adds_variables_leaves_the_jobs_own_workers_their_project(workspace):
+    code = """import ray
+def look():
+    import base, member
+    return base.__file__, member.VERSION
+envs = [{"env_vars": {"A": "1"}}, {"env_vars": {"UV_LINK_MODE": "copy"}}, {"warm_start": False}]
+value = [ray.get(ray.remote(runtime_env=env)(look).remote()) for env in envs] + [look()]"""
+    seen = run_job(workspace("uv run python"), code, address=ADDRESS).value
+    assert {text for _, text in seen} == {"first"} and "/store/" in seen[0][0]
+
+
 def test_envs_with_other_options_on_one_project_get_their_own_packages(workspace):
     code = """import ray
 def look():

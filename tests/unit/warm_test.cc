@@ -4,6 +4,8 @@
 #include "agent/env/warm_start_spec.h"
 #include "agent/warm/env_dependencies.h"
 #include "agent/warm/exiting_forks.h"
+#include "agent/warm/import_history.h"
+#include "agent/warm/node_memory.h"
 #include "agent/warm/sources.h"
 #include "tests/unit/support.h"
 
@@ -31,6 +33,70 @@ TEST(WarmStartSpecTest, RefusesAPreloadThatIsNotAModuleName) {
     EXPECT_THAT(warm_spec_of(text.c_str()).status(), FailsWith("warm_start.preload[0] is not"))
         << name;
   }
+}
+
+TEST(WarmStartSpecTest, AnEnvsOwnPreloadSettingReplacesTheNodes) {
+  EXPECT_TRUE(warm_spec_of(R"({"warm_start": {"preload": "auto"}})")->is_auto);
+  EXPECT_FALSE(warm_spec_of(R"({"warm_start": {"preload": []}})")->follows_node);
+  EXPECT_TRUE(warm_spec_of(R"({"preload_modules": ["a"]})")->follows_node);
+}
+
+using NodeMemoryTest = FolderTest;
+
+TEST_F(NodeMemoryTest, APodsLimitReplacesTheMachinesMemory) {
+  const auto write = [&](const fs::path& name, const char* text) {
+    fs::create_directories((folder / name).parent_path());
+    ASSERT_THAT(write_file(folder / name, text), IsOk());
+  };
+  const auto read = [&] {
+    const auto memory = NodeMemory::read(folder);
+    return std::vector{memory.total_bytes, memory.used_bytes};
+  };
+  write("proc/meminfo", "MemTotal:  100 kB\nMemFree: 1 kB\nMemAvailable: 60 kB\n");
+  write("sys/fs/cgroup/memory.max", "max\n");
+  EXPECT_THAT(read(), ElementsAre(102400, 40960));
+  write("sys/fs/cgroup/memory/memory.limit_in_bytes", "9000\n");
+  write("sys/fs/cgroup/memory/memory.usage_in_bytes", "5000\n");
+  write("sys/fs/cgroup/memory/memory.stat", "inactive_file 1\ntotal_inactive_file 1000\n");
+  EXPECT_THAT(read(), ElementsAre(9000, 4000));
+  write("sys/fs/cgroup/memory.max", "8000\n");
+  write("sys/fs/cgroup/memory.current", "7000\n");
+  write("sys/fs/cgroup/memory.stat", "inactive_file 1000\nactive_file 500\n");
+  EXPECT_THAT(read(), ElementsAre(8000, 5500));
+}
+
+TEST(KillThresholdTest, FollowsRaysSettings) {
+  const Environ variables{{"RAY_memory_usage_threshold", "0.5"}};
+  const NodeMemory memory{1000, 460};
+  EXPECT_FALSE(KillThreshold::read({}, "").is_near(memory));
+  EXPECT_TRUE(KillThreshold::read(variables, "{}").is_near(memory));
+  EXPECT_FALSE(
+      KillThreshold::read(variables, R"({"memory_usage_threshold": 0.6})").is_near(memory));
+  EXPECT_FALSE(KillThreshold::read(variables, R"({"min_memory_free_bytes": 100})").is_near(memory));
+}
+
+using ImportHistoryTest = FolderTest;
+
+TEST_F(ImportHistoryTest, AnEnvKeepsItsKeyThroughEditsAndSweeps) {
+  const auto key = env_key_of(R"({"working_dir": "gcs://a.zip", "env_vars": {"A": "1"}})");
+  EXPECT_EQ(key, env_key_of(R"({"working_dir": "gcs://b.zip", "env_vars": {"A": "2"}})"));
+  EXPECT_NE(key, env_key_of(R"({"env_vars": {"A": "1", "B": "1"}})"));
+  EXPECT_NE(key, env_key_of(R"({"env_vars": {"A": "1"}, "pip": ["torch"]})"));
+}
+
+TEST_F(ImportHistoryTest, ReadsFormatOneUntilItExpires) {
+  const auto plan_from = [&](double age_days) {
+    const auto began = std::to_string(unix_time() - age_days * 86400);
+    EXPECT_THAT(write_file(folder / "key", R"({"format": 1, "left_out": {"b": "why"}, "imports": [
+      {"module": "a.x", "seconds": 1, "changed_variables": ["V"]},
+      {"module": "b.x", "seconds": 1, "changed_variables": []},
+      {"module": "c", "seconds": 0.01, "changed_variables": []}], "began": )" +
+                                               began + "}"),
+                IsOk());
+    return ImportHistory(folder).optional_preloads("key", {}, true);
+  };
+  EXPECT_EQ(plan_from(13), (PreloadPlan{{}, {"a.x"}, {{"a.x", {"V"}}}, {"b"}}));
+  EXPECT_TRUE(plan_from(15).is_empty());
 }
 
 TEST(EnvDependenciesTest, MatchesVariableNamesAndPrefixes) {

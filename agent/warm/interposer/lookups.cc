@@ -20,13 +20,15 @@ void log_lookup(const char* kind, const char* path) {
 
 extern "C" void rayenv_log_lookups(bool is_on) { is_logging_lookups = is_on; }
 
-// Defines libc's function `name`, which logs `path` and then calls libc's own.
-#define RAYENV_LOGGED(Return, name, kind, path, parameters, arguments) \
-  extern "C" Return logged_##name parameters __asm__(#name);           \
-  extern "C" Return logged_##name parameters {                         \
-    static std::atomic<decltype(&logged_##name)> next;                 \
-    log_lookup(kind, path);                                            \
-    return next_definition(#name, next) arguments;                     \
+// Defines libc's function `name`, which logs `path` and then calls libc's own. libc's function is
+// found as this library loads, since the search takes the dynamic loader's lock.
+#define RAYENV_LOGGED(Return, name, kind, path, parameters, arguments)                    \
+  extern "C" Return logged_##name parameters __asm__(#name);                              \
+  static std::atomic<decltype(&logged_##name)> next_##name;                               \
+  [[gnu::constructor]] static void find_##name() { next_definition(#name, next_##name); } \
+  extern "C" Return logged_##name parameters {                                            \
+    log_lookup(kind, path);                                                               \
+    return next_definition(#name, next_##name) arguments;                                 \
   }
 
 // NOLINTBEGIN(bugprone-reserved-identifier)

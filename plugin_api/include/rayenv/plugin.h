@@ -197,9 +197,10 @@ struct rayenv_host {
  * value is the "interpreter" of get_launch from before that edit, as JSON. Installers use that
  * earlier interpreter. */
 #define RAYENV_FACT_INSTALL_PYTHON ".install_python"
-/* Since 1.3. Set by a plugin whose interpreter appends a job's own folders to sys.path, from the
- * virtualenv that VIRTUAL_ENV names. The value lists those folders, with ':' between them. Workers
- * may then share a template although their VIRTUAL_ENV differs, in PATH too. */
+/* Since 1.3. Set by a plugin whose interpreter adds a job's own folders to sys.path, from the
+ * virtualenv that VIRTUAL_ENV names. The value is that virtualenv's site-packages and then the
+ * folders that its .pth files append, with ':' between them. Workers may then share a template
+ * although their VIRTUAL_ENV differs, in PATH too. */
 #define RAYENV_FACT_PYTHON_LAYER ".python_layer"
 
 /* ---- Commands ---- */

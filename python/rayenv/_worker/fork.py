@@ -70,6 +70,7 @@ class ForkReporter(Reporter):
 
     def on_threads_set(self) -> None:
         self.fork.pools.follow_variables()
+        self.fork.imports.drop_hidden_packages()
 
 
 class Fork:
@@ -179,5 +180,5 @@ class Fork:
             self.reads.interposer.show_in_proc([os.fsencode(each) for each in entries])
         self.job_change.apply(changed, identity["layer"])
         self.job_id = os.environ.get(JOB_ID, NO_JOB)
-        self.imports.begin(identity["env_key"], self.job_id)
+        self.imports.begin(identity["env_key"])
         ForkReporter(self, identity["report_mode"]).hook_into_ray()

@@ -2,26 +2,33 @@
 
 from __future__ import annotations
 
+import _thread
 import sys
 import types
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from typing import Any
 
+SEARCHES: set[tuple[int, int, str]] = set()
+
 
 def ask_later_finders(
     finder: Any, name: str, path: Sequence[str] | None, target: types.ModuleType | None
 ) -> ModuleSpec | None:
     """Returns the module's spec from the finders that follow `finder` in sys.meta_path."""
-    later: list[Any] = (
-        sys.meta_path[sys.meta_path.index(finder) + 1 :] if finder in sys.meta_path else []
-    )
-    for each in later:
-        spec: ModuleSpec | None = (
-            each.find_spec(name, path, target) if hasattr(each, "find_spec") else None
-        )
-        if spec:
-            return spec
+    search = (_thread.get_ident(), id(finder), name)
+    if finder not in sys.meta_path or search in SEARCHES:  # A later finder may ask all the others.
+        return None
+    SEARCHES.add(search)
+    try:
+        for each in sys.meta_path[sys.meta_path.index(finder) + 1 :]:
+            if hasattr(each, "find_spec"):
+                if spec := each.find_spec(name, path, target):
+                    return spec
+            elif sys.version_info < (3, 12) and each.find_module(name, path):
+                return None  # Python asks this outdated kind of finder itself.
+    finally:
+        SEARCHES.discard(search)
     return None
 
 

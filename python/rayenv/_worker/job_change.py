@@ -119,26 +119,33 @@ class JobChange:
 
     def has_plain_sys_path(self) -> bool:
         try:
-            end, layer = end_of_pythonpath(), self.layer_slice()
+            end, editables = end_of_pythonpath(), self.editables_slice()
         except ValueError:
             return False
-        has_layer = sys.path[layer] == self.not_in_pythonpath(self.layer)
-        return has_layer and sys.path[end - len(self.entries) : end] == self.entries
+        return (
+            sys.path[end - len(self.entries) : end] == self.entries
+            and sys.path[editables] == self.editables_of(self.layer)
+            and set(self.layer) <= set(sys.path)
+        )
 
-    def not_in_pythonpath(self, folders: list[str]) -> list[str]:
-        return [folder for folder in folders if folder not in self.entries]
+    def editables_of(self, layer: list[str]) -> list[str]:
+        """Returns the entries that the .pth files in the layer's first folder add to sys.path."""
+        return [folder for folder in layer[1:] if folder not in self.entries]
 
-    def layer_slice(self) -> slice:
-        start = sys.path.index(self.layer[0]) if self.layer else 0
-        return slice(start, start + len(self.not_in_pythonpath(self.layer)))
+    def editables_slice(self) -> slice:
+        editables = self.editables_of(self.layer)
+        start = sys.path.index(editables[0]) if editables else len(sys.path)
+        return slice(start, start + len(editables))
 
     def apply(self, changed: list[str], layer: list[str]) -> None:
         """Runs in a fork that already has its worker's variables and folder."""
         if PROJECTS in changed or layer != self.layer:
-            end, old_layer = end_of_pythonpath(), self.layer_slice()
+            end, old_layer = end_of_pythonpath(), self.editables_slice()
             old_entries = slice(end - len(self.entries), end)
             self.entries = entries_of(os.environ.get(PROJECTS, ""))
-            sys.path[old_layer] = self.not_in_pythonpath(layer)
+            sys.path[old_layer] = self.editables_of(layer)
+            if layer:
+                sys.path[sys.path.index(self.layer[0])] = layer[0]
             sys.path[old_entries] = self.entries
             for folder in self.folders:
                 sys.path_importer_cache.pop(folder, None)

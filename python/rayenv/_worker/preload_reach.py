@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import pathlib
 import posix
 import sys
 from collections.abc import Iterator
@@ -55,11 +56,13 @@ class PreloadReach:
     def watching(self) -> Iterator[None]:
         getcwd, listdir = os.getcwd, os.listdir
 
+        @staticmethod  # type: ignore[misc]  # Like a built-in function, this binds to no instance.
         def watched_getcwd() -> str:
             if self.is_watching:  # A preload may keep this function.
                 self.folder_users.add(calling_module())
             return getcwd()
 
+        @staticmethod  # type: ignore[misc]
         def watched_listdir(path: Any = None) -> Any:
             if self.is_watching and type(path) is str and calling_module() in IMPORT_SYSTEM:
                 path += BY_IMPORT_SYSTEM
@@ -68,11 +71,13 @@ class PreloadReach:
         # The template may have no project, but Ray's folder is always first on sys.path.
         entries = [each for each in sys.path if each in self.job_change.folders] or sys.path[:1]
         references, written = count_references(entries), self.interposer.files_written.copy()
-        replacements = (
+        replacements: list[tuple[Any, str, Any, Any]] = [
             (os, "getcwd", getcwd, watched_getcwd),
             (os, "listdir", listdir, watched_listdir),
             (posix, "listdir", listdir, watched_listdir),
-        )
+        ]
+        if accessor := getattr(pathlib, "_NormalAccessor", None):  # Python 3.10 has kept getcwd.
+            replacements.append((accessor, "getcwd", getcwd, watched_getcwd))
         for owner, name, _, watched in replacements:
             setattr(owner, name, watched)
         self.is_watching = True
@@ -82,7 +87,7 @@ class PreloadReach:
         finally:
             self.is_watching = False
             for owner, name, original, watched in replacements:
-                if getattr(owner, name) is watched:
+                if vars(owner)[name] is watched:
                     setattr(owner, name, original)
         self.drop_harmless_records()
         if count_references(entries) > references:

@@ -46,12 +46,11 @@ def collector_paused() -> Iterator[None]:
 def collector_slowed() -> Iterator[None]:
     """Full collections take a fifth of a large library's import. A preload may make garbage, or
     change the collector's settings, so the collector is not switched off."""
-    usual = gc.get_threshold()
-    gc.set_threshold(100_000, *usual[1:])
-    slowed = gc.get_threshold()
+    usual, slowed = gc.get_threshold()[0], 100_000
+    gc.set_threshold(slowed)
     yield
-    if gc.get_threshold() == slowed:
-        gc.set_threshold(*usual)
+    if gc.get_threshold()[0] == slowed:
+        gc.set_threshold(usual)
 
 
 def compile_script(path: str) -> types.CodeType:

@@ -7,18 +7,17 @@ import _thread
 import contextlib
 import dataclasses
 import dis
-import importlib.machinery
 import os
 import sys
 import types
 from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from time import monotonic
 from typing import Any
 
 from . import messages
 from .imports import ask_later_finders, attributes_of, is_installed
 
-ModuleSpec = importlib.machinery.ModuleSpec
 SHORTEST_REPORTED_SECONDS = 0.005
 
 
@@ -74,7 +73,9 @@ class WorkerImports:
         self.preload_of: dict[str, int] = {}  # By the name in a module's spec.
         self.importing: dict[int, tuple[float, set[str]]] = {}  # By thread.
         self.pid = 0  # It stays 0 until the fork becomes a worker.
-        self.env_key = self.job_id = ""
+        self.env_key = ""
+        self.first_path: list[str] = []
+        self.checked_path: list[str] = []
         self.variables: dict[bytes, bytes] = {}
         self.first_variables: dict[bytes, bytes] = {}
         self.timed_class = spec_class(
@@ -87,8 +88,9 @@ class WorkerImports:
                     self.preload_of[spec.name] = index
                     spec.__class__ = watched_class
 
-    def begin(self, env_key: str, job_id: str) -> None:
-        self.pid, self.env_key, self.job_id = os.getpid(), env_key, job_id
+    def begin(self, env_key: str) -> None:
+        self.pid, self.env_key = os.getpid(), env_key
+        self.first_path = self.checked_path = sys.path.copy()
         self.variables = vars(os.environ)["_data"]
         self.first_variables = self.variables.copy()
         sys.meta_path.insert(0, self)
@@ -115,7 +117,9 @@ class WorkerImports:
         if _thread.get_ident() in self.importing or not is_about_to_load():
             return None
         spec = ask_later_finders(self, name, path, target)
-        if type(spec) is ModuleSpec and is_installed(spec.origin):
+        origin = spec.origin if spec and type(spec) is ModuleSpec else None
+        # The template would not find a module in a folder that the worker has added.
+        if spec and origin and is_installed(origin) and origin.startswith(tuple(self.first_path)):
             spec.__class__ = self.timed_class
         return spec
 
@@ -137,17 +141,53 @@ class WorkerImports:
         if not self.pid or not is_importing(sys._getframe(1)):
             return False
         spec.__class__ = ModuleSpec
-        package, own_index = spec.name.partition(".")[0], self.preload_of.get(spec.name, -1)
-        self.on_import(package)
+        self.on_import(spec.name.partition(".")[0])
+        self.find_hidden_packages()
+        own_index = self.preload_of.get(spec.name, -1)
         # The module may depend on any earlier preload.
         due = [each for each in self.unchecked.copy().items() if each[0] <= own_index]
         changed = self.changed_variables() if due else set()
         for index, preload in due:
             variable = preload.first_used(changed) if changed else None
-            if variable or (index == own_index and preload.name.partition(".")[0] == package):
+            if variable or (index == own_index and f"{spec.name}.".startswith(f"{preload.name}.")):
                 self.unchecked.pop(index, None)
             if variable:
-                self.tell(
-                    "stale_preload", job_id=self.job_id, module=preload.name, variable=variable
-                )
+                self.tell_stale(preload.name, variable=variable)
         return False
+
+    def drop_hidden_packages(self) -> None:
+        """Runs before a task. Ray has added the driver's folder to sys.path before the first."""
+        hidden = self.find_hidden_packages()
+        for name in sys.modules.copy() if hidden else ():
+            if name.partition(".")[0] in hidden:
+                del sys.modules[name]
+
+    def find_hidden_packages(self) -> set[str]:
+        """Reports and returns the preloaded packages that new entries of sys.path would replace."""
+        hidden: set[str] = set()
+        if not self.unchecked or sys.path == self.checked_path:
+            return hidden
+        added = [entry for entry in sys.path if entry not in self.checked_path]
+        self.checked_path = sys.path.copy()
+        for package, index in self.preload_of.items():
+            if (
+                index not in self.unchecked
+                or "." in package
+                or not PathFinder.find_spec(package, added)
+            ):
+                continue
+            found = PathFinder.find_spec(package)
+            loaded = attributes_of(sys.modules.get(package)).get("__file__")
+            if (
+                found
+                and found.origin
+                and loaded
+                and os.path.realpath(found.origin) != os.path.realpath(loaded)
+            ):
+                hidden.add(package)
+                self.tell_stale(self.unchecked[index].name, hidden_package=package)
+        return hidden
+
+    def tell_stale(self, module: str, **cause: str) -> None:
+        job_id = sys.modules["ray"]._private.worker.global_worker.current_job_id.hex()
+        self.tell("stale_preload", job_id=job_id, module=module, **cause)
