@@ -96,29 +96,27 @@ def test_the_status_lists_templates_and_counts_their_spares(warm_node, folder):
 
 
 def test_templates_give_memory_back_before_rays_monitor_kills(warm_node, folder, driver_output):
-    """A task grows until the template ends. Ray would kill the task at the threshold."""
-    write_files(folder, {"large.py": "held = b'x' * (1 << 30)"})
+    """A task takes 256 MiB more than there is room for beside the template."""
+    write_files(folder, {"large.py": "held = b'x' * (3 << 29)"})
     memory = psutil.virtual_memory()
-    room = 3 * 2**30
+    room = 7 * 2**29
     threshold = (memory.total - memory.available + room) / memory.total
     init = {"_system_config": {"memory_usage_threshold": threshold}}
 
     def grow():
+        left = psutil.virtual_memory().available - (memory.available - room)
         held = []
-        while psutil.virtual_memory().available > memory.available - room and psutil.pid_exists(
-            pid
-        ):
-            held.append(b"x" * (16 << 20))
-            time.sleep(0.02)
+        while len(held) << 24 < left + 2**28:
+            held.append(b"x" * 2**24)
+            time.sleep(0.04)
         time.sleep(1)
-        return psutil.virtual_memory().available - memory.available + room
+        return len(held)
 
     with warm_node(init=init, max_memory="2Gi"):
         worker = start(own(folder, "large"))
-        pid = worker.template
-        assert pid
+        assert worker.template
         ray.kill(worker.actor)
-        assert start({"warm_start": False}).ask(grow) > 2**29
+        assert start({"warm_start": False}).ask(grow) > 16
         driver_output(
             "start more slowly: the node is close to the threshold of Ray's memory monitor"
         )

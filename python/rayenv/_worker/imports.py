@@ -21,9 +21,11 @@ def ask_later_finders(
         return None
     SEARCHES.add(search)
     try:
-        for each in sys.meta_path[sys.meta_path.index(finder) + 1 :]:
+        later: list[Any] = sys.meta_path[sys.meta_path.index(finder) + 1 :]
+        for each in later:
             if hasattr(each, "find_spec"):
-                if spec := each.find_spec(name, path, target):
+                spec: ModuleSpec | None = each.find_spec(name, path, target)
+                if spec:
                     return spec
             elif sys.version_info < (3, 12) and each.find_module(name, path):
                 return None  # Python asks this outdated kind of finder itself.

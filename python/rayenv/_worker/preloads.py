@@ -100,7 +100,7 @@ class Preloader:
             self.hazards.append(RUNS_COMMAND)
         for folder in filter(os.path.isdir, self.temporary_folders):
             shutil.rmtree(folder, ignore_errors=True)
-            self.hazards.append("it has a temporary folder, which all forks would share")
+            self.hazards.append(f"it has a temporary folder, {folder}, which all forks would share")
         return next(iter(self.hazards), "")
 
     @contextlib.contextmanager
