@@ -15,7 +15,7 @@ ForkSpec with_optional(ForkSpec fork_spec, PreloadPlan plan) {
 
 bool is_part_of(const PreloadPlan& plan, const PreloadPlan& whole) {
   const auto is_wanted = [&](const auto& module) { return contains(whole.optional, module); };
-  return plan.left_out == whole.left_out && std::ranges::all_of(plan.optional, is_wanted);
+  return std::ranges::all_of(plan.optional, is_wanted);
 }
 
 }  // namespace

@@ -197,6 +197,15 @@ def test_tqdms_search_through_all_variables_ties_a_template_to_no_job(job, folde
     assert job({"c.txt": ""}, look, **env)["value"] == {"TQDM_DISABLE": "1"}
 
 
+def test_wsgirefs_copy_of_the_variables_is_each_workers_own(job, folder):
+    env = preloading(folder, "from wsgiref.handlers import BaseHandler")
+    look = "sys.modules['library'].BaseHandler.os_environ.get('SECRET')"
+    first = job({"a.txt": ""}, look, **{**env, "env_vars": {**env["env_vars"], "SECRET": "1"}})
+    second = job({"b.txt": ""}, look, first, **env)
+    assert [first["value"], second["value"]] == ["1", None]
+    assert_shared(first, second)
+
+
 def test_a_submitted_jobs_supervisor_is_forked():
     code = "import psutil; print('above:', [each.name() for each in psutil.Process().parents()])"
     address = f"--address=http://{ray._private.worker.global_worker.node.webui_url}"

@@ -23,7 +23,6 @@ def results(tmp_path_factory):
         answer = tmp_path_factory.mktemp("ml") / "answer"
         variables = {"RAYENV": switch, "PYTHONPATH": str(CHECKOUT / "tests")}
         job = run("python", Path(__file__).with_name("work.py"), answer, env=variables, timeout=420)
-        print(job.stdout[-20000:], *(line for line in job.stderr.splitlines() if "rayenv:" in line))
         assert job.returncode == 0, job.stderr[-5000:]
         answers.append(json.loads(answer.read_text()))
     return answers

@@ -121,8 +121,6 @@ def main():
             work()
             await_templates()
         results[name] = work()
-    if is_rayenv:
-        print(json.dumps(report("status"), indent=1))
     answer.write_text(json.dumps(results))
 
 

@@ -13,7 +13,12 @@ from .interposer import Interposer
 EVERYTHING = "*"
 # Modules that go through all variables, and the variables that each module uses. Ray imports tqdm
 # if tqdm is installed.
-HARMLESS_LISTINGS = {"ctypes.util": EVERYTHING, "fsspec.config": "FSSPEC*", "tqdm.utils": "TQDM_*"}
+HARMLESS_LISTINGS = {
+    "ctypes.util": EVERYTHING,
+    "fsspec.config": "FSSPEC*",
+    "tqdm.utils": "TQDM_*",
+    "wsgiref.handlers": "",  # job_change.py renews this module's copy of the variables.
+}
 # The modules between os.environ and the code that uses it.
 ENVIRON_INTERNALS = (
     "os",

@@ -157,6 +157,8 @@ class JobChange:
                 if str(copy).startswith(self.cwd):
                     path = os.path.normpath(f"{cwd}/{str(copy).removeprefix(self.cwd)}")
                     setattr(sys.modules[name], FOLDER_COPIES[name], type(copy)(path))
+        if handlers := sys.modules.get("wsgiref.handlers"):  # prometheus_client imports it.
+            handlers.BaseHandler.os_environ = handlers.read_environ()
         if JOB_ID in changed:
             sys.modules["ray"]._config.initialize("")
         for paths in (self.entries, self.projects, self.layer, self.folders):
