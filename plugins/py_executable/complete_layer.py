@@ -4,15 +4,16 @@ uv sees only the packages in a virtualenv's own folder. So a layer's bin/uv runs
 copies the base's files into the layer. Workers may be importing from the layer meanwhile.
 """
 
+import csv
 import fcntl
 import glob
 import os
 import shutil
 import sys
 
-LAYER = os.path.dirname(os.path.abspath(__file__))
+LAYER = os.path.dirname(os.path.realpath(__file__))
 BASE = os.path.realpath(f"{LAYER}/.rayenv_base")
-LAYER_PTH = "zz_rayenv_layer.pth"
+PTH_FILES = "lib/*/site-packages/*_rayenv_layer.pth"
 
 
 def copy_file(source: str, target: str) -> None:
@@ -26,19 +27,45 @@ def copy_file(source: str, target: str) -> None:
             copy.write(text.replace(os.fsencode(BASE), os.fsencode(LAYER), 1))
 
 
-def copy_missing(source: str, target: str) -> None:
+def paths_in(folder: str, pattern: str) -> list[str]:
+    return glob.glob(f"{glob.escape(folder)}/{pattern}")
+
+
+def replaced_files() -> set[str]:
+    """Returns the base's files of each package that pip has meanwhile installed in the layer."""
+
+    def records(folder: str) -> dict[str, str]:
+        paths = paths_in(folder, "lib/*/site-packages/*.dist-info")
+        return {os.path.basename(path).partition("-")[0].lower(): path for path in paths}
+
+    files, in_layer = set(), records(LAYER)
+    for name, path in records(BASE).items():
+        if name in in_layer:
+            with open(f"{path}/RECORD", newline="") as record:
+                files |= {
+                    os.path.normpath(f"{path}/../{row[0]}") for row in csv.reader(record) if row
+                }
+    # A folder is skipped too, unless it has a file of another package.
+    folders = {os.path.dirname(path) for path in files}
+    for folder in sorted(folders, key=len, reverse=True):
+        entries = {f"{folder}/{name}" for name in os.listdir(folder) if name != "__pycache__"}
+        files |= {folder} if entries <= files else set()
+    return files
+
+
+def copy_missing(source: str, target: str, skipped: set[str]) -> None:
     """Each missing file or folder appears at once, so that no import finds half a package."""
     draft = f"{LAYER}/.rayenv_draft"
-    for name in set(os.listdir(source)) - {LAYER_PTH, "__pycache__"}:
+    for name in set(os.listdir(source)) - {"__pycache__"}:
         old, new = f"{source}/{name}", f"{target}/{name}"
-        if os.path.islink(old):
+        if os.path.islink(old) or old in skipped:
             continue
         if os.path.islink(new) and os.readlink(new) == old:
             if os.path.isdir(new):
                 os.unlink(new)
         elif os.path.lexists(new):
             if os.path.isdir(old):
-                copy_missing(old, new)
+                copy_missing(old, new, skipped)
             continue
         shutil.rmtree(draft, ignore_errors=True)
         os.mkdir(draft)
@@ -52,11 +79,11 @@ def copy_missing(source: str, target: str) -> None:
 
 def complete() -> None:
     if os.path.isdir(BASE):
-        copy_missing(BASE, LAYER)
-    for path in glob.glob(f"{glob.escape(LAYER)}/*") + glob.glob(f"{glob.escape(LAYER)}/*/*"):
+        copy_missing(BASE, LAYER, replaced_files() | set(paths_in(BASE, PTH_FILES)))
+    for path in paths_in(LAYER, "*") + paths_in(LAYER, "*/*"):
         if not os.path.exists(path):  # A link into a base that has been evicted.
             os.unlink(path)
-    for path in glob.glob(f"{glob.escape(LAYER)}/lib/*/site-packages/{LAYER_PTH}"):
+    for path in paths_in(LAYER, PTH_FILES):
         os.unlink(path)
     if os.path.exists(f"{BASE}/bin/uv"):  # The project depends on uv itself.
         os.replace(shutil.copy2(f"{BASE}/bin/uv", f"{LAYER}/.rayenv_uv"), f"{LAYER}/bin/uv")
@@ -71,7 +98,9 @@ def main() -> None:
     if sys.argv[1:] != ["--only-complete"]:
         own = f"{LAYER}/bin"
         path = [
-            each for each in os.get_exec_path() if each != own or os.path.exists(f"{BASE}/bin/uv")
+            each
+            for each in os.get_exec_path()
+            if os.path.realpath(each) != own or os.path.exists(f"{BASE}/bin/uv")
         ]
         os.execv(shutil.which("uv", path=":".join(path)) or os.environ["UV"], ["uv", *sys.argv[1:]])
 

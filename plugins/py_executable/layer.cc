@@ -5,8 +5,10 @@
 namespace rayenv::uv_run {
 namespace {
 
-// Python reads .pth files in the order of their names. _worker/startup.py knows this name.
-constexpr const char* kLayerPth = "zz_rayenv_layer.pth";
+// Python reads .pth files in the order of their names, and editable packages must follow the
+// dependencies on sys.path. _worker/startup.py knows the names' ending.
+constexpr const char* kBasePth = "zz_rayenv_layer.pth";
+constexpr const char* kLayerPth = "00_rayenv_layer.pth";
 constexpr const char* kBaseLink = ".rayenv_base";
 constexpr const char* kOptionsFile = ".rayenv_options";
 
@@ -56,7 +58,7 @@ void link_missing(const fs::path& source, const fs::path& target) {
 }  // namespace
 
 Status prepare_base(const fs::path& base) {
-  return write_file(packages_of(base) / kLayerPth, kInBase, 0666);
+  return write_file(packages_of(base) / kBasePth, kInBase, 0666);
 }
 
 Status put_layer_on_base(const fs::path& layer, const Base& base, const std::string& options) {

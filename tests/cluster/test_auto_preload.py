@@ -143,6 +143,27 @@ def test_a_finder_that_asks_all_other_finders_still_works(warm_node):
         assert start({}).ask(import_missing_module) == "no_such_module"
 
 
+def test_a_finder_may_give_a_path_object_as_a_modules_origin(warm_node):
+    def import_from_finder():
+        import importlib.machinery
+        import pathlib
+        import sys
+
+        class Finder:
+            def find_spec(self, name, *args):
+                return importlib.machinery.ModuleSpec(
+                    name, None, origin=pathlib.Path("/a"), is_package=True
+                )
+
+        sys.meta_path.append(Finder())
+        name = __import__("made_up").__name__
+        sys.meta_path.pop()
+        return name
+
+    with warm_node():
+        assert start({}).ask(import_from_finder) == "made_up"
+
+
 def test_the_nodes_list_is_loaded_before_the_first_job(warm_node, site, folder):
     with warm_node(preload=["not_installed", "threaded", "alpha"]):
         template = await_template("alpha")

@@ -287,6 +287,17 @@ value.append(__import__("base").VERSION)"""
     assert run_job(workspace("uv run python"), code, address=ADDRESS).value == "1.0"
 
 
+def test_uv_in_a_task_keeps_a_version_that_another_installer_has_put_in_venv(workspace, folder):
+    newer = make_wheel(folder, "base", "2.0")
+    code = f"""import glob, subprocess
+subprocess.run([os.environ["UV"], "pip", "install", "{newer}"], check=True)
+subprocess.run("PATH=.venv/bin:$PATH uv --version", shell=True, check=True, timeout=30)
+value = [os.path.basename(path) for path in glob.glob(".venv/lib/*/*/base-*")]"""
+    assert run_job(workspace("uv run python"), code, address=ADDRESS).value == [
+        "base-2.0.dist-info"
+    ]
+
+
 def test_a_dependency_that_searches_upwards_finds_the_projects_dotenv(workspace):
     code = """import base, pathlib
 files = [each / ".env" for each in pathlib.Path(base.__file__).parents]

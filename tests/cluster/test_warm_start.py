@@ -281,7 +281,7 @@ def test_preloaded_numpy_gets_each_workers_thread_count_and_a_new_seed(variables
         ),
         ("import tempfile\nfolder = tempfile.TemporaryDirectory()", "has a temporary folder"),
         ("import ray\nkept = ray.put(1)", "it calls Ray as it is imported"),
-        ("import os\nGPU = os.getenv('CUDA_VISIBLE_DEVICES')", "has read CUDA_VISIBLE_DEVICES"),
+        ("import os\nGPU = os.getenv('HIP_VISIBLE_DEVICES')", "has read HIP_VISIBLE_DEVICES"),
         ("import os\nGPU = os.getenv('RBLN_DEVICES')", "has read RBLN_DEVICES"),
         ("import tempfile\nfolder = tempfile.mkdtemp()", "has a temporary folder"),
         ("import signal\nsignal.signal(signal.SIGTERM, print)", "it handles SIGTERM"),

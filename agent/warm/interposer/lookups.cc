@@ -20,6 +20,7 @@ void log_lookup(const char* kind, const char* path) {
 
 extern "C" void rayenv_log_lookups(bool is_on) { is_logging_lookups = is_on; }
 
+// NOLINTBEGIN(bugprone-reserved-identifier, bugprone-macro-parentheses)
 // Defines libc's function `name`, which logs `path` and then calls libc's own. libc's function is
 // found as this library loads, since the search takes the dynamic loader's lock.
 #define RAYENV_LOGGED(Return, name, kind, path, parameters, arguments)                    \
@@ -31,7 +32,6 @@ extern "C" void rayenv_log_lookups(bool is_on) { is_logging_lookups = is_on; }
     return next_definition(#name, next_##name) arguments;                                 \
   }
 
-// NOLINTBEGIN(bugprone-reserved-identifier)
 RAYENV_LOGGED(int, stat, "s", path, (const char* path, void* out), (path, out))
 RAYENV_LOGGED(int, stat64, "s", path, (const char* path, void* out), (path, out))
 RAYENV_LOGGED(int, lstat, "s", path, (const char* path, void* out), (path, out))
@@ -43,6 +43,6 @@ RAYENV_LOGGED(int, access, "s", path, (const char* path, int mode), (path, mode)
 RAYENV_LOGGED(int, mkdir, "s", path, (const char* path, unsigned mode), (path, mode))
 RAYENV_LOGGED(void*, opendir, "l", path, (const char* path), (path))
 RAYENV_LOGGED(int, connect, "n", "", (int fd, const void* to, unsigned size), (fd, to, size))
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(bugprone-reserved-identifier, bugprone-macro-parentheses)
 
 }  // namespace rayenv::interposer

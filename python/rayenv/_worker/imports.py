@@ -34,8 +34,8 @@ def ask_later_finders(
     return None
 
 
-def is_installed(path: str | None) -> bool:
-    return path is not None and ("/site-packages/" in path or "/dist-packages/" in path)
+def is_installed(path: object) -> bool:
+    return isinstance(path, str) and ("/site-packages/" in path or "/dist-packages/" in path)
 
 
 def attributes_of(module: object) -> dict[str, Any]:

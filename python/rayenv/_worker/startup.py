@@ -18,7 +18,7 @@ from .interposer import Interposer
 # Ubuntu's sitecustomize imports apport_python_hook, which only sets sys.excepthook.
 KNOWN_MODULES = {*sys.stdlib_module_names, "__main__", "rayenv", "_rayenv", "apport_python_hook"}
 
-LAYER_PTH = "zz_rayenv_layer.pth"  # See plugins/py_executable/layer.cc.
+LAYER_PTH = "_rayenv_layer.pth"  # See plugins/py_executable/layer.cc.
 
 QUOTED_NAME = re.compile(r"""["'](\w+)["']""")
 READ_BY_NAME = re.compile(
@@ -72,7 +72,7 @@ class StartupCode:
             path: [line for line in read_text(path).split("\n") if line.startswith("import")]
             for path in self.pth_files
             # A fork replaces the layer, so the lines that set the layer up need not run again.
-            if not layer or os.path.basename(path) != LAYER_PTH
+            if not layer or not path.endswith(LAYER_PTH)
         }
         for name, module in list(sys.modules.items()):
             path = getattr(module, "__file__", None)

@@ -39,7 +39,12 @@ class Preload:
 def spec_class(initializing: property) -> type:
     """Returns a subclass of ModuleSpec. Python sets a spec's _initializing around a module's first
     import and reads it at each later import, so the property sees both and adds no stack frame."""
-    return type("ModuleSpec", (ModuleSpec,), {"_initializing": initializing, "__slots__": ()})
+    members = {
+        "_initializing": initializing,
+        "__reduce__": lambda spec: (object.__new__, (ModuleSpec,), vars(spec)),
+        "__slots__": (),
+    }
+    return type("ModuleSpec", (ModuleSpec,), members)
 
 
 def is_importing(frame: types.FrameType) -> bool:
