@@ -16,8 +16,9 @@ from time import monotonic
 from typing import Any
 
 from . import messages
-from .imports import ask_later_finders, attributes_of, is_installed
+from .imports import attributes_of, is_installed
 
+IMPORT_SYSTEM = vars(sys.modules["importlib._bootstrap"])
 SHORTEST_REPORTED_SECONDS = 0.005
 
 
@@ -58,14 +59,6 @@ def is_importing(frame: types.FrameType) -> bool:
     )
 
 
-def is_about_to_load() -> bool:
-    """Returns False if the caller's finder was asked by importlib.util.find_spec() or the like."""
-    frame = sys._getframe()
-    while frame.f_back and frame.f_code.co_name != "_find_spec":
-        frame = frame.f_back
-    return frame.f_back is not None and frame.f_back.f_code.co_name == "_find_and_load_unlocked"
-
-
 class WorkerImports:
     """The template creates this object, so that its forks share the memory of the watched specs."""
 
@@ -76,6 +69,7 @@ class WorkerImports:
         self.on_import = on_import
         self.unchecked = dict(enumerate(preloads))
         self.preload_of: dict[str, int] = {}  # By the name in a module's spec.
+        self.usual_find_spec: Callable[..., ModuleSpec | None] = IMPORT_SYSTEM["_find_spec"]
         self.importing: dict[int, tuple[float, set[str]]] = {}  # By thread.
         self.pid = 0  # It stays 0 until the fork becomes a worker.
         self.env_key = ""
@@ -98,7 +92,8 @@ class WorkerImports:
         self.first_path = self.checked_path = sys.path.copy()
         self.variables = vars(os.environ)["_data"]
         self.first_variables = self.variables.copy()
-        sys.meta_path.insert(0, self)
+        # `import` finds each spec through this function. importlib.util.find_spec() has a copy.
+        IMPORT_SYSTEM["_find_spec"] = self.find_spec
 
     def changed_variables(self) -> set[str]:
         changes = self.variables.copy().items() ^ self.first_variables.items()
@@ -119,9 +114,9 @@ class WorkerImports:
         self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None
     ) -> ModuleSpec | None:
         """Times each import of an installed module that no other installed module has begun."""
-        if _thread.get_ident() in self.importing or not is_about_to_load():
-            return None
-        spec = ask_later_finders(self, name, path, target)
+        spec = self.usual_find_spec(name, path, target)
+        if target is not None or _thread.get_ident() in self.importing:
+            return spec
         origin = spec.origin if spec and type(spec) is ModuleSpec else None
         # The template would not find a module in a folder that the worker has added.
         if spec and origin and is_installed(origin) and origin.startswith(tuple(self.first_path)):
