@@ -331,6 +331,11 @@ Status check_host(const Flags& flags) {
   Host host(flags, setup, {UniqueFd(), {}});
   RAYENV_TRY(host.load());
   if (flags.port != 0) RAYENV_TRY(open_raylet_port(flags).status());
+  // _attach/raylet_command.py reads this line, from the check that precedes the raylet's start.
+  const auto& warm = setup.config.warm_start;
+  if (!flags.node_address.empty() && warm.enabled && !warm.preload.modules.empty()) {
+    std::puts("has preloads");
+  }
   if (flags.check_output.empty()) return {};
   if (!flags.diagnose) return write_file(flags.check_output, serialize_plugins(host.plugins()));
   auto findings = diagnose(host.plugins());

@@ -6,6 +6,7 @@ copies the base's files into the layer. Workers may be importing from the layer 
 
 import csv
 import fcntl
+import filecmp
 import glob
 import os
 import shutil
@@ -40,7 +41,10 @@ def replaced_files() -> set[str]:
 
     files, in_layer = set(), records(LAYER)
     for name, path in records(BASE).items():
-        if name in in_layer:
+        # An interrupted copy may have brought the base's own metadata.
+        if name in in_layer and not filecmp.cmp(
+            f"{path}/RECORD", f"{in_layer[name]}/RECORD", False
+        ):
             with open(f"{path}/RECORD", newline="") as record:
                 files |= {
                     os.path.normpath(f"{path}/../{row[0]}") for row in csv.reader(record) if row

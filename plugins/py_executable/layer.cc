@@ -22,12 +22,13 @@ constexpr const char* kUvScript =
 
 // Both lines find the base through the layer's link, so that no path has to be quoted. The site
 // module's `sitedir` is the folder of the .pth file. What a task installs in the layer comes first.
+// With no VIRTUAL_ENV, a dependency's script finds the layer from the link by which it was run.
 constexpr const char* kInBase =
-    "import os, site, sys; v = os.environ.get('VIRTUAL_ENV', ''); s = v + "
-    "sitedir[len(sys.prefix):]; "
-    "os.path.realpath(v + '/.rayenv_base') == os.path.realpath(sys.prefix) and s not in sys.path "
-    "and "
-    "(sys.path.insert(sys.path.index(sitedir), s), site.addsitedir(s), "
+    "import os, site, sys; "
+    "v = os.environ.get('VIRTUAL_ENV') or os.path.normpath((sys.orig_argv + [''])[1] + '/../..'); "
+    "s = v + sitedir[len(sys.prefix):]; "
+    "os.path.realpath(v + '/.rayenv_base') == os.path.realpath(sys.prefix) and "
+    "s not in sys.path and (sys.path.insert(sys.path.index(sitedir), s), site.addsitedir(s), "
     "setattr(sys, 'executable', v + '/bin/python'))\n";
 constexpr const char* kInLayer =
     "import os, site, sys; v = sitedir.rsplit('/', 3)[0]; b = os.path.realpath(v + "

@@ -8,7 +8,7 @@ import pytest
 import ray
 from packaging.version import Version
 
-from support.cluster import report, run
+from support.cluster import head, report, run
 from support.common import until, write_files
 from support.jobs import run_job
 from support.warm import start
@@ -164,13 +164,18 @@ def test_a_finder_may_give_a_path_object_as_a_modules_origin(warm_node):
         assert start({}).ask(import_from_finder) == "made_up"
 
 
-def test_the_nodes_list_is_loaded_before_the_first_job(warm_node, site, folder):
-    with warm_node(preload=["not_installed", "threaded", "alpha"]):
+def test_the_nodes_list_is_loaded_before_the_first_job(site, folder):
+    settings = {"warm_start": {"preload": ["not_installed", "threaded", "alpha"]}}
+    (folder / "node.yaml").write_text(json.dumps(settings))
+    address = "127.0.0.1:6379"
+    with head(folder / "ray", env={"RAYENV_CONFIG": str(folder / "node.yaml")}) as started:
+        assert started.returncode == 0, started.stderr
+        until(lambda: run("rayenv", "status").returncode == 0)
         template = await_template("alpha")
-        job = run_job({"working_dir": auto(folder)["working_dir"]})
+        job = run_job({"working_dir": auto(folder)["working_dir"]}, address=address)
         assert job.modules & {"alpha", "threaded"} == {"alpha"} or not RAY_ALLOWS_LATER_JOBS
         assert (job.template == template) == RAY_ALLOWS_LATER_JOBS
-        assert "alpha" not in run_job({"warm_start": {"preload": []}}).modules
+        assert "alpha" not in run_job({"warm_start": {"preload": []}}, address=address).modules
 
 
 def test_the_nodes_auto_serves_envs_that_ask_for_nothing(warm_node, site):

@@ -289,9 +289,13 @@ value.append(__import__("base").VERSION)"""
 
 def test_uv_in_a_task_keeps_a_version_that_another_installer_has_put_in_venv(workspace, folder):
     newer = make_wheel(folder, "base", "2.0")
-    code = f"""import glob, subprocess
+    code = f"""import glob, shutil, subprocess
+# An interrupted copy of the dependencies has brought only this package's metadata.
+(info,) = glob.glob(f"{{sys.prefix}}/lib/*/*/ray_link-*")
+shutil.copytree(info, ".venv" + info.removeprefix(sys.prefix))
 subprocess.run([os.environ["UV"], "pip", "install", "{newer}"], check=True)
 subprocess.run("PATH=.venv/bin:$PATH uv --version", shell=True, check=True, timeout=30)
+assert glob.glob(".venv/lib/*/*/ray_link.pth")
 value = [os.path.basename(path) for path in glob.glob(".venv/lib/*/*/base-*")]"""
     assert run_job(workspace("uv run python"), code, address=ADDRESS).value == [
         "base-2.0.dist-info"

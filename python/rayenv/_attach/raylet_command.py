@@ -24,6 +24,7 @@ AGENT = ROOT / "bin" / "rayenv-agent"
 LAUNCHER = ROOT / "bin" / "rayenv-launch"
 OLDEST_RAY = (2, 54)
 LONGEST_SOCKET_PATH = 107
+PRESTART = "RAY_enable_worker_prestart"
 CHECK_SECONDS = 120
 LISTENING_FLAGS = ("--node-ip-address=", "--runtime-env-agent-port=")
 
@@ -72,8 +73,11 @@ def agent_flags(only_plugins: str | None) -> list[str]:
     return flags
 
 
-def check_agent(only_plugins: str | None, *flags: str) -> None:
-    """Has the agent load its configuration and plugins now, while the user can see an error."""
+def check_agent(only_plugins: str | None, *flags: str) -> bool:
+    """Has the agent load its configuration and plugins now, while the user can see an error.
+
+    Returns whether the configuration has a list of preloads.
+    """
     try:
         trial = subprocess.run(
             [str(AGENT), "--check", *agent_flags(only_plugins), *flags],
@@ -92,6 +96,7 @@ def check_agent(only_plugins: str | None, *flags: str) -> None:
         message += f"\nrayenv: the agent died of signal {-trial.returncode} while loading plugins"
     if trial.returncode != 0:
         raise StartError(message.strip())
+    return "has preloads" in trial.stdout.splitlines()
 
 
 def make_socket_dir(session_dir: str) -> str:
@@ -115,7 +120,7 @@ def rewrite_raylet(command: list[str], only_plugins: str | None) -> list[str]:
         if not shlex.split(flags[name].replace("'", "_"))[1].endswith("setup_worker.py"):
             raise unsupported(f"{name} does not go through setup_worker.py")
 
-    check_agent(
+    has_preloads = check_agent(
         only_plugins, *(flag for flag in ray_flags.split() if flag.startswith(LISTENING_FLAGS))
     )
     socket_dir = make_socket_dir(flags["--session_dir"])
@@ -123,6 +128,9 @@ def rewrite_raylet(command: list[str], only_plugins: str | None) -> list[str]:
     launcher = shlex.join([str(LAUNCHER), f"{socket_dir}/launch", str(ROOT / "_worker/entry.py")])
     new = {name: f"{launcher} {flags[name]}" for name in worker_commands}
     new["--runtime_env_agent_command"] = agent + first_flag + ray_flags
-    return [
+    # The raylet's first idle workers make the agent load the preloads. Without this setting, the
+    # raylet starts those workers only when a driver connects.
+    prefix = ["env", f"{PRESTART}=1"] if has_preloads and PRESTART not in os.environ else []
+    return prefix + [
         f"{name}={new[name]}" if (name := arg.partition("=")[0]) in new else arg for arg in command
     ]

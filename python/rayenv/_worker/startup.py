@@ -71,8 +71,8 @@ class StartupCode:
         self.python_lines = {
             path: [line for line in read_text(path).split("\n") if line.startswith("import")]
             for path in self.pth_files
-            # A fork replaces the layer, so the lines that set the layer up need not run again.
-            if not layer or not path.endswith(LAYER_PTH)
+            # In a worker these lines depend only on VIRTUAL_ENV, and a fork can replace the layer.
+            if not path.endswith(LAYER_PTH)
         }
         for name, module in list(sys.modules.items()):
             path = getattr(module, "__file__", None)

@@ -123,6 +123,9 @@ class WorkerImports:
             spec.__class__ = self.timed_class
         return spec
 
+    # Warnings and tracebacks skip the frames of this file name.
+    find_spec.__code__ = find_spec.__code__.replace(co_filename="<frozen importlib._bootstrap>")
+
     def on_load_event(self, spec: Any, is_loading: bool) -> None:
         vars(spec)["_initializing"] = is_loading
         if is_loading:
