@@ -12,7 +12,8 @@ from pathlib import Path
 import ray
 
 from support.cluster import SMALL
-from support.common import CHECKOUT, from_folder, make_wheel, until, write_files
+from support.common import CHECKOUT, from_folder, make_wheel, write_files
+from support.ml import MODEL, SCALE_TO_ZERO, await_no_replicas
 from support.servers import WebServer
 
 ROWS = {
@@ -26,7 +27,6 @@ ROWS = {
     "no-template": "The same with no template yet, and a list of preloads (ms)",
     "serve": "Serve's scale from zero with all-MiniLM-L6-v2, with `auto` (ms)",
 }
-MODEL = str(CHECKOUT / "build/minilm")
 ML_IMPORTS = "import torch, sentence_transformers\n"
 DRIVER = """
 import json, time, ray
@@ -76,9 +76,9 @@ class EditLoop:
             actors=actors,
         )
 
-    def run(self, env, pause_s=1, **options):
+    def run(self, env, **options):
         """Returns each actor's milliseconds, from .remote() to its first result."""
-        time.sleep(pause_s)
+        time.sleep(1)
         subprocess.run([sys.executable, "-c", self.driver(env, **options)], check=True)
         return [(end - start) * 1000 for start, end in json.loads(self.answer.read_text())]
 
@@ -157,9 +157,9 @@ def submit(samples):
 def torch(samples):
     loop, samples = EditLoop(), min(samples, 5)
 
-    def run(preload, pause_s=1, **variables):
+    def run(preload, **variables):
         env = {"working_dir": loop.edit(ML_IMPORTS), "env_vars": variables}
-        return loop.run({**env, "warm_start": {"preload": preload}}, pause_s)[0]
+        return loop.run({**env, "warm_start": {"preload": preload}})[0]
 
     run("auto")  # The first job teaches the node, and the second waits for the template.
     run("auto")
@@ -175,14 +175,8 @@ def serve(samples):
 
     env = {"warm_start": {"preload": "auto"}}
     ray.init(address="local", logging_level="error", runtime_env=env, **SMALL)
-    scaling = {
-        "min_replicas": 0,
-        "downscale_delay_s": 1,
-        "look_back_period_s": 1,
-        "metrics_interval_s": 0.5,
-    }
 
-    @serve.deployment(autoscaling_config=scaling)
+    @serve.deployment(autoscaling_config=SCALE_TO_ZERO)
     class Embedder:
         def __init__(self, path):
             from sentence_transformers import SentenceTransformer
@@ -194,16 +188,7 @@ def serve(samples):
 
     handle, times = serve.run(Embedder.bind(MODEL), route_prefix=None), []
     for _ in range(min(samples, 5) + 2):
-        until(
-            lambda: (
-                not any(
-                    serve.status()
-                    .applications["default"]
-                    .deployments["Embedder"]
-                    .replica_states.values()
-                )
-            )
-        )
+        await_no_replicas("Embedder")
         time.sleep(1)
         started = time.perf_counter()
         assert handle.remote("a sentence").result() == 384

@@ -17,9 +17,9 @@ from ray.train import RunConfig, ScalingConfig
 from ray.train.torch import TorchTrainer
 
 from support.cluster import SMALL, report
-from support.common import CHECKOUT, until
+from support.common import until
+from support.ml import MODEL, SCALE_TO_ZERO, await_no_replicas
 
-MODEL = str(CHECKOUT / "build/minilm")
 TEXTS = [f"sentence number {number}" for number in range(24)]
 
 
@@ -79,24 +79,12 @@ def train(folder):
 
 
 def serve_and_redeploy():
-    scaling = {"min_replicas": 0, "downscale_delay_s": 1, "look_back_period_s": 1}
-    deployment = serve.deployment(autoscaling_config={**scaling, "metrics_interval_s": 0.5})(
-        Embedder
-    )
+    deployment = serve.deployment(autoscaling_config=SCALE_TO_ZERO)(Embedder)
     answers = []
     for scale in (1, 2):
         handle = serve.run(deployment.bind(scale), route_prefix=None)
         answers.append(handle.embed.remote(TEXTS[0]).result())
-    until(
-        lambda: (
-            not any(
-                serve.status()
-                .applications["default"]
-                .deployments["Embedder"]
-                .replica_states.values()
-            )
-        )
-    )
+    await_no_replicas("Embedder")
     answers.append(handle.embed.remote(TEXTS[1]).result())
     serve.shutdown()
     return answers

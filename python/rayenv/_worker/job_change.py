@@ -46,9 +46,8 @@ class JobChange:
         self.layer = layer
         self.folders = projects + layer
         self.cwd = os.getcwd()
-        if (
-            layer
-        ):  # A module may keep a copy, so the template has the Python that outlasts the layer.
+        # A module may keep a copy, so the template has the Python that outlasts the layer.
+        if layer:
             sys.executable = sys.orig_argv[0]
         self.names: set[str] = set()  # The entries that the template has looked for in `folders`.
         self.limitation = ""

@@ -118,9 +118,10 @@ class Loader:
                     self.step, self.blamed = f"importing {name}", name
                     self.job_change.names.add(name.partition(".")[0])
                     own_hazard = "" if self.plan.skips(name) else self.plan.load(name, preloader)
-                    if baseline.hazard():
+                    if hazard := baseline.hazard():
                         gc.collect()  # Garbage may hold a file open.
-                    if hazard := baseline.hazard() or own_hazard:
+                        hazard = baseline.hazard()
+                    if hazard := hazard or own_hazard:
                         return f"the template cannot be forked: after {self.step}, {hazard}"
             self.step, self.blamed = "finding the preloads' thread pools", ""
             self.pools.find_pools()
